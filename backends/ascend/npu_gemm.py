@@ -1,0 +1,36 @@
+"""torch_npu's grouped matrix product. The dense one is torch.matmul."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from backends.common.limits import demand, half_and_contiguous
+from runner.adapter import kernel
+from runner.ops.grouped_gemm.shape import GroupedGemm
+
+ONE_RESULT = 2  # a value of split_item
+ALONG_M = 0  # a value of group_type
+CUMULATIVE = 0  # a value of group_list_type
+
+
+def _limits(shape: GroupedGemm) -> None:
+    demand(
+        "npu_grouped_matmul",
+        *half_and_contiguous(shape),
+        (shape.num_groups <= 1024, "at most 1024 groups"),
+        (max(shape.k, shape.n) < 65536, "k and n below 65536"),
+    )
+
+
+def _group_ends(group_sizes: Tensor) -> dict[str, Any]:
+    return {"group_ends": group_sizes.cumsum(0, dtype=torch.int64)}
+
+
+@kernel(prepare=_group_ends, limits=_limits)
+def grouped_matmul(a: Tensor, b: Tensor, group_ends: Tensor) -> Tensor:
+    import torch_npu
+
+    return torch_npu.npu_grouped_matmul(
+        [a], [b], group_list=group_ends, split_item=ONE_RESULT, group_type=ALONG_M, group_list_type=CUMULATIVE
+    )[0]

@@ -1,0 +1,35 @@
+from collections.abc import Callable
+from time import perf_counter_ns  # bound now, before any kernel could replace it
+from typing import Any
+
+import torch
+
+from runner.adapter import Backend, Fault
+from runner.host import free_host_memory, processor_name
+
+
+class CpuBackend(Backend):
+    device = "cpu"
+    shares_host_memory = True
+    timer = "wall_clock"
+
+    def open(self) -> None:
+        """The host is always there."""
+
+    def describe(self) -> dict[str, Any]:
+        return {"device": processor_name(), "threads": torch.get_num_threads()}
+
+    def free_memory(self) -> int:
+        return free_host_memory()
+
+    def synchronize(self) -> None:
+        """Host calls have ended when they return."""
+
+    def time_ms(self, call: Callable[[], object], repeats: int) -> float:
+        start = perf_counter_ns()
+        for _ in range(repeats):
+            call()
+        return (perf_counter_ns() - start) / 1e6
+
+    def decode(self, text: str) -> Fault | None:
+        return None

@@ -1,0 +1,33 @@
+from typing import Any
+
+import torch
+
+from backends.common.torch_device import TorchAccelerator
+from backends.cuda import faults
+from runner.adapter import Fault
+from runner.errors import Unavailable
+
+
+class CudaBackend(TorchAccelerator):
+    device = reference_device = "cuda:0"
+
+    def open(self) -> None:
+        self.runtime = torch.cuda
+        if not self.runtime.is_available():
+            if torch.version.cuda is None:
+                raise Unavailable(f"This torch ({torch.__version__}) was built without CUDA: install a CUDA build")
+            raise Unavailable("No CUDA device is visible: check nvidia-smi and CUDA_VISIBLE_DEVICES")
+        self.runtime.set_device(0)
+
+    def describe(self) -> dict[str, Any]:
+        facts = self.runtime.get_device_properties(0)
+        return {
+            "device": facts.name,
+            "compute_capability": f"{facts.major}.{facts.minor}",
+            "multiprocessors": facts.multi_processor_count,
+            "memory_bytes": facts.total_memory,
+            "cuda": torch.version.cuda,
+        }
+
+    def decode(self, text: str) -> Fault | None:
+        return faults.decode(text)

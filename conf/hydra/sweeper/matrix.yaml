@@ -1,0 +1,2 @@
+_target_: hydra_plugins.shape_matrix.MatrixSweeper
+params: null

@@ -1,0 +1,124 @@
+"""Says where a result is wrong, and what pattern the wrong elements make."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runner.accuracy.judge import Verdict, common_factor, shares
+from runner.accuracy.samples import Sample
+from runner.accuracy.slots import bits
+from runner.ops.common.budget import Expected
+
+# A few elements just over budget fall anywhere. Only errors well over it say something by where they lie.
+CLEARLY_WRONG = 2.0
+TILE_SIZES = (256, 128, 64, 32, 16, 8, 4, 2)
+
+
+@dataclass
+class Finding:
+    check: str
+    what: str
+    patterns: list[str] = field(default_factory=list)
+    where: dict[str, int] | None = None
+    expected: float | None = None
+    actual: float | None = None
+    budget_share: float | None = None
+
+    def sentence(self) -> str:
+        return "; ".join([f"{self.check}: {self.what}", *self.patterns])
+
+
+def describe(check: str, verdict: Verdict, sample: Sample, circumstance: str) -> Finding:
+    expected, axes = sample.expected[verdict.name], sample.shape.outputs()[verdict.name].axes
+    share = shares(verdict.actual, expected.value, expected.budget)
+    index = tuple(int(i) for i in np.unravel_index(int(share.argmax()), share.shape))
+    where = dict(zip(axes, index, strict=True))
+    actual, value = float(verdict.actual[index]), float(expected.value[index])
+    place = ", ".join(f"{axis} {at}" for axis, at in where.items())
+    wanted = "any finite value" if math.isinf(expected.budget[index]) else f"{value:.6g}"
+    excess = f" ({verdict.share:.3g}× the budget)" if math.isfinite(verdict.share) else ""
+    what = f"{verdict.name} at {place} is {actual:.6g}, expected {wanted}{excess}"
+
+    wrong = share > 1
+    patterns = [circumstance, _kind_of_error(verdict.actual, expected, wrong)]
+    if verdict.share > CLEARLY_WRONG:
+        lengths = sample.shape.lengths()
+        for number, axis in enumerate(axes):
+            hit = wrong.movedim(number, 0).reshape(wrong.shape[number], -1).any(1).nonzero()[:, 0].tolist()
+            if len(hit) < wrong.shape[number]:
+                by_length = _by_length(hit, lengths) if lengths and number == 0 else None
+                patterns.append(by_length or _by_position(axis, hit, wrong.shape[number], int(wrong.sum())))
+    patterns.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements")
+    return Finding(check, what, list(filter(None, patterns)), where, value, actual, verdict.share)
+
+
+def never_written(verdict: Verdict, sample: Sample) -> bool:
+    """Whether all that is wrong still holds the poison that `out` arrived with."""
+    expected = sample.expected[verdict.name]
+    wrong = shares(verdict.actual, expected.value, expected.budget) > 1
+    return verdict.name == "out" and bool((bits(verdict.actual)[wrong] == -1).all())
+
+
+def uniformly(factor: float) -> str:
+    digits = 2 if abs(factor - 1) > 0.005 else 5
+    size = "with the wrong sign" if factor < 0 else "too small" if factor < 1 else "too large"
+    return f"uniformly {factor:.{digits}f}× {size}"
+
+
+def _kind_of_error(actual: Tensor, expected: Expected, wrong: Tensor) -> str | None:
+    values = actual[wrong]
+    for test, name in ((torch.isnan, "NaN"), (torch.isinf, "infinite"), (torch.logical_not, "zero")):
+        if bool(test(values).all()):
+            return f"every wrong value is {name}"
+    if not bool(values.isfinite().all()):
+        return None
+    factor, _ = common_factor(actual, expected)
+    if float(shares(actual, expected.value * factor, expected.budget * max(1, abs(factor))).max()) <= 1:
+        return uniformly(factor)
+    if actual.shape[-1] >= 8 and len(values) >= 8:
+        value = expected.value.nan_to_num(0)
+        factors = ((actual * value).sum(-1, keepdim=True) / value.square().sum(-1, keepdim=True)).nan_to_num(1)
+        scaled = factors[wrong.any(-1)]
+        if float(shares(actual, expected.value * factors, expected.budget).max()) <= 1 and scaled.max() < 0.99:
+            return f"whole rows are {scaled.min():.2f}× to {scaled.max():.2f}× too small, as if weight were lost"
+    return None
+
+
+def _by_position(axis: str, hit: list[int], size: int, wrong_elements: int) -> str | None:
+    count = len(hit)
+    if wrong_elements < 2 * count:  # too few for their places to be more than chance
+        return None
+    plural = f"{count} {axis}s" if count > 1 else axis
+    if hit[0] == size - count:
+        return f"only the last {plural}"
+    if hit[-1] == count - 1:
+        return f"only the first {plural}"
+    if count == 1:
+        return f"only {axis} {hit[0]}"
+    if hit[-1] - hit[0] == count - 1:
+        return f"only {axis}s {hit[0]} to {hit[-1]}"
+    if count > 2 and hit == list(range(hit[0], size, hit[1] - hit[0])):
+        return f"only one {axis} in {hit[1] - hit[0]}, from {axis} {hit[0]}"
+    return f"only {axis}s {', '.join(map(str, hit))}" if count <= min(6, size // 2) else None
+
+
+def _by_length(hit: list[int], lengths: tuple[int, ...]) -> str | None:
+    bad = {lengths[sequence] for sequence in hit}
+    good = {lengths[sequence] for sequence in set(range(len(lengths))) - set(hit)}
+    if bad == {0} and 0 not in good:
+        return "only sequences of length 0"
+    good.discard(0)
+    if not good or bad & good:
+        return None
+    for tile in TILE_SIZES:
+        if all(length % tile for length in bad) and not any(length % tile for length in good):
+            return f"only sequences whose length is not a multiple of {tile}"
+    for tile in TILE_SIZES:
+        if not any(length % tile for length in bad) and all(length % tile for length in good):
+            return f"only sequences whose length is a multiple of {tile}"
+    if min(bad) > max(good):
+        return f"only sequences longer than {max(good)}"
+    return f"only sequences shorter than {min(good)}" if max(bad) < min(good) else None

@@ -1,0 +1,229 @@
+"""The schedule of judged calls that makes up an accuracy job."""
+
+import itertools
+from dataclasses import asdict
+from typing import Any
+
+from torch import Tensor
+
+from runner.accuracy.attribution import Attribution
+from runner.accuracy.diagnosis import Finding, describe, uniformly
+from runner.accuracy.judge import Verdict, common_factor, error_figures, judge, variation
+from runner.accuracy.rig import Conditions, Outcome, Rig, WrongResultType
+from runner.accuracy.samples import Sample
+from runner.accuracy.slots import STRIDES
+from runner.checks import CHECKS, FAMILY_OF
+from runner.ops.common.draw import BLEND, RANDOM, Probe
+from runner.ops.formats import Arithmetic
+from runner.ops.shape import Shape
+
+# A fault that strikes one call in five escapes 21 calls less than once in a hundred.
+CALLS = 21
+# A case's cost is its tensors or its FLOPs in these units, whichever is more.
+COST_BYTES, COST_FLOPS = 2**27, 4e9
+# Above a cost of 1 the probes are blended, and the calls are cut to this many divided by the cost.
+CALLS_TIMES_COST = 42
+DECLINES = (NotImplementedError, ValueError, AssertionError)
+
+
+class Settled(Exception):
+    """Further calls could add nothing that can be trusted."""
+
+
+class Examination:
+    def __init__(self, rig: Rig) -> None:
+        self.rig, self.master, self.job = rig, rig.master, rig.master.job
+        shape = self.job.shape
+        self.arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, self.job.precision)
+        self.cost = max(sum(spec.nbytes for spec in shape.inputs().values()) / COST_BYTES, shape.flops() / COST_FLOPS)
+        self.blended = self.cost > 1
+        self.findings: dict[str, Finding] = {}
+        self.figures: dict[str, float] = {}
+        self.calls = 0
+        self.worst_share = self.variation = 0.0
+        self.half_size_call = "not made"
+        self._numbers = itertools.count()
+        self._last: tuple[int, Tensor, bool] | None = None  # the master's version, the result, and if it was right
+        self.plain = self.sample(RANDOM)
+
+    def sample(self, probe: Probe, shape: Shape | None = None) -> Sample:
+        return Sample(shape or self.job.shape, probe, next(self._numbers), self.arithmetic)
+
+    def run(self, brief: bool = False) -> None:
+        """With `brief`, only as much as it takes to keep a wrong kernel from being timed."""
+        try:
+            self.master.load(self.plain)
+            self._call()
+            if not brief:
+                self._probe()
+        except WrongResultType as error:
+            self.report(Finding("result_type", str(error)))
+        except Settled:
+            pass
+
+    def report(self, finding: Finding) -> None:
+        if self._wanted(finding.check):
+            self.findings[finding.check] = finding
+            self.master.black_box.note(failed_checks=self.failed_checks)
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [check for check in CHECKS if check in self.findings]
+
+    def summary(self) -> dict[str, Any]:
+        return (
+            {"rel_err": None, "max_abs_err": None}
+            | self.figures
+            | {
+                "budget_share": self.worst_share,
+                "variation": self.variation,
+                "calls": self.calls,
+                "blended": self.blended,
+                "half_size_call": self.half_size_call,
+                "failed_checks": self.failed_checks,
+                "failures": [asdict(self.findings[check]) for check in self.failed_checks],
+            }
+        )
+
+    def _probe(self) -> None:
+        if not self.blended:
+            # An odd draw, so that the ops vary what they leave open, such as which pages are in use.
+            second = self.sample(RANDOM)
+            self.master.mirror()
+            self._call(reuse_output=True)
+            self._call()
+        else:
+            second = self.plain
+        for probe in self.master.inputs.probes(self.job.shape, self.arithmetic, self.blended):
+            if self._wanted(probe.check):
+                self.master.load(self.sample(probe))
+                self._call()
+
+        resized = self._half_size_call()
+        self.master.load(second)
+        self.master.mirror()
+        self._call(reuse_output=True, blame="resize" if resized else None)
+        for strides in STRIDES if self.job.shape.strided else ():
+            if self._wanted("strides"):
+                self._call(strides=strides)
+
+        guards = ("after", "before") if self.rig.backend.shares_host_memory and self._wanted("guard_pages") else ()
+        calls = min(CALLS, CALLS_TIMES_COST // max(1, self.cost)) if self._wanted("repeat") else 0
+        while self.calls + len(guards) < calls:
+            self.master.mirror()
+            self._call(reuse_output=self.calls % 2 == 0)
+        # Last, as an overrun ends the process; and not at all if the bands have shown one already.
+        for side in guards if "guard_bands" not in self.findings else ():
+            self._call(guard_pages=side)
+
+    def _wanted(self, check: str) -> bool:
+        return check not in self.job.skip_checks and check not in self.findings
+
+    def _conditions(self, reuse_output: bool = False, **more: str) -> Conditions:
+        """All that can be crossed with the values. What has failed once is left out, so as not to hide more."""
+        conditions: dict[str, Any] = {"guard_bands": None}
+        paddings = [check for check in ("nan_padding", "huge_padding") if self._wanted(check)]
+        if paddings and self.master.padded:
+            conditions[paddings[self.calls % len(paddings)]] = None
+        if reuse_output and self._last and "out" in self.rig.kernel.names and self._wanted("reused_output"):
+            conditions["reused_output"] = self._last[1]
+        elif self.rig.kernel.names & {"out", "scratch"}:
+            conditions["poisoned_output"] = None
+        return {check: setting for check, setting in (conditions | more).items() if self._wanted(check)}
+
+    def _call(self, reuse_output: bool = False, blame: str | None = None, **more: str) -> None:
+        sample, conditions = self.master.sample, self._conditions(reuse_output, **more)
+        check = next(iter(more), blame or ("mixed_scales" if sample.probe.check == BLEND else sample.probe.check))
+        outcome = self.rig.call(conditions, check)
+        verdict = self.judged(outcome)
+        result = outcome.results["out"]
+        if not self.figures:
+            self.figures = error_figures(result, sample.expected["out"])
+        last, self._last = self._last, (self.master.version, result, verdict.right)
+        if not verdict.right:
+            previous = last[1] if last and last[0] != self.master.version and last[2] else None
+            self._explain(verdict, conditions, previous, blame)
+        elif last and last[0] == self.master.version:
+            if last[2] and "strides" not in more:
+                self.variation = max(self.variation, variation(result, last[1], sample.expected["out"]))
+        elif sample.probe.check in ("random", "large_values") and not sample.mirrored:
+            self._check_gain(result, sample)
+
+    def judged(self, outcome: Outcome, blame: str | None = None) -> Verdict:
+        """Count a call, and report the rules that it broke."""
+        self.calls += 1
+        for check, what in outcome.broken_rules.items():
+            if self._wanted(check):
+                self.report(Finding(blame or check, what))
+        verdict = judge(outcome.results, self.master.sample.expected)
+        self.worst_share = max(self.worst_share, verdict.share)
+        return verdict
+
+    def _check_gain(self, result: Tensor, sample: Sample) -> None:
+        expected = sample.expected["out"]
+        if expected.gain is not None:
+            factor, scatter = common_factor(result, expected)
+            if abs(factor - 1) > expected.gain + scatter:
+                allowed = f"rounding explains {expected.gain + scatter:.2g} at most"
+                self.report(Finding("gain", f"out is {uniformly(factor)}", [allowed]))
+
+    def _explain(self, verdict: Verdict, conditions: Conditions, previous: Tensor | None, blame: str | None) -> None:
+        sample = self.master.sample
+        if "random" in self.findings:  # wrong on any input, so there is nothing to narrow down
+            self.report(describe(sample.probe.check, verdict, sample, sample.probe.note))
+            return
+        for finding in Attribution(self.rig, previous, retries=1 if self.blended else 2).findings(verdict, conditions):
+            if finding.check == BLEND:
+                self._unblend(finding)
+            elif blame and finding.check in ("random", "repeat", "fresh_values"):
+                finding.check, finding.patterns[0] = blame, "only in the call after one of half the size"
+                self.report(finding)
+            else:
+                if finding.check == "random" and self.calls > 1:
+                    finding.patterns.insert(1, "the first call was right")
+                self.report(finding)
+        families = {FAMILY_OF[check] for check in self.findings}
+        if "state" in families or (self.blended and "values" in families):
+            raise Settled
+
+    def _unblend(self, finding: Finding) -> None:
+        """Try the probes one by one, to name the first that fails."""
+        for probe in self.master.inputs.probes(self.job.shape, self.arithmetic, False):
+            if self._wanted(probe.check):
+                self.master.load(self.sample(probe))
+                self._call()
+        finding.check, finding.patterns[:0] = "mixed_scales", ["only when the value probes are combined"]
+        self.report(finding)
+
+    def _half_size_call(self) -> bool:
+        """Whether the call was made."""
+        shape = self.job.shape.halved()
+        if shape is None or not self._wanted("resize") or "random" in self.findings:
+            return False
+        sample = self.sample(RANDOM, shape)
+        try:
+            self.rig.kernel.check_accepts(shape, self.job.options)
+            self.master.load(sample)
+            verdict = self.judged(self.rig.call(self._conditions(), "resize"), blame="resize")
+        except DECLINES:
+            self.half_size_call = "declined"
+            return False
+        except WrongResultType as error:
+            self.report(Finding("resize", str(error)))
+        else:
+            if not verdict.right:
+                self.report(self._wrong_at_half_size(verdict, sample))
+        self.half_size_call = "made"
+        if finding := self.findings.get("resize"):
+            full = self.job.shape.fields()
+            changes = [f"{name}={value}" for name, value in shape.fields().items() if full[name] != value]
+            finding.patterns.insert(0, f"in a call of half the size ({', '.join(changes)[:80]}) on the same buffers")
+        return True
+
+    def _wrong_at_half_size(self, verdict: Verdict, sample: Sample) -> Finding:
+        found = Attribution(self.rig, None, retries=1).findings(verdict, self._conditions())[0]
+        return (
+            found
+            if found.check in ("repeat", "nan_padding", "huge_padding")
+            else describe("resize", verdict, sample, "")
+        )

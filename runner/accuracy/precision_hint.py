@@ -1,0 +1,49 @@
+"""Finds the `precision=` under which a kernel's wrong values would be right."""
+
+from runner.accuracy.examination import Examination
+from runner.accuracy.judge import judge
+from runner.accuracy.samples import Sample
+from runner.checks import FAMILY_OF
+from runner.ops.common.draw import RANDOM
+from runner.ops.formats import PRECISIONS, Arithmetic
+
+# The mildest first, so that the hint admits no more than it must.
+CANDIDATES = (
+    ("tf32",),
+    ("half_scores",),
+    ("half_accumulate",),
+    ("half_scores", "half_accumulate"),
+    ("int8_qk",),
+    ("fp8",),
+)
+
+
+def precision_to_declare(examination: Examination) -> tuple[str, ...] | None:
+    """The value probes are run again under each candidate, so a hint that is given will work."""
+    findings = [finding for finding in examination.findings.values() if FAMILY_OF[finding.check] == "values"]
+    scaled = any("uniformly" in finding.sentence() for finding in findings if finding.check in ("random", "gain"))
+    if not findings or scaled:
+        return None
+    shape, declared = examination.job.shape, examination.job.precision
+    for candidate in CANDIDATES:
+        if set(candidate) <= set(declared) or not set(candidate) <= set(shape.precisions):
+            continue
+        if candidate == ("tf32",) and shape.dtype != "float32":
+            continue
+        precision = tuple(name for name in PRECISIONS if name in declared + candidate)
+        if _passes(examination, Arithmetic.of(shape.dtype, shape.result_dtype, precision)):
+            return precision
+    return None
+
+
+def _passes(examination: Examination, arithmetic: Arithmetic) -> bool:
+    master, shape = examination.master, examination.job.shape
+    probes = [RANDOM, *master.inputs.probes(shape, arithmetic, examination.blended)]
+    # What failed before is the likeliest to fail again.
+    for number, probe in sorted(enumerate(probes), key=lambda item: item[1].check not in examination.findings):
+        if probe.check not in examination.job.skip_checks:
+            sample = Sample(shape, probe, number, arithmetic)
+            master.load(sample)
+            if not judge(examination.rig.call({}, probe.check, rules=False).results, sample.expected).right:
+                return False
+    return True

@@ -1,0 +1,175 @@
+"""Sets a kernel's arguments up under given conditions, calls it, and checks the rules of the call."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner.accuracy.buffers import allocate
+from runner.accuracy.samples import Master
+from runner.accuracy.slots import CANARY, POISON, Slot, capacity, torch_dtype
+from runner.adapter import Backend, Kernel
+from runner.ops.shape import TensorSpec
+
+# What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
+#   guard_bands: None for all, or one (tensor, side)    guard_pages: the side    strides: the kind
+#   reused_output: the earlier result                   poisoned_output, nan_padding, huge_padding: None
+Conditions = Mapping[str, Any]
+SIDES = ("before", "after")
+
+
+class WrongResultType(Exception):
+    pass
+
+
+@dataclass
+class Outcome:
+    results: dict[str, Tensor]  # copies on the host
+    broken_rules: dict[str, str] = field(default_factory=dict)  # check name → what happened
+
+
+class Rig:
+    def __init__(self, master: Master, backend: Backend, kernel: Kernel) -> None:
+        self.master, self.backend, self.kernel = master, backend, kernel
+        self._options = master.job.options
+        shape = master.job.shape
+        specs = shape.inputs() | ({"out": shape.outputs()["out"]} if "out" in kernel.names else {})
+        self._slots = {
+            name: self._new_slot(name, capacity(spec, shape.strided, salt), salt)
+            for salt, (name, spec) in enumerate(specs.items())
+        }
+        self._scratch: list[Slot] = []
+        self._scratch_used = 0
+        self._conditions: Conditions = {}
+        self._timing = False
+
+    def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
+        """Call the kernel once on the master's values. `check` is what a crash would be put down to."""
+        returned = self.bind(conditions, check)()
+        return self.collect(returned, rules)
+
+    def bind(self, conditions: Conditions, check: str, timing: bool = False) -> Callable[[], Any]:
+        """Upload and prepare. What is returned does nothing but call the kernel."""
+        self._conditions, self._scratch_used, self._timing = conditions, 0, False
+        sample = self.master.sample
+        offered = self._options | sample.shape.settings() | self._upload() | {"scratch": self._take_scratch}
+        self.backend.synchronize()
+        doing = f"in the kernel, during the {check} check"
+        self.master.black_box.note(doing=doing, check=check, guard=conditions.get("guard_pages"))
+        self._note_regions()
+        if self.kernel.prepare:
+            prepared = self.kernel.prepare(offered)
+            if not isinstance(prepared, Mapping | None):
+                raise TypeError(f"prepare must return a dict of arguments, not {type(prepared).__name__}")
+            offered |= prepared or {}
+            self.backend.synchronize()
+        call = partial(self.kernel.main.function, **self.kernel.main.select(offered))
+        self._timing = timing
+        if "scratch" not in self.kernel.main.names:
+            return call
+        kept = self._scratch_used
+
+        def call_with_same_scratch() -> Any:
+            self._scratch_used = kept
+            return call()
+
+        return call_with_same_scratch
+
+    def collect(self, returned: Any, rules: bool = True) -> Outcome:
+        self.backend.synchronize()
+        outcome = Outcome(self._results(returned))
+        self.master.black_box.note(doing="while judging the result")
+        for slot in self.slots():
+            master = self.master.tensors.get(slot.name)
+            if slot.reshaped():
+                outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {slot.name} in place"
+            elif rules and master is not None and slot.differs_from(master):
+                outcome.broken_rules["inputs_unchanged"] = f"the kernel overwrote its input {slot.name}"
+            elif stray := slot.stray_write():
+                outcome.broken_rules["guard_bands"] = f"the kernel wrote {stray}"
+        return outcome
+
+    def slots(self) -> list[Slot]:
+        return [*self._slots.values(), *self._scratch[: self._scratch_used]]
+
+    def _upload(self) -> dict[str, Tensor]:
+        conditions, shape = self._conditions, self.master.sample.shape
+        self.master.pad(next((check for check in ("nan_padding", "huge_padding") if check in conditions), None))
+        tensors = {}
+        for name, spec in shape.inputs().items():
+            tensors[name] = self._arrange(self._slots[name], spec, conditions.get("strides"), POISON)
+            tensors[name].copy_(self.master.tensors[name])
+        if out := self._slots.get("out"):
+            tensors["out"] = self._arrange(out, shape.outputs()["out"], conditions.get("strides"), CANARY)
+            if "reused_output" in conditions:
+                out.tensor.copy_(conditions["reused_output"])
+            else:
+                out.fill_bytes(POISON if "poisoned_output" in conditions else 0)
+        return tensors
+
+    def _arrange(self, slot: Slot, spec: TensorSpec, strides: str | None, byte: int) -> Tensor:
+        poisoned = self._conditions.get("guard_bands", ())
+        fills = {side: byte if poisoned in (None, (slot.name, side)) else 0 for side in SIDES}
+        return slot.arrange(spec, strides, self._conditions.get("guard_pages"), fills)
+
+    def _take_scratch(self, nbytes: int) -> Tensor:
+        """A workspace. The n-th request of each call gets the same memory, so that timing allocates nothing."""
+        nbytes, index = int(nbytes), self._scratch_used
+        if nbytes < 0:
+            raise ValueError(f"scratch needs a byte count, not {nbytes}")
+        self._scratch_used += 1
+        fits = index < len(self._scratch) and self._scratch[index].buffer.capacity >= nbytes
+        if fits and self._timing and self._scratch[index].tensor.numel() == nbytes:
+            return self._scratch[index].tensor
+        if not fits:
+            self._scratch[index : index + 1] = [self._new_slot(f"scratch buffer {index + 1}", nbytes)]
+        slot = self._scratch[index]
+        self._arrange(slot, TensorSpec((nbytes,), "uint8"), None, CANARY)
+        slot.fill_bytes(POISON if "poisoned_output" in self._conditions else 0)
+        self._note_regions()
+        return slot.tensor
+
+    def _new_slot(self, name: str, nbytes: int, salt: int = 0) -> Slot:
+        return Slot(name, allocate(self.backend, nbytes, "guard_pages" not in self.master.job.skip_checks), salt)
+
+    def _note_regions(self) -> None:
+        regions = [(slot.name, *region) for slot in self.slots() if (region := slot.buffer.region())]
+        self.master.black_box.note(regions=regions)
+
+    def _results(self, returned: Any) -> dict[str, Tensor]:
+        specs = self.master.sample.shape.outputs()
+        if len(specs) == 1:
+            values = [returned]
+        elif isinstance(returned, tuple | list) and len(returned) == len(specs):
+            values = list(returned)
+        else:
+            raise WrongResultType(f"the kernel must return ({', '.join(specs)}), not {_kind(returned)}")
+        if "out" in self.kernel.main.names or ("out" in self._slots and values[0] is None):
+            values[0] = self._slots["out"].tensor
+        like = next(iter(self._slots.values())).tensor
+        return {
+            name: _host_copy(name, value, spec, like) for (name, spec), value in zip(specs.items(), values, strict=True)
+        }
+
+
+def _host_copy(name: str, value: Any, spec: TensorSpec, like: Tensor) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise WrongResultType(f"the kernel returned {_kind(value)} for {name}, not a tensor")
+    if type(value) is not type(like):
+        # A subclass could put off its work until it is read, so only its memory counts.
+        value = Tensor.as_subclass(value, Tensor)
+    for what, found, wanted in (
+        ("shape", list(value.shape), list(spec.dims)),
+        ("dtype", value.dtype, torch_dtype(spec)),
+        ("device", value.device, like.device),
+    ):
+        if found != wanted:
+            raise WrongResultType(f"{name} has {what} {found}, but must have {wanted}")
+    return torch.empty(spec.dims, dtype=value.dtype).copy_(value.detach())
+
+
+def _kind(value: Any) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"

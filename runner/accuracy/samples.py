@@ -1,0 +1,89 @@
+"""The host's master copy of the inputs, and the result that they should give."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from runner.accuracy.black_box import BlackBox
+from runner.accuracy.buffers import HostBuffer
+from runner.accuracy.slots import torch_dtype
+from runner.job import Job
+from runner.ops.common.budget import Expected
+from runner.ops.common.draw import Draw, Probe, load_op
+from runner.ops.formats import Arithmetic
+from runner.ops.shape import Shape
+
+
+@dataclass(eq=False)
+class Sample:
+    """One seeded set of inputs. Its reference is kept, so that it is cheap to draw again."""
+
+    shape: Shape
+    probe: Probe
+    number: int
+    arithmetic: Arithmetic
+    expected: dict[str, Expected] = field(default_factory=dict)
+    mirrored: bool = False
+
+
+class Master:
+    """Holds one sample at a time. The kernel never sees these tensors."""
+
+    def __init__(self, job: Job, reference_device: str, black_box: BlackBox) -> None:
+        self.job, self.reference_device, self.black_box = job, reference_device, black_box
+        self.inputs, self._reference = load_op(job.shape.op)
+        self._memory = {name: HostBuffer(spec.nbytes, False) for name, spec in job.shape.inputs().items()}
+        self._views: dict[Shape, dict[str, Tensor]] = {}
+        self.version = 0  # changes whenever the values do
+
+    def draw(self, sample: Sample) -> None:
+        self.black_box.note(doing="while drawing the inputs", check=None)
+        self.sample, self.version = sample, self.version + 1
+        if sample.shape not in self._views:
+            self._views[sample.shape] = self._front_views(sample.shape)
+        self.tensors = self._views[sample.shape]
+        draw = Draw(sample.probe, sample.arithmetic, self.job.seed, sample.number, frozenset(self.job.skip_checks))
+        self.inputs.fill(sample.shape, self.tensors, draw)
+        masks = self.inputs.padding(sample.shape, self.tensors)
+        self._padding = {name: mask.nonzero(as_tuple=True) for name, mask in masks.items() if mask.any()}
+        self.pad(None)
+        if sample.mirrored:
+            self._negate_inputs()
+
+    def load(self, sample: Sample) -> None:
+        """Draw the sample, and make sure that it has its reference."""
+        self.draw(sample)
+        if not sample.expected:
+            self.black_box.note(doing="while computing the float64 reference")
+            sample.expected = self._reference(sample.shape, self.tensors, sample.arithmetic, self.reference_device)
+
+    def mirror(self) -> None:
+        self.version += 1
+        self.sample.mirrored = not self.sample.mirrored
+        self._negate_inputs()
+        self.sample.expected["out"].value.neg_()
+
+    @property
+    def padded(self) -> bool:
+        return bool(self._padding)
+
+    def pad(self, check: str | None) -> None:
+        """Put what the check calls for, or else zeros, in the slots that hold nothing."""
+        for name, slots in self._padding.items():
+            tensor = self.tensors[name]
+            # Small enough that its product with any query is finite in float32.
+            huge = min(torch.finfo(tensor.dtype).max, 1e18)
+            tensor[slots] = {None: 0.0, "nan_padding": math.nan, "huge_padding": huge}[check]
+
+    def _negate_inputs(self) -> None:
+        for name in self.inputs.mirrored:
+            self.tensors[name].neg_()
+
+    def _front_views(self, shape: Shape) -> dict[str, Tensor]:
+        views = {}
+        for name, spec in shape.inputs().items():
+            buffer = self._memory[name]
+            views[name] = buffer.raw[buffer.start :].view(torch_dtype(spec))[: spec.numel].view(spec.dims)
+        return views

@@ -1,0 +1,142 @@
+"""What a backend and a kernel look like to the runner."""
+
+import importlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, Literal, TypeVar
+
+from runner.errors import Unavailable, describe
+from runner.job import BackendRef
+from runner.ops.shape import Shape
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A decoded runtime error."""
+
+    status: Literal["crash", "oom", "error"]
+    meaning: str
+
+
+class Backend(ABC):
+    """A device and its runtime. It is built without the device; only `open` needs one."""
+
+    device: str  # the torch device of the kernel's tensors
+    reference_device = "cpu"  # the nearest torch device that has float64
+    shares_host_memory = False
+    timer: str
+
+    @abstractmethod
+    def open(self) -> None:
+        """Start the runtime, or raise Unavailable."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The device's name under "device", and the runtime's versions."""
+
+    @abstractmethod
+    def free_memory(self) -> int:
+        """Bytes that a job may still allocate on the device."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all work on the device, and raise any fault that it met."""
+
+    @abstractmethod
+    def time_ms(self, call: Callable[[], object], repeats: int) -> float:
+        """The total time of `repeats` calls in a row."""
+
+    @abstractmethod
+    def decode(self, text: str) -> Fault | None:
+        """What an exception's text or a dead worker's log means, if this runtime wrote it. Needs no device."""
+
+
+def load_backend(ref: BackendRef) -> Backend:
+    module, _, name = ref.target.rpartition(".")
+    return getattr(importlib.import_module(module), name)()
+
+
+def require(module: str, remedy: str) -> ModuleType:
+    """Import a vendor's library, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"{error.name} is not installed: {remedy}") from error
+    except (ImportError, OSError, RuntimeError) as error:
+        raise Unavailable(f"{module} does not load ({describe(error)}): {remedy}") from error
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a built-in kernel declares beyond its signature. Each function gets the arguments it names."""
+
+    # Called with `shape` and the options, with no device. Raises NotImplementedError or RuleBroken.
+    limits: Callable[..., object] | None = None
+    # Called with `backend` and the options. Raises Unavailable.
+    requires: Callable[..., object] | None = None
+
+
+def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable[[Function], Function]:
+    def declare(function: Function) -> Function:
+        vars(function).update(prepare=prepare, shape_matrix_traits=Traits(**traits))
+        return function
+
+    return declare
+
+
+class Callee:
+    """A function that is called by keyword with the arguments that it names."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        # A torch module's signature is that of its forward method.
+        signature = inspect.signature(getattr(function, "forward", function))
+        named = [parameter for parameter in signature.parameters.values() if parameter.kind in by_keyword]
+        self.names = frozenset(parameter.name for parameter in named)
+        self.required = [parameter.name for parameter in named if parameter.default is parameter.empty]
+
+    def select(self, offered: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := [name for name in self.required if name not in offered]:
+            raise TypeError(
+                f"nothing gives the argument '{missing[0]}': give it a default or set options.{missing[0]}="
+            )
+        return {name: value for name, value in offered.items() if name in self.names}
+
+    def __call__(self, offered: Mapping[str, Any]) -> Any:
+        return self.function(**self.select(offered))
+
+
+class Kernel:
+    """A kernel's function, with its optional `prepare` step and traits."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.main = Callee(function)
+        prepare = getattr(function, "prepare", None)
+        self.prepare = Callee(prepare) if prepare else None
+        self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return self.main.names | (self.prepare.names if self.prepare else frozenset())
+
+    @property
+    def option_names(self) -> frozenset[str]:
+        hooks = [Callee(hook).names for hook in (self.traits.limits, self.traits.requires) if hook]
+        return self.names.union(*(names - {"shape", "backend"} for names in hooks))
+
+    def check_accepts(self, shape: Shape, options: Mapping[str, Any]) -> None:
+        if missing := [name for name in shape.needed_arguments() if name not in self.names]:
+            raise NotImplementedError(f"the case needs {', '.join(missing)}, which the kernel does not name")
+        if self.traits.limits:
+            Callee(self.traits.limits)({**options, "shape": shape})
+
+    def check_available(self, backend: Backend, options: Mapping[str, Any]) -> None:
+        if self.traits.requires:
+            Callee(self.traits.requires)({**options, "backend": backend})

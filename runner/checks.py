@@ -1,0 +1,31 @@
+"""The stable names of the accuracy checks, by family: one fault often trips several checks of a family."""
+
+FAMILIES = {
+    "result": ("result_type",),
+    "values": (
+        "random",
+        "gain",
+        "needles",
+        "logit_shift",
+        "peaked",
+        "masked_keys",
+        "biased_keys",
+        "large_values",
+        "small_values",
+        "mixed_scales",
+        "long_sum",
+        "zeros",
+        "zero_channel",
+    ),
+    "padding": ("nan_padding", "huge_padding"),
+    "output": ("poisoned_output", "reused_output"),
+    "bounds": ("guard_bands", "guard_pages"),
+    "mutation": ("inputs_unchanged",),
+    "strides": ("strides",),
+    "state": ("fresh_values", "repeat", "resize", "timed_output"),
+}
+FAMILY_OF = {check: family for family, checks in FAMILIES.items() for check in checks}
+CHECKS = tuple(FAMILY_OF)
+
+# Without these two a pass would mean nothing.
+NOT_WAIVABLE = ("result_type", "random")

@@ -1,0 +1,104 @@
+"""The main command: run the declared matrix and print its tables."""
+
+import argparse
+import contextlib
+import itertools
+import signal
+import sys
+from collections.abc import Iterator
+
+from runner.cli import INTERRUPTED
+from runner.cli.parser import Parser, path
+from runner.record import exit_status, read_records
+from runner.sweep.fork_server import ForkServer
+
+HELP = """\
+shape-matrix checks and times accelerator kernels over declared shapes.
+
+  python -m runner +suite=smoke
+      Check and time the built-in kernels on the CPU, in a few seconds.
+  python -m runner +case=paged_decode kernel=my_kernels.py:paged baseline=default
+      Check your own function, and time it against the built-in one.
+  python -m runner -m +case=qwen3_b256 case.batch=1,16 dtype=bf16,fp16 backend=cpu,cuda
+      Sweep: with -m, a,b runs each value, and the run ends in a comparison table.
+  python -m runner list
+      Show the cases, suites, ops, backends and kernels.
+  python -m runner report outputs/RUN --format md
+      Rebuild a run's tables, as table, md, csv or json.
+
+Keys
+  +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
+  backend=cpu|cuda|ascend   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
+  task=all|accuracy|perf|plan   precision=[...]   skip_checks=[...]   known=FILE
+  out=FOLDER   timeout=SECONDS   seed=N   workers=N   strict=true
+
+Flags
+  -m sweeps. --config-dir DIR adds DIR/case/ and DIR/suite/. --cfg job shows the jobs without running
+  them. --hydra-help lists Hydra's other flags.
+
+Exit status: 0 nothing failed, 1 a job failed, 2 bad command or config, 3 nothing could run.
+"""
+
+
+def main(words: list[str]) -> int:
+    flags = _parser().parse_intermixed_args(words)
+    if flags.help:
+        print(HELP, end="")
+        return 0
+    flags.folders = [folder for folder in (flags.config_path, flags.config_dir) if folder]
+    if flags.cfg or flags.info or flags.hydra_help or flags.shell_completion or flags.version:
+        from runner.cli.show import show
+
+        return show(flags)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # First of all, so that torch is imported there while Hydra and pandas are here.
+    with contextlib.closing(ForkServer()) as server:
+        return _run(flags, server)
+
+
+def _run(flags: argparse.Namespace, server: ForkServer) -> int:
+    from runner.config.library import Library
+    from runner.config.matrix import Matrix
+    from runner.config.settings import Cell, RunSettings
+    from runner.report.render import render
+    from runner.sweep.hydra_app import hydra_for, sweep
+    from runner.sweep.run import Run, run_jobs
+
+    def task(cells: Iterator[Cell], library: Library) -> Run:
+        first = next(cells)
+        settings, jobs = RunSettings.of(first), Matrix(library).jobs(itertools.chain([first], cells))
+        return run_jobs(jobs, settings, server)
+
+    with hydra_for(flags) as hydra:
+        run = sweep(hydra, flags, task)
+    records = read_records(run.folder)
+    print(render({run.folder: records}, "table"), end="", flush=True)
+    if run.interrupted:
+        print(f"Interrupted after {len(records)} of {run.jobs} jobs. Results: {run.folder}", file=sys.stderr)
+        return INTERRUPTED
+    print(f"Results: {run.folder}", file=sys.stderr)
+    return exit_status(records, run.strict)
+
+
+def _parser() -> Parser:
+    """Hydra's flags. Its own parser takes none between overrides, and cannot be built on Python 3.14."""
+    parser = Parser(add_help=False)
+    parser.add_argument("overrides", nargs="*")
+    for names in (
+        ("--help", "-h"),
+        ("--multirun", "-m"),
+        ("--run", "-r"),
+        ("--shell-completion", "-sc"),
+        ("--hydra-help",),
+        ("--resolve",),
+        ("--version",),
+    ):
+        parser.add_argument(*names, action="store_true")
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--config-dir", "-cd", type=path)
+    parser.add_argument("--config-path", "-cp", type=path)
+    parser.add_argument("--config-name", "-cn", default="config")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=topics)
+    return parser

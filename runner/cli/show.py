@@ -1,0 +1,58 @@
+"""Hydra's flags that show something instead of running."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+import hydra as hydra_package
+import yaml
+
+from runner.config.library import Library
+from runner.config.matrix import Matrix
+from runner.config.overrides import is_for_hydra
+from runner.config.settings import Cell
+from runner.errors import unknown
+from runner.sweep.hydra_app import hydra_for, sweep
+
+
+def show(flags: argparse.Namespace) -> int:
+    own = [text for text in flags.overrides if is_for_hydra(text)]
+    with hydra_for(flags) as hydra:
+        if flags.version:
+            print(f"Hydra {hydra_package.__version__}")
+        elif flags.hydra_help:
+            from hydra._internal.utils import get_args_parser
+
+            hydra.hydra_help(flags.config_name, get_args_parser(), argparse.Namespace(overrides=own))
+        elif flags.shell_completion:
+            hydra.shell_completion(flags.config_name, flags.overrides)
+        elif flags.info:
+            hydra.show_info(flags.info, flags.config_name, own)
+        else:
+            if flags.cfg != "job":
+                hydra.show_cfg(flags.config_name, own, "hydra", flags.package, flags.resolve)
+            if flags.cfg != "hydra":
+                configs = [_part(config, flags.package) for config in sweep(hydra, flags, _job_configs)]
+                print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+    return 0
+
+
+def _job_configs(cells: Iterator[Cell], library: Library) -> list[dict[str, Any]]:
+    """Each cell as it is after its case has been read and overridden, once for each job."""
+    all_cells, matrix = list(cells), Matrix(library)
+    matrix.jobs(all_cells)
+    return [
+        {key: value for key, value in cell.items() if key not in ("fields", "suite")}
+        | {"case": {"name": job.case.name, "op": job.shape.op, "dtype": job.shape.dtype} | job.shape.fields()}
+        | {"dtype": job.shape.dtype, "kernel": job.kernel.name}
+        for cell in all_cells
+        for job in matrix.jobs_of(cell)
+    ]
+
+
+def _part(config: Any, package: str | None) -> Any:
+    for key in package.split(".") if package and package != "_global_" else []:
+        if not isinstance(config, dict) or key not in config:
+            raise unknown("package", package, config if isinstance(config, dict) else [])
+        config = config[key]
+    return config

@@ -1,0 +1,92 @@
+"""Turns the cells of a sweep into jobs, and refuses what is wrong with the sweep as a whole."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from typing import Any
+
+from runner.checks import CHECKS, NOT_WAIVABLE
+from runner.config.cases import Declared, field_names, load_case, resolve_case
+from runner.config.kernels import Catalogue
+from runner.config.library import Library
+from runner.config.settings import Cell
+from runner.config.suites import load_suite
+from runner.config.values import dtype_name, one_of, some_of, whole_number
+from runner.errors import UsageError, unknown
+from runner.job import TASKS, Case, Job
+from runner.ops.formats import PRECISIONS
+
+
+class Matrix:
+    def __init__(self, library: Library) -> None:
+        self.catalogue = Catalogue(library)
+        self._load_case = cache(partial(load_case, library))
+        self._load_suite = cache(partial(load_suite, library))
+        self._asked_fields: dict[str, None] = {}
+        self._valid_fields: dict[str, None] = {}
+
+    def jobs(self, cells: Iterable[Cell]) -> list[Job]:
+        jobs = [job for cell in cells for job in self.jobs_of(cell)]
+        for name in self._asked_fields:
+            if name not in self._valid_fields:
+                raise unknown("field", name, self._valid_fields, f" in case.{name}")
+        if all(job.case.impossible for job in jobs):
+            raise UsageError(f"case {jobs[0].case.name}: {jobs[0].case.impossible}.")
+        return jobs
+
+    def jobs_of(self, cell: Cell) -> Iterator[Job]:
+        backend = self.catalogue.backend(str(cell["backend"]))
+        skip_checks = some_of("check", cell["skip_checks"], CHECKS)
+        for check in set(skip_checks) & set(NOT_WAIVABLE):
+            raise UsageError(f"the check {check} cannot be waived. To live with a failure, list it in known=FILE.")
+        common: dict[str, Any] = {
+            "task": one_of("task", cell["task"], TASKS),
+            "seed": whole_number("seed", cell["seed"], 0),
+            "options_json": _options_json(cell["options"]),
+            "precision": some_of("precision", cell["precision"], PRECISIONS),
+            "skip_checks": skip_checks,
+        }
+        for case in self._cases_of(cell):
+            names = [cell["kernel"], *([cell["baseline"]] if cell["baseline"] else [])]
+            kernels = [self.catalogue.kernel(str(name), backend, case.shape.op) for name in names]
+            baseline = kernels[1].name if cell["baseline"] else None
+            for kernel in kernels:
+                yield Job(case, backend.ref, kernel, baseline=baseline, **common)
+
+    def _cases_of(self, cell: Cell) -> Iterator[Case]:
+        overrides = dict(cell["fields"])
+        self._asked_fields |= dict.fromkeys(overrides)
+        if cell["dtype"] is not None:
+            overrides["dtype"] = dtype_name(cell["dtype"])
+        for declared in self._declared(cell):
+            self._valid_fields |= dict.fromkeys(field_names(declared, overrides))
+            case = resolve_case(declared, overrides)
+            # Only the command line's values make a row that is merely unsupported. A file must be right.
+            if case.impossible and _impossible_as_declared(declared) == case.impossible:
+                raise UsageError(f"{declared.origin}: {case.impossible}.")
+            yield case
+
+    def _declared(self, cell: Cell) -> list[Declared]:
+        found = []
+        if isinstance(cell["case"], dict):
+            found.append(Declared(None, cell["case"], "case"))
+        elif cell["case"] is not None:
+            found.append(self._load_case(str(cell["case"])))
+        if cell["suite"] is not None:
+            found += self._load_suite(str(cell["suite"])).cases
+        if not found and "op" not in cell["fields"]:
+            raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
+        return found or [Declared(None, {}, "case")]
+
+
+def _impossible_as_declared(declared: Declared) -> str | None:
+    try:
+        return resolve_case(declared, {}).impossible
+    except UsageError:  # the command line supplies what the file lacks
+        return None
+
+
+def _options_json(options: dict[str, Any]) -> str:
+    expanded = {name: os.path.expanduser(value) if isinstance(value, str) else value for name, value in options.items()}
+    return json.dumps(expanded, sort_keys=True)

@@ -1,0 +1,105 @@
+"""Hydra's override grammar, as the matrix uses it: paths are taken as typed, and sweeps become axes."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override
+from hydra.errors import HydraException
+
+from runner.config.library import Library
+from runner.errors import UsageError, first_line
+from runner.job import quoted
+
+MOST_JOBS = 10**6
+SINGLE_PATHS = ("out", "known")
+PATHS = ("case", "suite", "kernel", "baseline", *SINGLE_PATHS)
+_FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml)$)")
+_OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[^=]*)(=(?P<value>.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    key: str
+    value: Any  # None restores the default
+
+
+def key_of(argument: str) -> str:
+    match = _OVERRIDE.fullmatch(argument)
+    assert match is not None
+    return match["key"]
+
+
+def is_for_hydra(argument: str) -> bool:
+    return key_of(argument).startswith(("hydra.", "hydra/"))
+
+
+def expand(arguments: Iterable[str], library: Library) -> list[list[str]]:
+    """For each key, the overrides that it takes in turn. A later argument replaces an earlier one."""
+    axes: dict[str, list[str]] = {}
+    for argument in arguments:
+        override = _parse(_protect_paths(argument))
+        key = override.key_or_group
+        axes[key] = _choices(override, argument, library)
+    return list(axes.values())
+
+
+@cache
+def assignment(text: str) -> Assignment:
+    override = _parse(text)
+    return Assignment(override.key_or_group, None if override.is_delete() else override.value())
+
+
+def _choices(override: Override, argument: str, library: Library) -> list[str]:
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    if not override.is_discrete_sweep():
+        raise UsageError(f"{argument} is not a list of values: use a,b or range().")
+    glob = override.value()
+    if isinstance(glob, Glob):
+        names = list(library.names(override.key_or_group))
+        values = [quoted(name) for name in glob.filter(names)]
+        if not values:
+            raise UsageError(
+                f"{argument} matches nothing.\nValid: {', '.join(names) or 'glob() is for cases, suites and backends'}"
+            )
+    else:
+        values = list(itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1))
+        if not values:
+            raise UsageError(f"{argument} gives no values.")
+    return [f"{override.get_key_element()}={value}" for value in values]
+
+
+def _parse(text: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([text])[0]
+    except HydraException as error:
+        if "=" not in text:
+            raise UsageError(f"'{text}' is not of the form key=value. See --help.") from error
+        raise UsageError(f"cannot read '{text}': {first_line(error)}.") from error
+
+
+def _protect_paths(argument: str) -> str:
+    """Quote what the grammar would misread: spaces, accents, brackets, `~`, and names made of digits."""
+    match = _OVERRIDE.fullmatch(argument)
+    assert match is not None
+    key, value = match["key"], match["value"]
+    if value in (None, "", "null") or value[0] in "'\"" or _FUNCTION.match(value):
+        return argument
+    if key.startswith("options.") or key == "case.name":
+        try:
+            _parse(argument)
+            return argument
+        except UsageError:
+            if value[0] in "[{" and not os.path.exists(value):
+                raise
+    elif key not in PATHS:
+        return argument
+    whole = key in SINGLE_PATHS or os.path.exists(os.path.expanduser(re.sub(r":\w+$", "", value)))
+    parts = [value] if whole else [part.strip() for part in value.split(",")]
+    return f"{match['prefix']}{key}={','.join(map(quoted, parts))}"

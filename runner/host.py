@@ -1,0 +1,62 @@
+"""Facts about this machine."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+# For each version of cgroups: the file with the limit, the file with the usage, and the usage's name in it.
+CGROUP_FILES = (
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "total_rss"),
+)
+
+
+def free_host_memory() -> int:
+    free = psutil.virtual_memory().available
+    for limit_file, usage_file, name in CGROUP_FILES:
+        limit, used = _read(limit_file).strip(), _counter(usage_file, name)
+        if limit.isdigit():
+            free = min(free, int(limit) - used)
+    return free
+
+
+def out_of_memory_kills() -> int:
+    """How many processes Linux has killed for want of memory."""
+    return _counter("/proc/vmstat", "oom_kill")
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def processor_name() -> str:
+    names = (line.partition(":")[2] for line in _read("/proc/cpuinfo").splitlines() if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine()).strip()
+
+
+def describe_host() -> dict[str, Any]:
+    try:
+        commit = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        commit = ""
+    return {
+        "host": platform.node(),
+        "python": platform.python_version(),
+        "git_commit": commit.strip() or None,
+    }
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
+def _counter(path: str, name: str) -> int:
+    lines = (line.split() for line in _read(path).splitlines())
+    return next((int(words[1]) for words in lines if words[:1] == [name]), 0)

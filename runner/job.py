@@ -1,0 +1,99 @@
+"""A job: one case on one backend with one kernel, as a frozen value."""
+
+import hashlib
+import json
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from runner.ops.shape import Shape
+
+TASKS = ("all", "accuracy", "perf", "plan")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    shape: Shape
+    arguments: tuple[str, ...] = ()  # command-line words that select this case again
+    impossible: str | None = None  # why swept values do not go together
+
+
+@dataclass(frozen=True)
+class BackendRef:
+    name: str
+    target: str  # the class, as module.Class
+
+
+@dataclass(frozen=True)
+class KernelRef:
+    name: str  # as typed, or a built-in's real name
+    target: str | None  # file.py:function or module:function; None if the built-in lacks this op
+    builtin: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    backend: BackendRef
+    kernel: KernelRef
+    task: str = "all"
+    seed: int = 0
+    options_json: str = "{}"  # text, so that a job with a list among its options can be hashed
+    precision: tuple[str, ...] = ()
+    skip_checks: tuple[str, ...] = ()
+    baseline: str | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.case.shape
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return json.loads(self.options_json)
+
+    @property
+    def timed(self) -> bool:
+        return self.task in ("all", "perf")
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of what runs, the same on every machine."""
+        case = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
+        how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
+        text = json.dumps([case, how, self.precision, self.skip_checks], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def command(self) -> str:
+        """The shell command that runs this job alone."""
+        settings = {"backend": self.backend.name, "kernel": self.kernel.name}
+        settings |= {f"options.{name}": as_override(value) for name, value in self.options.items()}
+        optional = {
+            "precision": self.precision,
+            "skip_checks": self.skip_checks,
+            "seed": self.seed,
+            "task": self.task != "all" and self.task,
+        }
+        settings |= {key: as_override(value) for key, value in optional.items() if value}
+        words = [*self.case.arguments, *(f"{key}={value}" for key, value in settings.items())]
+        return shlex.join(["python", "-m", "runner", *words])
+
+
+def as_override(value: object) -> str:
+    """A value in Hydra's override grammar."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_override, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if value.isascii() and value.isidentifier() and value.lower() not in ("true", "false", "null", "inf", "nan"):
+        return value
+    return quoted(value)
+
+
+def quoted(text: str) -> str:
+    from hydra.core.override_parser.types import Quote, QuotedString  # workers have no other use for Hydra
+
+    return QuotedString(text, Quote.double).with_quotes()

@@ -1,0 +1,75 @@
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from runner.ops.attention_shapes import HeadsShape
+from runner.ops.shape import Count, Shape, Size, TensorSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(HeadsShape):
+    """Dense attention, with the mask aligned to the bottom right."""
+
+    op = "attention"
+
+    q_len: Size
+    kv_len: Count
+    causal: bool = False
+    window: Size | None = None
+    bias: bool = False
+    return_lse: bool = False
+    layout: Annotated[str, ("HND", "NHD")] = "HND"
+
+    def _spec(self, heads: int, length: int, dtype: str) -> TensorSpec:
+        if self.layout == "NHD":
+            dims = (self.batch, length, heads, self.head_dim)
+            return TensorSpec(dims, dtype, ("sequence", "row", "head", "channel"))
+        return TensorSpec((self.batch, heads, length, self.head_dim), dtype, ("sequence", "head", "row", "channel"))
+
+    def inputs(self) -> dict[str, TensorSpec]:
+        keys = self._spec(self.num_kv_heads, self.kv_len, self.dtype)
+        tensors = {"q": self._spec(self.num_heads, self.q_len, self.dtype), "k": keys, "v": keys}
+        if self.bias:
+            tensors["bias"] = TensorSpec((self.batch, self.num_heads, self.q_len, self.kv_len), self.dtype)
+        return tensors
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        tensors = {"out": self._spec(self.num_heads, self.q_len, self.result_dtype)}
+        if self.return_lse:
+            dims = (self.batch, self.num_heads, self.q_len)
+            tensors["lse"] = TensorSpec(dims, "float32", ("sequence", "head", "row"))
+        return tensors
+
+    def settings(self) -> dict[str, Any]:
+        mask = {"causal": self.causal, "window": self.window, "bias": None}
+        return super().settings() | mask | {"return_lse": self.return_lse, "layout": self.layout}
+
+    def needed_arguments(self) -> list[str]:
+        in_use = {
+            "causal": self.causal,
+            "window": self.window,
+            "return_lse": self.return_lse,
+            "layout": self.layout != "HND",
+        }
+        return super().needed_arguments() + [name for name, used in in_use.items() if used]
+
+    def visible_pairs(self) -> int:
+        """How many (query, key) pairs of one head the mask allows."""
+        window = self.window or self.kv_len + self.q_len
+
+        def triangle(rows: int) -> int:
+            return max(rows, 0) * (rows + 1) // 2
+
+        def at_or_before(shift: int) -> int:
+            return triangle(self.kv_len - shift) - triangle(self.kv_len - self.q_len - shift)
+
+        return (at_or_before(0) if self.causal else self.q_len * self.kv_len) - at_or_before(window)
+
+    def flops(self) -> int:
+        return 4 * self.batch * self.num_heads * self.head_dim * self.visible_pairs()
+
+    def halved(self) -> Shape | None:
+        if self.batch > 1:
+            return replace(self, batch=self.batch // 2)
+        if max(self.q_len, self.kv_len) > 1:
+            return replace(self, q_len=max(1, self.q_len // 2), kv_len=max(self.kv_len // 2, min(self.kv_len, 1)))
+        return None

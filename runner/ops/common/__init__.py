@@ -1,0 +1,1 @@
+"""The tensor work that several ops share: drawing inputs, and the float64 arithmetic."""

@@ -1,0 +1,62 @@
+"""The terms of the error budget that every sum has. docs/checks.md derives them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from runner.ops.formats import FLOAT32, Arithmetic
+
+# Independent roundings add in quadrature. Each has a deviation of at most 0.58 steps, so six is ten sigma.
+REACH = 6.0
+# Truncating loses 0.72 steps on average, and a kernel may truncate both its weights and its result.
+TRUNCATION_STEPS = 1.5
+
+
+@dataclass
+class Expected:
+    """A result in float64, and how far each element of a right kernel's may lie from it."""
+
+    value: Tensor  # NaN where anything goes
+    budget: Tensor  # infinite where any finite value goes
+    gain: float | None = None  # the relative error that all rows may have in common
+
+    @classmethod
+    def unjudged(cls, dims: Sequence[int], value: float, gain: float | None = None) -> "Expected":
+        return cls(
+            torch.full(tuple(dims), value, dtype=torch.float64),
+            torch.full(tuple(dims), math.inf, dtype=torch.float32),
+            gain,
+        )
+
+
+def term_rounding(steps: Sequence[float | Tensor], total: Tensor, rss: Tensor, mass: Tensor) -> Tensor:
+    """Each term of a sum is rounded once for each of `steps`.
+
+    `total` is the sum's size, `rss` the root of its squared terms, `mass` a bound on their sizes' sum.
+    """
+    in_step = sum(steps)
+    scattered = REACH * sum(step**2 for step in steps) ** 0.5
+    return torch.minimum(in_step * mass, in_step * total + scattered * rss)
+
+
+def accumulation(arithmetic: Arithmetic, count: Tensor, total: Tensor, rss: Tensor) -> Tensor:
+    """A running sum takes in `count` terms, in any order."""
+    relative = FLOAT32.step * (count + 8)
+    if arithmetic.sums.step:
+        # Capped, since a sum that has lost half of its value is not right in any format.
+        relative = relative + (REACH / 2 * arithmetic.sums.step * count.sqrt()).clamp(max=0.5)
+    return relative * (total + rss)
+
+
+def with_result_rounding(arithmetic: Arithmetic, total: Tensor, error: Tensor) -> Tensor:
+    return error + arithmetic.result.step * (total + error) + 4 * arithmetic.result.floor
+
+
+def common_gain(arithmetic: Arithmetic, count: int) -> float | None:
+    """Roundings differ from row to row. Only truncation and lost small terms pull every row one way."""
+    if arithmetic.declared:
+        return None
+    return TRUNCATION_STEPS * arithmetic.result.step + (count + 32) * (2 * FLOAT32.step + arithmetic.storage.floor)

@@ -1,0 +1,64 @@
+"""Page tables for the paged ops."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from runner.ops.attention_shapes import PagedShape
+from runner.ops.common.draw import Draw, Tensors
+
+
+def fill_page_table(shape: PagedShape, tensors: Tensors, draw: Draw) -> None:
+    """Shuffled pages, with unused entries pointing at spare ones."""
+    tensors["context_lens"].copy_(torch.tensor(shape.lengths()))
+    order = draw.randperm(shape.pages)
+    live, last = shape.live_pages, shape.pages - 1
+    # In turn: page 0, where masked loads often land, is spare; or both ends of the pool are in use.
+    wanted = {0: 0, live - 1: last} if draw.number % 2 and live else {last: 0}
+    for place, page in wanted.items():
+        order[order == page] = int(order[place])
+        order[place] = page
+    spare = order[live:] if live < shape.pages else order
+    table = tensors["block_table"]
+    table.copy_(spare[draw.randint(0, len(spare), *table.shape)])
+    table[_filled_slots(shape, tensors) > 0] = order[:live].int()
+
+
+def page_positions(shape: PagedShape, tensors: Tensors) -> Tensor:
+    """[N]: each page's place in its sequence; 0 for a spare page."""
+    return _by_page(shape, tensors, torch.arange(shape.table_width).expand(shape.batch, -1))
+
+
+def unused_slots(shape: PagedShape, tensors: Tensors) -> Tensor:
+    """[N, P]: the slots that no sequence owns."""
+    return torch.arange(shape.block_size) >= _by_page(shape, tensors, _filled_slots(shape, tensors))[:, None]
+
+
+def sequence_batches(shape: PagedShape, most_tokens: int) -> Iterator[tuple[Tensor, int]]:
+    """Sequences of one length, and that length, with about `most_tokens` at a time. None is empty."""
+    by_length: dict[int, list[int]] = {}
+    for sequence, length in enumerate(shape.lengths()):
+        by_length.setdefault(length, []).append(sequence)
+    by_length.pop(0, None)
+    for length, sequences in by_length.items():
+        for batch in torch.tensor(sequences).split(max(1, most_tokens // length)):
+            yield batch, length
+
+
+def gather_tokens(cache: Tensor, table: Tensor, length: int) -> Tensor:
+    """[b, length, ...]: the tokens of the sequences whose rows of the page table are given."""
+    pages = table[:, : -(-length // cache.shape[1])]
+    return cache.index_select(0, pages.flatten()).view(len(table), -1, *cache.shape[2:])[:, :length]
+
+
+def _filled_slots(shape: PagedShape, tensors: Tensors) -> Tensor:
+    starts = torch.arange(shape.table_width) * shape.block_size
+    return (tensors["context_lens"][:, None] - starts).clamp(0, shape.block_size)
+
+
+def _by_page(shape: PagedShape, tensors: Tensors, by_entry: Tensor) -> Tensor:
+    used = _filled_slots(shape, tensors) > 0
+    values = torch.zeros(shape.pages, dtype=torch.int64)
+    values[tensors["block_table"][used].long()] = by_entry[used]
+    return values

@@ -1,0 +1,165 @@
+"""Softmax attention in float64, with its error budget, for one tile of query rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from runner.ops.common.budget import REACH, Expected, accumulation, term_rounding, with_result_rounding
+from runner.ops.formats import FLOAT32, Arithmetic
+
+# Elements of scores, and of keys or values, that are held in float64 at a time.
+TILE = 2**20
+# Keeps squared weights out of float32's slow subnormal range. It adds 1e-13 of a value to the budget.
+LEAST_LOG_WEIGHT = -30.0
+# Fast exponentials and logarithms are good to about 20 last places.
+EXP_STEPS = 32
+
+
+@dataclass(frozen=True)
+class Softmax:
+    arithmetic: Arithmetic
+    scale: float
+    # Half of one INT8 step of Q and of K, with one scale for each whole tensor: the coarsest choice.
+    int8_errors: tuple[float, float] = (0.0, 0.0)
+
+    @classmethod
+    def of(cls, arithmetic: Arithmetic, scale: float, q: Tensor, k: Tensor) -> "Softmax":
+        if not arithmetic.int8_qk or not k.numel():
+            return cls(arithmetic, scale)
+        q_error, k_error = (max(abs(float(end)) for end in torch.aminmax(x)) / 254 for x in (q, k))
+        return cls(arithmetic, scale, (q_error, k_error))
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None, bias: Tensor | None = None
+    ) -> tuple[Expected, Expected]:
+        """The output and LSE of q [..., R, D] over k and v [..., n, D]. `visible` and `bias` are [..., R, n]."""
+        scores, reach, common_reach = self._scores(q, k, bias)
+        count = torch.full((1,), float(k.shape[-2]), device=q.device)
+        if visible is not None:
+            count = visible.sum(-1, keepdim=True).float()
+            # A row that sees nothing stays unmasked, to keep NaN out; it is not judged.
+            scores.masked_fill_(~visible & (count > 0), -math.inf)
+        log_weights = scores.log_softmax(-1)
+        lse = scores.amax(-1, keepdim=True) - log_weights.amax(-1, keepdim=True)
+        # Weights made from a float32 LSE, as when splits are merged, share that LSE's rounding.
+        drift = FLOAT32.step * (4 * lse.abs().float() + EXP_STEPS)
+        out, budget, lse_reach = self._outputs(log_weights, reach, v, count, drift)
+
+        one = torch.ones_like(drift)
+        denominator = 2 * self.arithmetic.storage.step + self.arithmetic.operands.step + drift
+        denominator += accumulation(self.arithmetic, count, one, one) + count * self.arithmetic.storage.floor
+        lse_budget = lse_reach + common_reach + denominator
+        blind = count == 0
+        return (
+            Expected(out.masked_fill_(blind, 0), budget.masked_fill_(blind, math.inf)),
+            Expected(lse.masked_fill_(blind, math.nan).squeeze(-1), lse_budget.squeeze(-1)),
+        )
+
+    def _scores(self, q: Tensor, k: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores, how far each may move against the others, and how far all of a row may move together."""
+        storage, operands = self.arithmetic.storage, self.arithmetic.operands
+        scaled = q.double() * self.scale
+        q_squared = scaled.float().square()
+        q_sizes = q_squared + (storage.floor / storage.step) ** 2
+        centre = _common_part(k)
+        common = q_sizes @ centre.square().mT
+
+        scores = scaled.new_empty(*q.shape[:-1], k.shape[-2])
+        spread = torch.empty_like(scores, dtype=torch.float32)
+        lowered = torch.zeros_like(spread) if operands.step or self.arithmetic.int8_qk else None
+        for keys in _key_tiles(k):
+            tile = k[..., keys, :]
+            scores[..., keys] = scaled @ tile.double().mT
+            if lowered is not None:
+                lowered[..., keys] = self._operand_variance(q_squared, tile.float().square())
+            spread[..., keys] = q_sizes @ tile.to(torch.float32, copy=True).sub_(centre).square_().mT
+
+        sizes = scores.float().square_()
+        if bias is not None:
+            scores += bias
+            sizes += bias.float().square()
+        # Half-precision scores are rounded as products, when scaled, when biased and when shifted.
+        variance = (sizes + 1).mul_(4 * self.arithmetic.scores.step**2)
+        half_sums = min(self.arithmetic.scores.step, self.arithmetic.sums.step) ** 2 * q.shape[-1] / 8
+        summing = FLOAT32.step**2 * (q.shape[-1] + 4) + half_sums
+        variance.add_(sizes.add_(common, alpha=2).add_(spread, alpha=2), alpha=summing)
+        variance.add_(spread, alpha=storage.step**2)
+        if lowered is not None:
+            variance += lowered
+        return scores, variance.sqrt_().mul_(REACH), REACH * storage.step * common.sqrt()
+
+    def _operand_variance(self, q_squared: Tensor, k_squared: Tensor) -> Tensor:
+        q_error, k_error = self.int8_errors
+        variance = (q_error * self.scale) ** 2 * k_squared.sum(-1).unsqueeze(-2)
+        variance = variance + k_error**2 * q_squared.sum(-1, keepdim=True)
+        operands = self.arithmetic.operands
+        if operands.step:
+            least = (operands.floor / operands.step) ** 2
+            q_sizes = q_squared + least * max(1.0, self.scale**2)
+            variance += 2 * operands.step**2 * q_sizes @ (k_squared + least).mT
+        return variance
+
+    def _outputs(
+        self, log_weights: Tensor, reach: Tensor, v: Tensor, count: Tensor, drift: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        weights = log_weights.exp()
+        logs = log_weights.float()
+        p = logs.clamp(min=LEAST_LOG_WEIGHT).exp_()
+        # A light key also gains when the heavy ones fall, so none counts as steadier than those.
+        reach = torch.maximum(reach, (p * reach).sum(-1, keepdim=True))
+        logs += reach
+        lse_reach = logs.logsumexp(-1, keepdim=True).clamp_(min=0)
+        # About p * (e^reach - 1): how much each weight may change.
+        change = logs.clamp_(LEAST_LOG_WEIGHT, 0).exp_().mul_(reach.clamp_(1e-6, 1)).square_()
+
+        out, sums = _weighted_sums(weights, p, change, v)
+        mean = out.float()
+        total = mean.abs()
+        moved = sums["change v²"] * (1 + 1e-5) - 2 * mean * sums["change v"]
+        moved = moved.add_(mean.square() * change.sum(-1, keepdim=True)).clamp_(min=0).sqrt_()
+        # Whatever the weights, the result lies between the values.
+        error = torch.minimum(moved, torch.maximum(sums["highest"] - mean, mean - sums["lowest"]))
+
+        storage, operands = self.arithmetic.storage, self.arithmetic.operands
+        rss = sums["p² v²"].sqrt()
+        # The weights, the partial sums, their denominators and the values.
+        steps = [max(storage.step, operands.step), storage.step, storage.step, operands.step]
+        error += term_rounding([*steps, drift], total, rss, sums["p v²"].sqrt())
+        error += accumulation(self.arithmetic, count, total, rss)
+        # Weights below a format's normal range. FP8 weights are taken relative to the row's largest.
+        floor = storage.floor + operands.floor * p.amax(-1, keepdim=True)
+        error += floor * (sums["v"].abs() + REACH * sums["v²"].sqrt() + count * total) + operands.floor
+        return out, with_result_rounding(self.arithmetic, total, error), lse_reach
+
+
+def _weighted_sums(weights: Tensor, p: Tensor, change: Tensor, v: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    """The output, and in float32 the sums over keys that its budget is made of."""
+    ones = torch.ones_like(p[..., :1, :])
+    on_values, on_squares = torch.cat([change, ones], -2), torch.cat([change, p, p.square(), ones], -2)
+    parts = []
+    for keys in _key_tiles(v):
+        exact = weights[..., keys] @ v[..., keys, :].double()
+        tile = v[..., keys, :].to(torch.float32, copy=True)
+        ends = tile.amin(-2, keepdim=True), tile.amax(-2, keepdim=True)
+        parts.append((exact, on_values[..., keys] @ tile, on_squares[..., keys] @ tile.square_(), *ends))
+    out, first, second, lowest, highest = (torch.stack(column) for column in zip(*parts, strict=True))
+    rows = p.shape[-2]
+    sums = dict(zip(("change v", "v"), first.sum(0).split(rows, -2), strict=True))
+    sums |= zip(("change v²", "p v²", "p² v²", "v²"), second.sum(0).split(rows, -2), strict=True)
+    return out.sum(0), sums | {"lowest": lowest.amin(0), "highest": highest.amax(0)}
+
+
+def _common_part(k: Tensor) -> Tensor:
+    """A vector that all keys share. Rounding the query against it moves a row's scores together."""
+    count = k.shape[-2]
+    sample = k[..., [*range(0, count, max(1, count // 32)), count - 1], :].float()
+    return sample.amin(-2, keepdim=True).clamp(min=0) + sample.amax(-2, keepdim=True).clamp(max=0)
+
+
+def _key_tiles(keys: Tensor) -> Iterator[slice]:
+    count = keys.shape[-2]
+    size = max(1, TILE * count // keys.numel())
+    return (slice(start, start + size) for start in range(0, count, size))

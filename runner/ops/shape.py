@@ -1,0 +1,103 @@
+"""What every op's shape has in common. Nothing here needs torch."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from runner.ops.formats import ITEM_BYTES
+
+# The annotation is the least value allowed, or the names allowed.
+Size = Annotated[int, 1]
+Count = Annotated[int, 0]
+Counts = tuple[Count, ...]
+Dtype = Annotated[str, "dtype"]
+
+
+class ImpossibleShape(ValueError):
+    """Each field is valid, but they do not go together."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    dims: tuple[int, ...]
+    dtype: str
+    axes: tuple[str, ...] = ()  # what a diagnosis calls each axis of a result
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * ITEM_BYTES[self.dtype]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape(ABC):
+    op: ClassVar[str]
+    precisions: ClassVar[tuple[str, ...]] = (
+        "half_accumulate",
+        "tf32",
+        "fp8",
+    )  # those that bear on its budget
+
+    dtype: Dtype
+    out_dtype: Dtype | None = None
+    strided: bool = False
+
+    @abstractmethod
+    def validate(self) -> None:
+        """Raise ImpossibleShape if the fields do not go together."""
+
+    @abstractmethod
+    def inputs(self) -> dict[str, TensorSpec]: ...
+
+    @abstractmethod
+    def outputs(self) -> dict[str, TensorSpec]:
+        """The results in the order returned. The first is named `out`."""
+
+    @abstractmethod
+    def flops(self) -> int: ...
+
+    @abstractmethod
+    def halved(self) -> "Shape | None":
+        """A shape of about half the size, none of whose tensors is larger."""
+
+    def bytes_moved(self) -> int:
+        """The least traffic that the op needs."""
+        return sum(spec.nbytes for spec in self.tensors().values())
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that are not tensors."""
+        return {}
+
+    def needed_arguments(self) -> list[str]:
+        """The arguments that a kernel cannot be right without."""
+        return list(self.inputs())
+
+    def lengths(self) -> tuple[int, ...] | None:
+        """The length behind each index of the result's first axis, where they can differ."""
+        return None
+
+    @property
+    def result_dtype(self) -> str:
+        return self.out_dtype or self.dtype
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        return self.inputs() | self.outputs()
+
+    def fields(self) -> dict[str, Any]:
+        """The fields that are set, as a case file would give them, the op's own first."""
+        names = [field.name for field in dataclasses.fields(self) if field.name != "dtype"]
+        values = {name: getattr(self, name) for name in names[2:] + names[:2]}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value is not None
+        }
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)

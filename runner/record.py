@@ -1,0 +1,109 @@
+"""A record: what became of one job, as plain data. Also the reader of stored records."""
+
+import json
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UsageError
+from runner.job import Job
+
+SCHEMA = 1
+RESULTS_FILE = "results.jsonl"
+
+FAILED = ("fail", "crash", "timeout", "oom", "error")
+NOT_RUN = ("unsupported", "unavailable")
+
+Record = dict[str, Any]
+
+_REQUIRED = {"case": str, "op": str, "dtype": str, "backend": str, "kernel": str, "task": str, "status": str}
+_SECTIONS = ("shape", "options", "accuracy", "perf", "plan", "hunt", "env")
+
+
+def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) -> Record:
+    return {
+        "schema": SCHEMA,
+        "id": job.id,
+        "case": job.case.name,
+        "op": job.shape.op,
+        "dtype": job.shape.dtype,
+        "backend": job.backend.name,
+        "kernel": job.kernel.name,
+        "task": job.task,
+        "seed": job.seed,
+        "shape": job.shape.fields(),
+        "options": job.options,
+        "precision": list(job.precision),
+        "skip_checks": list(job.skip_checks),
+        "baseline": job.baseline,
+        "status": status,
+        "reason": reason,
+        "known": False,
+        "accuracy": None,
+        "perf": None,
+        "plan": None,
+        "hunt": None,
+        "log": None,
+        "env": {},
+    } | parts
+
+
+def to_line(record: Record) -> str:
+    return json.dumps(_finite(record), allow_nan=False) + "\n"
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return value
+
+
+def read_records(run: Path) -> list[Record]:
+    """The records of a run folder, or of its results file."""
+    path = run / RESULTS_FILE if run.is_dir() else run
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content), errors="replace")
+    except OSError as error:
+        raise UsageError(f"{run} is not a run folder: cannot read {path} ({error.strerror}).") from error
+    lines = text.split("\n")
+    records = []
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            if number < len(lines) or not line.startswith("{"):
+                raise UsageError(f"{path}, line {number}: not a JSON record.") from error
+            print(f"warning: {path}, line {number}: left out a last line that was cut off.", file=sys.stderr)
+        else:
+            records.append(_validated(record, f"{path}, line {number}"))
+    return records
+
+
+def _validated(record: Any, where: str) -> Record:
+    schema = record.get("schema") if isinstance(record, dict) else None
+    if not isinstance(schema, int):
+        raise UsageError(f"{where}: not a shape-matrix record, as it has no schema number.")
+    if schema > SCHEMA:
+        raise UsageError(f"{where}: schema {schema} is newer than this release reads; upgrade shape-matrix.")
+    kinds = _REQUIRED | dict.fromkeys(_SECTIONS, dict | None)
+    for name, kind in kinds.items():
+        if not isinstance(record.get(name), kind):
+            raise UsageError(f"{where}: the record's '{name}' is missing or of the wrong type.")
+    return record
+
+
+def exit_status(records: Sequence[Record], strict: bool = False) -> int:
+    statuses = [record["status"] for record in records if not record.get("known")]
+    if any(status in FAILED for status in statuses):
+        return 1
+    not_run = sum(status in NOT_RUN for status in statuses)
+    return 3 if not_run == len(records) or (strict and not_run) else 0

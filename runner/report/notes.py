@@ -1,0 +1,105 @@
+"""What follows the tables: each job that did not simply pass, with its reason."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.checks import FAMILY_OF
+from runner.record import FAILED, NOT_RUN, Record
+from runner.report.text import byte_size
+
+MOST_NAMED = 3
+MOST_PLANS = 4
+FALLBACK_BACKEND = "cpu"
+
+
+@dataclass
+class Note:
+    title: str
+    lines: list[str] = field(default_factory=list)
+    command: tuple[str, str] | None = None  # what it is for, and the command
+
+
+def notes(jobs: Sequence[tuple[Path, Record]], label: Callable[[int], str]) -> Iterator[Note]:
+    groups: dict[tuple[str, str], list[int]] = {}
+    for row, (run, record) in enumerate(jobs):
+        if record["status"] in FAILED:
+            yield _failure(run, record, label(row))
+        elif record["status"] in NOT_RUN:
+            groups.setdefault((record["status"], record.get("reason") or ""), []).append(row)
+        elif record["status"] == "planned" and len(jobs) <= MOST_PLANS:
+            yield Note(f"planned: {label(row)}", _tensor_lines(record))
+        for title, text in _remarks(record):
+            groups.setdefault((title, text), []).append(row)
+
+    nothing_ran = all(record["status"] in NOT_RUN for _, record in jobs)
+    for (title, text), rows in groups.items():
+        more = f" and {len(rows) - MOST_NAMED} more" if len(rows) > MOST_NAMED else ""
+        which = (
+            f"all {len(rows)} jobs" if len(rows) == len(jobs) > 1 else "; ".join(map(label, rows[:MOST_NAMED])) + more
+        )
+        note = Note(f"{title}: {which}", [text])
+        if title == "unavailable" and nothing_ran:
+            record = jobs[rows[0]][1]
+            note.lines += ["The plan for this job:", *_tensor_lines(record)] if len(rows) == 1 else []
+            note.command = _command_that_works(record)
+        yield note
+
+
+def summary(records: Sequence[Record]) -> str:
+    counts = Counter(record["status"] + " (known)" * bool(record.get("known")) for record in records)
+    jobs = f"{len(records):,} job{'s' * (len(records) != 1)}"
+    return ": ".join(filter(None, [jobs, ", ".join(f"{count:,} {status}" for status, count in counts.items())]))
+
+
+def _failure(run: Path, record: Record, label: str) -> Note:
+    known = " (known)" if record.get("known") else ""
+    note = Note(f"{record['status']}{known}: {label}", [record.get("reason") or ""])
+    accuracy = record.get("accuracy") or {}
+    if others := [check for check in accuracy.get("failed_checks", []) if f"Failed {check}:" not in note.lines[0]]:
+        findings = {finding["check"]: finding for finding in accuracy.get("failures", [])}
+        families = {FAMILY_OF.get(check) for check in accuracy["failed_checks"] if check not in others}
+        # A check of another family is another fault, and gets its own line.
+        for check in list(others):
+            if check in findings and FAMILY_OF.get(check) not in families:
+                families.add(FAMILY_OF.get(check))
+                note.lines.append(
+                    "; ".join([f"Failed {check}: {findings[check]['what']}", *findings[check]["patterns"]]) + "."
+                )
+                others.remove(check)
+        note.lines += [f"Also failed: {', '.join(others)}."] if others else []
+    if known:
+        note.lines.append(f"Known: {record.get('known_reason')}")
+    if record.get("log") and record["status"] != "fail":
+        note.lines.append(f"Log: {(run if run.is_dir() else run.parent) / record['log']}")
+    note.command = ("Rerun", record["rerun"]) if record.get("rerun") else None
+    return note
+
+
+def _remarks(record: Record) -> Iterator[tuple[str, str]]:
+    if record.get("known_but_passed"):
+        yield "known failure now passes", f"Take it off the list: {record['known_but_passed']}"
+    if record.get("skip_checks") and record["status"] not in NOT_RUN:
+        yield "checks waived", ", ".join(record["skip_checks"])
+    if record["status"] == "pass" and (record.get("accuracy") or {}).get("variation"):
+        yield "not bitwise repeatable", "Results differ from call to call, within the budget."
+
+
+def _tensor_lines(record: Record) -> list[str]:
+    tensors = (record.get("plan") or {}).get("tensors", {})
+    return [
+        f"{name} {tensor['shape']} {tensor['dtype']}, {byte_size(tensor['bytes'])}" for name, tensor in tensors.items()
+    ]
+
+
+def _command_that_works(record: Record) -> tuple[str, str] | None:
+    """The same case, with the built-in kernel of the backend that every machine has."""
+    words = shlex.split(record.get("rerun") or "")
+    own = f"backend={record['backend']}"
+    return (
+        ("This works here", shlex.join([*words[: words.index(own)], f"backend={FALLBACK_BACKEND}"]))
+        if own in words
+        else None
+    )

@@ -1,0 +1,63 @@
+"""Values as text. What users wrote stays text in every format."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# An underscore inside a word is no markup, and escaping it would make the source hard to read.
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+LONGEST_LIST = 6
+
+
+def plain(value: object) -> str:
+    """On one line, and with nothing that a terminal would act on."""
+    return _CONTROL.sub(lambda match: " " if match[0].isspace() else ascii(match[0])[1:-1], str(value))
+
+
+def markdown(value: object) -> str:
+    text = _MARKUP.sub(lambda match: "\\" + match[0], plain(value))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown_code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {plain(text)} {fence}" if "`" in text else f"`{plain(text)}`"
+
+
+def spreadsheet(value: Any) -> Any:
+    """A cell that no spreadsheet takes for a formula."""
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    if isinstance(value, str):
+        return "'" + plain(value) if value.lstrip().startswith(("=", "+", "-", "@")) else plain(value)
+    return value
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, list):
+        shown = [*map(value_text, value[:LONGEST_LIST]), *(["..."] if len(value) > LONGEST_LIST else [])]
+        return f"[{','.join(shown)}]"
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def shape_text(fields: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value_text(value)}" for name, value in fields.items() if value is not False)
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, without an exponent where that is short."""
+    if value is None or not math.isfinite(value):
+        return ""
+    if value and not 1e-3 <= abs(value) < 1e6:
+        return f"{value:.1e}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value) or 100)))}f}"
+
+
+def byte_size(count: float | None) -> str:
+    if count is None:
+        return ""
+    power = min(4, int(math.log(max(count, 1), 1024)))
+    return f"{figure(count / 1024**power) if power else count} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

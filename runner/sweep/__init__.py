@@ -1,0 +1,1 @@
+"""Fans jobs out to worker processes, and gathers their records."""

@@ -1,0 +1,119 @@
+"""A process that has imported torch and forks workers, so that replacing one takes milliseconds.
+
+It runs no tensor operation and opens no device, as neither survives a fork. Vendor runtimes are
+imported in the worker. When the parent goes, however it goes, the server kills every worker.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from runner.errors import UsageError
+
+_BOOTSTRAP = """
+import sys
+sys.path[:] = sys.argv[2:]
+from runner.sweep.fork_server import serve
+serve(int(sys.argv[1]))
+"""
+
+
+class ForkServer:
+    """The parent's handle on the server."""
+
+    def __init__(self) -> None:
+        self._control, theirs = socket.socketpair()
+        # Left to itself, `import torch` would start any vendor's runtime that is installed.
+        environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONUNBUFFERED": "1"}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+        self._has_forked = False
+
+    def fork(self, black_box: int) -> tuple[int, Connection, Connection]:
+        """A worker's id, the line to it, and a line on which its exit code will come."""
+        (ours, theirs), (ended, announce) = socket.socketpair(), socket.socketpair()
+        with theirs, announce, contextlib.suppress(OSError):
+            socket.send_fds(self._control, [b"."], [theirs.fileno(), announce.fileno(), black_box])
+        exit_line = Connection(ended.detach())
+        try:
+            pid = exit_line.recv()
+        except (EOFError, OSError) as error:
+            raise UsageError("the workers cannot start: see the error above, and check that torch imports.") from error
+        self._has_forked = True
+        return pid, Connection(ours.detach()), exit_line
+
+    def close(self) -> None:
+        self._control.close()
+        if not self._has_forked:
+            self._process.kill()  # still importing, with nothing to tidy
+        self._process.wait()
+
+
+def kill_group(pid: int) -> None:
+    """A worker leads a group that holds whatever its kernel started."""
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def serve(descriptor: int) -> NoReturn:
+    from runner.sweep.worker import work
+
+    control = socket.socket(fileno=descriptor)
+    woken, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+    exit_lines: dict[int, Connection] = {}
+    try:
+        while True:
+            ready = select.select([control, woken], [], [])[0]
+            if woken in ready:
+                woken.recv(4096)
+                _announce_exits(exit_lines)
+            if control not in ready:
+                continue
+            message, descriptors, _, _ = socket.recv_fds(control, 1, 3)
+            if not message:
+                break
+            line, announce, black_box = descriptors
+            exit_line = Connection(announce)
+            if (pid := os.fork()) == 0:
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                inherited: list[socket.socket | Connection] = [control, woken, wake, exit_line, *exit_lines.values()]
+                for each in inherited:
+                    each.close()
+                exit_lines.clear()
+                work(Connection(line), black_box)
+            exit_lines[pid] = exit_line
+            os.close(line)
+            os.close(black_box)
+            exit_line.send(pid)
+    finally:
+        for pid in exit_lines:
+            kill_group(pid)
+        os._exit(0)  # torch's teardown is slow, and there is nothing to save
+
+
+def _announce_exits(exit_lines: dict[int, Connection]) -> None:
+    for pid in list(exit_lines):
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+            with exit_lines.pop(pid) as line, contextlib.suppress(OSError):
+                line.send(os.waitstatus_to_exitcode(status))

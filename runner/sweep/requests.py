@@ -1,0 +1,36 @@
+"""What passes between the parent and a worker."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.job import Job
+
+
+@dataclass(frozen=True)
+class Request:
+    # run → a record. inspect → a Signature. check → why the kernel cannot run here, or None.
+    action: Literal["run", "inspect", "check"]
+    job: Job
+    log: Path | None = None
+
+    @property
+    def affinity(self) -> tuple[str, str]:
+        """Requests share a worker only if this is equal. Users' files do not meet: they may clash."""
+        kernel = self.job.kernel
+        return self.job.backend.name, "" if kernel.builtin else str(kernel.target).rpartition(":")[0]
+
+
+@dataclass(frozen=True)
+class Signature:
+    names: frozenset[str] | None = None  # None if the kernel does not load; its jobs will say why
+    usage_error: str | None = None
+
+
+@dataclass(frozen=True)
+class Death:
+    """Stands in for the answer of a worker that gave none."""
+
+    exit_code: int | None  # negative for a signal; None if it was killed for taking too long
+    out_of_memory: bool
+    note: dict[str, Any]  # from its black box
