@@ -39,14 +39,15 @@ def paged_decode(
     groups, head_dim = k_cache.shape[2:]
     # The query heads of a group become rows of one head, so that each key is read once.
     q = q.contiguous().unflatten(1, (groups, -1))
+    # Every batch is gathered into the same memory, as fresh pages for each would cost more than the attention.
+    room = q.new_empty(2, max(len(pages) for _, pages, _ in batches), *k_cache.shape[1:])
     for rows, pages, length in batches:
         if not length:
             out[rows] = 0
             continue
-        k, v = (
-            cache.index_select(0, pages).contiguous().view(len(rows), -1, groups, head_dim)[:, :length].transpose(1, 2)
-            for cache in (k_cache, v_cache)
-        )
+        for cache, gathered in zip((k_cache, v_cache), room, strict=True):
+            torch.index_select(cache, 0, pages, out=gathered[: len(pages)])
+        k, v = room[:, : len(pages)].view(2, len(rows), -1, groups, head_dim)[:, :, :length].transpose(2, 3)
         out[rows] = _unmasked(q[rows], k, v, scale).flatten(1, 2).to(out.dtype)
 
 

@@ -86,35 +86,46 @@ class Examination:
         )
 
     def _probe(self) -> None:
+        # An odd draw, so that the ops vary what they leave open, such as which pages are in use.
+        second = self.sample(RANDOM)
         if not self.blended:
-            # An odd draw, so that the ops vary what they leave open, such as which pages are in use.
-            second = self.sample(RANDOM)
             self.master.mirror()
             self._call(reuse_output=True)
             self._call()
-        else:
-            second = self.plain
-        for probe in self.master.inputs.probes(self.job.shape, self.arithmetic, self.blended):
-            if self._wanted(probe.check):
-                self.master.load(self.sample(probe))
-                self._call()
-
-        resized = self._half_size_call()
-        self.master.load(second)
+            self.master.load(second)
+            self._call()
+        blame = "resize" if self._half_size_call() else None
         self.master.mirror()
-        self._call(reuse_output=True, blame="resize" if resized else None)
+        self._call(reuse_output=True, blame=blame, guard_pages=self._guard("before") if self.blended else None)
         for strides in STRIDES if self.job.shape.strided else ():
             if self._wanted("strides"):
                 self._call(strides=strides)
 
-        guards = ("after", "before") if self.rig.backend.shares_host_memory and self._wanted("guard_pages") else ()
+        probes = self._probes(self.blended)
+        last = self.sample(probes.pop()) if self.blended else second
+        self._call_each(probes)
+        self.master.load(last)
         calls = min(CALLS, CALLS_TIMES_COST // max(1, self.cost)) if self._wanted("repeat") else 0
-        while self.calls + len(guards) < calls:
-            self.master.mirror()
+        sides = ["after"] if self.blended else ["after", "before"]
+        while self.calls + len(sides) < calls:
             self._call(reuse_output=self.calls % 2 == 0)
-        # Last, as an overrun ends the process; and not at all if the bands have shown one already.
-        for side in guards if "guard_bands" not in self.findings else ():
-            self._call(guard_pages=side)
+            self.master.mirror()
+        # At the end, as an overrun kills the process.
+        for side in sides:
+            self._call(guard_pages=self._guard(side))
+
+    def _guard(self, side: str) -> str | None:
+        """No guard page is needed once the bands have shown an overrun."""
+        return side if self.rig.backend.shares_host_memory and "guard_bands" not in self.findings else None
+
+    def _probes(self, blended: bool) -> list[Probe]:
+        probes = self.master.inputs.probes(self.job.shape, self.arithmetic, blended)
+        return [probe for probe in probes if self._wanted(probe.check)]
+
+    def _call_each(self, probes: list[Probe]) -> None:
+        for probe in probes:
+            self.master.load(self.sample(probe))
+            self._call()
 
     def _wanted(self, check: str) -> bool:
         return check not in self.job.skip_checks and check not in self.findings
@@ -131,7 +142,8 @@ class Examination:
             conditions["poisoned_output"] = None
         return {check: setting for check, setting in (conditions | more).items() if self._wanted(check)}
 
-    def _call(self, reuse_output: bool = False, blame: str | None = None, **more: str) -> None:
+    def _call(self, reuse_output: bool = False, blame: str | None = None, **more: Any) -> None:
+        more = {check: setting for check, setting in more.items() if setting and self._wanted(check)}
         sample, conditions = self.master.sample, self._conditions(reuse_output, **more)
         check = next(iter(more), blame or ("mixed_scales" if sample.probe.check == BLEND else sample.probe.check))
         outcome = self.rig.call(conditions, check)
@@ -188,42 +200,32 @@ class Examination:
 
     def _unblend(self, finding: Finding) -> None:
         """Try the probes one by one, to name the first that fails."""
-        for probe in self.master.inputs.probes(self.job.shape, self.arithmetic, False):
-            if self._wanted(probe.check):
-                self.master.load(self.sample(probe))
-                self._call()
+        self._call_each(self._probes(blended=False))
         finding.check, finding.patterns[:0] = "mixed_scales", ["only when the value probes are combined"]
         self.report(finding)
 
     def _half_size_call(self) -> bool:
-        """Whether the call was made."""
-        shape = self.job.shape.halved()
+        """Whether the call was made. The master is left as it was."""
+        shape, whole = self.job.shape.halved(), self.master.sample
         if shape is None or not self._wanted("resize") or "random" in self.findings:
             return False
-        sample = self.sample(RANDOM, shape)
+        sample = whole.front(shape) if whole.shape.half_is_front else self.sample(RANDOM, shape)
+        switch_to = self.master.view_as if whole.shape.half_is_front else self.master.load
+        switch_to(sample)
+        self.half_size_call = "made"
         try:
             self.rig.kernel.check_accepts(shape, self.job.options)
-            self.master.load(sample)
             verdict = self.judged(self.rig.call(self._conditions(), "resize"), blame="resize")
+            if not verdict.right:
+                found = Attribution(self.rig, None, retries=1).findings(verdict, self._conditions())[0]
+                unrelated = found.check in ("repeat", "nan_padding", "huge_padding")
+                self.report(found if unrelated else describe("resize", verdict, sample, ""))
         except DECLINES:
             self.half_size_call = "declined"
-            return False
         except WrongResultType as error:
             self.report(Finding("resize", str(error)))
-        else:
-            if not verdict.right:
-                self.report(self._wrong_at_half_size(verdict, sample))
-        self.half_size_call = "made"
         if finding := self.findings.get("resize"):
-            full = self.job.shape.fields()
-            changes = [f"{name}={value}" for name, value in shape.fields().items() if full[name] != value]
-            finding.patterns.insert(0, f"in a call of half the size ({', '.join(changes)[:80]}) on the same buffers")
-        return True
-
-    def _wrong_at_half_size(self, verdict: Verdict, sample: Sample) -> Finding:
-        found = Attribution(self.rig, None, retries=1).findings(verdict, self._conditions())[0]
-        return (
-            found
-            if found.check in ("repeat", "nan_padding", "huge_padding")
-            else describe("resize", verdict, sample, "")
-        )
+            dims = list(shape.outputs()["out"].dims)
+            finding.patterns.insert(0, f"in a call of half the size (out is {dims}) on the front of the same buffers")
+        switch_to(whole)
+        return self.half_size_call == "made"

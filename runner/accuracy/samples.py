@@ -1,7 +1,7 @@
 """The host's master copy of the inputs, and the result that they should give."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -27,6 +27,12 @@ class Sample:
     expected: dict[str, Expected] = field(default_factory=dict)
     mirrored: bool = False
 
+    def front(self, shape: Shape) -> "Sample":
+        """The first sequences or rows, with their part of the reference."""
+        rows = shape.outputs()["out"].dims[0]
+        expected = {name: Expected(whole.value[:rows], whole.budget[:rows]) for name, whole in self.expected.items()}
+        return replace(self, shape=shape, expected=expected)
+
 
 class Master:
     """Holds one sample at a time. The kernel never sees these tensors."""
@@ -40,10 +46,7 @@ class Master:
 
     def draw(self, sample: Sample) -> None:
         self.black_box.note(doing="while drawing the inputs", check=None)
-        self.sample, self.version = sample, self.version + 1
-        if sample.shape not in self._views:
-            self._views[sample.shape] = self._front_views(sample.shape)
-        self.tensors = self._views[sample.shape]
+        self.view_as(sample)
         draw = Draw(sample.probe, sample.arithmetic, self.job.seed, sample.number, frozenset(self.job.skip_checks))
         self.inputs.fill(sample.shape, self.tensors, draw)
         masks = self.inputs.padding(sample.shape, self.tensors)
@@ -58,6 +61,13 @@ class Master:
         if not sample.expected:
             self.black_box.note(doing="while computing the float64 reference")
             sample.expected = self._reference(sample.shape, self.tensors, sample.arithmetic, self.reference_device)
+
+    def view_as(self, sample: Sample) -> None:
+        """Take the front of each tensor, as it is, for that of the sample."""
+        self.sample, self.version = sample, self.version + 1
+        if sample.shape not in self._views:
+            self._views[sample.shape] = self._front_views(sample.shape)
+        self.tensors = self._views[sample.shape]
 
     def mirror(self) -> None:
         self.version += 1

@@ -99,4 +99,9 @@ class PagedShape(Shape):
             return dataclasses.replace(self, context_len=self.longest // 2) if self.longest > 1 else None
         batch = self.batch // 2
         lengths = self.context_len[:batch] if isinstance(self.context_len, tuple) else self.context_len
-        return dataclasses.replace(self, batch=batch, context_len=lengths)
+        room = self.max_model_len or max(1, self.longest)
+        return dataclasses.replace(self, batch=batch, context_len=lengths, max_model_len=room, num_blocks=self.pages)
+
+    @property
+    def half_is_front(self) -> bool:
+        return self.batch > 1

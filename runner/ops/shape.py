@@ -65,6 +65,11 @@ class Shape(ABC):
     def halved(self) -> "Shape | None":
         """A shape of about half the size, none of whose tensors is larger."""
 
+    @property
+    def half_is_front(self) -> bool:
+        """Whether the front of each input and result of this shape is one of the halved shape."""
+        return False
+
     def bytes_moved(self) -> int:
         """The least traffic that the op needs."""
         return sum(spec.nbytes for spec in self.tensors().values())

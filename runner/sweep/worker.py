@@ -22,12 +22,14 @@ from runner.sweep.requests import Request, Signature
 from runner.tasks.execute import Executor
 
 PR_SET_PDEATHSIG = 1
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def work(line: Connection, black_box_descriptor: int) -> NoReturn:
     code, own_id = 1, os.getpid()
     try:
         _become_expendable()
+        _keep_freed_memory()
         black_box = BlackBox(black_box_descriptor)
         faulthandler.enable(2, all_threads=False)
         black_box.watch_faults()
@@ -73,6 +75,13 @@ def _become_expendable() -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):  # when memory runs out, this process should go first
             Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _keep_freed_memory() -> None:
+    """As device allocators do. Left alone, glibc makes the same temporaries cost page faults in some runs only."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+        mallopt(M_TRIM_THRESHOLD, 2**28)
 
 
 def _log_to(path: Path | None) -> None:

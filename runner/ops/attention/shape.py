@@ -73,3 +73,7 @@ class Attention(HeadsShape):
         if max(self.q_len, self.kv_len) > 1:
             return replace(self, q_len=max(1, self.q_len // 2), kv_len=max(self.kv_len // 2, min(self.kv_len, 1)))
         return None
+
+    @property
+    def half_is_front(self) -> bool:
+        return self.batch > 1

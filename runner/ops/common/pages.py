@@ -7,6 +7,7 @@ from torch import Tensor
 
 from runner.ops.attention_shapes import PagedShape
 from runner.ops.common.draw import Draw, Tensors
+from runner.ops.shape import ceil_div
 
 
 def fill_page_table(shape: PagedShape, tensors: Tensors, draw: Draw) -> None:
@@ -46,10 +47,19 @@ def sequence_batches(shape: PagedShape, most_tokens: int) -> Iterator[tuple[Tens
             yield batch, length
 
 
-def gather_tokens(cache: Tensor, table: Tensor, length: int) -> Tensor:
-    """[b, length, ...]: the tokens of the sequences whose rows of the page table are given."""
-    pages = table[:, : -(-length // cache.shape[1])]
-    return cache.index_select(0, pages.flatten()).view(len(table), -1, *cache.shape[2:])[:, :length]
+class Gatherer:
+    """Collects sequences from one paged cache, into memory that it reuses."""
+
+    def __init__(self, cache: Tensor) -> None:
+        self._cache, self._memory = cache, cache.new_empty(0, *cache.shape[1:])
+
+    def __call__(self, table: Tensor, length: int) -> Tensor:
+        """[b, length, ...]: the tokens of the sequences whose rows of the page table are given."""
+        pages = table[:, : ceil_div(length, self._cache.shape[1])].flatten()
+        if len(self._memory) < len(pages):
+            self._memory = self._cache.new_empty(len(pages), *self._cache.shape[1:])
+        gathered = torch.index_select(self._cache, 0, pages, out=self._memory[: len(pages)])
+        return gathered.view(len(table), -1, *self._cache.shape[2:])[:, :length]
 
 
 def _filled_slots(shape: PagedShape, tensors: Tensors) -> Tensor:

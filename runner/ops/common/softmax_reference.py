@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -18,12 +18,25 @@ LEAST_LOG_WEIGHT = -30.0
 EXP_STEPS = 32
 
 
+class Widener:
+    """Converts tiles into memory that it reuses: fresh pages for each would cost more than the arithmetic."""
+
+    def __init__(self) -> None:
+        self._memory: dict[torch.dtype, Tensor] = {}
+
+    def __call__(self, tile: Tensor, dtype: torch.dtype) -> Tensor:
+        if dtype not in self._memory or len(self._memory[dtype]) < tile.numel():
+            self._memory[dtype] = torch.empty(tile.numel(), dtype=dtype, device=tile.device)
+        return self._memory[dtype][: tile.numel()].view(tile.shape).copy_(tile)
+
+
 @dataclass(frozen=True)
 class Softmax:
     arithmetic: Arithmetic
     scale: float
     # Half of one INT8 step of Q and of K, with one scale for each whole tensor: the coarsest choice.
     int8_errors: tuple[float, float] = (0.0, 0.0)
+    widen: Widener = field(default_factory=Widener)
 
     @classmethod
     def of(cls, arithmetic: Arithmetic, scale: float, q: Tensor, k: Tensor) -> "Softmax":
@@ -72,10 +85,10 @@ class Softmax:
         lowered = torch.zeros_like(spread) if operands.step or self.arithmetic.int8_qk else None
         for keys in _key_tiles(k):
             tile = k[..., keys, :]
-            scores[..., keys] = scaled @ tile.double().mT
+            scores[..., keys] = scaled @ self.widen(tile, torch.float64).mT
             if lowered is not None:
                 lowered[..., keys] = self._operand_variance(q_squared, tile.float().square())
-            spread[..., keys] = q_sizes @ tile.to(torch.float32, copy=True).sub_(centre).square_().mT
+            spread[..., keys] = q_sizes @ self.widen(tile, torch.float32).sub_(centre).square_().mT
 
         sizes = scores.float().square_()
         if bias is not None:
@@ -115,7 +128,7 @@ class Softmax:
         # About p * (e^reach - 1): how much each weight may change.
         change = logs.clamp_(LEAST_LOG_WEIGHT, 0).exp_().mul_(reach.clamp_(1e-6, 1)).square_()
 
-        out, sums = _weighted_sums(weights, p, change, v)
+        out, sums = _weighted_sums(weights, p, change, v, self.widen)
         mean = out.float()
         total = mean.abs()
         moved = sums["change v²"] * (1 + 1e-5) - 2 * mean * sums["change v"]
@@ -135,14 +148,16 @@ class Softmax:
         return out, with_result_rounding(self.arithmetic, total, error), lse_reach
 
 
-def _weighted_sums(weights: Tensor, p: Tensor, change: Tensor, v: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+def _weighted_sums(
+    weights: Tensor, p: Tensor, change: Tensor, v: Tensor, widen: Widener
+) -> tuple[Tensor, dict[str, Tensor]]:
     """The output, and in float32 the sums over keys that its budget is made of."""
     ones = torch.ones_like(p[..., :1, :])
     on_values, on_squares = torch.cat([change, ones], -2), torch.cat([change, p, p.square(), ones], -2)
     parts = []
     for keys in _key_tiles(v):
-        exact = weights[..., keys] @ v[..., keys, :].double()
-        tile = v[..., keys, :].to(torch.float32, copy=True)
+        exact = weights[..., keys] @ widen(v[..., keys, :], torch.float64)
+        tile = widen(v[..., keys, :], torch.float32)
         ends = tile.amin(-2, keepdim=True), tile.amax(-2, keepdim=True)
         parts.append((exact, on_values[..., keys] @ tile, on_squares[..., keys] @ tile.square_(), *ends))
     out, first, second, lowest, highest = (torch.stack(column) for column in zip(*parts, strict=True))

@@ -29,3 +29,7 @@ class Gemm(Shape):
         if self.m > 1:
             return replace(self, m=self.m // 2)
         return replace(self, n=self.n // 2) if self.n > 1 else None
+
+    @property
+    def half_is_front(self) -> bool:
+        return self.m > 1

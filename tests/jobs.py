@@ -1,0 +1,26 @@
+"""Builds and runs jobs in this process, for tests that need no isolation."""
+
+from functools import cache
+
+from runner.config.library import Library
+from runner.config.matrix import Matrix
+from runner.config.overrides import Assignment
+from runner.config.settings import make_cell
+from runner.tasks.execute import Executor
+
+
+@cache
+def _matrix():
+    return Matrix(Library())
+
+
+def make_job(case, fields=None, **keys):
+    """`case` is a bundled name, and `fields` override it."""
+    keys = {"case": case, "task": "accuracy"} | keys | {f"case.{name}": value for name, value in (fields or {}).items()}
+    job = next(_matrix().jobs_of(make_cell({}, [Assignment(key, value) for key, value in keys.items()])))
+    assert not job.case.impossible, job.case.impossible
+    return job
+
+
+def run_job(case, fields=None, **keys):
+    return Executor().run(make_job(case, fields, **keys))
