@@ -14,7 +14,7 @@ from runner.ops.common.budget import Expected
 
 # A few elements just over budget fall anywhere. Only errors well over it say something by where they lie.
 CLEARLY_WRONG = 2.0
-TILE_SIZES = (256, 128, 64, 32, 16, 8, 4, 2)
+TILE_SIZES = (16, 32, 64, 128, 256, 8, 4, 2)  # the likeliest first
 
 
 @dataclass

@@ -187,11 +187,13 @@ class Examination:
         for finding in Attribution(self.rig, previous, retries=1 if self.blended else 2).findings(verdict, conditions):
             if finding.check == BLEND:
                 self._unblend(finding)
-            elif blame and finding.check in ("random", "repeat", "fresh_values"):
+            elif blame and finding.check in ("random", "fresh_values"):
                 finding.check, finding.patterns[0] = blame, "only in the call after one of half the size"
                 self.report(finding)
             else:
-                if finding.check == "random" and self.calls > 1:
+                if blame:
+                    finding.patterns.insert(1, "the call before it had half the size")
+                elif finding.check == "random" and self.calls > 1:
                     finding.patterns.insert(1, "the first call was right")
                 self.report(finding)
         families = {FAMILY_OF[check] for check in self.findings}

@@ -7,15 +7,16 @@ from runner.checks import FAMILY_OF
 from runner.ops.common.draw import RANDOM
 from runner.ops.formats import PRECISIONS, Arithmetic
 
-# The mildest first, so that the hint admits no more than it must.
-CANDIDATES = (
-    ("tf32",),
-    ("half_scores",),
-    ("half_accumulate",),
-    ("half_scores", "half_accumulate"),
-    ("int8_qk",),
-    ("fp8",),
-)
+# The mildest first, so that the hint admits no more than it must. Each comes with the checks that such a
+# kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
+CANDIDATES = {
+    ("tf32",): {"random", "needles"},
+    ("half_scores",): {"logit_shift"},
+    ("half_accumulate",): {"long_sum", "large_values"},
+    ("half_scores", "half_accumulate"): {"long_sum", "large_values"},
+    ("int8_qk",): {"random", "biased_keys"},
+    ("fp8",): {"random"},
+}
 
 
 def precision_to_declare(examination: Examination) -> tuple[str, ...] | None:
@@ -25,7 +26,11 @@ def precision_to_declare(examination: Examination) -> tuple[str, ...] | None:
     if not findings or scaled:
         return None
     shape, declared = examination.job.shape, examination.job.precision
-    for candidate in CANDIDATES:
+    for candidate, telltales in CANDIDATES.items():
+        # A costly case stops at its first failure.
+        seen = telltales & {*examination.findings, *examination.job.skip_checks}
+        if not (seen or (examination.blended and "random" in examination.findings)):
+            continue
         if set(candidate) <= set(declared) or not set(candidate) <= set(shape.precisions):
             continue
         if candidate == ("tf32",) and shape.dtype != "float32":

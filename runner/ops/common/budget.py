@@ -35,7 +35,7 @@ class Expected:
 def term_rounding(steps: Sequence[float | Tensor], total: Tensor, rss: Tensor, mass: Tensor) -> Tensor:
     """Each term of a sum is rounded once for each of `steps`.
 
-    `total` is the sum's size, `rss` the root of its squared terms, `mass` a bound on their sizes' sum.
+    `total` is the sum's size, `rss` the root of its squared terms, `mass` the sum of their sizes.
     """
     in_step = sum(steps)
     scattered = REACH * sum(step**2 for step in steps) ** 0.5

@@ -21,18 +21,22 @@ def multiply(a: Tensor, b: Tensor, value: Tensor, budget: Tensor, arithmetic: Ar
 
 def _tile(a: Tensor, b: Tensor, arithmetic: Arithmetic) -> tuple[Tensor, Tensor]:
     exact = torch.zeros(a.shape[0], b.shape[1], dtype=torch.float64, device=a.device)
-    squares = torch.zeros_like(exact, dtype=torch.float32)
+    squares, mass = torch.zeros((2, *exact.shape), dtype=torch.float32, device=a.device)
     operands = arithmetic.operands
     # An operand below its format's normal range errs as much as one at the edge of it.
-    least = (operands.floor / operands.step) ** 2 if operands.step else 0.0
+    least = operands.floor / operands.step if operands.step else 0.0
     for left, right in zip(a.split(DEPTH, 1), b.split(DEPTH, 0), strict=True):
         exact.addmm_(left.double(), right.double())
-        squares.addmm_(left.float().square().add_(least), right.float().square().add_(least))
+        sizes = [part.abs().float() for part in (left, right)]
+        if least:
+            sizes = [size.where(size == 0, size.clamp(min=least)) for size in sizes]
+        mass.addmm_(*sizes)
+        squares.addmm_(*(size.square_() for size in sizes))
 
     # Adding zero is exact, which keeps the budget of a sparse probe small.
     count = torch.minimum((a != 0).sum(1, keepdim=True), (b != 0).sum(0, keepdim=True)).float()
-    total, rss, root = exact.abs().float(), squares.sqrt_(), count.sqrt()
+    total, rss = exact.abs().float(), squares.sqrt_()
     steps = [arithmetic.storage.step, operands.step, operands.step]
-    error = term_rounding(steps, total, rss, root * rss) + accumulation(arithmetic, count, total, rss)
-    error += REACH * max(arithmetic.storage.floor, arithmetic.sums.floor) * root
+    error = term_rounding(steps, total, rss, mass) + accumulation(arithmetic, count, total, rss)
+    error += REACH * max(arithmetic.storage.floor, arithmetic.sums.floor) * count.sqrt()
     return exact, with_result_rounding(arithmetic, total, error)

@@ -15,7 +15,7 @@ from runner.ops.formats import Arithmetic
 # Past exp's range in float16 and float32, and past the finite stand-ins for -inf (-1e4, -5e4, -65504).
 SHIFTS = ((200.0, 20.0), (-200.0, -20.0), (2.0**17, 2e4), (-(2.0**17), -2e4))
 LOUD_LOGIT = 2.0**17
-NEEDLE = 16.0  # keeps one key's share of a long average above float16's subnormals
+NEEDLE = 128.0  # keeps one key's share of a long average above the subnormals of float16 and FP8
 
 
 @dataclass

@@ -140,7 +140,7 @@ class Softmax:
         rss = sums["p² v²"].sqrt()
         # The weights, the partial sums, their denominators and the values.
         steps = [max(storage.step, operands.step), storage.step, storage.step, operands.step]
-        error += term_rounding([*steps, drift], total, rss, sums["p v²"].sqrt())
+        error += term_rounding([*steps, drift], total, rss, sums["p |v|"])
         error += accumulation(self.arithmetic, count, total, rss)
         # Weights below a format's normal range. FP8 weights are taken relative to the row's largest.
         floor = storage.floor + operands.floor * p.amax(-1, keepdim=True)
@@ -153,18 +153,18 @@ def _weighted_sums(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The output, and in float32 the sums over keys that its budget is made of."""
     ones = torch.ones_like(p[..., :1, :])
-    on_values, on_squares = torch.cat([change, ones], -2), torch.cat([change, p, p.square(), ones], -2)
+    on_values, on_squares = torch.cat([change, ones], -2), torch.cat([change, p.square(), ones], -2)
     parts = []
     for keys in _key_tiles(v):
         exact = weights[..., keys] @ widen(v[..., keys, :], torch.float64)
         tile = widen(v[..., keys, :], torch.float32)
-        ends = tile.amin(-2, keepdim=True), tile.amax(-2, keepdim=True)
-        parts.append((exact, on_values[..., keys] @ tile, on_squares[..., keys] @ tile.square_(), *ends))
-    out, first, second, lowest, highest = (torch.stack(column) for column in zip(*parts, strict=True))
+        signed = tile.amin(-2, keepdim=True), tile.amax(-2, keepdim=True), on_values[..., keys] @ tile
+        parts.append((exact, *signed, p[..., keys] @ tile.abs_(), on_squares[..., keys] @ tile.square_()))
+    out, lowest, highest, first, mass, second = (torch.stack(column) for column in zip(*parts, strict=True))
     rows = p.shape[-2]
     sums = dict(zip(("change v", "v"), first.sum(0).split(rows, -2), strict=True))
-    sums |= zip(("change v²", "p v²", "p² v²", "v²"), second.sum(0).split(rows, -2), strict=True)
-    return out.sum(0), sums | {"lowest": lowest.amin(0), "highest": highest.amax(0)}
+    sums |= zip(("change v²", "p² v²", "v²"), second.sum(0).split(rows, -2), strict=True)
+    return out.sum(0), sums | {"p |v|": mass.sum(0), "lowest": lowest.amin(0), "highest": highest.amax(0)}
 
 
 def _common_part(k: Tensor) -> Tensor:
