@@ -52,14 +52,15 @@ class Backend(ABC):
     def time_ms(self, call: Callable[[], object], repeats: int) -> float:
         """The total time of `repeats` calls in a row."""
 
-    @abstractmethod
-    def decode(self, text: str) -> Fault | None:
-        """What an exception's text or a dead worker's log means, if this runtime wrote it. Needs no device."""
-
 
 def load_backend(ref: BackendRef) -> Backend:
     module, _, name = ref.target.rpartition(".")
     return getattr(importlib.import_module(module), name)()
+
+
+def decode_fault(ref: BackendRef, text: str) -> Fault | None:
+    """What an exception's text or a dead worker's log means, if the backend's runtime wrote it."""
+    return importlib.import_module(ref.faults).decode(text) if ref.faults else None
 
 
 def require(module: str, remedy: str) -> ModuleType:

@@ -19,7 +19,8 @@ class RuleBroken(Exception):
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UsageError:
     choices = list(dict.fromkeys(valid))
     text = str(name)
-    nearest = get_close_matches(text.lower(), choices, n=1) or [c for c in choices if text and text in c]
+    nearest = get_close_matches(text.lower(), [c for c in choices if c.startswith(text[:2])], n=1, cutoff=0.7)
+    nearest = nearest or get_close_matches(text.lower(), choices, n=1) or [c for c in choices if text and text in c]
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     listing = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
     valid_names = f"\nValid: {listing}" if choices else ""

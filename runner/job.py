@@ -24,6 +24,7 @@ class Case:
 class BackendRef:
     name: str
     target: str  # the class, as module.Class
+    faults: str | None = None  # the module whose `decode(text)` gives a Fault; it must import without torch
 
 
 @dataclass(frozen=True)

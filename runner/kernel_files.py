@@ -10,13 +10,16 @@ from types import ModuleType
 
 from runner.adapter import Kernel
 from runner.errors import UsageError, unknown
-from runner.job import KernelRef
+from runner.job import Job
 
 
-def load_kernel(ref: KernelRef) -> Kernel:
+def load_kernel(job: Job) -> Kernel:
+    ref = job.kernel
+    # The backend's package comes first, before a user's folder of the same name can take its place.
+    package = importlib.import_module(job.backend.target.partition(".")[0])
     assert ref.target is not None
     source, _, name = ref.target.rpartition(":")
-    module = importlib.import_module(source) if ref.builtin else _import_users(source)
+    module = importlib.import_module(source) if ref.builtin else _import_users(source, package)
     function = getattr(module, name, None)
     if not callable(function):
         functions = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
@@ -30,10 +33,13 @@ def load_kernel(ref: KernelRef) -> Kernel:
 
 
 @cache
-def _import_users(source: str) -> ModuleType:
+def _import_users(source: str, backend_package: ModuleType) -> ModuleType:
     # Cached bytecode is matched by size and second, so it can outlive a quick edit.
     sys.dont_write_bytecode = True
     sys.path.append(str(Path.cwd()))
+    for folder in (Path.cwd(), Path(source).parent):
+        if (namesake := folder / backend_package.__name__).is_dir():
+            backend_package.__path__.append(str(namesake.absolute()))
     if source.endswith(".py"):
         return _import_file(Path(source))
     local = Path(*source.split(".")).with_suffix(".py")

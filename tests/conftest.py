@@ -15,6 +15,9 @@ from runner.sweep.deaths import death_record
 from runner.sweep.fork_server import ForkServer
 from runner.sweep.pool import Pool
 from runner.sweep.requests import Death, Request
+from tests.standins import LIBRARIES
+
+pytest.register_assert_rewrite("tests.conformance")
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT = 300
@@ -32,8 +35,8 @@ def isolated(server):
     with Pool(server, 1, TIMEOUT) as pool:
 
         def run(job):
-            [(_, answer)] = pool.map([Request("run", job)])
-            return death_record(job, answer, TIMEOUT) if isinstance(answer, Death) else answer
+            [(request, answer)] = pool.map([Request("run", job)])
+            return death_record(request, answer, TIMEOUT) if isinstance(answer, Death) else answer
 
         yield run
 
@@ -71,3 +74,26 @@ def cli(tmp_path):
         return Result(done.returncode, done.stdout, done.stderr, tmp_path / folder.strip() if marker else None)
 
     return run
+
+
+@pytest.fixture
+def on_stand_in(cli, tmp_path):
+    """Runs the command line with backend=ascend or backend=cuda over the stand-in runtimes and libraries."""
+    config = tmp_path / "stand-in" / "backend" / "cuda.yaml"
+    config.parent.mkdir(parents=True)
+    real = (ROOT / "conf" / "backend" / "cuda.yaml").read_text()
+    config.write_text(real.replace("backends.cuda.backend.CudaBackend", "tests.standins.cuda.StandInCuda"))
+
+    def run(backend, *words, **variables):
+        env = environment(LIBRARIES, **variables)
+        return cli("--config-dir", config.parent.parent, f"backend={backend}", *words, env=env)
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("ONLY_HARDWARE_MAY_SKIP") and not item.get_closest_marker("hardware"):
+        report.outcome, report.longrepr = "failed", f"only tests that need hardware may skip here: {report.longrepr}"
+    return report

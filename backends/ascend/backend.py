@@ -2,9 +2,8 @@ from typing import Any
 
 import torch
 
-from backends.ascend import faults
 from backends.common.torch_device import TorchAccelerator
-from runner.adapter import Fault, require
+from runner.adapter import require
 from runner.errors import Unavailable
 
 
@@ -28,6 +27,3 @@ class AscendBackend(TorchAccelerator):
             "memory_bytes": facts.total_memory,
             "torch_npu": getattr(self._torch_npu, "__version__", None),
         }
-
-    def decode(self, text: str) -> Fault | None:
-        return faults.decode(text)

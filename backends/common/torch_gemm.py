@@ -8,6 +8,14 @@ from torch import Tensor
 from runner.adapter import kernel
 
 
+def _sum_in_float32(a: Tensor) -> None:
+    """Left to its defaults, cuBLAS may add up split-K results in half precision."""
+    if a.device.type == "cuda":
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+
+
+@kernel(prepare=_sum_in_float32)
 def gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
     if out.dtype == a.dtype and out.is_contiguous():
         torch.matmul(a, b, out=out)
@@ -15,7 +23,8 @@ def gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
         out.copy_(a.float() @ b.float())
 
 
-def _sizes_on_host(group_sizes: Tensor) -> dict[str, Any]:
+def _sizes_on_host(a: Tensor, group_sizes: Tensor) -> dict[str, Any]:
+    _sum_in_float32(a)
     return {"sizes": group_sizes.tolist()}
 
 

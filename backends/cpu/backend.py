@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from runner.adapter import Backend, Fault
+from runner.adapter import Backend
 from runner.host import free_host_memory, processor_name
 
 
@@ -30,6 +30,3 @@ class CpuBackend(Backend):
         for _ in range(repeats):
             call()
         return (perf_counter_ns() - start) / 1e6
-
-    def decode(self, text: str) -> Fault | None:
-        return None

@@ -3,8 +3,6 @@ from typing import Any
 import torch
 
 from backends.common.torch_device import TorchAccelerator
-from backends.cuda import faults
-from runner.adapter import Fault
 from runner.errors import Unavailable
 
 
@@ -28,6 +26,3 @@ class CudaBackend(TorchAccelerator):
             "memory_bytes": facts.total_memory,
             "cuda": torch.version.cuda,
         }
-
-    def decode(self, text: str) -> Fault | None:
-        return faults.decode(text)

@@ -1,4 +1,5 @@
 _target_: backends.ascend.backend.AscendBackend
+faults: backends.ascend.faults
 # For each op, the first kernel is the default.
 kernels:
   paged_decode:

@@ -1,4 +1,5 @@
 _target_: backends.cuda.backend.CudaBackend
+faults: backends.cuda.faults
 # For each op, the first kernel is the default.
 kernels:
   paged_decode:

@@ -1,7 +1,7 @@
 """The schedule of judged calls that makes up an accuracy job."""
 
 import itertools
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from torch import Tensor
@@ -102,7 +102,7 @@ class Examination:
                 self._call(strides=strides)
 
         probes = self._probes(self.blended)
-        last = self.sample(probes.pop()) if self.blended else second
+        last = replace(second, probe=probes.pop()) if self.blended else second
         self._call_each(probes)
         self.master.load(last)
         calls = min(CALLS, CALLS_TIMES_COST // max(1, self.cost)) if self._wanted("repeat") else 0

@@ -29,6 +29,7 @@ HEADERS = {
     "backends": ("backend", "here"),
     "kernels": ("backend", "kernel", "ops (* where it is the default)", "here"),
 }
+WIDEST_CELL = {"ops": 50, "kernels": 36}
 SECONDS_TO_ANSWER = 120
 Rows = Iterator[tuple[object, ...]]
 
@@ -43,8 +44,7 @@ def main(words: list[str]) -> int:
     tables = []
     for kind in kinds:
         rows = [
-            [textwrap.fill(plain(cell), 44 if kind == "kernels" else 60) for cell in row]
-            for row in getattr(listing, kind)()
+            [textwrap.fill(plain(cell), WIDEST_CELL.get(kind, 70)) for cell in row] for row in getattr(listing, kind)()
         ]
         tables.append(tabulate(rows, HEADERS[kind], disable_numparse=True))
     print("\n\n".join(tables))

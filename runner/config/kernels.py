@@ -49,7 +49,7 @@ def _read_backend(name: str, path: Path) -> BackendConfig:
     content = read_yaml(path)
     if not isinstance(content, dict) or not isinstance(content.get("_target_"), str):
         raise UsageError(f"{path} must name the backend's class as _target_.")
-    return BackendConfig(BackendRef(name, content["_target_"]), content.get("kernels") or {})
+    return BackendConfig(BackendRef(name, content["_target_"], content.get("faults")), content.get("kernels") or {})
 
 
 def _users_kernel(name: str) -> KernelRef:

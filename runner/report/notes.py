@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,15 +22,15 @@ class Note:
     command: tuple[str, str] | None = None  # what it is for, and the command
 
 
-def notes(jobs: Sequence[tuple[Path, Record]], label: Callable[[int], str]) -> Iterator[Note]:
+def notes(jobs: Sequence[tuple[Path, Record]], names: Sequence[str]) -> Iterator[Note]:
     groups: dict[tuple[str, str], list[int]] = {}
     for row, (run, record) in enumerate(jobs):
         if record["status"] in FAILED:
-            yield _failure(run, record, label(row))
+            yield _failure(run, record, names[row])
         elif record["status"] in NOT_RUN:
             groups.setdefault((record["status"], record.get("reason") or ""), []).append(row)
         elif record["status"] == "planned" and len(jobs) <= MOST_PLANS:
-            yield Note(f"planned: {label(row)}", _tensor_lines(record))
+            yield Note(f"planned: {names[row]}", _tensor_lines(record))
         for title, text in _remarks(record):
             groups.setdefault((title, text), []).append(row)
 
@@ -38,7 +38,9 @@ def notes(jobs: Sequence[tuple[Path, Record]], label: Callable[[int], str]) -> I
     for (title, text), rows in groups.items():
         more = f" and {len(rows) - MOST_NAMED} more" if len(rows) > MOST_NAMED else ""
         which = (
-            f"all {len(rows)} jobs" if len(rows) == len(jobs) > 1 else "; ".join(map(label, rows[:MOST_NAMED])) + more
+            f"all {len(rows)} jobs"
+            if len(rows) == len(jobs) > 1
+            else "; ".join(names[row] for row in rows[:MOST_NAMED]) + more
         )
         note = Note(f"{title}: {which}", [text])
         if title == "unavailable" and nothing_ran:

@@ -32,11 +32,11 @@ def render(runs: Runs, form: str) -> str:
         if form == "md":
             blocks += ["  \n".join(map(markdown, layout.heading()))]
             blocks += [_table(table, markdown, "pipe") for table in tables]
-            blocks += map(_markdown_note, notes(jobs, layout.label))
+            blocks += map(_markdown_note, notes(jobs, layout.job_names))
         else:
             blocks += ["\n".join(_wrapped(line, "") for line in layout.heading())]
             blocks += [_table(table, plain, "simple") for table in tables]
-            blocks += map(_plain_note, notes(jobs, layout.label))
+            blocks += map(_plain_note, notes(jobs, layout.job_names))
     return "\n\n".join(filter(None, [*blocks, summary(records)])) + "\n"
 
 

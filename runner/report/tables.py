@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from runner.report.text import byte_size, figure, value_text
 
 SIDE_BY_SIDE = ("kernel", "backend", "dtype")
-MOST_COLUMNS_SIDE_BY_SIDE = 8
+WIDEST_SIDE_BY_SIDE = 100  # characters, of the columns of figures
 MEASURED: dict[str, tuple[str, Callable[[Any], str]]] = {
     "rel_err": ("rel_err", lambda value: f"{value:.1e}"),
     "budget_share": ("budget", lambda value: f"{value:.0%}" if value < 10 else f"{figure(value)}×"),
@@ -69,15 +70,20 @@ class Layout:
         ]
         return [line for line in lines if line]
 
-    def label(self, row: int) -> str:
-        """What sets one job apart from the others."""
-        values = self._text.iloc[row]
-        words = [
-            values[name] if name in ("case", *SIDE_BY_SIDE) else f"{_title(name)}={values[name]}"
-            for name in self.labels or ["case"]
-            if values[name]
+    @cached_property
+    def job_names(self) -> list[str]:
+        """What sets each job apart from the others."""
+        return self._names(self.labels or ["case"])
+
+    def _names(self, columns: list[str]) -> list[str]:
+        prefixes = ["" if name in ("case", *SIDE_BY_SIDE) else f"{_title(name)}=" for name in columns]
+        return [
+            " ".join(prefix + value for prefix, value in zip(prefixes, values, strict=True) if value)
+            for values in self._text[columns].itertuples(index=False)
         ]
-        return " ".join(words)
+
+    def _width(self, columns: list[str]) -> int:
+        return sum(max(len(name), 8) + 4 for name in set(self._names(columns)))
 
     def jobs(self) -> Table:
         cells = self._text[self.labels].set_axis([_title(name) for name in self.labels], axis=1)
@@ -94,14 +100,16 @@ class Layout:
 
     def side_by_side(self) -> Table | None:
         """Kernels, backends and dtypes as columns, where the same shape ran with several."""
-        rows = [name for name in self.labels if name not in SIDE_BY_SIDE]
+        options = [name for name in self.labels if name.startswith("options.")]
+        rows = [name for name in self.labels if name not in (*SIDE_BY_SIDE, *options)]
         metric = next((name for name in ("median_ms", "rel_err") if self.frame[name].notna().any()), None)
         swept = [name for name in SIDE_BY_SIDE if name in self.labels and self._varies(name, rows)]
         # A kernel that differs only because each backend has its own default is no axis of its own.
         if "kernel" in swept and not self._varies("kernel", [*rows, "backend"]):
             swept.remove("kernel")
-        while len(swept) > 1 and len(self._exact[swept].drop_duplicates()) > MOST_COLUMNS_SIDE_BY_SIDE:
-            rows.append(swept.pop())
+        while len(swept + options) > 1 and swept and self._width(swept + options) > WIDEST_SIDE_BY_SIDE:
+            rows += options or [swept.pop()]
+            options = []
         if not swept or not metric:
             return None
         title, show = MEASURED[metric]
@@ -109,7 +117,7 @@ class Layout:
         long = pd.DataFrame(
             {
                 "row": self._exact.groupby(rows, sort=False).ngroup() if rows else 0,
-                "column": self._text[swept].agg(" ".join, axis=1),
+                "column": self._names(swept + options),
                 "cell": [
                     show(value) if ok else status
                     for value, ok, status in zip(self.frame[metric], passed, self._statuses(), strict=True)
@@ -123,7 +131,6 @@ class Layout:
         return Table(f"{'Median ms' if title == 'ms' else title} by {' and '.join(swept)}", cells, len(rows))
 
     def _varies(self, name: str, within: list[str]) -> bool:
-        within = [other for other in within if not other.startswith("options.")]
         return bool(self._exact.groupby(within)[name].nunique().max() > 1) if within else True
 
     def _statuses(self) -> list[str]:

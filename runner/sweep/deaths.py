@@ -1,20 +1,28 @@
 """The record of a job whose worker gave no answer."""
 
 import signal
+from pathlib import Path
 
-from runner.job import Job
+from runner.adapter import decode_fault
 from runner.record import Record, make_record
-from runner.sweep.requests import Death
+from runner.sweep.requests import Death, Request
 from runner.tasks.plan import plan
 
+LOG_TAIL = 2**16
 
-def death_record(job: Job, death: Death, timeout: float) -> Record:
-    note = death.note
+
+def death_record(request: Request, death: Death, timeout: float) -> Record:
+    job, note = request.job, death.note
     doing, failed = note.get("doing", "while starting"), note.get("failed_checks", [])
     if death.exit_code is None:
         status, reason = "timeout", f"No result after {timeout:g} s (timeout=), {doing}."
     elif death.out_of_memory:
         status, reason = "oom", f"The system ran out of memory and killed the worker, {doing}."
+    elif fault := decode_fault(job.backend, _tail(request.log)):
+        status, reason = (
+            "oom" if fault.status == "oom" else "crash",
+            f"{fault.meaning} ({_ending(death.exit_code)}), {doing}.",
+        )
     elif overrun := note.get("overrun"):
         status, reason = (
             "crash",
@@ -28,6 +36,14 @@ def death_record(job: Job, death: Death, timeout: float) -> Record:
             failed = [*failed, "guard_pages"]
     accuracy = {"rel_err": None, "max_abs_err": None, "failed_checks": failed} if failed else None
     return make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape))
+
+
+def _tail(log: Path | None) -> str:
+    if not log or not log.exists():
+        return ""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_TAIL))
+        return file.read().decode(errors="replace")
 
 
 def _ending(exit_code: int) -> str:

@@ -9,6 +9,7 @@ import yaml
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
@@ -28,7 +29,7 @@ def hydra_for(flags: argparse.Namespace) -> Iterator[Hydra]:
     register_plugins()
     search_path = create_config_search_path(f"file://{BUNDLED}")
     for folder in Library(flags.folders).user_folders:
-        search_path.append("command-line", f"file://{folder.absolute()}")
+        search_path.prepend("command-line", f"file://{folder.absolute()}", SearchPathQuery(provider="schema"))
     try:
         yield Hydra.create_main_hydra2("shape-matrix", search_path)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:

@@ -62,7 +62,7 @@ def _records(jobs: Sequence[Job], pool: Pool, folder: RunFolder, timeout: float)
         else:
             requests.append(Request("run", job, folder.log_for(job)))
     for request, answer in pool.map(requests):
-        yield request.job, death_record(request.job, answer, timeout) if isinstance(answer, Death) else answer
+        yield request.job, death_record(request, answer, timeout) if isinstance(answer, Death) else answer
 
 
 def _with_own_options(jobs: Sequence[Job], pool: Pool) -> list[Job]:

@@ -60,7 +60,7 @@ def _answer(request: Request, executor: Executor) -> Any:
 
 def _inspect(job: Job) -> Signature:
     try:
-        return Signature(load_kernel(job.kernel).option_names)
+        return Signature(load_kernel(job).option_names)
     except UsageError as error:
         return Signature(usage_error=str(error))
     except BaseException:

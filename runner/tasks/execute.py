@@ -13,7 +13,7 @@ from runner.accuracy.precision_hint import precision_to_declare
 from runner.accuracy.rig import Rig
 from runner.accuracy.samples import Master
 from runner.accuracy.timed_calls import time_and_check
-from runner.adapter import Backend, Fault, Kernel, load_backend
+from runner.adapter import Backend, Fault, Kernel, decode_fault, load_backend
 from runner.errors import RuleBroken, Unavailable, describe, first_line
 from runner.job import BackendRef, Job, as_override
 from runner.kernel_files import load_kernel
@@ -43,7 +43,7 @@ class Executor:
     def why_unavailable(self, job: Job) -> str | None:
         try:
             backend = self._open(job.backend)
-            load_kernel(job.kernel).check_available(backend, job.options)
+            load_kernel(job).check_available(backend, job.options)
         except Exception as error:
             return self._classify(job, error)[1]
         return None
@@ -58,12 +58,12 @@ class Executor:
 
     def _run(self, job: Job, record: Record) -> None:
         if job.task == "plan":
-            load_kernel(job.kernel).check_accepts(job.shape, job.options)
+            load_kernel(job).check_accepts(job.shape, job.options)
             record.update(status="planned", reason="The kernel accepts this case; nothing was run.")
             return
         backend = self._open(job.backend)
         record["env"] |= self._described[job.backend]
-        kernel = load_kernel(job.kernel)
+        kernel = load_kernel(job)
         kernel.check_available(backend, job.options)
         kernel.check_accepts(job.shape, job.options)
         check_fits(job.shape, backend)
@@ -104,8 +104,7 @@ class Executor:
         if isinstance(error, ModuleNotFoundError) and error.name:
             return "unavailable", f"The kernel needs the module {error.name}, which is not installed."
         traceback.print_exception(error, file=sys.stderr)
-        backend = self._backends.get(job.backend)
-        fault = (backend.decode(str(error)) if backend else None) or _host_fault(error)
+        fault = decode_fault(job.backend, str(error)) or _host_fault(error)
         return fault.status, f"{fault.meaning}, {self.black_box.read().get('doing', 'in the worker')}."
 
 

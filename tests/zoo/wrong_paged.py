@@ -93,7 +93,7 @@ def three_percent_short(q, k, v, scale):
     return softmax_product(q, k, v, scale) * 0.97
 
 
-@wrong("K", "gain", "paged_decode", "uniformly 0.99× too small")
+@wrong("K", "gain", "paged_decode", "uniformly 0.99× too small", batch=16, num_heads=64)
 @paged
 def one_percent_short(q, k, v, scale):
     return softmax_product(q, k, v, scale) * 0.99

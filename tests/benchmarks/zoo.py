@@ -1,0 +1,106 @@
+"""What each way of checking makes of the zoo: wrong kernels caught, and false alarms on right ones.
+
+Run with: python -m tests.benchmarks.zoo
+
+The two usual rules get what a usual script gives them: one standard-normal draw, finite values in
+unused slots, contiguous tensors and one call. Both are held against our float64 reference.
+"""
+
+import contextlib
+import multiprocessing
+from collections import Counter
+
+import torch
+from tabulate import tabulate
+
+from runner.accuracy.black_box import BlackBox
+from runner.accuracy.samples import Master, Sample
+from runner.kernel_files import load_kernel
+from runner.ops.common.draw import RANDOM
+from runner.ops.formats import Arithmetic
+from runner.sweep.fork_server import ForkServer
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Death, Request
+from tests.test_zoo import RIGHT, SEEDS, WRONG, job_for
+from tests.zoo.parts import by_group, decode, spread, visible
+from tests.zoo.registry import KINDS
+
+RULES = ("shape-matrix", "allclose 1e-2", "twice the plain error")
+SLACK = 2**14
+
+
+def plain(shape, x):
+    """The op in the case's own dtype, which flash-attention's rule takes its yardstick from."""
+    if shape.op == "gemm":
+        return x["a"] @ x["b"]
+    if shape.op == "grouped_gemm":
+        return by_group(x["a"], x["b"], x["group_sizes"], torch.matmul)
+    scale = shape.softmax_scale
+    if shape.op == "paged_decode":
+        return decode(**x, scale=scale, attend=lambda q, k, v, scale: torch.softmax(q * scale @ k.mT, -1) @ v)
+    arrange = (lambda tensor: tensor.transpose(1, 2)) if shape.layout == "NHD" else (lambda tensor: tensor)
+    q, k, v = (arrange(x[name]) for name in "qkv")
+    scores = q * scale @ spread(q, k).mT + x.get("bias", 0)
+    weights = scores.masked_fill(~visible(q, k, shape.causal, shape.window), -torch.inf).softmax(-1).nan_to_num(0)
+    return arrange(weights @ spread(q, v))
+
+
+def roomy(tensor):
+    """A copy with zeros around it, as in an allocator's block, so that an overrun goes unnoticed but harms nothing."""
+    return tensor.new_zeros(tensor.numel() + 2 * SLACK)[SLACK:-SLACK].view(tensor.shape).copy_(tensor)
+
+
+def usual_rules_reject(job):
+    shape, kernel, master = job.shape, load_kernel(job), Master(job, "cpu", BlackBox())
+    master.load(Sample(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
+    for name, unused in master.inputs.padding(shape, master.tensors).items():
+        master.tensors[name][unused] = torch.randn_like(master.tensors[name][unused])
+    expected = master.sample.expected
+    offered = shape.settings() | {name: roomy(tensor) for name, tensor in master.tensors.items()}
+    offered["out"] = roomy(torch.zeros_like(expected["out"].value, dtype=getattr(torch, shape.result_dtype)))
+    offered["scratch"] = lambda count: roomy(torch.zeros(count, dtype=torch.uint8))
+    returned = kernel.main(offered | (kernel.prepare(offered) if kernel.prepare else {}))
+    results = list(returned) if isinstance(returned, tuple) else [returned]
+    if "out" in kernel.names:
+        results[0] = offered["out"]
+
+    close = all(
+        bool((torch.isclose(found.double(), each.value, 1e-2, 1e-2) | each.value.isnan()).all())
+        for found, each in zip(results, expected.values(), strict=True)
+    )
+    error, yardstick = (
+        (found - expected["out"].value).abs().max() for found in (results[0], plain(shape, master.tensors))
+    )
+    return not close, not error <= 2 * yardstick + 1e-5
+
+
+def verdicts(jobs, server):
+    """For each job, whether each rule rejects it. Kernels keep state, so each job has a fresh process."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__spec__.name])
+    with context.Pool(1, maxtasksperchild=1) as processes:
+        usual = processes.map(usual_rules_reject, jobs, chunksize=1)
+    with Pool(server, 1, 600) as pool:
+        answers = [answer for _, answer in pool.map(Request("run", job) for job in jobs)]
+    return [
+        (isinstance(answer, Death) or answer["status"] != "pass", *rest)
+        for answer, rest in zip(answers, usual, strict=True)
+    ]
+
+
+def main():
+    with contextlib.closing(ForkServer()) as server:
+        caught = verdicts([job_for(each) for each in WRONG], server)
+        alarms = verdicts([job_for(each, seed=seed) for each in RIGHT for seed in SEEDS], server)
+    rows = []
+    for kind, count in sorted(Counter(each.kind for each in WRONG).items()):
+        of_kind = [verdict for verdict, each in zip(caught, WRONG, strict=True) if each.kind == kind]
+        rows.append([KINDS[kind], count, *map(sum, zip(*of_kind, strict=True))])
+    rows.append(["all wrong: caught", len(caught), *map(sum, zip(*caught, strict=True))])
+    rows.append(["all right: false alarms", len(alarms), *map(sum, zip(*alarms, strict=True))])
+    print(f"{len({each.kernel for each in WRONG})} wrong kernels, {len({each.kernel for each in RIGHT})} right ones")
+    print(tabulate(rows, ["", "runs", *RULES], "pipe"))
+
+
+if __name__ == "__main__":
+    main()
