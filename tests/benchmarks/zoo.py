@@ -77,7 +77,7 @@ def usual_rules_reject(job):
 def verdicts(jobs, server):
     """For each job, whether each rule rejects it. Kernels keep state, so each job has a fresh process."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__spec__.name])
+    context.set_forkserver_preload(["tests.test_zoo"])
     with context.Pool(1, maxtasksperchild=1) as processes:
         usual = processes.map(usual_rules_reject, jobs, chunksize=1)
     with Pool(server, 1, 600) as pool:
