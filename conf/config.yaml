@@ -15,6 +15,8 @@ task: all
 seed: 0
 precision: []
 skip_checks: []
+interpret: false
+sanitize: null
 
 known: null
 out: null

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from runner.errors import Unavailable, describe
-from runner.job import BackendRef
+from runner.job import BackendRef, Job
 from runner.ops.shape import Shape
 
+Facts = Mapping[str, Any] | None  # as Backend.describe gives them
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -52,6 +53,24 @@ class Backend(ABC):
     def time_ms(self, call: Callable[[], object], repeats: int) -> float:
         """The total time of `repeats` calls in a row."""
 
+    def start_interpreter(self) -> None:
+        """Have kernels that are imported from now on run interpreted."""
+        raise NotImplementedError("interpret=true is not for this backend: use backend=cpu")
+
+    def interpreter_warnings(self, shape: Shape) -> list[str]:
+        """Where the interpreter is known to get a user's kernel wrong."""
+        return []
+
+    def sanitizer(self, tool: str) -> "Sanitizer | None":
+        return None
+
+
+class Sanitizer(Protocol):
+    """A tool that watches another process's use of the device."""
+
+    def run(self, command: list[str]) -> list[str]:
+        """Run the command under the tool, and give its findings."""
+
 
 def load_backend(ref: BackendRef) -> Backend:
     module, _, name = ref.target.rpartition(".")
@@ -77,10 +96,16 @@ def require(module: str, remedy: str) -> ModuleType:
 class Traits:
     """What a built-in kernel declares beyond its signature. Each function gets the arguments it names."""
 
-    # Called with `shape` and the options, with no device. Raises NotImplementedError or RuleBroken.
+    # Each is offered the options, `shape`, `declared_precision`, and `device_facts`, which in a plan is None.
+
+    # Raises NotImplementedError or RuleBroken. It must work without the device and the library.
     limits: Callable[..., object] | None = None
-    # Called with `backend` and the options. Raises Unavailable.
+    # Raises Unavailable. It is not called for a plan.
     requires: Callable[..., object] | None = None
+    # What the kernel computes in, as names that `precision=` takes.
+    precision: Callable[..., tuple[str, ...]] | None = None
+    # On a backend that computes on the host, the kernel runs only in an interpreter.
+    interpreted_on_host: bool = False
 
 
 def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable[[Function], Function]:
@@ -129,15 +154,25 @@ class Kernel:
 
     @property
     def option_names(self) -> frozenset[str]:
-        hooks = [Callee(hook).names for hook in (self.traits.limits, self.traits.requires) if hook]
-        return self.names.union(*(names - {"shape", "backend"} for names in hooks))
+        hooks = (self.traits.limits, self.traits.requires, self.traits.precision)
+        return self.names.union(*(Callee(hook).names - {"shape", "device_facts"} for hook in hooks if hook))
 
-    def check_accepts(self, shape: Shape, options: Mapping[str, Any]) -> None:
-        if missing := [name for name in shape.needed_arguments() if name not in self.names]:
+    def check_accepts(self, job: Job, facts: Facts) -> None:
+        if missing := [name for name in job.shape.needed_arguments() if name not in self.names]:
             raise NotImplementedError(f"the case needs {', '.join(missing)}, which the kernel does not name")
-        if self.traits.limits:
-            Callee(self.traits.limits)({**options, "shape": shape})
+        _ask(self.traits.limits, job, facts)
 
-    def check_available(self, backend: Backend, options: Mapping[str, Any]) -> None:
-        if self.traits.requires:
-            Callee(self.traits.requires)({**options, "backend": backend})
+    def check_available(self, job: Job, facts: Facts) -> None:
+        _ask(self.traits.requires, job, facts)
+
+    def precision(self, job: Job, facts: Facts) -> tuple[str, ...]:
+        return _ask(self.traits.precision, job, facts) or ()
+
+
+def offered_by(job: Job) -> dict[str, Any]:
+    """What every function of a kernel may name, beside the op's arguments."""
+    return job.options | {"declared_precision": job.precision}
+
+
+def _ask(hook: Callable[..., Any] | None, job: Job, facts: Facts) -> Any:
+    return Callee(hook)(offered_by(job) | {"shape": job.shape, "device_facts": facts}) if hook else None

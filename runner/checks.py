@@ -22,10 +22,11 @@ FAMILIES = {
     "bounds": ("guard_bands", "guard_pages"),
     "mutation": ("inputs_unchanged",),
     "strides": ("strides",),
+    "launch": ("workspace_size", "schedule", "sanitizer"),
     "state": ("fresh_values", "repeat", "resize", "timed_output"),
 }
 FAMILY_OF = {check: family for family, checks in FAMILIES.items() for check in checks}
 CHECKS = tuple(FAMILY_OF)
 
-# Without these two a pass would mean nothing.
-NOT_WAIVABLE = ("result_type", "random")
+# Without the first two a pass would mean nothing, and a launch that breaks the others is unsafe.
+NOT_WAIVABLE = ("result_type", "random", *FAMILIES["launch"])

@@ -15,6 +15,10 @@ class Unavailable(Exception):
 class RuleBroken(Exception):
     """An adapter can tell before launch that its kernel would go wrong."""
 
+    def __init__(self, check: str, what: str) -> None:
+        super().__init__(what)
+        self.check = check
+
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UsageError:
     choices = list(dict.fromkeys(valid))

@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.ops.shape import Shape
 
+SANITIZERS = ("memcheck", "racecheck", "initcheck")
 TASKS = ("all", "accuracy", "perf", "plan")
 
 
@@ -18,6 +19,7 @@ class Case:
     shape: Shape
     arguments: tuple[str, ...] = ()  # command-line words that select this case again
     impossible: str | None = None  # why swept values do not go together
+    option_names: tuple[str, ...] = ()  # of the options that a suite offers to whichever kernel takes them
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Job:
     precision: tuple[str, ...] = ()
     skip_checks: tuple[str, ...] = ()
     baseline: str | None = None
+    interpret: bool = False
+    sanitize: str | None = None
 
     @property
     def shape(self) -> Shape:
@@ -63,7 +67,7 @@ class Job:
         """A digest of what runs, the same on every machine."""
         case = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
         how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
-        text = json.dumps([case, how, self.precision, self.skip_checks], sort_keys=True)
+        text = json.dumps([case, how, self.precision, self.skip_checks, self.interpret, self.sanitize], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def command(self) -> str:
@@ -73,6 +77,8 @@ class Job:
         optional = {
             "precision": self.precision,
             "skip_checks": self.skip_checks,
+            "interpret": self.interpret,
+            "sanitize": self.sanitize,
             "seed": self.seed,
             "task": self.task != "all" and self.task,
         }

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from runner.adapter import Kernel
+from runner.adapter import Kernel, load_backend
 from runner.errors import UsageError, unknown
 from runner.job import Job
 
@@ -17,6 +17,8 @@ def load_kernel(job: Job) -> Kernel:
     ref = job.kernel
     # The backend's package comes first, before a user's folder of the same name can take its place.
     package = importlib.import_module(job.backend.target.partition(".")[0])
+    if job.interpret:
+        load_backend(job.backend).start_interpreter()
     assert ref.target is not None
     source, _, name = ref.target.rpartition(":")
     module = importlib.import_module(source) if ref.builtin else _import_users(source, package)

@@ -41,6 +41,7 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         "status": status,
         "reason": reason,
         "known": False,
+        "warnings": [],
         "accuracy": None,
         "perf": None,
         "plan": None,
@@ -48,6 +49,15 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         "log": None,
         "env": {},
     } | parts
+
+
+def fail(record: Record, check: str, what: str) -> None:
+    """Add a failed check that has no wrong values to show. An earlier failure keeps its status and reason."""
+    accuracy = record["accuracy"] = record["accuracy"] or {"rel_err": None, "max_abs_err": None, "failed_checks": []}
+    accuracy["failed_checks"].append(check)
+    accuracy.setdefault("failures", []).append({"check": check, "what": what, "patterns": []})
+    if record["status"] not in FAILED:
+        record.update(status="fail", reason=f"Failed {check}: {what}.", perf=None)
 
 
 def to_line(record: Record) -> str:

@@ -96,8 +96,7 @@ def attention(
         target.copy_(scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale))
     else:
         k, v = k.float(), v.float()
-        size = max(1, SCORES_AT_A_TIME // (batch * heads * kv_len))
-        for rows in (slice(start, start + size) for start in range(0, q_len, size)):
+        for rows in tiles_of_rows(q, kv_len):
             scores = grouped_product(q[:, :, rows].float(), k.mT).mul_(scale)
             if bias is not None:
                 scores += bias[:, :, rows]
@@ -106,6 +105,12 @@ def attention(
             if lse is not None:
                 lse[:, :, rows] = part_lse
     return out if lse is None else (out, lse)
+
+
+def tiles_of_rows(q: Tensor, kv_len: int) -> list[slice]:
+    batch, heads, q_len, _ = q.shape
+    size = max(1, SCORES_AT_A_TIME // (batch * heads * kv_len))
+    return [slice(start, start + size) for start in range(0, q_len, size)]
 
 
 def grouped_product(left: Tensor, right: Tensor) -> Tensor:

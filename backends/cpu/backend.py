@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable
 from time import perf_counter_ns  # bound now, before any kernel could replace it
 from typing import Any
@@ -6,6 +7,13 @@ import torch
 
 from runner.adapter import Backend
 from runner.host import free_host_memory, processor_name
+from runner.ops.shape import Shape
+
+# Measured with Triton 3.9.
+INTERPRETER_FAULTS = {
+    "bfloat16": "adds and multiplies bfloat16 wrongly, and truncates when it narrows to it",
+    "float8_e4m3fn": "adds FP8 wrongly, and narrows a few percent of values to it wrongly",
+}
 
 
 class CpuBackend(Backend):
@@ -30,3 +38,14 @@ class CpuBackend(Backend):
         for _ in range(repeats):
             call()
         return (perf_counter_ns() - start) / 1e6
+
+    def start_interpreter(self) -> None:
+        os.environ["TRITON_INTERPRET"] = "1"
+
+    def interpreter_warnings(self, shape: Shape) -> list[str]:
+        used = {spec.dtype for spec in shape.tensors().values()}
+        return [
+            f"Triton's interpreter {fault}: a failure may be its own. Widen on load, and narrow in torch."
+            for dtype, fault in INTERPRETER_FAULTS.items()
+            if dtype in used
+        ]

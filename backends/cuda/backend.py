@@ -3,6 +3,8 @@ from typing import Any
 import torch
 
 from backends.common.torch_device import TorchAccelerator
+from backends.cuda.sanitizer import ComputeSanitizer
+from runner.adapter import Sanitizer
 from runner.errors import Unavailable
 
 
@@ -26,3 +28,6 @@ class CudaBackend(TorchAccelerator):
             "memory_bytes": facts.total_memory,
             "cuda": torch.version.cuda,
         }
+
+    def sanitizer(self, tool: str) -> Sanitizer:
+        return ComputeSanitizer(tool)

@@ -3,9 +3,17 @@ _target_: backends.cpu.backend.CpuBackend
 kernels:
   paged_decode:
     torch: backends.common.torch_attention:paged_decode
+    triton: backends.common.triton_launch:paged_decode
+    pa_highperf: backends.ascend.pa_highperf:paged_decode
   attention:
     torch: backends.common.torch_attention:attention
+    int8_qk: backends.common.int8_attention:attention
+    sdpa: backends.common.sdpa:attention
+    sage: backends.cuda.sage:attention
   gemm:
     torch: backends.common.torch_gemm:gemm
   grouped_gemm:
     torch: backends.common.torch_gemm:grouped_gemm
+  paged_mqa_logits:
+    torch: backends.common.torch_mqa:paged_mqa_logits
+    triton: backends.common.triton_launch:paged_mqa_logits

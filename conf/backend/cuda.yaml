@@ -4,9 +4,22 @@ faults: backends.cuda.faults
 kernels:
   paged_decode:
     torch: backends.common.torch_attention:paged_decode
+    triton: backends.common.triton_launch:paged_decode
+    flash_attn: backends.cuda.flash_attention:paged_decode
+    flashinfer: backends.cuda.flash_infer:paged_decode
   attention:
     torch: backends.common.torch_attention:attention
+    int8_qk: backends.common.int8_attention:attention
+    sdpa: backends.common.sdpa:attention
+    sage: backends.cuda.sage:attention
+    flash_attn: backends.cuda.flash_attention:attention
   gemm:
     torch: backends.common.torch_gemm:gemm
+    deep_gemm: backends.cuda.deep_gemm_products:gemm
   grouped_gemm:
     torch: backends.common.torch_gemm:grouped_gemm
+    deep_gemm: backends.cuda.deep_gemm_products:grouped_gemm
+  paged_mqa_logits:
+    torch: backends.common.torch_mqa:paged_mqa_logits
+    triton: backends.common.triton_launch:paged_mqa_logits
+    deep_gemm: backends.cuda.deep_gemm_logits:paged_mqa_logits

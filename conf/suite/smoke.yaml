@@ -8,3 +8,4 @@
 - {name: gemm_strided, case: gemm, dtype: float32, m: 65, strided: true}
 - grouped_gemm
 - {name: grouped_uneven, case: grouped_gemm, group_sizes: [100, 0, 27, 1]}
+- paged_mqa_logits

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from runner.accuracy.judge import Verdict, common_factor, shares
 from runner.accuracy.samples import Sample
-from runner.accuracy.slots import bits
 from runner.ops.common.budget import Expected
+from runner.ops.common.draw import bits
 
 # A few elements just over budget fall anywhere. Only errors well over it say something by where they lie.
 CLEARLY_WRONG = 2.0

@@ -13,6 +13,7 @@ from runner.accuracy.rig import Conditions, Outcome, Rig, WrongResultType
 from runner.accuracy.samples import Sample
 from runner.accuracy.slots import STRIDES
 from runner.checks import CHECKS, FAMILY_OF
+from runner.errors import RuleBroken
 from runner.ops.common.draw import BLEND, RANDOM, Probe
 from runner.ops.formats import Arithmetic
 from runner.ops.shape import Shape
@@ -211,12 +212,17 @@ class Examination:
         shape, whole = self.job.shape.halved(), self.master.sample
         if shape is None or not self._wanted("resize") or "random" in self.findings:
             return False
+        try:
+            halved_job = replace(self.job, case=replace(self.job.case, shape=shape))
+            self.rig.kernel.check_accepts(halved_job, self.rig.backend.describe())
+        except (NotImplementedError, RuleBroken):
+            self.half_size_call = "declined"
+            return False
         sample = whole.front(shape) if whole.shape.half_is_front else self.sample(RANDOM, shape)
         switch_to = self.master.view_as if whole.shape.half_is_front else self.master.load
         switch_to(sample)
         self.half_size_call = "made"
         try:
-            self.rig.kernel.check_accepts(shape, self.job.options)
             verdict = self.judged(self.rig.call(self._conditions(), "resize"), blame="resize")
             if not verdict.right:
                 found = Attribution(self.rig, None, retries=1).findings(verdict, self._conditions())[0]

@@ -11,7 +11,8 @@ from torch import Tensor
 from runner.accuracy.buffers import allocate
 from runner.accuracy.samples import Master
 from runner.accuracy.slots import CANARY, POISON, Slot, capacity, torch_dtype
-from runner.adapter import Backend, Kernel
+from runner.adapter import Backend, Kernel, offered_by
+from runner.ops.common.draw import bits
 from runner.ops.shape import TensorSpec
 
 # What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
@@ -34,7 +35,7 @@ class Outcome:
 class Rig:
     def __init__(self, master: Master, backend: Backend, kernel: Kernel) -> None:
         self.master, self.backend, self.kernel = master, backend, kernel
-        self._options = master.job.options
+        self._options = offered_by(master.job)
         shape = master.job.shape
         specs = shape.inputs() | ({"out": shape.outputs()["out"]} if "out" in kernel.names else {})
         self._slots = {
@@ -101,7 +102,7 @@ class Rig:
         tensors = {}
         for name, spec in shape.inputs().items():
             tensors[name] = self._arrange(self._slots[name], spec, conditions.get("strides"), POISON)
-            tensors[name].copy_(self.master.tensors[name])
+            bits(tensors[name]).copy_(bits(self.master.tensors[name]))
         if out := self._slots.get("out"):
             tensors["out"] = self._arrange(out, shape.outputs()["out"], conditions.get("strides"), CANARY)
             if "reused_output" in conditions:
@@ -115,7 +116,7 @@ class Rig:
         fills = {side: byte if poisoned in (None, (slot.name, side)) else 0 for side in SIDES}
         return slot.arrange(spec, strides, self._conditions.get("guard_pages"), fills)
 
-    def _take_scratch(self, nbytes: int) -> Tensor:
+    def _take_scratch(self, nbytes: int, name: str | None = None) -> Tensor:
         """A workspace. The n-th request of each call gets the same memory, so that timing allocates nothing."""
         nbytes, index = int(nbytes), self._scratch_used
         if nbytes < 0:
@@ -125,7 +126,7 @@ class Rig:
         if fits and self._timing and self._scratch[index].tensor.numel() == nbytes:
             return self._scratch[index].tensor
         if not fits:
-            self._scratch[index : index + 1] = [self._new_slot(f"scratch buffer {index + 1}", nbytes)]
+            self._scratch[index : index + 1] = [self._new_slot(name or f"scratch buffer {index + 1}", nbytes)]
         slot = self._scratch[index]
         self._arrange(slot, TensorSpec((nbytes,), "uint8"), None, CANARY)
         slot.fill_bytes(POISON if "poisoned_output" in self._conditions else 0)

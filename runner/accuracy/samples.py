@@ -11,7 +11,7 @@ from runner.accuracy.buffers import HostBuffer
 from runner.accuracy.slots import torch_dtype
 from runner.job import Job
 from runner.ops.common.budget import Expected
-from runner.ops.common.draw import Draw, Probe, load_op
+from runner.ops.common.draw import Draw, Probe, bits, load_op
 from runner.ops.formats import Arithmetic
 from runner.ops.shape import Shape
 
@@ -85,11 +85,13 @@ class Master:
             tensor = self.tensors[name]
             # Small enough that its product with any query is finite in float32.
             huge = min(torch.finfo(tensor.dtype).max, 1e18)
-            tensor[slots] = {None: 0.0, "nan_padding": math.nan, "huge_padding": huge}[check]
+            value = {None: 0.0, "nan_padding": math.nan, "huge_padding": huge}[check]
+            bits(tensor)[slots] = bits(torch.tensor([value]).to(tensor.dtype))
 
     def _negate_inputs(self) -> None:
         for name in self.inputs.mirrored:
-            self.tensors[name].neg_()
+            signs = bits(self.tensors[name])
+            signs.bitwise_xor_(torch.iinfo(signs.dtype).min)
 
     def _front_views(self, shape: Shape) -> dict[str, Tensor]:
         views = {}

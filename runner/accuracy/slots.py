@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from runner.accuracy.buffers import Buffer, holds_only
+from runner.ops.common.draw import INTEGERS, bits
 from runner.ops.shape import TensorSpec
 
 # NaN in every float format, and -1 as an index.
@@ -14,16 +15,11 @@ POISON = 0xFF
 # Around what a kernel writes: a tiny number, because adding to NaN would leave no mark.
 CANARY = 0xA5
 STRIDES = ("swapped", "permuted", "stepped", "padded")
-INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 BYTES_AT_A_TIME = 2**28
 
 
 def torch_dtype(spec: TensorSpec) -> torch.dtype:
     return getattr(torch, spec.dtype)
-
-
-def bits(tensor: Tensor) -> Tensor:
-    return tensor.view(INTEGERS[tensor.element_size()])
 
 
 def layout(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[tuple[int, ...], int]:

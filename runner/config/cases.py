@@ -26,6 +26,8 @@ class Declared:
     fields: Mapping[str, Any]
     origin: str  # for messages
     arguments: tuple[str, ...] = ()  # the words that select it, if it has a file to itself
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    baselines: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by backend
 
 
 @contextmanager
@@ -85,6 +87,8 @@ def resolve_case(declared: Declared, overrides: Mapping[str, Any]) -> Case:
             if name not in valid:
                 raise unknown("field", name, valid, f" for op {kind.op}")
         given = _interpolated({**declared.fields, **overrides})
+        if kind.has_own_formats:
+            given.pop("dtype", None)
         required = [field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING]
         if missing := [name for name in required if given.get(name) is None]:
             raise UsageError(f"op {kind.op} also needs {', '.join(missing)}.")
@@ -98,10 +102,10 @@ def resolve_case(declared: Declared, overrides: Mapping[str, Any]) -> Case:
 
     name = str(overrides.get("name") or declared.name or given.get("name") or kind.op)
     if declared.arguments:
-        changed = {field: given[field] for field in overrides}
+        changed = {field: given[field] for field in overrides if field in given}
     else:
         defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-        changed = {"name": name, "op": kind.op, "dtype": shape.dtype}
+        changed = {"name": name, "op": kind.op} | ({} if kind.has_own_formats else {"dtype": shape.dtype})
         changed |= {field: value for field, value in shape.fields().items() if value != defaults[field]}
     words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in changed.items()]
     return Case(name, shape, (*declared.arguments, *words), impossible)

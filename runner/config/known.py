@@ -10,6 +10,7 @@ from runner.config.cases import blaming
 from runner.config.library import missing_file, read_yaml
 from runner.config.values import dtype_name, one_of
 from runner.errors import UsageError, unknown
+from runner.ops.formats import ITEM_BYTES
 from runner.record import FAILED, Record
 
 MATCHED = ("case", "kernel", "backend", "dtype")
@@ -48,7 +49,7 @@ def _entry(entry: Any) -> KnownFailure:
     if "reason" not in entry:
         raise UsageError("a known failure needs a reason.")
     fields = {key: str(entry[key]).strip() for key in MATCHED if key in entry}
-    if "dtype" in fields:
+    if "dtype" in fields and fields["dtype"] not in ITEM_BYTES:
         fields["dtype"] = dtype_name(fields["dtype"])
     check = one_of("check", entry["check"], CHECKS) if "check" in entry else None
     return KnownFailure(str(entry["reason"]).strip(), fields, check)

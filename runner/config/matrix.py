@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,9 +13,9 @@ from runner.config.kernels import Catalogue
 from runner.config.library import Library
 from runner.config.settings import Cell
 from runner.config.suites import load_suite
-from runner.config.values import dtype_name, one_of, some_of, whole_number
+from runner.config.values import boolean, dtype_name, one_of, some_of, whole_number
 from runner.errors import UsageError, unknown
-from runner.job import TASKS, Case, Job
+from runner.job import SANITIZERS, TASKS, Case, Job
 from runner.ops.formats import PRECISIONS
 
 
@@ -43,18 +44,25 @@ class Matrix:
         common: dict[str, Any] = {
             "task": one_of("task", cell["task"], TASKS),
             "seed": whole_number("seed", cell["seed"], 0),
-            "options_json": _options_json(cell["options"]),
+            "interpret": boolean("interpret", cell["interpret"]),
+            "sanitize": one_of("sanitizer", cell["sanitize"], SANITIZERS) if cell["sanitize"] else None,
             "precision": some_of("precision", cell["precision"], PRECISIONS),
             "skip_checks": skip_checks,
         }
-        for case in self._cases_of(cell):
-            names = [cell["kernel"], *([cell["baseline"]] if cell["baseline"] else [])]
+        for declared, case in self._cases_of(cell):
+            names = [
+                name
+                for name in (cell["kernel"], cell["baseline"] or declared.baselines.get(backend.ref.name))
+                if name is not None
+            ]
+            options = _options_json({**declared.options, **cell["options"]})
+            case = replace(case, option_names=tuple(name for name in declared.options if name not in cell["options"]))
             kernels = [self.catalogue.kernel(str(name), backend, case.shape.op) for name in names]
-            baseline = kernels[1].name if cell["baseline"] else None
+            baseline = kernels[1].name if len(kernels) > 1 else None
             for kernel in kernels:
-                yield Job(case, backend.ref, kernel, baseline=baseline, **common)
+                yield Job(case, backend.ref, kernel, options_json=options, baseline=baseline, **common)
 
-    def _cases_of(self, cell: Cell) -> Iterator[Case]:
+    def _cases_of(self, cell: Cell) -> Iterator[tuple[Declared, Case]]:
         overrides = dict(cell["fields"])
         self._asked_fields |= dict.fromkeys(overrides)
         if cell["dtype"] is not None:
@@ -65,7 +73,7 @@ class Matrix:
             # Only the command line's values make a row that is merely unsupported. A file must be right.
             if case.impossible and _impossible_as_declared(declared) == case.impossible:
                 raise UsageError(f"{declared.origin}: {case.impossible}.")
-            yield case
+            yield declared, case
 
     def _declared(self, cell: Cell) -> list[Declared]:
         found = []

@@ -18,7 +18,7 @@ E4M3 = Format(2.0**-4, 2.0**-10, 448.0)
 EXACT = Format(0.0, 0.0, float("inf"))
 
 FORMATS = {"bfloat16": BFLOAT16, "float16": FLOAT16, "float32": FLOAT32}
-ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int32": 4, "uint8": 1}
+ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int32": 4, "uint8": 1, "float8_e4m3fn": 1}
 DTYPE_NAMES = {
     "bf16": "bfloat16",
     "bfloat16": "bfloat16",

@@ -37,6 +37,7 @@ class TensorSpec:
 @dataclass(frozen=True, kw_only=True)
 class Shape(ABC):
     op: ClassVar[str]
+    has_own_formats: ClassVar[bool] = False  # if so, `dtype` is fixed, and a case that sets it is not heard
     precisions: ClassVar[tuple[str, ...]] = (
         "half_accumulate",
         "tf32",

@@ -81,8 +81,12 @@ def _failure(run: Path, record: Record, label: str) -> Note:
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:
+    if record.get("kernel_precision"):
+        yield "lower precision", f"The kernel declares {', '.join(record['kernel_precision'])}."
     if record.get("known_but_passed"):
         yield "known failure now passes", f"Take it off the list: {record['known_but_passed']}"
+    for warning in record.get("warnings", []):
+        yield "note", warning
     if record.get("skip_checks") and record["status"] not in NOT_RUN:
         yield "checks waived", ", ".join(record["skip_checks"])
     if record["status"] == "pass" and (record.get("accuracy") or {}).get("variation"):

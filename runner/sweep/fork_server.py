@@ -31,6 +31,8 @@ class ForkServer:
         self._control, theirs = socket.socketpair()
         # Left to itself, `import torch` would start any vendor's runtime that is installed.
         environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONUNBUFFERED": "1"}
+        # Only interpret=true may turn the interpreter on, or its times would pass for a device's.
+        environment.pop("TRITON_INTERPRET", None)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *sys.path],

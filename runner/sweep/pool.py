@@ -61,6 +61,7 @@ class Pool:
         self._server, self._size, self._timeout = server, size, timeout
         self._idle: list[Worker] = []
         self._busy: list[Worker] = []
+        self._waiting: deque[Request] = deque()
 
     def __enter__(self) -> "Pool":
         return self
@@ -71,8 +72,9 @@ class Pool:
                 worker.stop()
 
     def map(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
-        """Each request with its answer or a Death, as they end."""
-        waiting = deque(requests)
+        """Each request with its answer or a Death, as they end. Meanwhile more can be put first with `urge`."""
+        waiting = self._waiting
+        waiting.extend(requests)
         while waiting or self._busy:
             while waiting and self._may_start(waiting[0]):
                 self._start(waiting.popleft())
@@ -82,6 +84,9 @@ class Pool:
             for worker in list(self._busy):
                 if worker.line in ready or worker.exit_line in ready or time.monotonic() >= worker.deadline:
                     yield worker.request, self._finish(worker)
+
+    def urge(self, request: Request) -> None:
+        self._waiting.appendleft(request)
 
     def _may_start(self, request: Request) -> bool:
         """A timed job has the machine to itself."""

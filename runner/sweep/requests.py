@@ -10,15 +10,17 @@ from runner.job import Job
 @dataclass(frozen=True)
 class Request:
     # run → a record. inspect → a Signature. check → why the kernel cannot run here, or None.
-    action: Literal["run", "inspect", "check"]
+    # sanitize → the findings, or a sentence on why there are none to be had.
+    action: Literal["run", "inspect", "check", "sanitize"]
     job: Job
     log: Path | None = None
 
     @property
-    def affinity(self) -> tuple[str, str]:
+    def affinity(self) -> tuple[str, str, bool]:
         """Requests share a worker only if this is equal. Users' files do not meet: they may clash."""
         kernel = self.job.kernel
-        return self.job.backend.name, "" if kernel.builtin else str(kernel.target).rpartition(":")[0]
+        source = "" if kernel.builtin else str(kernel.target).rpartition(":")[0]
+        return self.job.backend.name, source, self.job.interpret
 
 
 @dataclass(frozen=True)

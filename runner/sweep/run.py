@@ -11,7 +11,7 @@ from runner.config.settings import RunSettings
 from runner.errors import UsageError, unknown
 from runner.host import describe_host
 from runner.job import Job
-from runner.record import FAILED, Record, make_record
+from runner.record import FAILED, NOT_RUN, Record, fail, make_record
 from runner.sweep.deaths import death_record
 from runner.sweep.fork_server import ForkServer
 from runner.sweep.pool import Pool
@@ -20,7 +20,7 @@ from runner.sweep.requests import Death, Request
 from runner.sweep.run_folder import RunFolder, refuse_existing_run
 
 # Arguments that the runner gives, beside an op's own.
-RESERVED = ("out", "scratch")
+RESERVED = ("out", "scratch", "declared_precision")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def run_jobs(jobs: Sequence[Job], settings: RunSettings, server: ForkServer) -> 
 
 
 def _records(jobs: Sequence[Job], pool: Pool, folder: RunFolder, timeout: float) -> Iterator[tuple[Job, Record]]:
-    requests = []
+    requests, held = [], dict[str, Record]()
     for job in jobs:
         if job.case.impossible:
             yield job, make_record(job, "unsupported", f"This shape is impossible: {job.case.impossible}.")
@@ -62,7 +62,30 @@ def _records(jobs: Sequence[Job], pool: Pool, folder: RunFolder, timeout: float)
         else:
             requests.append(Request("run", job, folder.log_for(job)))
     for request, answer in pool.map(requests):
-        yield request.job, death_record(request, answer, timeout) if isinstance(answer, Death) else answer
+        job = request.job
+        if request.action == "sanitize":
+            yield job, _with_findings(held.pop(job.id), job, answer)
+            continue
+        record = death_record(request, answer, timeout) if isinstance(answer, Death) else answer
+        if job.sanitize and job.task != "plan" and record["status"] not in NOT_RUN:
+            held[job.id] = record
+            pool.urge(dataclasses.replace(request, action="sanitize"))
+        else:
+            yield job, record
+
+
+def _with_findings(record: Record, job: Job, findings: list[str] | str | Death) -> Record:
+    if isinstance(findings, list):
+        record["sanitizer"] = {"tool": job.sanitize, "findings": findings}
+        if findings:
+            fail(record, "sanitizer", f"{job.sanitize} found: {findings[0]}")
+        return record
+    why = findings if isinstance(findings, str) else "The sanitizer's run died or timed out."
+    if record["status"] == "pass":  # a job that was to be sanitized has not passed without it
+        record.update(status="unavailable" if isinstance(findings, str) else "error", reason=why)
+    else:
+        record["warnings"].append(why)
+    return record
 
 
 def _with_own_options(jobs: Sequence[Job], pool: Pool) -> list[Job]:
@@ -79,7 +102,7 @@ def _with_own_options(jobs: Sequence[Job], pool: Pool) -> list[Job]:
     unique: dict[str, Job] = {}
     for job in jobs:
         if options := job.options:
-            given |= set(options)
+            given |= set(options) - set(job.case.option_names)
             named = names.get(job.kernel, frozenset())
             own = (set(options) if named is None else named) - {
                 *RESERVED,

@@ -20,6 +20,7 @@ from runner.job import Job
 from runner.kernel_files import load_kernel
 from runner.sweep.requests import Request, Signature
 from runner.tasks.execute import Executor
+from runner.tasks.sanitize import sanitize
 
 PR_SET_PDEATHSIG = 1
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -55,6 +56,8 @@ def work(line: Connection, black_box_descriptor: int) -> NoReturn:
 def _answer(request: Request, executor: Executor) -> Any:
     if request.action == "run":
         return executor.run(request.job)
+    if request.action == "sanitize":
+        return sanitize(request.job)
     return _inspect(request.job) if request.action == "inspect" else executor.why_unavailable(request.job)
 
 

@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -17,7 +17,8 @@ from runner.adapter import Backend, Fault, Kernel, decode_fault, load_backend
 from runner.errors import RuleBroken, Unavailable, describe, first_line
 from runner.job import BackendRef, Job, as_override
 from runner.kernel_files import load_kernel
-from runner.record import Record, make_record
+from runner.ops.formats import PRECISIONS
+from runner.record import Record, fail, make_record
 from runner.tasks.plan import check_fits, plan
 from runner.timing.sampling import Timing
 
@@ -28,7 +29,6 @@ class Executor:
 
     black_box: BlackBox = field(default_factory=BlackBox)
     _backends: dict[BackendRef, Backend] = field(default_factory=dict)
-    _described: dict[BackendRef, dict[str, Any]] = field(default_factory=dict)
 
     def run(self, job: Job) -> Record:
         self.black_box.clear()
@@ -36,37 +36,52 @@ class Executor:
         record = make_record(job, "pass", plan=plan(job.shape), env={"torch": str(torch.__version__)})
         try:
             self._run(job, record)
+        except RuleBroken as error:
+            fail(record, error.check, str(error))
         except BaseException as error:  # a kernel may also call sys.exit
             record["status"], record["reason"] = self._classify(job, error)
         return record
 
     def why_unavailable(self, job: Job) -> str | None:
         try:
-            backend = self._open(job.backend)
-            load_kernel(job).check_available(backend, job.options)
+            self.load(job)
         except Exception as error:
             return self._classify(job, error)[1]
         return None
 
-    def _open(self, ref: BackendRef) -> Backend:
+    def open(self, ref: BackendRef) -> Backend:
         if ref not in self._backends:
-            self._backends[ref] = load_backend(ref)
-        if ref not in self._described:
-            self._backends[ref].open()
-            self._described[ref] = self._backends[ref].describe()
+            backend = load_backend(ref)
+            backend.open()
+            self._backends[ref] = backend
         return self._backends[ref]
+
+    def load(self, job: Job) -> tuple[Backend, Kernel]:
+        backend, kernel = self.open(job.backend), load_kernel(job)
+        if _is_interpreted(job, backend, kernel):
+            backend.start_interpreter()
+        kernel.check_available(job, backend.describe())
+        return backend, kernel
 
     def _run(self, job: Job, record: Record) -> None:
         if job.task == "plan":
-            load_kernel(job).check_accepts(job.shape, job.options)
+            load_kernel(job).check_accepts(job, None)
             record.update(status="planned", reason="The kernel accepts this case; nothing was run.")
             return
-        backend = self._open(job.backend)
-        record["env"] |= self._described[job.backend]
-        kernel = load_kernel(job)
-        kernel.check_available(backend, job.options)
-        kernel.check_accepts(job.shape, job.options)
+        facts = self.open(job.backend).describe()
+        record["env"] |= facts
+        backend, kernel = self.load(job)
+        kernel.check_accepts(job, facts)
         check_fits(job.shape, backend)
+        if own := kernel.precision(job, facts):
+            record["kernel_precision"] = list(own)
+            job = replace(job, precision=tuple(name for name in PRECISIONS if name in own + job.precision))
+        if _is_interpreted(job, backend, kernel):
+            if job.task == "perf":
+                raise NotImplementedError("the kernel runs interpreted here, so it is not timed: use task=accuracy")
+            record["warnings"] += ["Interpreted, so checked but not timed."]
+            record["warnings"] += [] if job.kernel.builtin else backend.interpreter_warnings(job.shape)
+            job = replace(job, task="accuracy")
         self._examine(job, backend, kernel, record)
 
     def _examine(self, job: Job, backend: Backend, kernel: Kernel, record: Record) -> None:
@@ -97,8 +112,6 @@ class Executor:
     def _classify(self, job: Job, error: BaseException) -> tuple[str, str]:
         if isinstance(error, Unavailable):
             return "unavailable", f"{first_line(error)}."
-        if isinstance(error, RuleBroken):
-            return "fail", _sentence(str(error))
         if isinstance(error, NotImplementedError):
             return "unsupported", _sentence(first_line(error) or "the kernel does not support this case")
         if isinstance(error, ModuleNotFoundError) and error.name:
@@ -106,6 +119,10 @@ class Executor:
         traceback.print_exception(error, file=sys.stderr)
         fault = decode_fault(job.backend, str(error)) or _host_fault(error)
         return fault.status, f"{fault.meaning}, {self.black_box.read().get('doing', 'in the worker')}."
+
+
+def _is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:
+    return job.interpret or (kernel.traits.interpreted_on_host and backend.shares_host_memory)
 
 
 def _host_fault(error: BaseException) -> Fault:

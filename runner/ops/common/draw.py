@@ -14,6 +14,7 @@ from runner.ops.formats import Arithmetic
 
 Tensors = dict[str, Tensor]
 
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 POOL = 2**20
 WIDEST_WINDOW = 2**16
 # Probes count on noise being bounded, to stay inside a format's range.
@@ -21,6 +22,11 @@ NOISE_BOUND = 5.0
 
 # All value probes in one draw, for cases too costly to draw many times.
 BLEND = "blend"
+
+
+def bits(tensor: Tensor) -> Tensor:
+    """The same memory as integers, which every operation takes and on which NaN equals itself."""
+    return tensor.view(INTEGERS[tensor.element_size()])
 
 
 @dataclass(frozen=True)
@@ -64,10 +70,10 @@ class Draw:
     def powers_of_two(self, reach: int, *dims: int) -> Tensor:
         return 2.0 ** self.randint(-reach, reach + 1, *dims)
 
-    def fill_normal(self, tensor: Tensor) -> None:
+    def fill_normal(self, tensor: Tensor, change: Callable[[Tensor], Tensor] = lambda noise: noise) -> None:
         """Fill a contiguous tensor. A large one gets windows into a pool, at a tenth of the cost."""
         if tensor.numel() <= 2 * POOL:
-            tensor.copy_(self.randn(*tensor.shape))
+            tensor.copy_(change(self.randn(*tensor.shape)))
             return
         # A window never spans two indices of the first axis, so that no two pages are alike.
         width = tensor.shape[-1]
@@ -75,9 +81,9 @@ class Draw:
             if width * size > WIDEST_WINDOW:
                 break
             width *= size
-        rows = tensor.view(-1, width)
+        rows = bits(tensor).view(-1, width)
         starts = max(POOL, 1 << (len(rows) - 1).bit_length())
-        windows = self.randn(starts + width).to(tensor.dtype).unfold(0, width, 1)
+        windows = bits(change(self.randn(starts + width)).to(tensor.dtype)).unfold(0, width, 1)
         # An odd stride visits each start once; one near the golden ratio keeps neighbours far apart.
         offsets = torch.arange(len(rows)) * (int(starts * 0.618) | 1) % starts
         torch.index_select(windows, 0, offsets, out=rows)

@@ -1,0 +1,26 @@
+"""What the DeepGEMM adapters need to know of the installed library and the GPU."""
+
+import re
+from types import ModuleType
+
+import torch
+
+from backends.cuda.capability import sm
+from runner.adapter import Facts, require
+
+
+def library() -> ModuleType:
+    return require("deep_gemm", "build it from github.com/deepseek-ai/DeepGEMM")
+
+
+def release() -> tuple[int, ...]:
+    """The earliest releases have no version number."""
+    return tuple(map(int, re.findall(r"\d+", getattr(library(), "__version__", "2.1"))[:2]))
+
+
+def is_sm100() -> bool:
+    return torch.cuda.get_device_properties(0).major == 10
+
+
+def supported_gpu(device_facts: Facts) -> tuple[bool, str]:
+    return (sm(device_facts) or 90) // 10 in (9, 10), "an SM90 or SM100 GPU"

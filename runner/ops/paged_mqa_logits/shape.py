@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+
+from runner.ops.attention_shapes import PagedShape
+from runner.ops.shape import Dtype, Size, TensorSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class PagedMqaLogits(PagedShape):
+    """An indexer's score for each cached token: its scale times a weighted sum, over heads, of ReLU(q·k)."""
+
+    op = "paged_mqa_logits"
+    has_own_formats = True
+    precisions = ("half_scores", "half_accumulate", "fp8")
+
+    dtype: Dtype = "float8_e4m3fn"
+    next_n: Size
+    num_heads: Size
+    head_dim: Size
+
+    @property
+    def result_dtype(self) -> str:
+        return self.out_dtype or "float32"
+
+    def inputs(self) -> dict[str, TensorSpec]:
+        rows = (self.batch, self.next_n, self.num_heads)
+        return {
+            "q": TensorSpec((*rows, self.head_dim), self.dtype),
+            "k_cache": TensorSpec((self.pages, self.block_size, self.head_dim), self.dtype),
+            "k_scale": TensorSpec((self.pages, self.block_size), "float32"),
+            "weights": TensorSpec(rows, "float32"),
+        } | self.index_tensors()
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        dims = (self.batch, self.next_n, self.table_width * self.block_size)
+        return {"out": TensorSpec(dims, self.result_dtype, ("sequence", "token", "key"))}
+
+    def flops(self) -> int:
+        return 2 * self.tokens * self.next_n * self.num_heads * self.head_dim
+
+    def bytes_moved(self) -> int:
+        inputs, logits = self.inputs(), TensorSpec((self.tokens, self.next_n), self.result_dtype)
+        return inputs["q"].nbytes + inputs["weights"].nbytes + self.tokens * (self.head_dim + 4) + logits.nbytes

@@ -1,0 +1,51 @@
+"""Runs a job's kernel again in a process of its own, under the backend's sanitizer."""
+
+import pickle
+import sys
+import tempfile
+
+import torch
+
+from runner.accuracy.samples import Master, Sample
+from runner.accuracy.slots import torch_dtype
+from runner.adapter import load_backend, offered_by
+from runner.errors import Unavailable
+from runner.job import Job
+from runner.ops.common.draw import RANDOM
+from runner.ops.formats import Arithmetic
+from runner.tasks.execute import Executor
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[2:]; from runner.tasks.sanitize import call_once; call_once(sys.argv[1])"
+)
+
+
+def sanitize(job: Job) -> list[str] | str:
+    """The findings, or why there are none to be had."""
+    assert job.sanitize is not None
+    try:
+        sanitizer = load_backend(job.backend).sanitizer(job.sanitize)
+        if sanitizer is None:
+            return f"The {job.backend.name} backend has no sanitizer."
+        with tempfile.NamedTemporaryFile() as file:
+            pickle.dump(job, file)
+            file.flush()
+            return sanitizer.run([sys.executable, "-c", _BOOTSTRAP, file.name, *sys.path])
+    except Unavailable as error:
+        return f"{error}."
+
+
+def call_once(job_file: str) -> None:
+    """With bare tensors: guard bands would hide an overrun from the tool, and poison an unwritten element."""
+    with open(job_file, "rb") as file:
+        job: Job = pickle.load(file)
+    executor, shape = Executor(), job.shape
+    backend, kernel = executor.load(job)
+    master = Master(job, "cpu", executor.black_box)
+    master.draw(Sample(shape, RANDOM, 1, Arithmetic.of(shape.dtype, shape.result_dtype)))
+    out = shape.outputs()["out"]
+    offered = offered_by(job) | shape.settings() | {name: x.to(backend.device) for name, x in master.tensors.items()}
+    offered["out"] = torch.empty(out.dims, dtype=torch_dtype(out), device=backend.device)
+    offered["scratch"] = lambda nbytes, name=None: torch.empty(nbytes, dtype=torch.uint8, device=backend.device)
+    kernel.main(offered | ((kernel.prepare(offered) or {}) if kernel.prepare else {}))
+    backend.synchronize()
