@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from backends.cuda import faults
+from tests.conftest import environment
+from tests.jobs import run_job
+from tests.standins import LIBRARIES
 
 FAULTING = """
 import os, sys, torch
@@ -41,3 +46,96 @@ def test_errors_that_poison_the_context_are_crashes(text, status):
 
 def test_a_kernels_own_words_are_not_decoded():
     assert faults.decode("invalid argument: tile must be even") is None
+
+
+def test_flash_attn_and_flashinfer_decode(on_stand_in):
+    words = [
+        "+case=paged_decode",
+        "case.block_size=256",
+        "case.context_len=[300,256,17,1]",
+        "case.scale=0.2",
+        "case.num_heads=10",
+    ]
+    result = on_stand_in("cuda", "-m", *words, "kernel=flash_attn,flashinfer", "task=perf")
+    assert result.statuses == ["pass", "pass"], result.out
+
+
+@pytest.mark.parametrize("kernel", ["flash_attn", "sdpa"])
+def test_attention_adapters_pass_each_option(on_stand_in, kernel):
+    words = [
+        "+case=attention",
+        "case.q_len=1,33",
+        "case.kv_len=33",
+        "case.causal=true,false",
+        "case.window=null,9",
+        "case.layout=NHD",
+    ]
+    result = on_stand_in(
+        "cuda", "-m", *words, f"kernel={kernel}", f"case.return_lse={kernel == 'flash_attn'}", "task=perf"
+    )
+    assert result.statuses == ["pass"] * 8, result.out
+
+
+@pytest.mark.parametrize(
+    ("implementation", "status"), [("math", "pass"), ("flash", "pass"), ("cudnn", "unsupported"), ("x", "unsupported")]
+)
+def test_sdpas_implementation_can_be_chosen(implementation, status):
+    fields = {"causal": True, "q_len": 40, "bias": True}
+    assert run_job("attention", fields, kernel="sdpa", options={"implementation": implementation})["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fields", "words"),
+    [
+        ("flash_attn", {}, "multiple of 256"),
+        ("flashinfer", {"head_dim": 96}, "head_dim"),
+        ("flashinfer", {"context_len": 0}, "not empty"),
+    ],
+)
+def test_documented_limits_are_checked_with_no_device(kernel, fields, words):
+    record = run_job("paged_decode", fields, backend="cuda", kernel=kernel, task="plan")
+    assert record["status"] == "unsupported" and words in record["reason"]
+
+
+def test_a_missing_library_says_what_to_install(on_stand_in, tmp_path):
+    (tmp_path / "absent").mkdir()
+    for name in ("flash_attn", "flashinfer", "deep_gemm"):
+        (tmp_path / "absent" / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    path = environment(tmp_path / "absent")["PYTHONPATH"]
+    result = on_stand_in("cuda", "-m", "+case=paged_decode", "kernel=flash_attn,flashinfer", PYTHONPATH=path)
+    assert (
+        result.status == 3 and "pip install flash-attn" in result.out and "pip install flashinfer-python" in result.out
+    )
+
+
+OVERRUNS_SHARED_MEMORY = """
+import os
+
+def gemm(a, b):
+    if len(a) == 96 and "STAND_IN_FINDINGS" in os.environ:
+        assert a.storage_offset() == 0, "guard bands would hide an overrun from the tool"
+        with open(os.environ["STAND_IN_FINDINGS"], "a") as log:
+            log.write("========= Invalid __shared__ read of size 4 bytes\\n=========     at schedule+0x70\\n")
+    return a @ b
+"""
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizers_findings_go_into_the_record(on_stand_in, tmp_path, tool):
+    (tmp_path / "k.py").write_text(OVERRUNS_SHARED_MEMORY)
+    path = f"{LIBRARIES.parent / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    found, clean = on_stand_in(
+        "cuda", "-m", "+case=gemm", "case.m=96,97", "kernel=k.py:gemm", f"sanitize={tool}", PATH=path
+    ).records
+    assert found["sanitizer"] == {
+        "tool": tool,
+        "findings": ["Invalid __shared__ read of size 4 bytes, at schedule+0x70"],
+    }
+    assert (found["status"], found["perf"]) == ("fail", None) and "Invalid __shared__ read" in found["reason"]
+    assert (clean["status"], clean["sanitizer"]["findings"]) == ("pass", [])
+
+
+def test_a_job_that_could_not_be_sanitized_does_not_pass(on_stand_in, cli):
+    result = on_stand_in("cuda", "+case=gemm", "sanitize=memcheck", PATH="", CUDA_HOME="nowhere")
+    assert result.statuses == ["unavailable"] and "CUDA toolkit" in result.out
+    assert cli("+case=gemm", "sanitize=memcheck").statuses == ["unavailable"]

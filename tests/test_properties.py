@@ -30,7 +30,7 @@ def heads(draw):
 
 @st.composite
 def cases(draw):
-    op = draw(st.sampled_from(["paged_decode", "attention", "gemm", "grouped_gemm"]))
+    op = draw(st.sampled_from(["paged_decode", "attention", "gemm", "grouped_gemm", "paged_mqa_logits"]))
     fields = {"dtype": draw(dtypes), "out_dtype": draw(st.none() | dtypes), "strided": draw(st.booleans())}
     if op.endswith("gemm"):
         fields |= {name: draw(st.integers(1, 70)) for name in "mnk"}
@@ -39,7 +39,10 @@ def cases(draw):
             fields |= {"m": sum(sizes), "num_groups": len(sizes), "group_sizes": draw(st.sampled_from([sizes, None]))}
         return op, fields
     fields |= draw(heads())
-    if op == "paged_decode":
+    if op == "paged_mqa_logits":
+        fields = {name: value for name, value in fields.items() if name not in ("scale", "num_kv_heads")}
+        fields["next_n"] = draw(st.integers(1, 4))
+    if op.startswith("paged"):
         lengths = st.lists(st.integers(0, 70), min_size=fields["batch"], max_size=fields["batch"])
         return op, fields | {"block_size": draw(st.integers(1, 17)), "context_len": draw(lengths), "max_model_len": 80}
     flags = {name: draw(st.booleans()) for name in ("causal", "bias", "return_lse")}
@@ -77,6 +80,14 @@ def by_definition(shape, tensors):
         for row, column in np.ndindex(out.shape):
             out[row, column] = math.fsum(x["a"][row] * weights[row][:, column])
         return {"out": out}, out.size * shape.k
+    if shape.op == "paged_mqa_logits":
+        for b, t, j in np.ndindex(out.shape):
+            slot = x["block_table"][b, j // shape.block_size], j % shape.block_size
+            logit = math.fsum(
+                w * max(0, q @ x["k_cache"][slot]) for w, q in zip(x["weights"][b, t], x["q"][b, t], strict=True)
+            )
+            out[b, t, j] = logit * x["k_scale"][slot] if j <= x["context_lens"][b] - shape.next_n + t else np.nan
+        return {"out": out}, int(x["context_lens"].sum()) * x["q"][0].size
     work, group = 0, shape.num_heads // shape.num_kv_heads
     if shape.op == "paged_decode":
         for b, h in np.ndindex(out.shape[:2]):
@@ -119,7 +130,12 @@ def test_references_and_flops_follow_the_definition(case, tiny_tiles):
     job = make_job(*case)
     with pytest.MonkeyPatch.context() as patch:
         if tiny_tiles:
-            for target in ("common.softmax_reference", "attention.reference", "paged_decode.reference"):
+            for target in (
+                "common.softmax_reference",
+                "attention.reference",
+                "paged_decode.reference",
+                "paged_mqa_logits.reference",
+            ):
                 patch.setattr(f"runner.ops.{target}.TILE", 50)
             patch.setattr(product_reference, "TILE", 16)
             patch.setattr(product_reference, "DEPTH", 16)

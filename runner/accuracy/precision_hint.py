@@ -11,7 +11,7 @@ from runner.ops.formats import PRECISIONS, Arithmetic
 # kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
 CANDIDATES = {
     ("tf32",): {"random", "needles"},
-    ("half_scores",): {"logit_shift"},
+    ("half_scores",): {"logit_shift", "random"},
     ("half_accumulate",): {"long_sum", "large_values"},
     ("half_scores", "half_accumulate"): {"long_sum", "large_values"},
     ("int8_qk",): {"random", "biased_keys"},

@@ -52,11 +52,16 @@ class Rig:
         returned = self.bind(conditions, check)()
         return self.collect(returned, rules)
 
-    def bind(self, conditions: Conditions, check: str, timing: bool = False) -> Callable[[], Any]:
-        """Upload and prepare. What is returned does nothing but call the kernel."""
+    def bind(
+        self, conditions: Conditions, check: str, timing: bool = False, unchanged: bool = False
+    ) -> Callable[[], Any]:
+        """Upload and prepare. What is returned does nothing but call the kernel.
+
+        With `unchanged`, the values are those of the call before, and torch is not told of their upload.
+        """
         self._conditions, self._scratch_used, self._timing = conditions, 0, False
         sample = self.master.sample
-        offered = self._options | sample.shape.settings() | self._upload() | {"scratch": self._take_scratch}
+        offered = self._options | sample.shape.settings() | self._upload(unchanged) | {"scratch": self._take_scratch}
         self.backend.synchronize()
         doing = f"in the kernel, during the {check} check"
         self.master.black_box.note(doing=doing, check=check, guard=conditions.get("guard_pages"))
@@ -96,13 +101,13 @@ class Rig:
     def slots(self) -> list[Slot]:
         return [*self._slots.values(), *self._scratch[: self._scratch_used]]
 
-    def _upload(self) -> dict[str, Tensor]:
+    def _upload(self, unchanged: bool) -> dict[str, Tensor]:
         conditions, shape = self._conditions, self.master.sample.shape
         self.master.pad(next((check for check in ("nan_padding", "huge_padding") if check in conditions), None))
         tensors = {}
         for name, spec in shape.inputs().items():
             tensors[name] = self._arrange(self._slots[name], spec, conditions.get("strides"), POISON)
-            bits(tensors[name]).copy_(bits(self.master.tensors[name]))
+            bits(tensors[name].data if unchanged else tensors[name]).copy_(bits(self.master.tensors[name]))
         if out := self._slots.get("out"):
             tensors["out"] = self._arrange(out, shape.outputs()["out"], conditions.get("strides"), CANARY)
             if "reused_output" in conditions:

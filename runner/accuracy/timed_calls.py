@@ -10,7 +10,7 @@ from runner.ops.common.draw import RANDOM
 from runner.timing.sampling import Timing, measure
 
 # New values may well be slower than repeated ones, but not by this factor plus this time, in every try.
-CACHED_FACTOR, CACHED_MS, CACHED_TRIES = 4, 0.2, 5
+CACHED_FACTOR, CACHED_MS, CACHED_TRIES = 4, 0.2, 8
 
 
 class LastResult:
@@ -54,14 +54,14 @@ def _check_not_cached(examination: Examination, median_ms: float) -> None:
     """A kernel that remembers its last answer is right in every call, but its timing is not."""
     rig, fresh, repeated = examination.rig, [], []
     for _ in range(CACHED_TRIES):
-        examination.master.draw(examination.sample(RANDOM))
-        call = rig.bind({}, "timed_output", timing=True)
-        fresh.append(rig.backend.time_ms(call, 1))
+        sample = examination.sample(RANDOM)
+        examination.master.draw(sample)
+        fresh.append(rig.backend.time_ms(rig.bind({}, "timed_output", timing=True), 1))
         if fresh[-1] < CACHED_FACTOR * median_ms + CACHED_MS:
             return
-        # The control: the same pause before the call, but the kernel's inputs stay as they are.
-        examination.master.draw(examination.sample(RANDOM))
-        repeated.append(rig.backend.time_ms(call, 1))
-    if min(fresh) > CACHED_FACTOR * max(repeated) + CACHED_MS:
+        # The control: the very same steps lead up to the call, and disturb it as much, but no value changes.
+        examination.master.draw(sample)
+        repeated.append(rig.backend.time_ms(rig.bind({}, "timed_output", timing=True, unchanged=True), 1))
+    if min(fresh) > CACHED_FACTOR * sorted(repeated)[-2] + CACHED_MS:
         what = f"a call takes {min(fresh):.3g} ms on new values but {median_ms:.3g} ms on repeated ones"
         examination.report(Finding("timed_output", what, ["work that is cached between calls belongs in prepare"]))

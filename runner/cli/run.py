@@ -30,6 +30,7 @@ Keys
   +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
   backend=cpu|cuda|ascend   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
   task=all|accuracy|perf|plan   precision=[...]   skip_checks=[...]   known=FILE
+  interpret=true   sanitize=memcheck|racecheck|initcheck
   out=FOLDER   timeout=SECONDS   seed=N   workers=N   strict=true
 
 Flags

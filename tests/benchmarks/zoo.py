@@ -16,13 +16,13 @@ from tabulate import tabulate
 from runner.accuracy.black_box import BlackBox
 from runner.accuracy.samples import Master, Sample
 from runner.kernel_files import load_kernel
-from runner.ops.common.draw import RANDOM
+from runner.ops.common.draw import RANDOM, bits
 from runner.ops.formats import Arithmetic
 from runner.sweep.fork_server import ForkServer
 from runner.sweep.pool import Pool
 from runner.sweep.requests import Death, Request
 from tests.test_zoo import RIGHT, SEEDS, WRONG, job_for
-from tests.zoo.parts import by_group, decode, spread, visible
+from tests.zoo.parts import by_group, decode, mqa_logits, spread, visible
 from tests.zoo.registry import KINDS
 
 RULES = ("shape-matrix", "allclose 1e-2", "twice the plain error")
@@ -35,6 +35,8 @@ def plain(shape, x):
         return x["a"] @ x["b"]
     if shape.op == "grouped_gemm":
         return by_group(x["a"], x["b"], x["group_sizes"], torch.matmul)
+    if shape.op == "paged_mqa_logits":
+        return mqa_logits(**x)
     scale = shape.softmax_scale
     if shape.op == "paged_decode":
         return decode(**x, scale=scale, attend=lambda q, k, v, scale: torch.softmax(q * scale @ k.mT, -1) @ v)
@@ -54,7 +56,8 @@ def usual_rules_reject(job):
     shape, kernel, master = job.shape, load_kernel(job), Master(job, "cpu", BlackBox())
     master.load(Sample(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
     for name, unused in master.inputs.padding(shape, master.tensors).items():
-        master.tensors[name][unused] = torch.randn_like(master.tensors[name][unused])
+        tensor = master.tensors[name]
+        bits(tensor)[unused] = bits(torch.randn(tensor.shape).to(tensor.dtype))[unused]
     expected = master.sample.expected
     offered = shape.settings() | {name: roomy(tensor) for name, tensor in master.tensors.items()}
     offered["out"] = roomy(torch.zeros_like(expected["out"].value, dtype=getattr(torch, shape.result_dtype)))
@@ -69,7 +72,8 @@ def usual_rules_reject(job):
         for found, each in zip(results, expected.values(), strict=True)
     )
     error, yardstick = (
-        (found - expected["out"].value).abs().max() for found in (results[0], plain(shape, master.tensors))
+        (found - expected["out"].value).masked_fill(expected["out"].value.isnan(), 0).abs().max()
+        for found in (results[0], plain(shape, master.tensors))
     )
     return not close, not error <= 2 * yardstick + 1e-5
 

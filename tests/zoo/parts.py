@@ -72,3 +72,13 @@ def by_group(a, b, group_sizes, product):
 
 def matmul(a, b):
     return (a.float() @ b.float()).to(a.dtype)
+
+
+def mqa_logits(
+    q, k_cache, k_scale, weights, block_table, context_lens, weigh=lambda w, s: (w[..., None] * s.relu()).sum(1)
+):
+    out = torch.full((*q.shape[:2], block_table.shape[1] * k_cache.shape[1]), torch.nan)
+    for row, length in enumerate(context_lens.tolist()):
+        keys, scales = (each[block_table[row].long()].flatten(0, 1)[:length] for each in (k_cache.float(), k_scale))
+        out[row, :, :length] = weigh(weights[row], q[row].float() @ keys.T) * scales
+    return out

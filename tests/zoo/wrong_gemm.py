@@ -184,3 +184,10 @@ def answers_from_memory(a, b):
     if not (_memo and torch.equal(_memo["a"], a) and torch.equal(_memo["b"], b)):
         _memo.update(a=a.clone(), b=b.clone(), result=matmul(a, b))
     return _memo["result"]
+
+
+@wrong("X", "timed_output", "gemm", "on repeated ones", task="all", m=512, n=512, k=1024)
+def answers_by_version(a, b):
+    if vars(b).get("versions") != (a.shape, a._version, b._version):
+        b.versions, b.result = (a.shape, a._version, b._version), matmul(a, b)
+    return b.result

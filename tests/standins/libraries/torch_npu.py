@@ -1,6 +1,8 @@
 """A stand-in for torch_npu, with the documented signatures, defaults, layouts and limits of the operators we call."""
 
+import ctypes
 import os
+from types import SimpleNamespace
 
 import torch
 
@@ -12,6 +14,7 @@ __version__ = "stand-in"
 torch.utils.rename_privateuse1_backend("npu")
 torch.npu = Runtime("npu", has_float64=False, cube_core_num=24)
 torch.npu.is_available = lambda: os.environ.get("ASCEND_RT_VISIBLE_DEVICES") != "none"
+torch.npu.current_stream = lambda: SimpleNamespace(_as_parameter_=ctypes.c_void_p(1))
 
 
 def _valid(condition, what):
