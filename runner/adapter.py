@@ -4,8 +4,8 @@ import importlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -30,7 +30,9 @@ class Backend(ABC):
 
     device: str  # the torch device of the kernel's tensors
     reference_device = "cpu"  # the nearest torch device that has float64
-    shares_host_memory = False
+    shares_host_memory = False  # kernels work on the host's own tensors
+    immutable = False  # kernels get copies, which they cannot write to
+    interprets = False  # kernels that are written for an accelerator can only be interpreted here
     timer: str
 
     @abstractmethod
@@ -52,6 +54,26 @@ class Backend(ABC):
     @abstractmethod
     def time_ms(self, call: Callable[[], object], repeats: int) -> float:
         """The total time of `repeats` calls in a row."""
+
+    def sample_ms(self, call: Callable[[], object], repeats: int, count: int) -> tuple[list[float], str]:
+        """`count` such totals, and the name of the timer that took them."""
+        return [self.time_ms(call, repeats) for _ in range(count)], self.timer
+
+    def compile_ms(self) -> float | None:
+        """The time spent compiling so far, where the runtime tells."""
+        return None
+
+    def to_kernel(self, tensor: Any) -> Any:
+        """A torch tensor on `device`, in the form that kernels take."""
+        return tensor
+
+    def from_kernel(self, returned: Any) -> Any:
+        """What a kernel returned, with its arrays as torch tensors on `device`."""
+        return returned
+
+    def bind(self, function: Callable[..., Any], arguments: dict[str, Any], updated: str | None) -> Callable[[], Any]:
+        """A call that can be repeated. `updated` names the argument that the kernel stores into."""
+        return partial(function, **arguments)
 
     def start_interpreter(self) -> None:
         """Have kernels that are imported from now on run interpreted."""
@@ -100,12 +122,16 @@ class Traits:
 
     # Raises NotImplementedError or RuleBroken. It must work without the device and the library.
     limits: Callable[..., object] | None = None
+    # For a plan only, and also offered the kernel's `arguments`: goes as far as it can without the device.
+    rehearse: Callable[..., object] | None = None
     # Raises Unavailable. It is not called for a plan.
     requires: Callable[..., object] | None = None
     # What the kernel computes in, as names that `precision=` takes.
     precision: Callable[..., tuple[str, ...]] | None = None
-    # On a backend that computes on the host, the kernel runs only in an interpreter.
+    # Whether it is written for an accelerator, and so is interpreted on a backend that `interprets`.
     interpreted_on_host: bool = False
+    # Checks that the library is known not to be meant to pass, each with the reason.
+    waives: Mapping[str, str] = field(default_factory=dict)
 
 
 def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable[[Function], Function]:
@@ -154,13 +180,17 @@ class Kernel:
 
     @property
     def option_names(self) -> frozenset[str]:
-        hooks = (self.traits.limits, self.traits.requires, self.traits.precision)
-        return self.names.union(*(Callee(hook).names - {"shape", "device_facts"} for hook in hooks if hook))
+        hooks = (self.traits.limits, self.traits.requires, self.traits.precision, self.traits.rehearse)
+        return self.names.union(
+            *(Callee(hook).names - {"shape", "device_facts", "arguments"} for hook in hooks if hook)
+        )
 
     def check_accepts(self, job: Job, facts: Facts) -> None:
         if missing := [name for name in job.shape.needed_arguments() if name not in self.names]:
             raise NotImplementedError(f"the case needs {', '.join(missing)}, which the kernel does not name")
         _ask(self.traits.limits, job, facts)
+        if facts is None:
+            _ask(self.traits.rehearse, job, facts)
 
     def check_available(self, job: Job, facts: Facts) -> None:
         _ask(self.traits.requires, job, facts)
@@ -171,8 +201,12 @@ class Kernel:
 
 def offered_by(job: Job) -> dict[str, Any]:
     """What every function of a kernel may name, beside the op's arguments."""
-    return job.options | {"declared_precision": job.precision}
+    return job.options | {"declared_precision": job.precision, "out_dtype": job.shape.result_dtype}
 
 
 def _ask(hook: Callable[..., Any] | None, job: Job, facts: Facts) -> Any:
-    return Callee(hook)(offered_by(job) | {"shape": job.shape, "device_facts": facts}) if hook else None
+    return (
+        Callee(hook)(offered_by(job) | {"shape": job.shape, "device_facts": facts, "arguments": offered_by(job)})
+        if hook
+        else None
+    )

@@ -9,6 +9,7 @@ FAMILIES = {
         "logit_shift",
         "peaked",
         "masked_keys",
+        "sinks",
         "biased_keys",
         "large_values",
         "small_values",
@@ -21,8 +22,9 @@ FAMILIES = {
     "output": ("poisoned_output", "reused_output"),
     "bounds": ("guard_bands", "guard_pages"),
     "mutation": ("inputs_unchanged",),
+    "update": ("cache_update",),
     "strides": ("strides",),
-    "launch": ("workspace_size", "schedule", "sanitizer"),
+    "launch": ("workspace_size", "schedule", "sanitizer", "adapted_copy"),
     "state": ("fresh_values", "repeat", "resize", "timed_output"),
 }
 FAMILY_OF = {check: family for family, checks in FAMILIES.items() for check in checks}

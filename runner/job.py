@@ -49,6 +49,7 @@ class Job:
     baseline: str | None = None
     interpret: bool = False
     sanitize: str | None = None
+    driver: str | None = None  # module:function that runs the job, for a case that is not one of our ops
 
     @property
     def shape(self) -> Shape:

@@ -18,7 +18,7 @@ INTERPRETER_FAULTS = {
 
 class CpuBackend(Backend):
     device = "cpu"
-    shares_host_memory = True
+    shares_host_memory = interprets = True
     timer = "wall_clock"
 
     def open(self) -> None:

@@ -19,3 +19,13 @@ kernels:
     torch: backends.common.torch_gemm:grouped_gemm
   paged_mqa_logits:
     torch: backends.common.torch_mqa:paged_mqa_logits
+  ragged_paged_attention:
+    torch: backends.common.torch_ragged:ragged_paged_attention
+  paged_mla:
+    torch: backends.common.torch_ragged:paged_mla
+  dsv4_csa:
+    torch: backends.common.torch_ragged:dsv4_csa
+  dsv4_hca:
+    torch: backends.common.torch_ragged:dsv4_hca
+  dsv4_swa:
+    torch: backends.common.torch_ragged:dsv4_swa

@@ -17,3 +17,13 @@ kernels:
   paged_mqa_logits:
     torch: backends.common.torch_mqa:paged_mqa_logits
     triton: backends.common.triton_launch:paged_mqa_logits
+  ragged_paged_attention:
+    torch: backends.common.torch_ragged:ragged_paged_attention
+  paged_mla:
+    torch: backends.common.torch_ragged:paged_mla
+  dsv4_csa:
+    torch: backends.common.torch_ragged:dsv4_csa
+  dsv4_hca:
+    torch: backends.common.torch_ragged:dsv4_hca
+  dsv4_swa:
+    torch: backends.common.torch_ragged:dsv4_swa

@@ -9,3 +9,10 @@
 - grouped_gemm
 - {name: grouped_uneven, case: grouped_gemm, group_sizes: [100, 0, 27, 1]}
 - paged_mqa_logits
+- ragged_paged_attention
+- paged_mla
+- dsv4_csa
+- dsv4_hca
+- dsv4_swa
+- {name: ragged_mixed, case: ragged_paged_attention, q_len: [1, 40, 0, 7], context_len: [99, 40, 0, 64], window: 20}
+- {name: dsv4_swa_final, case: dsv4_swa, normalize: true}

@@ -35,6 +35,8 @@ class Attribution:
         if stale := self._stale(plain) or self._tied_to_addresses(plain):
             return [stale]
         finding = describe(self.sample.probe.check, plain, self.sample, self.sample.probe.note)
+        if finding.check == "random" and (mistake := self.rig.master.mistake_behind({plain.name: plain.actual})):
+            finding.patterns.insert(1, f"the result matches {mistake}")
         if "poisoned_output" in conditions and "out" in self.rig.kernel.names and never_written(verdict, self.sample):
             finding.patterns.insert(1, "those elements of out were never written")
         return [finding]

@@ -90,7 +90,7 @@ class HostBuffer(Buffer):
 
 
 def allocate(backend: Backend, capacity: int, far_guards: bool) -> Buffer:
-    if backend.shares_host_memory:
+    if backend.device == "cpu":
         return HostBuffer(capacity, far_guards)
     return Buffer(capacity, torch.empty(capacity + 2 * BAND, dtype=torch.uint8, device=backend.device))
 

@@ -45,7 +45,7 @@ def describe(check: str, verdict: Verdict, sample: Sample, circumstance: str) ->
     wrong = share > 1
     patterns = [circumstance, _kind_of_error(verdict.actual, expected, wrong)]
     if verdict.share > CLEARLY_WRONG:
-        lengths = sample.shape.lengths()
+        lengths = sample.shape.row_lengths()
         for number, axis in enumerate(axes):
             hit = wrong.movedim(number, 0).reshape(wrong.shape[number], -1).any(1).nonzero()[:, 0].tolist()
             if len(hit) < wrong.shape[number]:

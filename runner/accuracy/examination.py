@@ -9,7 +9,8 @@ from torch import Tensor
 from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe, uniformly
 from runner.accuracy.judge import Verdict, common_factor, error_figures, judge, variation
-from runner.accuracy.rig import Conditions, Outcome, Rig, WrongResultType
+from runner.accuracy.results import WrongResultType
+from runner.accuracy.rig import Conditions, Outcome, Rig
 from runner.accuracy.samples import Sample
 from runner.accuracy.slots import STRIDES
 from runner.checks import CHECKS, FAMILY_OF
@@ -43,6 +44,7 @@ class Examination:
         self.calls = 0
         self.worst_share = self.variation = 0.0
         self.half_size_call = "not made"
+        self.compile_ms: float | None = None  # for the first call
         self._numbers = itertools.count()
         self._last: tuple[int, Tensor, bool] | None = None  # the master's version, the result, and if it was right
         self.plain = self.sample(RANDOM)
@@ -54,7 +56,10 @@ class Examination:
         """With `brief`, only as much as it takes to keep a wrong kernel from being timed."""
         try:
             self.master.load(self.plain)
+            before = self.rig.backend.compile_ms()
             self._call()
+            if before is not None:
+                self.compile_ms = (self.rig.backend.compile_ms() or 0.0) - before
             if not brief:
                 self._probe()
         except WrongResultType as error:

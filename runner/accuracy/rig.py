@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from runner.accuracy.buffers import allocate
+from runner.accuracy.results import host_results, update_fault
 from runner.accuracy.samples import Master
-from runner.accuracy.slots import CANARY, POISON, Slot, capacity, torch_dtype
+from runner.accuracy.slots import CANARY, POISON, Slot, capacity
 from runner.adapter import Backend, Kernel, offered_by
 from runner.ops.common.draw import bits
 from runner.ops.shape import TensorSpec
@@ -20,10 +19,6 @@ from runner.ops.shape import TensorSpec
 #   reused_output: the earlier result                   poisoned_output, nan_padding, huge_padding: None
 Conditions = Mapping[str, Any]
 SIDES = ("before", "after")
-
-
-class WrongResultType(Exception):
-    pass
 
 
 @dataclass
@@ -72,7 +67,7 @@ class Rig:
                 raise TypeError(f"prepare must return a dict of arguments, not {type(prepared).__name__}")
             offered |= prepared or {}
             self.backend.synchronize()
-        call = partial(self.kernel.main.function, **self.kernel.main.select(offered))
+        call = self.backend.bind(self.kernel.main.function, self.kernel.main.select(offered), sample.shape.updates)
         self._timing = timing
         if "scratch" not in self.kernel.main.names:
             return call
@@ -86,10 +81,14 @@ class Rig:
 
     def collect(self, returned: Any, rules: bool = True) -> Outcome:
         self.backend.synchronize()
-        outcome = Outcome(self._results(returned))
+        shape, tensors = self.master.sample.shape, {name: slot.tensor for name, slot in self._slots.items()}
+        results = host_results(self.backend.from_kernel(returned), shape, tensors, "out" in self.kernel.main.names)
+        outcome = Outcome(results)
         self.master.black_box.note(doing="while judging the result")
+        if shape.updates and (fault := update_fault(results.pop(shape.updates), self.master)):
+            outcome.broken_rules["cache_update"] = fault
         for slot in self.slots():
-            master = self.master.tensors.get(slot.name)
+            master = None if slot.name == shape.updates else self.master.tensors.get(slot.name)
             if slot.reshaped():
                 outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {slot.name} in place"
             elif rules and master is not None and slot.differs_from(master):
@@ -101,7 +100,7 @@ class Rig:
     def slots(self) -> list[Slot]:
         return [*self._slots.values(), *self._scratch[: self._scratch_used]]
 
-    def _upload(self, unchanged: bool) -> dict[str, Tensor]:
+    def _upload(self, unchanged: bool) -> dict[str, Any]:
         conditions, shape = self._conditions, self.master.sample.shape
         self.master.pad(next((check for check in ("nan_padding", "huge_padding") if check in conditions), None))
         tensors = {}
@@ -114,7 +113,7 @@ class Rig:
                 out.tensor.copy_(conditions["reused_output"])
             else:
                 out.fill_bytes(POISON if "poisoned_output" in conditions else 0)
-        return tensors
+        return {name: self.backend.to_kernel(tensor) for name, tensor in tensors.items()}
 
     def _arrange(self, slot: Slot, spec: TensorSpec, strides: str | None, byte: int) -> Tensor:
         poisoned = self._conditions.get("guard_bands", ())
@@ -144,38 +143,3 @@ class Rig:
     def _note_regions(self) -> None:
         regions = [(slot.name, *region) for slot in self.slots() if (region := slot.buffer.region())]
         self.master.black_box.note(regions=regions)
-
-    def _results(self, returned: Any) -> dict[str, Tensor]:
-        specs = self.master.sample.shape.outputs()
-        if len(specs) == 1:
-            values = [returned]
-        elif isinstance(returned, tuple | list) and len(returned) == len(specs):
-            values = list(returned)
-        else:
-            raise WrongResultType(f"the kernel must return ({', '.join(specs)}), not {_kind(returned)}")
-        if "out" in self.kernel.main.names or ("out" in self._slots and values[0] is None):
-            values[0] = self._slots["out"].tensor
-        like = next(iter(self._slots.values())).tensor
-        return {
-            name: _host_copy(name, value, spec, like) for (name, spec), value in zip(specs.items(), values, strict=True)
-        }
-
-
-def _host_copy(name: str, value: Any, spec: TensorSpec, like: Tensor) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise WrongResultType(f"the kernel returned {_kind(value)} for {name}, not a tensor")
-    if type(value) is not type(like):
-        # A subclass could put off its work until it is read, so only its memory counts.
-        value = Tensor.as_subclass(value, Tensor)
-    for what, found, wanted in (
-        ("shape", list(value.shape), list(spec.dims)),
-        ("dtype", value.dtype, torch_dtype(spec)),
-        ("device", value.device, like.device),
-    ):
-        if found != wanted:
-            raise WrongResultType(f"{name} has {what} {found}, but must have {wanted}")
-    return torch.empty(spec.dims, dtype=value.dtype).copy_(value.detach())
-
-
-def _kind(value: Any) -> str:
-    return "None" if value is None else f"a {type(value).__name__}"

@@ -8,12 +8,16 @@ from torch import Tensor
 
 from runner.accuracy.black_box import BlackBox
 from runner.accuracy.buffers import HostBuffer
+from runner.accuracy.judge import judge
 from runner.accuracy.slots import torch_dtype
 from runner.job import Job
 from runner.ops.common.budget import Expected
 from runner.ops.common.draw import Draw, Probe, bits, load_op
 from runner.ops.formats import Arithmetic
 from runner.ops.shape import Shape
+
+# In a packed cache, the byte that makes a bfloat16 zero, NaN or 1e18.
+PACKED_PADDING = {None: 0x00, "nan_padding": 0xFF, "huge_padding": 0x5D}
 
 
 @dataclass(eq=False)
@@ -75,6 +79,13 @@ class Master:
         self._negate_inputs()
         self.sample.expected["out"].value.neg_()
 
+    def mistake_behind(self, results: dict[str, Tensor]) -> str | None:
+        """The usual misreading of the op that these results would be right for."""
+        for mistake, shape, tensors in self.inputs.mistakes(self.sample.shape, self.tensors):
+            if judge(results, self._reference(shape, tensors, self.sample.arithmetic, self.reference_device)).right:
+                return mistake
+        return None
+
     @property
     def padded(self) -> bool:
         return bool(self._padding)
@@ -83,15 +94,19 @@ class Master:
         """Put what the check calls for, or else zeros, in the slots that hold nothing."""
         for name, slots in self._padding.items():
             tensor = self.tensors[name]
+            if tensor.dtype == torch.uint8:
+                tensor[slots] = PACKED_PADDING[check]
+                continue
             # Small enough that its product with any query is finite in float32.
             huge = min(torch.finfo(tensor.dtype).max, 1e18)
             value = {None: 0.0, "nan_padding": math.nan, "huge_padding": huge}[check]
             bits(tensor)[slots] = bits(torch.tensor([value]).to(tensor.dtype))
 
     def _negate_inputs(self) -> None:
+        packed = self.inputs.sign_bits(self.sample.shape)
         for name in self.inputs.mirrored:
-            signs = bits(self.tensors[name])
-            signs.bitwise_xor_(torch.iinfo(signs.dtype).min)
+            words = bits(self.tensors[name])
+            words.bitwise_xor_(bits(packed[name]) if name in packed else torch.iinfo(words.dtype).min)
 
     def _front_views(self, shape: Shape) -> dict[str, Tensor]:
         views = {}

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.accuracy.diagnosis import Finding, describe
 from runner.accuracy.examination import Examination
-from runner.accuracy.rig import WrongResultType
+from runner.accuracy.results import WrongResultType
 from runner.ops.common.draw import RANDOM
 from runner.timing.sampling import Timing, measure
 
@@ -30,7 +30,7 @@ def time_and_check(examination: Examination) -> Timing:
     if master.sample is not examination.plain:
         master.load(examination.plain)
     call = LastResult(rig.bind({}, "timed_output", timing=True))
-    timing = measure(lambda repeats: rig.backend.time_ms(call, repeats))
+    timing = measure(rig.backend, call)
     if "timed_output" in examination.job.skip_checks:
         return timing
     try:

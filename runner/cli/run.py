@@ -28,7 +28,7 @@ shape-matrix checks and times accelerator kernels over declared shapes.
 
 Keys
   +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
-  backend=cpu|cuda|ascend   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
+  backend=cpu|cuda|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
   task=all|accuracy|perf|plan   precision=[...]   skip_checks=[...]   known=FILE
   interpret=true   sanitize=memcheck|racecheck|initcheck
   out=FOLDER   timeout=SECONDS   seed=N   workers=N   strict=true
@@ -36,6 +36,8 @@ Keys
 Flags
   -m sweeps. --config-dir DIR adds DIR/case/ and DIR/suite/. --cfg job shows the jobs without running
   them. --hydra-help lists Hydra's other flags.
+
+`jaxbench FOLDER [--against FOLDER]` runs workload modules in JAXBench's format.
 
 Exit status: 0 nothing failed, 1 a job failed, 2 bad command or config, 3 nothing could run.
 """

@@ -14,6 +14,7 @@ from runner.job import BackendRef, KernelRef
 class BackendConfig:
     ref: BackendRef
     kernels: dict[str, dict[str, str]]  # op → name → module:function, the default first
+    workloads: str | None  # the module that runs JAXBench workloads
 
 
 class Catalogue:
@@ -22,7 +23,7 @@ class Catalogue:
 
     @cached_property
     def backends(self) -> dict[str, BackendConfig]:
-        return {name: _read_backend(name, path) for name, path in self._library.names("backend").items()}
+        return {name: _read_backend(name, self._library) for name in self._library.names("backend")}
 
     def backend(self, name: str) -> BackendConfig:
         if name not in self.backends:
@@ -45,11 +46,18 @@ class Catalogue:
         return KernelRef(name, own.get(name), builtin=True)
 
 
-def _read_backend(name: str, path: Path) -> BackendConfig:
+def _read_backend(name: str, library: Library) -> BackendConfig:
+    _, path = library.find("backend", name)
     content = read_yaml(path)
     if not isinstance(content, dict) or not isinstance(content.get("_target_"), str):
         raise UsageError(f"{path} must name the backend's class as _target_.")
-    return BackendConfig(BackendRef(name, content["_target_"], content.get("faults")), content.get("kernels") or {})
+    if "like" in content:
+        content = read_yaml(library.find("backend", str(content["like"]))[1]) | content
+    return BackendConfig(
+        BackendRef(name, content["_target_"], content.get("faults")),
+        content.get("kernels") or {},
+        content.get("workloads"),
+    )
 
 
 def _users_kernel(name: str) -> KernelRef:

@@ -1,6 +1,7 @@
 """The fields that attention-like ops share: grouped heads, and paged sequences."""
 
 import dataclasses
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,18 +14,37 @@ SPARE_PAGES = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeadsShape(Shape):
+class SoftmaxShape(Shape):
     precisions = PRECISIONS
 
     batch: Size
     num_heads: Size
-    num_kv_heads: Size
-    head_dim: Size
     scale: float | None = None
 
     @property
+    @abstractmethod
+    def key_dim(self) -> int:
+        """The length of a query's dot product with a key."""
+
+    @property
     def softmax_scale(self) -> float:
-        return self.head_dim**-0.5 if self.scale is None else self.scale
+        return self.key_dim**-0.5 if self.scale is None else self.scale
+
+    def settings(self) -> dict[str, Any]:
+        return {"scale": self.softmax_scale}
+
+    def needed_arguments(self) -> list[str]:
+        return super().needed_arguments() + ([] if self.scale is None else ["scale"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadsShape(SoftmaxShape):
+    num_kv_heads: Size
+    head_dim: Size
+
+    @property
+    def key_dim(self) -> int:
+        return self.head_dim
 
     @property
     def group_size(self) -> int:
@@ -35,12 +55,6 @@ class HeadsShape(Shape):
             raise ImpossibleShape(
                 f"num_heads ({self.num_heads}) is not divisible by num_kv_heads ({self.num_kv_heads})"
             )
-
-    def settings(self) -> dict[str, Any]:
-        return {"scale": self.softmax_scale}
-
-    def needed_arguments(self) -> list[str]:
-        return super().needed_arguments() + ([] if self.scale is None else ["scale"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +67,9 @@ class PagedShape(Shape):
 
     def lengths(self) -> tuple[int, ...]:
         return self.context_len if isinstance(self.context_len, tuple) else (self.context_len,) * self.batch
+
+    def row_lengths(self) -> tuple[int, ...] | None:
+        return self.lengths()
 
     def _total(self, unit: int) -> int:
         # A batch too large to run must still be planned and refused at once, so it is not spelt out.

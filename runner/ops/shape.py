@@ -38,6 +38,7 @@ class TensorSpec:
 class Shape(ABC):
     op: ClassVar[str]
     has_own_formats: ClassVar[bool] = False  # if so, `dtype` is fixed, and a case that sets it is not heard
+    updates: ClassVar[str | None] = None  # the input into which the op stores its new tokens
     precisions: ClassVar[tuple[str, ...]] = (
         "half_accumulate",
         "tf32",
@@ -83,7 +84,7 @@ class Shape(ABC):
         """The arguments that a kernel cannot be right without."""
         return list(self.inputs())
 
-    def lengths(self) -> tuple[int, ...] | None:
+    def row_lengths(self) -> tuple[int, ...] | None:
         """The length behind each index of the result's first axis, where they can differ."""
         return None
 
@@ -107,3 +108,8 @@ class Shape(ABC):
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
+
+
+def triangle(rows: int) -> int:
+    """1 + 2 + ... + rows, and 0 for none."""
+    return max(rows, 0) * (rows + 1) // 2

@@ -14,7 +14,7 @@ Runs = Mapping[Path, Sequence[Record]]
 IDENTITY = ("case", "op", "dtype", "backend", "kernel", "task", "seed")
 FIGURES = {
     "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share", "variation", "failed_checks"),
-    "perf": ("median_ms", "tflops", "gb_per_s", "timer"),
+    "perf": ("median_ms", "tflops", "gb_per_s", "compile_ms", "timer"),
     "plan": ("flops", "bytes", "memory_bytes"),
     "env": ("device",),
 }

@@ -17,6 +17,7 @@ MEASURED: dict[str, tuple[str, Callable[[Any], str]]] = {
     "median_ms": ("ms", figure),
     "tflops": ("TFLOP/s", figure),
     "gb_per_s": ("GB/s", figure),
+    "compile_ms": ("compile ms", figure),
     "speedup": ("speed-up", lambda value: f"{value:.2f}×"),
 }
 PLANNED: dict[str, tuple[str, Callable[[Any], str]]] = {

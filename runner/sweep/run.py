@@ -20,7 +20,7 @@ from runner.sweep.requests import Death, Request
 from runner.sweep.run_folder import RunFolder, refuse_existing_run
 
 # Arguments that the runner gives, beside an op's own.
-RESERVED = ("out", "scratch", "declared_precision")
+RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from dataclasses import dataclass, field, replace
-from typing import Any
+from importlib import import_module
 
 import torch
 
@@ -14,13 +14,13 @@ from runner.accuracy.rig import Rig
 from runner.accuracy.samples import Master
 from runner.accuracy.timed_calls import time_and_check
 from runner.adapter import Backend, Fault, Kernel, decode_fault, load_backend
+from runner.checks import CHECKS
 from runner.errors import RuleBroken, Unavailable, describe, first_line
 from runner.job import BackendRef, Job, as_override
 from runner.kernel_files import load_kernel
 from runner.ops.formats import PRECISIONS
 from runner.record import Record, fail, make_record
 from runner.tasks.plan import check_fits, plan
-from runner.timing.sampling import Timing
 
 
 @dataclass
@@ -70,9 +70,19 @@ class Executor:
             return
         facts = self.open(job.backend).describe()
         record["env"] |= facts
+        if job.driver:
+            module, _, name = job.driver.partition(":")
+            getattr(import_module(module), name)(job, self.open(job.backend), record)
+            return
         backend, kernel = self.load(job)
         kernel.check_accepts(job, facts)
+        if backend.immutable and (buffers := kernel.names & {"out", "scratch"}):
+            raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
         check_fits(job.shape, backend)
+        if waived := kernel.traits.waives:
+            record["warnings"] += [f"The adapter waives {check}: {reason}." for check, reason in waived.items()]
+            job = replace(job, skip_checks=tuple(check for check in CHECKS if check in (*waived, *job.skip_checks)))
+            record["skip_checks"] = list(job.skip_checks)
         if own := kernel.precision(job, facts):
             record["kernel_precision"] = list(own)
             job = replace(job, precision=tuple(name for name in PRECISIONS if name in own + job.precision))
@@ -90,9 +100,10 @@ class Executor:
         try:
             examination.run(brief=job.task == "perf")
             if job.timed and not examination.findings:
+                compiling = {} if examination.compile_ms is None else {"compile_ms": examination.compile_ms}
                 timing = time_and_check(examination)
                 if not examination.findings:
-                    record["perf"] = _perf(job, backend, timing)
+                    record["perf"] = timing.figures(job.shape.flops(), job.shape.bytes_moved()) | compiling
         except NotImplementedError as error:
             # Declining some values of a shape is no way to pass, or to shed what was found.
             if examination.calls:
@@ -122,7 +133,7 @@ class Executor:
 
 
 def _is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:
-    return job.interpret or (kernel.traits.interpreted_on_host and backend.shares_host_memory)
+    return job.interpret or (kernel.traits.interpreted_on_host and backend.interprets)
 
 
 def _host_fault(error: BaseException) -> Fault:
@@ -133,15 +144,3 @@ def _host_fault(error: BaseException) -> Fault:
 def _sentence(text: str) -> str:
     capital = text.split(" ")[0] in ("the", "a", "it", "this", "only", "no")
     return f"{text[0].upper() + text[1:] if capital else text}."
-
-
-def _perf(job: Job, backend: Backend, timing: Timing) -> dict[str, Any]:
-    median = timing.median_ms
-    return {
-        "median_ms": median,
-        "samples_ms": timing.samples_ms,
-        "calls_per_sample": timing.calls_per_sample,
-        "tflops": job.shape.flops() / median / 1e9 if median else None,
-        "gb_per_s": job.shape.bytes_moved() / median / 1e6 if median else None,
-        "timer": backend.timer,
-    }

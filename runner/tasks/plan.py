@@ -29,6 +29,8 @@ def check_fits(shape: Shape, backend: Backend) -> None:
     on_device = sum(spec.nbytes for spec in shape.tensors().values()) * (2 if shape.strided else 1)
     on_host = sum(spec.nbytes for spec in shape.inputs().values())
     on_host += JUDGING_BYTES * sum(spec.numel for spec in shape.outputs().values())
+    on_host += shape.inputs()[shape.updates].nbytes if shape.updates else 0
+    on_host += on_device * backend.immutable  # staged there, then copied
     if backend.shares_host_memory:
         needs = [("memory, with the copy that it is checked against,", on_device + on_host, backend.free_memory())]
     else:

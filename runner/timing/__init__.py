@@ -1,1 +1,1 @@
-"""Sampling and statistics for timings. Nothing here touches a device."""
+"""Sampling and statistics for timings."""

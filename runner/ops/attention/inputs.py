@@ -1,12 +1,13 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from runner.ops.attention.shape import Attention
-from runner.ops.common.draw import BLEND, Draw, Inputs, Probe, Tensors
-from runner.ops.common.softmax_probes import Recipe, softmax_probes
+from runner.ops.common.draw import BLEND, Draw, Inputs, Mistake, Probe, Tensors
+from runner.ops.common.softmax_probes import Recipe, softmax_probes, without_scale
 from runner.ops.formats import Arithmetic
-
-MOST_LOUD_CHANNELS = 8
 
 
 def heads_first(shape: Attention, tensor: Tensor) -> Tensor:
@@ -26,8 +27,9 @@ def fill(shape: Attention, tensors: Tensors, draw: Draw) -> None:
     if not shape.kv_len:
         return
     recipe = Recipe(shape, shape.batch * shape.num_heads * shape.q_len, shape.kv_len, draw)
-    if draw.probe.check in ("masked_keys", BLEND) and "masked_keys" not in draw.waived:
-        _make_masked_keys_loud(shape, recipe)
+    if draw.probe.check in ("masked_keys", BLEND):
+        positions = torch.arange(shape.kv_len - shape.q_len, shape.kv_len).repeat(shape.batch * shape.num_heads)
+        recipe.make_masked_keys_loud(positions, shape.causal, shape.window)
     recipe.q.apply(heads_first(shape, tensors["q"]), shape.batch, shape.num_heads, shape.q_len)
     recipe.k.apply(heads_first(shape, tensors["k"]), shape.kv_len)
     recipe.v.apply(heads_first(shape, tensors["v"]), shape.kv_len)
@@ -35,20 +37,16 @@ def fill(shape: Attention, tensors: Tensors, draw: Draw) -> None:
         tensors["bias"].mul_(recipe.bias_gain)
 
 
-def _make_masked_keys_loud(shape: Attention, recipe: Recipe) -> None:
-    """Each of a few channels cuts the keys in two, and is loud on one side for the rows that see only the other."""
-    keys = torch.arange(shape.kv_len)
-    positions = (torch.arange(shape.q_len) + shape.kv_len - shape.q_len).repeat(shape.batch * shape.num_heads)
-    edges = ["causal"] * shape.causal + ["window"] * bool(shape.window)
-    for channel in range(min(MOST_LOUD_CHANNELS, shape.head_dim // 2) if edges else 0):
-        # The first cuts give every row a loud key; the others lie at the edge of some row's mask.
-        row = int(recipe.draw.randint(0, shape.q_len, 1))
-        if edges[channel % len(edges)] == "causal":
-            last_seen = shape.kv_len - 2 if channel < 2 else int(positions[row])
-            recipe.make_loud(channel, keys > last_seen, positions <= last_seen)
-        elif shape.window:
-            first_seen = 1 if channel < 2 else int(positions[row]) - shape.window + 1
-            recipe.make_loud(channel, keys < first_seen, positions - shape.window + 1 >= first_seen)
+def mistakes(shape: Attention, tensors: Tensors) -> Iterator[Mistake]:
+    if shape.bias:
+        yield "bias added before scaling", shape, tensors | {"bias": tensors["bias"].double() * shape.softmax_scale}
+        yield "no bias", replace(shape, bias=False), tensors
+    if shape.causal and shape.q_len < shape.kv_len:
+        front = {name: heads_first(shape, heads_first(shape, tensors[name])[:, :, : shape.q_len]) for name in "kv"}
+        yield "a causal mask aligned to the top left", replace(shape, kv_len=shape.q_len), tensors | front
+    if shape.window:
+        yield "a window one key too wide", replace(shape, window=shape.window + 1), tensors
+    yield from without_scale(shape, tensors)
 
 
-INPUTS = Inputs(probes, fill, mirrored=("q", "k", "v"))
+INPUTS = Inputs(probes, fill, mirrored=("q", "k", "v"), mistakes=mistakes)

@@ -30,7 +30,7 @@ def reference(shape: Attention, tensors: Tensors, arithmetic: Arithmetic, device
         at = (sequences, heads, slice(None), rows)
         bias = tensors["bias"].unflatten(1, groups)[at][..., start:stop] if shape.bias else None
         visible = _visible(shape, positions.repeat(shape.group_size, 1), torch.arange(start, stop, device=device))
-        part, part_lse = softmax.attend(
+        part, part_lse, _, _ = softmax.attend(
             q.unflatten(1, groups)[at].flatten(2, 3).to(device),
             k[sequences, heads, start:stop].to(device),
             v[sequences, heads, start:stop].to(device),

@@ -2,7 +2,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from runner.ops.attention_shapes import HeadsShape
-from runner.ops.shape import Count, Shape, Size, TensorSpec
+from runner.ops.shape import Count, Shape, Size, TensorSpec, triangle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +55,6 @@ class Attention(HeadsShape):
     def visible_pairs(self) -> int:
         """How many (query, key) pairs of one head the mask allows."""
         window = self.window or self.kv_len + self.q_len
-
-        def triangle(rows: int) -> int:
-            return max(rows, 0) * (rows + 1) // 2
 
         def at_or_before(shift: int) -> int:
             return triangle(self.kv_len - shift) - triangle(self.kv_len - self.q_len - shift)

@@ -1,7 +1,7 @@
 """What an op is given to draw its inputs with, and what it says about them."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,8 +11,11 @@ from torch import Tensor
 
 from runner.ops.common.budget import Expected
 from runner.ops.formats import Arithmetic
+from runner.ops.shape import Shape
 
 Tensors = dict[str, Tensor]
+# A usual misreading of an op, and the shape and inputs whose right result is what it would give.
+Mistake = tuple[str, Shape, Tensors]
 
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 POOL = 2**20
@@ -100,6 +103,11 @@ class Inputs:
     mirrored: tuple[str, ...]
     # For each tensor with undefined slots, a mask over its leading axes.
     padding: Callable[[Any, Tensors], Tensors] = lambda shape, tensors: {}
+    # For each mirrored tensor that is packed into bytes, the sign bits along its last axis.
+    sign_bits: Callable[[Any], Tensors] = lambda shape: {}
+    # For an op that updates a cache: the indices of the rows that it writes, and those rows.
+    update: Callable[[Any, Tensors], tuple[tuple[Tensor, ...], Tensor]] | None = None
+    mistakes: Callable[[Any, Tensors], Iterable[Mistake]] = lambda shape, tensors: ()
 
 
 Reference = Callable[[Any, Tensors, Arithmetic, str], dict[str, Expected]]

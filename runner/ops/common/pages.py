@@ -7,7 +7,10 @@ from torch import Tensor
 
 from runner.ops.attention_shapes import PagedShape
 from runner.ops.common.draw import Draw, Tensors
+from runner.ops.common.softmax_probes import Pattern, Recipe
 from runner.ops.shape import ceil_div
+
+ELEMENTS_AT_A_TIME = 2**21
 
 
 def fill_page_table(shape: PagedShape, tensors: Tensors, draw: Draw) -> None:
@@ -24,6 +27,33 @@ def fill_page_table(shape: PagedShape, tensors: Tensors, draw: Draw) -> None:
     table = tensors["block_table"]
     table.copy_(spare[draw.randint(0, len(spare), *table.shape)])
     table[_filled_slots(shape, tensors) > 0] = order[:live].int()
+
+
+def fill_kv_caches(shape: PagedShape, tensors: Tensors, recipe: Recipe) -> None:
+    """Fill q, k_cache and v_cache, once the page table is there."""
+    for name in ("q", "k_cache", "v_cache"):
+        recipe.draw.fill_normal(tensors[name])
+    recipe.q.apply(tensors["q"], *tensors["q"].shape[:2])
+    positions = page_positions(shape, tensors)
+    apply_by_position(recipe.k, tensors["k_cache"], positions)
+    apply_by_position(recipe.v, tensors["v_cache"], positions)
+
+
+def kv_padding(shape: PagedShape, tensors: Tensors) -> Tensors:
+    return dict.fromkeys(("k_cache", "v_cache"), unused_slots(shape, tensors))
+
+
+def apply_by_position(pattern: Pattern, cache: Tensor, positions: Tensor) -> None:
+    block_size = cache.shape[1]
+    for table, update in pattern.steps(cache.dtype):
+        if len(table) == 1:
+            update(cache, table)
+            continue
+        spare_slots = ceil_div(len(table), block_size) * block_size - len(table)
+        by_page = torch.nn.functional.pad(table, (0, 0, 0, spare_slots)).view(-1, block_size, 1, table.shape[1])
+        size = max(1, ELEMENTS_AT_A_TIME // cache[0].numel())
+        for pages, places in zip(cache.split(size), positions.split(size), strict=True):
+            update(pages, by_page.index_select(0, places))
 
 
 def page_positions(shape: PagedShape, tensors: Tensors) -> Tensor:

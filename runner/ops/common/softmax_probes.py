@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from runner.ops.attention_shapes import HeadsShape
-from runner.ops.common.draw import BLEND, Draw, Probe
+from runner.ops.attention_shapes import SoftmaxShape
+from runner.ops.common.draw import BLEND, Draw, Mistake, Probe, Tensors
 from runner.ops.common.patterns import NEEDLES_PER_SUM, absorbed_tail, balanced_needles, needle_phases
 from runner.ops.formats import Arithmetic
 
 # Past exp's range in float16 and float32, and past the finite stand-ins for -inf (-1e4, -5e4, -65504).
 SHIFTS = ((200.0, 20.0), (-200.0, -20.0), (2.0**17, 2e4), (-(2.0**17), -2e4))
 LOUD_LOGIT = 2.0**17
+MOST_LOUD_CHANNELS = 8
 NEEDLE = 128.0  # keeps one key's share of a long average above the subnormals of float16 and FP8
 
 
@@ -38,16 +39,16 @@ class Pattern:
 
     def apply(self, tensor: Tensor, *leading: int) -> None:
         """Apply to a tensor that ends in the axes `leading`, which together count the rows, and D."""
-        for table, update in self.steps(tensor.dtype):
+        for table, update in self.steps(tensor.dtype) if tensor.numel() else ():
             update(tensor, table if len(table) == 1 else table.view(*leading, -1))
 
 
-def softmax_probes(shape: HeadsShape, keys: int, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+def softmax_probes(shape: SoftmaxShape, keys: int, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
     note = "when each key leaves a mark of its own, as if one were lost, repeated or added"
-    phases = needle_phases(keys, shape.head_dim, arithmetic, blended)
+    phases = needle_phases(keys, shape.key_dim, arithmetic, blended)
     needles = [Probe("needles", phase, note, phases) for phase in range(phases)]
     if blended:
-        return [Probe(BLEND), *(needles if keys > shape.head_dim // 2 * NEEDLES_PER_SUM else [])]
+        return [Probe(BLEND), *(needles if keys > shape.key_dim // 2 * NEEDLES_PER_SUM else [])]
     shifts = [
         Probe(
             "logit_shift",
@@ -70,15 +71,20 @@ def softmax_probes(shape: HeadsShape, keys: int, arithmetic: Arithmetic, blended
     ]
 
 
+def without_scale(shape: SoftmaxShape, tensors: Tensors) -> Iterator[Mistake]:
+    yield "no scale", replace(shape, scale=1.0), tensors
+
+
 class Recipe:
     """The patterns of one draw. Query rows are counted through sequences, heads and positions."""
 
-    def __init__(self, shape: HeadsShape, rows: int, keys: int, draw: Draw) -> None:
-        self.rows, self.keys, self.channels = rows, max(keys, 1), shape.head_dim
+    def __init__(self, shape: SoftmaxShape, rows: int, keys: int, draw: Draw) -> None:
+        self.rows, self.keys, self.channels = rows, max(keys, 1), shape.key_dim
         self.scale = shape.softmax_scale or 1.0
         self.draw, self.arithmetic = draw, draw.arithmetic
         self.q, self.k, self.v = Pattern(), Pattern(), Pattern()
         self.bias_gain = 1.0
+        self.shifts = torch.zeros(1, 1)  # of each row's logits
         # The gain on Q that gives the logits a deviation of one, where a large scale would give more.
         self.calm = min(1.0, 1 / (abs(self.scale) * math.sqrt(self.channels)))
         if draw.probe.check != "random":
@@ -129,16 +135,37 @@ class Recipe:
         self.k.gain = self.v.gain = (channel & (torch.arange(self.keys)[:, None] != 1)).float()
 
     def masked_keys(self) -> None:
-        """The op, which knows its mask, goes on to call `make_loud`."""
+        """The op, which knows its mask, goes on to call `make_masked_keys_loud`."""
         self.q.gain = self.q.gain * self.calm
 
-    def make_loud(self, channel: int, keys: Tensor, rows: Tensor) -> None:
-        """Give these keys an overwhelming logit in these rows, and leave all other logits alone."""
+    def sinks(self) -> None:
+        """The op sets them."""
+
+    def make_masked_keys_loud(self, positions: Tensor, causal: bool, window: int | None) -> None:
+        """Each of a few channels cuts the keys in two, and is loud on one side for the rows that see only the other."""
+        keys, edges = torch.arange(self.keys), ["causal"] * causal + ["window"] * bool(window)
+        if not edges or "masked_keys" in self.draw.waived:
+            return
         key_part, query_part = self._factors(torch.tensor(LOUD_LOGIT))
-        for pattern, chosen, value in ((self.k, keys, key_part), (self.q, rows, query_part)):
-            pattern.widen(len(chosen), self.channels)
-            pattern.gain[:, channel] = 0
-            pattern.offset[:, channel] = chosen * value
+        for channel in range(min(MOST_LOUD_CHANNELS, self.channels // 2)):
+            # The first cuts give every row a loud key; the others lie at the edge of some row's mask.
+            position = int(positions[self.draw.randint(0, len(positions), 1)])
+            if edges[channel % len(edges)] == "causal":
+                last_seen = self.keys - 2 if channel < 2 else position
+                loud, rows = keys > last_seen, positions <= last_seen
+            else:
+                first_seen = 1 if channel < 2 else position - (window or 0) + 1
+                loud, rows = keys < first_seen, positions - (window or 0) + 1 >= first_seen
+            for pattern, chosen, value in ((self.k, loud, key_part), (self.q, rows, query_part)):
+                pattern.widen(len(chosen), self.channels)
+                pattern.gain[:, channel] = 0
+                pattern.offset[:, channel] = chosen * value
+
+    def tie_values_to_keys(self) -> Pattern:
+        """The pattern for rows that are both. Q shrinks where V's pattern is large, to keep its logits."""
+        sizes = (self.v.gain.abs() + self.v.offset.abs()).amax(0, keepdim=True)
+        self.q.gain = self.q.gain / sizes.clamp(min=1)
+        return Pattern(self.k.gain * self.v.gain, self.k.offset + self.v.offset * (self.k.gain != 0))
 
     def blend(self) -> None:
         """Rows take turns at the probes of the scores, and channels at those of the values."""
@@ -191,6 +218,7 @@ class Recipe:
     def _shift(self, logits: Tensor) -> None:
         """Add to each row's logits, through a channel in which all keys are equal."""
         key_part, query_part = self._factors(logits)
+        self.shifts = query_part * key_part * self.scale
         for pattern, rows, value in ((self.k, 1, key_part), (self.q, self.rows, query_part[:, 0])):
             pattern.widen(rows, self.channels)
             pattern.gain[:, -1] = 0

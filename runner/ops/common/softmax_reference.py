@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,13 @@ TILE = 2**20
 LEAST_LOG_WEIGHT = -30.0
 # Fast exponentials and logarithms are good to about 20 last places.
 EXP_STEPS = 32
+
+
+class Attended(NamedTuple):
+    out: Expected
+    lse: Expected
+    top: Expected  # the largest score
+    total: Expected  # of the weights, when the largest is 1; its budget is that of its logarithm
 
 
 class Widener:
@@ -39,16 +47,18 @@ class Softmax:
     widen: Widener = field(default_factory=Widener)
 
     @classmethod
-    def of(cls, arithmetic: Arithmetic, scale: float, q: Tensor, k: Tensor) -> "Softmax":
-        if not arithmetic.int8_qk or not k.numel():
+    def of(cls, arithmetic: Arithmetic, scale: float, q: Tensor, *keys: Tensor) -> "Softmax":
+        if not arithmetic.int8_qk:
             return cls(arithmetic, scale)
-        q_error, k_error = (max(abs(float(end)) for end in torch.aminmax(x)) / 254 for x in (q, k))
-        return cls(arithmetic, scale, (q_error, k_error))
+        q_error, *k_errors = (
+            max(abs(float(end)) for end in x.aminmax()) / 254 if x.numel() else 0.0 for x in (q, *keys)
+        )
+        return cls(arithmetic, scale, (q_error, max(k_errors)))
 
     def attend(
         self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None, bias: Tensor | None = None
-    ) -> tuple[Expected, Expected]:
-        """The output and LSE of q [..., R, D] over k and v [..., n, D]. `visible` and `bias` are [..., R, n]."""
+    ) -> Attended:
+        """q [..., R, D] over k and v [..., n, D]. `visible` and `bias` are [..., R, n]."""
         scores, reach, common_reach = self._scores(q, k, bias)
         count = torch.full((1,), float(k.shape[-2]), device=q.device)
         if visible is not None:
@@ -56,7 +66,10 @@ class Softmax:
             # A row that sees nothing stays unmasked, to keep NaN out; it is not judged.
             scores.masked_fill_(~visible & (count > 0), -math.inf)
         log_weights = scores.log_softmax(-1)
-        lse = scores.amax(-1, keepdim=True) - log_weights.amax(-1, keepdim=True)
+        top = scores.amax(-1, keepdim=True)
+        top_weight = log_weights.amax(-1, keepdim=True)
+        lse = top - top_weight
+        top_reach = (log_weights.float() + reach).amax(-1, keepdim=True) - top_weight.float()
         # Weights made from a float32 LSE, as when splits are merged, share that LSE's rounding.
         drift = FLOAT32.step * (4 * lse.abs().float() + EXP_STEPS)
         out, budget, lse_reach = self._outputs(log_weights, reach, v, count, drift)
@@ -64,11 +77,13 @@ class Softmax:
         one = torch.ones_like(drift)
         denominator = 2 * self.arithmetic.storage.step + self.arithmetic.operands.step + drift
         denominator += accumulation(self.arithmetic, count, one, one) + count * self.arithmetic.storage.floor
-        lse_budget = lse_reach + common_reach + denominator
         blind = count == 0
-        return (
+        return Attended(
             Expected(out.masked_fill_(blind, 0), budget.masked_fill_(blind, math.inf)),
-            Expected(lse.masked_fill_(blind, math.nan).squeeze(-1), lse_budget.squeeze(-1)),
+            Expected(lse.masked_fill_(blind, math.nan)[..., 0], (lse_reach + common_reach + denominator)[..., 0]),
+            Expected(top[..., 0], (top_reach + common_reach + drift)[..., 0]),
+            # What moves all of a row's scores together drops out of the total.
+            Expected(top_weight.neg().exp()[..., 0], (lse_reach + top_reach + denominator)[..., 0]),
         )
 
     def _scores(self, q: Tensor, k: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:

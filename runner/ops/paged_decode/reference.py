@@ -15,7 +15,7 @@ def reference(shape: PagedDecode, tensors: Tensors, arithmetic: Arithmetic, devi
     for sequences, length in sequence_batches(shape, TILE // per_token):
         table = tensors["block_table"][sequences]
         k, v = (gather(table, length).to(device).transpose(1, 2) for gather in gatherers)
-        part, _ = softmax.attend(q[sequences].to(device), k, v)
+        part = softmax.attend(q[sequences].to(device), k, v).out
         out.value[sequences] = part.value.flatten(1, 2).cpu()
         out.budget[sequences] = part.budget.flatten(1, 2).cpu()
     return {"out": out}

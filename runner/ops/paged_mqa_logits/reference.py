@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from runner.ops.common.budget import REACH, Expected, with_result_rounding
-from runner.ops.common.draw import Tensors, bits
+from runner.ops.common.draw import Tensors
+from runner.ops.common.packed_caches import decode_e4m3
 from runner.ops.common.pages import Gatherer, sequence_batches
 from runner.ops.formats import FLOAT32, Arithmetic
 from runner.ops.paged_mqa_logits.shape import PagedMqaLogits
@@ -12,33 +13,26 @@ from runner.ops.paged_mqa_logits.shape import PagedMqaLogits
 TILE = 2**20
 # FP8 tensor cores keep about 13 bits of a running sum, and truncate it at each of several steps.
 FP8_SUMS = 2.0**-10
-E4M3_VALUES = torch.arange(256).to(torch.uint8).view(torch.float8_e4m3fn).double()
 
 
 def reference(shape: PagedMqaLogits, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     out = Expected.unjudged(shape.outputs()["out"].dims, math.nan)
     gather_keys, gather_scales = Gatherer(tensors["k_cache"].view(torch.uint8)), Gatherer(tensors["k_scale"])
     tokens_at_a_time = max(1, TILE // max(shape.next_n * shape.num_heads, shape.head_dim))
-    values = E4M3_VALUES.to(device)
     for sequences, length in sequence_batches(shape, tokens_at_a_time):
         table = tensors["block_table"][sequences]
         codes, scales = gather_keys(table, length).to(device), gather_scales(table, length).to(device)
-        q = _decode(bits(tensors["q"])[sequences].view(torch.uint8).to(device), values)
+        q = decode_e4m3(tensors["q"].view(torch.uint8)[sequences].to(device))
         weights = tensors["weights"][sequences].double().to(device)
         last_seen = length - shape.next_n + torch.arange(shape.next_n)[:, None]
         for start in range(0, length, tokens_at_a_time):
             keys = slice(start, min(length, start + tokens_at_a_time))
-            value, budget = _logits(q, weights, _decode(codes[:, keys], values), scales[:, None, keys], arithmetic)
+            value, budget = _logits(q, weights, decode_e4m3(codes[:, keys]), scales[:, None, keys], arithmetic)
             out.value[sequences, :, keys] = value.cpu().masked_fill(
                 torch.arange(start, keys.stop) > last_seen, math.nan
             )
             out.budget[sequences, :, keys] = budget.cpu()
     return {"out": out}
-
-
-def _decode(codes: Tensor, values: Tensor) -> Tensor:
-    """By table, which is several times faster than torch's own conversion."""
-    return values.index_select(0, codes.flatten().int()).view(codes.shape)
 
 
 def _logits(q: Tensor, weights: Tensor, k: Tensor, scales: Tensor, arithmetic: Arithmetic) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,94 @@
+import os
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+import torch
+
+from backends.jax.profiling import covered, device_times_ms, trace
+from runner.adapter import Backend, require
+from runner.host import free_host_memory, processor_name
+
+COMPILE_EVENTS = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
+INTEGERS = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+
+
+class JaxBackend(Backend):
+    """Whichever device JAX has. Inputs are made by torch on the host, and handed over bit for bit."""
+
+    device = "cpu"
+    immutable = True
+    timer = "wall_clock"
+    remedy = "pip install jax"
+
+    def open(self) -> None:
+        # Or the first worker would take most of a GPU, and leave none for the others.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self.jax = require("jax", self.remedy)
+        self.chip = self.jax.devices()[0]
+        self.interprets = self.chip.platform != "tpu"
+        self._compiling: list[tuple[float, float]] = []
+        self.jax.monitoring.register_event_time_span_listener(self._note_span)
+
+    def _note_span(self, event: str, start_time: float, end_time: float, **_: object) -> None:
+        if event.endswith(COMPILE_EVENTS):
+            self._compiling.append((start_time, end_time))
+
+    def compile_ms(self) -> float:
+        return 1e3 * covered(self._compiling)
+
+    def describe(self) -> dict[str, Any]:
+        on_host = self.chip.platform == "cpu"
+        name = f"{processor_name()} (JAX on the CPU)" if on_host else self.chip.device_kind
+        return {"device": name, "platform": self.chip.platform, "jax": self.jax.__version__}
+
+    def free_memory(self) -> int:
+        if stats := self.chip.memory_stats():
+            return stats["bytes_limit"] - stats["bytes_in_use"]
+        # The host also holds the master copy and the staged one, and XLA's temporaries.
+        return free_host_memory() // 4
+
+    def synchronize(self) -> None:
+        self.jax.block_until_ready(self.jax.live_arrays())
+
+    def time_ms(self, call: Callable[[], object], repeats: int) -> float:
+        start = perf_counter_ns()
+        for _ in range(repeats):
+            call()
+        return (perf_counter_ns() - start) / 1e6
+
+    def sample_ms(self, call: Callable[[], object], repeats: int, count: int) -> tuple[list[float], str]:
+        """A TPU's own account of its time, from one trace. Where there is none, the wall clock."""
+        if self.chip.platform == "tpu" and (totals := device_times_ms(trace(call, repeats * count), count)):
+            return totals, "profiler_device_events"
+        return super().sample_ms(call, repeats, count)
+
+    def to_kernel(self, tensor: torch.Tensor) -> Any:
+        size, dtype = tensor.element_size(), self.jax.numpy.dtype(str(tensor.dtype).removeprefix("torch."))
+        # A copy, as JAX may keep the memory that it is given.
+        words = np.array(tensor.view(getattr(torch, f"int{8 * size}")).numpy(), order="C")
+        return self.jax.device_put(words.view(dtype), self.chip)
+
+    def from_kernel(self, returned: Any) -> Any:
+        if isinstance(returned, tuple | list):
+            return [self.from_kernel(part) for part in returned]
+        if not isinstance(returned, self.jax.Array):
+            return returned
+        words = np.array(returned).view(INTEGERS[returned.dtype.itemsize])
+        return torch.from_numpy(words).view(getattr(torch, returned.dtype.name))
+
+    def bind(self, function: Callable[..., Any], arguments: dict[str, Any], updated: str | None) -> Callable[[], Any]:
+        def call() -> Any:
+            returned = self.jax.block_until_ready(function(**arguments))
+            # A donated cache lives on as the last result.
+            if updated in arguments and arguments[updated].is_deleted():
+                arguments[updated] = returned[-1]
+            return returned
+
+        return call
+
+    def start_interpreter(self) -> None:
+        """Pallas TPU kernels, with bounds checks on and NaN in memory that nothing has written."""
+        pltpu = require("jax.experimental.pallas.tpu", self.remedy)
+        pltpu.set_tpu_interpret_mode(pltpu.InterpretParams(out_of_bounds_reads="raise", uninitialized_memory="nan"))

@@ -1,0 +1,47 @@
+"""Declares an adapter to one of JAX's Pallas TPU kernels. Its plan lowers it for a TPU, with none at hand."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax.experimental.pallas import tpu as pltpu
+
+from backends.common.limits import demand
+from runner.adapter import Function, Kernel, kernel
+from runner.errors import first_line
+from runner.ops.shape import Shape
+
+CHIPS = {"v5e": "TPU v5e", "v5p": "TPU v5p", "v6e": "TPU v6e", "v7": "TPU7x"}
+USUAL_CHIP = "v6e"
+
+
+def pallas_kernel(limits: Callable[..., None], **traits: Any) -> Callable[[Function], Function]:
+    def declare(function: Function) -> Function:
+        def lower(shape: Shape, arguments: Mapping[str, Any], chip: str = USUAL_CHIP) -> None:
+            _lower(Kernel(function), shape, arguments, chip)
+
+        return kernel(limits=limits, rehearse=lower, interpreted_on_host=True, **traits)(function)
+
+    return declare
+
+
+def _lower(adapter: Kernel, shape: Shape, arguments: Mapping[str, Any], chip: str) -> None:
+    demand("lowering", (chip in CHIPS, f"a chip of {', '.join(CHIPS)}"))
+
+    def call(arrays: dict[str, Any]) -> Any:
+        offered = {**arguments, **shape.settings(), **arrays}
+        return adapter.main(offered | (adapter.prepare(offered) if adapter.prepare else {}))
+
+    specs = {name: jax.ShapeDtypeStruct(spec.dims, spec.dtype) for name, spec in shape.inputs().items()}
+    mesh = jax.sharding.AbstractMesh((), (), abstract_device=jax.sharding.AbstractDevice(CHIPS[chip], 1, "tpu"))
+    try:
+        # An earlier job in this process may have left the interpreter on.
+        with jax.sharding.use_abstract_mesh(mesh), pltpu.force_tpu_interpret_mode(None):
+            jax.jit(call).trace(specs).lower(lowering_platforms=("tpu",))
+    except Exception as error:  # Mosaic's refusals have many types
+        raise NotImplementedError(f"lowering for {CHIPS[chip]} is rejected: {first_line(error)}") from error
+
+
+def block_of(size: int, given: int | None, choices: tuple[int, ...] = (512, 256, 128)) -> int:
+    """The block that the user gave; or the largest usual one that divides the size; or a small size whole."""
+    return given or next((block for block in choices if size % block == 0), min(size, choices[0]))

@@ -1,0 +1,71 @@
+"""JAX's Pallas matmul and megablox gmm."""
+
+from functools import partial
+
+import jax
+from jax import Array
+from jax.experimental.pallas.ops.tpu import matmul, megablox
+
+from backends.common.limits import demand
+from backends.jax.pallas_kernel import block_of, pallas_kernel
+from runner.ops.gemm.shape import Gemm
+from runner.ops.grouped_gemm.shape import GroupedGemm
+
+STATIC = ("out_dtype", "block_m", "block_n", "block_k")
+GROUP_ROWS = (128, 64, 32, 16, 8)
+
+
+def _gemm_limits(
+    shape: Gemm, block_m: int | None = None, block_n: int | None = None, block_k: int | None = None
+) -> None:
+    sizes = (("m", shape.m, block_m), ("n", shape.n, block_n), ("k", shape.k, block_k))
+    demand(
+        "Pallas matmul",
+        (shape.dtype != "float16", "bfloat16 or float32"),
+        *(
+            (
+                size % block_of(size, block) == 0,
+                f"{name} to be a multiple of its block, {block_of(size, block)}, or it drops the rest",
+            )
+            for name, size, block in sizes
+        ),
+    )
+
+
+@pallas_kernel(_gemm_limits)
+@partial(jax.jit, static_argnames=STATIC)
+def gemm(
+    a: Array,
+    b: Array,
+    out_dtype: str,
+    block_m: int | None = None,
+    block_n: int | None = None,
+    block_k: int | None = None,
+) -> Array:
+    blocks = block_of(len(a), block_m), block_of(b.shape[1], block_n)
+    return matmul.matmul(
+        a, b, block_shape=blocks, block_k=block_of(len(b), block_k), out_dtype=jax.numpy.dtype(out_dtype)
+    )
+
+
+def _grouped_limits(shape: GroupedGemm, block_m: int | None = None) -> None:
+    demand(
+        "Pallas gmm",
+        (shape.dtype != "float16" and shape.result_dtype != "float16", "bfloat16 or float32"),
+        (shape.m and shape.m % block_of(shape.m, block_m, GROUP_ROWS) == 0, "m to be a multiple of its block"),
+    )
+
+
+@pallas_kernel(_grouped_limits)
+@partial(jax.jit, static_argnames=STATIC)
+def grouped_gemm(
+    a: Array,
+    b: Array,
+    group_sizes: Array,
+    out_dtype: str,
+    block_m: int | None = None,
+    block_n: int | None = None,
+    block_k: int | None = None,
+) -> Array:
+    tiling = block_of(len(a), block_m, GROUP_ROWS), block_of(b.shape[1], block_k), block_of(b.shape[2], block_n)
+    return megablox.gmm(a, b, group_sizes, jax.numpy.dtype(out_dtype), tiling)

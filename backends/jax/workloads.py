@@ -1,0 +1,141 @@
+"""Runs one config of a JAXBench workload in a worker: timed, or verified against its adapted copy."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from backends.jax.workload_modules import HARNESS_TOLERANCE, Original, load_adapted, load_original
+from runner.adapter import Backend
+from runner.errors import RuleBroken
+from runner.job import Job
+from runner.record import Record
+from runner.timing.sampling import FEWEST_SAMPLES, Timing, measure
+
+
+def list_configs(job: Job, backend: Backend, record: Record) -> None:
+    record["configs"] = _original(job, backend).names()
+
+
+def run_config(job: Job, backend: Backend, record: Record) -> None:
+    original, index = _original(job, backend), job.shape.fields()["config"]
+    inputs = original.inputs(index)
+    if dtypes := [each.dtype.name for each in _arrays(inputs) if jax.numpy.issubdtype(each.dtype, jax.numpy.floating)]:
+        record["dtype"] = dtypes[0]
+    if "against" in job.options:
+        outputs, atol, rtol = _verify(original, index, inputs, Path(job.options["against"]))
+        record["accuracy"] = {"rel_err": 0.0, "max_abs_err": 0.0, "failed_checks": []}
+    else:
+        outputs = _run(job, backend, record, original, index, inputs)
+        atol, rtol = (float(original.setting(name, index, HARNESS_TOLERANCE)) for name in ("atol", "rtol"))
+    for number, output in enumerate(outputs):
+        sizes = np.abs(output.astype(np.float32))
+        if not np.isfinite(sizes).all():
+            record["warnings"].append(f"Output {number} is not finite everywhere.")
+        elif output.dtype.kind not in "iub" and sizes.size and (sizes <= atol + rtol * sizes).all():
+            tolerance = f"atol={atol:g} and rtol={rtol:g}"
+            record["warnings"].append(
+                f"With {tolerance}, zeros would pass for output {number}, whose peak is {sizes.max():.2g}."
+            )
+
+
+def _original(job: Job, backend: Backend) -> Original:
+    if job.interpret:
+        backend.start_interpreter()
+    return load_original(Path(str(job.kernel.target).rpartition(":")[0]))
+
+
+def _arrays(tree: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array | np.ndarray)]
+
+
+def _copies(inputs: Sequence[Any]) -> list[Any]:
+    """For a function that may donate its arguments."""
+    return jax.block_until_ready(
+        jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, list(inputs))
+    )
+
+
+def _on_host(tree: Any) -> list[np.ndarray]:
+    leaves = jax.tree.leaves(tree)
+    is_key = [isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves]
+    return [np.asarray(jax.random.key_data(leaf) if key else leaf) for leaf, key in zip(leaves, is_key, strict=True)]
+
+
+def _compiled(original: Original, inputs: Sequence[Any]) -> Callable[..., Any]:
+    """Arguments that hold no array are static, and stay out of the jit."""
+    workload = original.module.workload
+    if getattr(original.module, "_skip_jit", False):
+        return workload
+    dynamic = [place for place, value in enumerate(inputs) if _arrays(value)]
+
+    def with_static(*arrays: Any) -> Any:
+        given = dict(zip(dynamic, arrays, strict=True))
+        return workload(*(given.get(place, value) for place, value in enumerate(inputs)))
+
+    jitted = jax.jit(with_static)
+    return lambda *arguments: jitted(*(arguments[place] for place in dynamic))
+
+
+def _run(
+    job: Job, backend: Backend, record: Record, original: Original, index: int, inputs: list[Any]
+) -> list[np.ndarray]:
+    function, given, before = _compiled(original, inputs), _copies(inputs), backend.compile_ms() or 0.0
+    outputs = _on_host(function(*given))
+    compile_ms = (backend.compile_ms() or 0.0) - before
+    if job.interpret:
+        record["warnings"].append("Interpreted, so not timed.")
+        return outputs
+
+    def call_on(arguments: list[Any]) -> Callable[[], object]:
+        return lambda: jax.block_until_ready(function(*arguments))
+
+    if any(isinstance(each, jax.Array) and each.is_deleted() for each in _arrays(given)):
+        # Each call uses its arguments up, and copying them is no part of its time.
+        timing = Timing(
+            [backend.time_ms(call_on(_copies(inputs)), 1) for _ in range(4 * FEWEST_SAMPLES)], 1, backend.timer
+        )
+    else:
+        timing = measure(backend, call_on(given))
+    traffic = sum(each.nbytes for each in [*_arrays(inputs), *outputs])
+    record["perf"] = timing.figures(original.flops(index), traffic) | {"compile_ms": compile_ms}
+    return outputs
+
+
+def _verify(original: Original, index: int, inputs: list[Any], folder: Path) -> tuple[list[np.ndarray], float, float]:
+    """Both run without jit, as upstream runs them, and must agree exactly."""
+    if missing := [name for name in ("reference.py", "kernel_task.yaml") if not (folder / name).is_file()]:
+        raise RuleBroken("adapted_copy", f"{folder} has no {' and no '.join(missing)}")
+    adapted = load_adapted(folder)
+    counts = len(original.names()), len(adapted.inputs), len(adapted.task_inputs)
+    if len(set(counts)) > 1:
+        raise RuleBroken(
+            "adapted_copy", "baseline.py has {} configs, reference.py {} and kernel_task.yaml {}".format(*counts)
+        )
+    outputs = _on_host(original.module.workload(*_copies(inputs)))
+    copied = _on_host(adapted.module.computation(*_copies(adapted.inputs[index])))
+    _demand_equal("output", "baseline.py and reference.py", outputs, copied)
+    _demand_equal(
+        "input",
+        "reference.py and kernel_task.yaml",
+        _on_host(adapted.inputs[index]),
+        _on_host(adapted.task_inputs[index]),
+    )
+    return outputs, adapted.tolerance("atol", index), adapted.tolerance("rtol", index)
+
+
+def _demand_equal(what: str, between: str, ours: list[np.ndarray], theirs: list[np.ndarray]) -> None:
+    if len(ours) != len(theirs):
+        raise RuleBroken("adapted_copy", f"{between} have {len(ours)} and {len(theirs)} {what}s")
+    for number, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+        if (one.shape, one.dtype) != (other.shape, other.dtype):
+            forms = f"{one.dtype}{list(one.shape)} and {other.dtype}{list(other.shape)}"
+            raise RuleBroken("adapted_copy", f"{what} {number} of {between} are {forms}")
+        differs = (one != other) & ((one == one) | (other == other))  # NaN equals NaN
+        if np.any(differs):
+            first = f"first {one[differs].flat[0]} against {other[differs].flat[0]}"
+            raise RuleBroken(
+                "adapted_copy", f"{what} {number} differs between {between} in {np.sum(differs):,} elements, {first}"
+            )

@@ -1,0 +1,2 @@
+_target_: backends.tpu.backend.TpuBackend
+like: jax  # for the faults, the workloads and the kernels

@@ -1,0 +1,151 @@
+"""The jaxbench command: run workload modules in JAXBench's format, or verify adapted copies of them."""
+
+import contextlib
+import json
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tabulate import tabulate
+
+from runner.cli import INTERRUPTED
+from runner.cli.parser import Parser, path
+from runner.config.kernels import BackendConfig, Catalogue
+from runner.config.library import Library
+from runner.errors import UsageError, unknown
+from runner.host import describe_host
+from runner.job import Case, Job, KernelRef
+from runner.ops.shape import Shape, TensorSpec
+from runner.record import Record, exit_status, read_records
+from runner.report.notes import summary
+from runner.report.text import figure, plain
+from runner.sweep.deaths import death_record
+from runner.sweep.fork_server import ForkServer
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Death, Request
+from runner.sweep.run_folder import RunFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload(Shape):
+    """One config of a module that makes its own inputs."""
+
+    op = "jaxbench"
+    config: int = 0
+
+    def validate(self) -> None:
+        """The module is the judge of that."""
+
+    def inputs(self) -> dict[str, TensorSpec]:
+        return {}
+
+    outputs = inputs
+
+    def flops(self) -> int:
+        return 0
+
+    def halved(self) -> None:
+        return None
+
+
+def main(words: list[str]) -> int:
+    parser = Parser(prog="python -m runner jaxbench", description=__doc__)
+    parser.add_argument("folder", type=path, help="a workload's folder, or one with such folders under it")
+    parser.add_argument(
+        "--against", type=path, metavar="FOLDER", help="the adapted copies, in folders of the same names"
+    )
+    parser.add_argument("--backend", default="jax")
+    parser.add_argument("--interpret", action="store_true", help="run Pallas TPU kernels interpreted, and time nothing")
+    parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="for each config")
+    parser.add_argument("--out", type=path, metavar="FOLDER")
+    flags = parser.parse_args(words)
+    backends = {name: config for name, config in Catalogue(Library()).backends.items() if config.workloads}
+    if flags.backend not in backends:
+        raise unknown("backend for workloads", flags.backend, backends)
+    if not flags.timeout > 0:
+        raise UsageError("--timeout must be a positive number of seconds.")
+    jobs = list(_workloads(flags.folder, flags.against, backends[flags.backend], flags.interpret))
+
+    host, interrupted = describe_host(), False
+    with contextlib.closing(RunFolder(flags.out)) as run, contextlib.closing(ForkServer()) as server:
+        try:
+            for job in jobs:
+                with Pool(server, 1, flags.timeout) as pool:
+                    for config, record in _records(job, pool, run, flags.timeout):
+                        rerun = None if record["status"] == "pass" else _command(job)
+                        run.append(config, record | {"env": record["env"] | host, "plan": None, "rerun": rerun})
+        except KeyboardInterrupt:
+            interrupted = True
+    records = read_records(run.path)
+    print(tabulate(map(_line, records), ("config", "status", "ms", ""), disable_numparse=True))
+    print(f"\n{summary(records)}" + ("" if flags.against else ". Without --against, a pass says only that it ran."))
+    print(f"Results: {run.path}", file=sys.stderr)
+    return INTERRUPTED if interrupted else exit_status(records)
+
+
+def _workloads(folder: Path, against: Path | None, backend: BackendConfig, interpret: bool) -> Iterator[Job]:
+    originals = sorted(folder.rglob("baseline.py"), key=_in_natural_order)
+    if not originals:
+        raise UsageError(f"there is no baseline.py in or under {folder}.")
+    if against and not any(against.rglob("reference.py")):
+        raise UsageError(f"there is no reference.py in or under {against}.")
+    for original in originals:
+        within = original.parent.relative_to(folder)
+        name = within.as_posix() if within.parts else folder.resolve().name
+        options = {}
+        if against:
+            alone = not within.parts and (against / "reference.py").is_file()
+            options["against"] = str((against if alone else against / name).absolute())
+        yield Job(
+            Case(name, Workload(dtype="bfloat16")),
+            backend.ref,
+            KernelRef("workload", f"{original.absolute()}:workload"),
+            task="accuracy" if against else "perf",
+            options_json=json.dumps(options),
+            interpret=interpret,
+            driver=str(backend.workloads),
+        )
+
+
+def _records(job: Job, pool: Pool, run: RunFolder, timeout: float) -> Iterator[tuple[Job, Record]]:
+    def answer(job: Job, function: str) -> Record:
+        [(request, result)] = pool.map(
+            [Request("run", replace(job, driver=f"{job.driver}:{function}"), run.log_for(job))]
+        )
+        return death_record(request, result, timeout) if isinstance(result, Death) else result
+
+    listed = answer(job, "list_configs")
+    if listed["status"] != "pass":
+        yield job, listed
+        return
+    if listed["configs"] != [""]:
+        run.log_for(job).unlink(missing_ok=True)
+    for index, name in enumerate(listed["configs"]):
+        case = Case(
+            f"{job.case.name}[{name}]" if name else job.case.name, Workload(dtype=job.shape.dtype, config=index)
+        )
+        config = replace(job, case=case)
+        yield config, answer(config, "run_config")
+
+
+def _command(job: Job) -> str:
+    words = ["jaxbench", str(Path(str(job.kernel.target)).parent), "--backend", job.backend.name]
+    words += ["--against", job.options["against"]] if job.options else []
+    return shlex.join(["python", "-m", "runner", *words, *["--interpret"] * job.interpret])
+
+
+def _line(record: Record) -> list[str]:
+    remarks = [record["reason"] or "", *(f"Warning: {warning}" for warning in record["warnings"])]
+    return [
+        plain(record["case"]),
+        record["status"],
+        figure((record["perf"] or {}).get("median_ms")),
+        plain(" ".join(remarks).strip()),
+    ]
+
+
+def _in_natural_order(file: Path) -> list[str]:
+    return [part.zfill(9) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))]

@@ -1,0 +1,119 @@
+"""What the ragged paged ops share: where their tokens stand, and the walk of their float64 reference."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from runner.ops.common.budget import Expected, common_gain
+from runner.ops.common.draw import BLEND, Draw, Probe, Tensors
+from runner.ops.common.pages import fill_page_table, unused_slots
+from runner.ops.common.softmax_probes import Recipe, softmax_probes
+from runner.ops.common.softmax_reference import TILE, Attended, Softmax
+from runner.ops.formats import Arithmetic
+from runner.ops.ragged_shapes import RaggedShape
+
+# (slots [n]) → keys [G, n, D] and values [G, n, V]. A slot is page × block_size + offset.
+Read = Callable[[Tensor], tuple[Tensor, Tensor]]
+# (tokens) → the positions that any of them sees [n], and how many times each token counts each [tokens, n].
+Select = Callable[[slice], tuple[Tensor, Tensor]]
+
+
+def ragged_probes(shape: RaggedShape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+    loud = [] if blended else [Probe("masked_keys", note="when masked keys have overwhelming logits")]
+    return softmax_probes(shape, shape.longest, arithmetic, blended) + loud
+
+
+def begin_draw(shape: RaggedShape, tensors: Tensors, draw: Draw, window: int | None = None) -> Recipe:
+    """Fill the index tensors, and give the patterns for the values."""
+    fill_page_table(shape, tensors, draw)
+    tensors["cu_q_lens"].copy_(torch.tensor((0, *shape.q_lens())).cumsum(0))
+    recipe = Recipe(shape, max(1, shape.queries * shape.num_heads), shape.longest, draw)
+    if draw.probe.check in ("masked_keys", BLEND) and shape.queries:
+        recipe.make_masked_keys_loud(places(tensors)[1].repeat_interleave(shape.num_heads), True, window)
+    return recipe
+
+
+def places(tensors: Tensors) -> tuple[Tensor, Tensor]:
+    """[T] each: the sequence of each new token, and its position there."""
+    ends = tensors["cu_q_lens"][1:].long()
+    sequences = torch.repeat_interleave(tensors["cu_q_lens"].diff().long())
+    return sequences, torch.arange(len(sequences)) - ends[sequences] + tensors["context_lens"][sequences]
+
+
+def new_slots(shape: RaggedShape, tensors: Tensors) -> tuple[Tensor, Tensor]:
+    """[T] each: the page and the offset of each new token."""
+    sequences, positions = places(tensors)
+    return tensors["block_table"][sequences, positions // shape.block_size].long(), positions % shape.block_size
+
+
+def slots_before_update(shape: RaggedShape, tensors: Tensors) -> Tensor:
+    """[N, P]: the slots that hold nothing yet."""
+    unused = unused_slots(shape, tensors)
+    unused[new_slots(shape, tensors)] = True
+    return unused
+
+
+def with_new_tokens(shape: RaggedShape, tensors: Tensors, new: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """Gives a function that takes slots and the rows read from them, and puts the new tokens in their places."""
+    token_in = torch.full((shape.pages, shape.block_size), -1)
+    token_in[new_slots(shape, tensors)] = torch.arange(len(new))
+
+    def patched(slots: Tensor, rows: Tensor) -> Tensor:
+        tokens = token_in.view(-1)[slots]
+        rows[tokens >= 0] = new[tokens[tokens >= 0]]
+        return rows
+
+    return patched
+
+
+def between(first: Tensor, end: Tensor) -> Select:
+    """Each token sees the positions from its `first` up to its `end`."""
+
+    def select(tokens: slice) -> tuple[Tensor, Tensor]:
+        positions = torch.arange(int(first[tokens].min()), int(end[tokens].max()))
+        return positions, (positions >= first[tokens, None]) & (positions < end[tokens, None])
+
+    return select
+
+
+def causal(tensors: Tensors, window: int | None) -> Select:
+    end = places(tensors)[1] + 1
+    return between((end - window).clamp(min=0) if window else torch.zeros_like(end), end)
+
+
+def attend_ragged(
+    shape: RaggedShape, tensors: Tensors, q: Tensor, read: Read, select: Select, softmax: Softmax, device: str
+) -> Attended:
+    """q is [T, H, D]."""
+    gain = common_gain(softmax.arithmetic, shape.longest)
+    results = Attended(
+        Expected.unjudged(shape.outputs()["out"].dims, 0.0, gain),
+        *(Expected.unjudged(q.shape[:2], math.nan) for _ in range(3)),
+    )
+    for sequence, tokens in _tiles(shape):
+        positions, counts = select(tokens)
+        if not len(positions):
+            continue
+        pages = tensors["block_table"][sequence, positions // shape.block_size].long()
+        k, v = (part.to(device) for part in read(pages * shape.block_size + positions % shape.block_size))
+        # The heads of a group are further rows for their keys. A key that counts n times has log n more.
+        rows = q[tokens].unflatten(1, (len(k), -1)).transpose(0, 1).flatten(1, 2).to(device)
+        counts = counts.repeat_interleave(shape.num_heads // len(k), 0).to(device)
+        bias = None if counts.dtype == torch.bool else counts.double().clamp(min=1).log()
+        for whole, part in zip(results, softmax.attend(rows, k, v, counts > 0, bias), strict=True):
+            for target, values in ((whole.value, part.value), (whole.budget, part.budget)):
+                target[tokens] = (
+                    values.unflatten(1, (tokens.stop - tokens.start, -1)).transpose(0, 1).flatten(1, 2).cpu()
+                )
+    return results
+
+
+def _tiles(shape: RaggedShape) -> Iterator[tuple[int, slice]]:
+    start = 0
+    for sequence, (new, length) in enumerate(zip(shape.q_lens(), shape.lengths(), strict=True)):
+        size = max(1, 4 * TILE // max(1, shape.num_heads * length))
+        for first in range(start, start + new, size):
+            yield sequence, slice(first, min(first + size, start + new))
+        start += new
