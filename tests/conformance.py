@@ -3,8 +3,6 @@
 `run(*words)` runs the command line on that backend, and gives a result with `records`.
 """
 
-import textwrap
-
 import pytest
 
 KERNELS = """
@@ -48,27 +46,31 @@ def writes_past_the_end(a, b, out):
 class BackendConformance:
     timer = "device_events"
     has_own_memory = True
+    writes = True  # whether a kernel can write to its arguments
+    kernels, plain_kernel = KERNELS, "torch"
 
     @pytest.fixture
     def gemm(self, run, tmp_path):
-        (tmp_path / "kernels.py").write_text(textwrap.dedent(KERNELS))
+        (tmp_path / "kernels.py").write_text(self.kernels)
         return lambda names, *words: run(
             "-m", "+case=gemm", "kernel=" + ",".join(f"kernels.py:{name}" for name in names), *words
         )
 
-    def test_the_torch_kernels_pass_every_op_and_option(self, run):
-        result = run("+suite=smoke", "kernel=torch")
+    def test_the_plain_kernels_pass_every_op_and_option(self, run):
+        result = run("+suite=smoke", f"kernel={self.plain_kernel}")
         assert result.status == 0 and set(result.statuses) == {"pass"}, result.out
         for record in result.records:
             assert record["perf"]["timer"] == self.timer and record["perf"]["median_ms"] > 0
             assert record["env"]["device"] and record["accuracy"]["calls"] >= 21
 
     def test_faults_are_told_apart_and_spoil_no_later_job(self, gemm):
-        result = gemm(["wrong", "overwrites", "writes_past_the_end", "raises", "on_the_host", "right"])
-        wrong, overwrites, overruns, raises, on_the_host, right = result.records
+        overstepping = ["overwrites", "writes_past_the_end"] if self.writes else []
+        wrong, *oversteps, raises, on_the_host, right = gemm(
+            ["wrong", *overstepping, "raises", "on_the_host", "right"]
+        ).records
         assert "random" in wrong["accuracy"]["failed_checks"] and wrong["perf"] is None
-        assert overwrites["accuracy"]["failed_checks"] == ["inputs_unchanged"]
-        assert "wrote after the end of out" in overruns["reason"]
+        for record, words in zip(oversteps, ("overwrote its input b", "wrote after the end of out"), strict=False):
+            assert record["status"] == "fail" and words in record["reason"]
         assert raises["status"] == "error" and "ValueError: no good" in raises["reason"]
         assert on_the_host["status"] == ("fail" if self.has_own_memory else "pass")
         assert right["status"] == "pass"
@@ -78,6 +80,6 @@ class BackendConformance:
         assert 20 <= record["perf"]["median_ms"] < 20_000
 
     def test_a_case_too_big_for_the_device_is_refused(self, run):
-        result = run("+case=qwen3_b256", "case.batch=60000", "case.context_len=32768", "kernel=torch")
+        result = run("+case=qwen3_b256", "case.batch=60000", "case.context_len=32768", f"kernel={self.plain_kernel}")
         assert result.status == 3 and result.statuses == ["unsupported"]
         assert "bytes" in result.records[0]["reason"] and "are free" in result.records[0]["reason"]

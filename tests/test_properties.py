@@ -15,6 +15,7 @@ from runner.ops.common import product_reference
 from runner.ops.common.draw import RANDOM, Draw, load_op
 from runner.ops.formats import Arithmetic
 from tests.jobs import make_job, run_job
+from tests.zoo.ragged_parts import DEFINITIONS
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 dtypes = st.sampled_from(["bf16", "fp16", "fp32"])
@@ -226,3 +227,49 @@ def test_inputs_follow_the_seed_and_pages_are_shuffled():
     assert all(first[name].equal(same[name]) for name in first) and not first["q"].equal(other["q"])
     table = first["block_table"].flatten()
     assert len(table.unique()) == len(table) and not table.equal(table.sort().values)
+
+
+@st.composite
+def ragged_cases(draw):
+    op = draw(st.sampled_from(list(DEFINITIONS)))
+    lengths = draw(st.lists(st.integers(0, 40), min_size=1, max_size=3))
+    fields = {
+        "batch": len(lengths),
+        "context_len": lengths,
+        "q_len": [draw(st.integers(0, min(5, n))) for n in lengths],
+    }
+    fields |= {
+        "block_size": draw(st.integers(1, 17)),
+        "num_heads": 4,
+        "scale": draw(scales),
+        "strided": draw(st.booleans()),
+    }
+    fields |= {"window": draw(st.integers(1, 9)), "top_k": draw(st.integers(1, 30)), "normalize": draw(st.booleans())}
+    return op, fields | {"dtype": draw(dtypes), "head_dim": draw(st.sampled_from([128, 256]))}
+
+
+@quick
+@given(ragged_cases())
+def test_the_ragged_references_follow_the_definition(case):
+    job = make_job(*case)
+    master = loaded(job)
+    defined = DEFINITIONS[job.shape.op](**job.shape.settings() | master.tensors, wide=torch.float64)
+    for expected, value in zip(
+        master.sample.expected.values(), defined if isinstance(defined, tuple) else [defined], strict=False
+    ):
+        torch.testing.assert_close(expected.value, value, rtol=1e-9, atol=1e-10)
+
+
+@quick
+@given(ragged_cases())
+def test_the_ragged_torch_kernels_pass_everywhere(case):
+    record = run_job(*case)
+    assert record["status"] == "pass", record["reason"]
+
+
+@quick
+@given(ragged_cases())
+def test_ragged_costs_count_the_pairs_that_are_seen(case):
+    shape = make_job(*case).shape
+    seen = [length - back for new, length in zip(shape.q_lens(), shape.lengths(), strict=True) for back in range(new)]
+    assert (shape.pairs(), shape.pairs(7)) == (sum(seen), sum(min(7, count) for count in seen))

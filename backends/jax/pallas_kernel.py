@@ -1,5 +1,6 @@
 """Declares an adapter to one of JAX's Pallas TPU kernels. Its plan lowers it for a TPU, with none at hand."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +9,6 @@ from jax.experimental.pallas import tpu as pltpu
 
 from backends.common.limits import demand
 from runner.adapter import Function, Kernel, kernel
-from runner.errors import first_line
 from runner.ops.shape import Shape
 
 CHIPS = {"v5e": "TPU v5e", "v5p": "TPU v5p", "v6e": "TPU v6e", "v7": "TPU7x"}
@@ -39,7 +39,10 @@ def _lower(adapter: Kernel, shape: Shape, arguments: Mapping[str, Any], chip: st
         with jax.sharding.use_abstract_mesh(mesh), pltpu.force_tpu_interpret_mode(None):
             jax.jit(call).trace(specs).lower(lowering_platforms=("tpu",))
     except Exception as error:  # Mosaic's refusals have many types
-        raise NotImplementedError(f"lowering for {CHIPS[chip]} is rejected: {first_line(error)}") from error
+        brief = re.sub(r" in pallas_call .*?:\d+|Blocked\(block_size=(\d+)\)", lambda found: found[1] or "", str(error))
+        raise NotImplementedError(
+            f"it does not lower for {CHIPS[chip]}: {brief.partition(', and index_map')[0]}"
+        ) from error
 
 
 def block_of(size: int, given: int | None, choices: tuple[int, ...] = (512, 256, 128)) -> int:

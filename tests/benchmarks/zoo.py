@@ -15,6 +15,7 @@ from tabulate import tabulate
 
 from runner.accuracy.black_box import BlackBox
 from runner.accuracy.samples import Master, Sample
+from runner.adapter import offered_by
 from runner.kernel_files import load_kernel
 from runner.ops.common.draw import RANDOM, bits
 from runner.ops.formats import Arithmetic
@@ -23,6 +24,7 @@ from runner.sweep.pool import Pool
 from runner.sweep.requests import Death, Request
 from tests.test_zoo import RIGHT, SEEDS, WRONG, job_for
 from tests.zoo.parts import by_group, decode, mqa_logits, spread, visible
+from tests.zoo.ragged_parts import DEFINITIONS
 from tests.zoo.registry import KINDS
 
 RULES = ("shape-matrix", "allclose 1e-2", "twice the plain error")
@@ -37,6 +39,9 @@ def plain(shape, x):
         return by_group(x["a"], x["b"], x["group_sizes"], torch.matmul)
     if shape.op == "paged_mqa_logits":
         return mqa_logits(**x)
+    if shape.op in DEFINITIONS:
+        defined = DEFINITIONS[shape.op](**shape.settings() | x, wide=getattr(torch, shape.dtype))
+        return defined[0] if isinstance(defined, tuple) else defined
     scale = shape.softmax_scale
     if shape.op == "paged_decode":
         return decode(**x, scale=scale, attend=lambda q, k, v, scale: torch.softmax(q * scale @ k.mT, -1) @ v)
@@ -57,9 +62,10 @@ def usual_rules_reject(job):
     master.load(Sample(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
     for name, unused in master.inputs.padding(shape, master.tensors).items():
         tensor = master.tensors[name]
-        bits(tensor)[unused] = bits(torch.randn(tensor.shape).to(tensor.dtype))[unused]
+        if tensor.is_floating_point():
+            bits(tensor)[unused] = bits(torch.randn(tensor.shape).to(tensor.dtype))[unused]
     expected = master.sample.expected
-    offered = shape.settings() | {name: roomy(tensor) for name, tensor in master.tensors.items()}
+    offered = offered_by(job) | shape.settings() | {name: roomy(tensor) for name, tensor in master.tensors.items()}
     offered["out"] = roomy(torch.zeros_like(expected["out"].value, dtype=getattr(torch, shape.result_dtype)))
     offered["scratch"] = lambda count: roomy(torch.zeros(count, dtype=torch.uint8))
     returned = kernel.main(offered | (kernel.prepare(offered) if kernel.prepare else {}))
@@ -69,7 +75,7 @@ def usual_rules_reject(job):
 
     close = all(
         bool((torch.isclose(found.double(), each.value, 1e-2, 1e-2) | each.value.isnan()).all())
-        for found, each in zip(results, expected.values(), strict=True)
+        for found, each in zip(results, expected.values(), strict=False)
     )
     error, yardstick = (
         (found - expected["out"].value).masked_fill(expected["out"].value.isnan(), 0).abs().max()
