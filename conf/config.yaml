@@ -17,11 +17,17 @@ precision: []
 skip_checks: []
 interpret: false
 sanitize: null
+hunt:
+  seconds: 60
+  failures: 5
+  fix: []
+  min: {}
+  max: {}
 
 known: null
 out: null
-timeout: 600
-workers: 1
+timeout: null
+workers: null
 strict: false
 
 hydra:

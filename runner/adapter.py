@@ -34,6 +34,9 @@ class Backend(ABC):
     immutable = False  # kernels get copies, which they cannot write to
     interprets = False  # kernels that are written for an accelerator can only be interpreted here
     timer: str
+    # For a repro script: what starts the runtime, and its interpreter.
+    # If the backend is immutable, the first also defines `to_kernel` and `from_kernel`.
+    setup_source = interpreter_source = ""
 
     @abstractmethod
     def open(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from runner.ops.shape import Shape
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck")
-TASKS = ("all", "accuracy", "perf", "plan")
+TASKS = ("all", "accuracy", "perf", "plan", "hunt")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class BackendRef:
     name: str
     target: str  # the class, as module.Class
     faults: str | None = None  # the module whose `decode(text)` gives a Fault; it must import without torch
+    on_cores: bool = False  # whether its device is the host's cores, so that more workers do more
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,28 @@ class KernelRef:
     name: str  # as typed, or a built-in's real name
     target: str | None  # file.py:function or module:function; None if the built-in lacks this op
     builtin: bool = False
+
+
+@dataclass(frozen=True)
+class HuntSettings:
+    seconds: float
+    failures: int  # after this many distinct ones it stops
+    fix: tuple[str, ...] = ()
+    least: tuple[tuple[str, float], ...] = ()
+    most: tuple[tuple[str, float], ...] = ()
+
+    def overrides(self) -> dict[str, object]:
+        bounds = {
+            f"hunt.{end}.{name}": value
+            for end, pairs in (("min", self.least), ("max", self.most))
+            for name, value in pairs
+        }
+        return {
+            "hunt.seconds": self.seconds,
+            "hunt.failures": self.failures,
+            **({"hunt.fix": self.fix} if self.fix else {}),
+            **bounds,
+        }
 
 
 @dataclass(frozen=True)
@@ -49,6 +72,8 @@ class Job:
     baseline: str | None = None
     interpret: bool = False
     sanitize: str | None = None
+    hunt: HuntSettings | None = None
+    hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up
     driver: str | None = None  # module:function that runs the job, for a case that is not one of our ops
 
     @property
@@ -60,6 +85,10 @@ class Job:
         return json.loads(self.options_json)
 
     @property
+    def is_trial(self) -> bool:
+        return self.hurry_after is not None
+
+    @property
     def timed(self) -> bool:
         return self.task in ("all", "perf")
 
@@ -68,6 +97,7 @@ class Job:
         """A digest of what runs, the same on every machine."""
         case = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
         how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
+        how += [self.hunt.overrides()] if self.hunt else []
         text = json.dumps([case, how, self.precision, self.skip_checks, self.interpret, self.sanitize], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -84,6 +114,7 @@ class Job:
             "task": self.task != "all" and self.task,
         }
         settings |= {key: as_override(value) for key, value in optional.items() if value}
+        settings |= {key: as_override(value) for key, value in (self.hunt.overrides() if self.hunt else {}).items()}
         words = [*self.case.arguments, *(f"{key}={value}" for key, value in settings.items())]
         return shlex.join(["python", "-m", "runner", *words])
 

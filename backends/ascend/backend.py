@@ -9,6 +9,7 @@ from runner.errors import Unavailable
 
 class AscendBackend(TorchAccelerator):
     device = "npu:0"
+    setup_source = "import torch_npu"
 
     def open(self) -> None:
         release = torch.__version__.partition("+")[0]

@@ -49,7 +49,7 @@ def _limits(
         (shape.longest > 0, "a sequence that is not empty"),
     )
     cores = cores or (device_facts or {}).get("cube_cores") or USUAL_CORES
-    dims, dtype = shape.inputs()["k_cache"].dims, getattr(torch, shape.dtype)
+    dims, dtype = shape.presented()["k_cache"].dims, getattr(torch, shape.dtype)
     plan = plan_launch(
         dir, list(shape.lengths()), shape.num_heads, dims, shape.table_width, shape.softmax_scale, dtype, cores
     )

@@ -20,6 +20,7 @@ class CpuBackend(Backend):
     device = "cpu"
     shares_host_memory = interprets = True
     timer = "wall_clock"
+    interpreter_source = 'import os\n\nos.environ["TRITON_INTERPRET"] = "1"'
 
     def open(self) -> None:
         """The host is always there."""

@@ -12,6 +12,13 @@ from runner.host import free_host_memory, processor_name
 
 COMPILE_EVENTS = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
 INTEGERS = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+SETUP_SOURCE = """
+import jax
+import numpy as np
+
+to_kernel = lambda x: jax.numpy.array(x.contiguous().view(torch.uint8).numpy().view(jax.numpy.dtype(str(x.dtype)[6:])))
+from_kernel = lambda x: torch.from_numpy(np.array(x).view(np.uint8)).view(getattr(torch, x.dtype.name))
+"""
 
 
 class JaxBackend(Backend):
@@ -21,6 +28,8 @@ class JaxBackend(Backend):
     immutable = True
     timer = "wall_clock"
     remedy = "pip install jax"
+    setup_source = SETUP_SOURCE
+    interpreter_source = "from jax.experimental.pallas import tpu\n\ntpu.set_tpu_interpret_mode(tpu.InterpretParams())"
 
     def open(self) -> None:
         # Or the first worker would take most of a GPU, and leave none for the others.

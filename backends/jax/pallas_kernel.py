@@ -32,7 +32,7 @@ def _lower(adapter: Kernel, shape: Shape, arguments: Mapping[str, Any], chip: st
         offered = {**arguments, **shape.settings(), **arrays}
         return adapter.main(offered | (adapter.prepare(offered) if adapter.prepare else {}))
 
-    specs = {name: jax.ShapeDtypeStruct(spec.dims, spec.dtype) for name, spec in shape.inputs().items()}
+    specs = {name: jax.ShapeDtypeStruct(spec.dims, spec.dtype) for name, spec in shape.presented().items()}
     mesh = jax.sharding.AbstractMesh((), (), abstract_device=jax.sharding.AbstractDevice(CHIPS[chip], 1, "tpu"))
     try:
         # An earlier job in this process may have left the interpreter on.

@@ -1,4 +1,5 @@
 _target_: backends.cpu.backend.CpuBackend
+on_cores: true
 # For each op, the first kernel is the default.
 kernels:
   paged_decode:

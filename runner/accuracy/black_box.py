@@ -27,7 +27,7 @@ class BlackBox:
         self.note()
 
     def note(self, **facts: Any) -> None:
-        """Keys: `doing` (a phrase), `check`, `failed_checks`, `regions` and `guard`."""
+        """Keys: `doing` (a phrase), `check` (while in the kernel), `call`, `since`, `failed_checks` and `regions`."""
         self._note |= facts
         text = json.dumps(self._note).encode()
         if _HEADER.size + len(text) <= SIZE:

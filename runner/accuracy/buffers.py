@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import sys
 from collections.abc import Iterator
 
 import torch
@@ -16,6 +17,8 @@ BAND = max(PAGE, 2**14)
 # Unreadable address space beyond the bands, wide enough to catch an index that is many rows out.
 FAR = 2**26
 HUGE_PAGE = 2**21
+# A pool that is mostly never touched may be larger than the memory. Python has no name for the flag before 3.13.
+NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 _mprotect = ctypes.CDLL(None, use_errno=True).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -54,7 +57,7 @@ class HostBuffer(Buffer):
         capacity = ceil_div(capacity, PAGE) * PAGE
         size = capacity + 2 * BAND
         try:
-            self._map = mmap.mmap(-1, size + 2 * FAR, flags=mmap.MAP_PRIVATE)
+            self._map = mmap.mmap(-1, size + 2 * FAR, flags=mmap.MAP_PRIVATE | NO_RESERVE)
         except OSError as error:
             raise MemoryError(f"cannot map {size} bytes") from error
         super().__init__(capacity, torch.frombuffer(self._map, dtype=torch.uint8, count=size, offset=FAR))

@@ -26,6 +26,7 @@ class Finding:
     expected: float | None = None
     actual: float | None = None
     budget_share: float | None = None
+    allowed_gain: float | None = None
 
     def sentence(self) -> str:
         return "; ".join([f"{self.check}: {self.what}", *self.patterns])

@@ -1,7 +1,9 @@
 """The schedule of judged calls that makes up an accuracy job."""
 
 import itertools
+import math
 from dataclasses import asdict, replace
+from time import monotonic
 from typing import Any
 
 from torch import Tensor
@@ -25,6 +27,8 @@ CALLS = 21
 COST_BYTES, COST_FLOPS = 2**27, 4e9
 # Above a cost of 1 the probes are blended, and the calls are cut to this many divided by the cost.
 CALLS_TIMES_COST = 42
+# A hunt has hundreds of shapes to try, so it takes each for this many times as costly.
+TRIAL_THRIFT = 32
 DECLINES = (NotImplementedError, ValueError, AssertionError)
 
 
@@ -38,7 +42,10 @@ class Examination:
         shape = self.job.shape
         self.arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, self.job.precision)
         self.cost = max(sum(spec.nbytes for spec in shape.inputs().values()) / COST_BYTES, shape.flops() / COST_FLOPS)
+        self.cost *= TRIAL_THRIFT if self.job.is_trial else 1
         self.blended = self.cost > 1
+        self.failing_call: dict[str, Any] = {}
+        self._hurry_at = monotonic() + (self.job.hurry_after or math.inf)
         self.findings: dict[str, Finding] = {}
         self.figures: dict[str, float] = {}
         self.calls = 0
@@ -63,6 +70,7 @@ class Examination:
             if not brief:
                 self._probe()
         except WrongResultType as error:
+            self.failing_call = self.rig.last_call
             self.report(Finding("result_type", str(error)))
         except Settled:
             pass
@@ -84,6 +92,7 @@ class Examination:
                 "budget_share": self.worst_share,
                 "variation": self.variation,
                 "calls": self.calls,
+                "slowest_call_s": self.rig.slowest_call_s,
                 "blended": self.blended,
                 "half_size_call": self.half_size_call,
                 "failed_checks": self.failed_checks,
@@ -113,7 +122,7 @@ class Examination:
         self.master.load(last)
         calls = min(CALLS, CALLS_TIMES_COST // max(1, self.cost)) if self._wanted("repeat") else 0
         sides = ["after"] if self.blended else ["after", "before"]
-        while self.calls + len(sides) < calls:
+        while self.calls + len(sides) < calls and monotonic() < self._hurry_at:
             self._call(reuse_output=self.calls % 2 == 0)
             self.master.mirror()
         # At the end, as an overrun kills the process.
@@ -130,6 +139,8 @@ class Examination:
 
     def _call_each(self, probes: list[Probe]) -> None:
         for probe in probes:
+            if monotonic() > self._hurry_at:
+                return
             self.master.load(self.sample(probe))
             self._call()
 
@@ -153,6 +164,7 @@ class Examination:
         sample, conditions = self.master.sample, self._conditions(reuse_output, **more)
         check = next(iter(more), blame or ("mixed_scales" if sample.probe.check == BLEND else sample.probe.check))
         outcome = self.rig.call(conditions, check)
+        self.failing_call = self.rig.last_call  # if any, since a trial ends at its first finding
         verdict = self.judged(outcome)
         result = outcome.results["out"]
         if not self.figures:
@@ -166,6 +178,8 @@ class Examination:
                 self.variation = max(self.variation, variation(result, last[1], sample.expected["out"]))
         elif sample.probe.check in ("random", "large_values") and not sample.mirrored:
             self._check_gain(result, sample)
+        if self.findings and self.job.is_trial:
+            raise Settled
 
     def judged(self, outcome: Outcome, blame: str | None = None) -> Verdict:
         """Count a call, and report the rules that it broke."""
@@ -183,7 +197,9 @@ class Examination:
             factor, scatter = common_factor(result, expected)
             if abs(factor - 1) > expected.gain + scatter:
                 allowed = f"rounding explains {expected.gain + scatter:.2g} at most"
-                self.report(Finding("gain", f"out is {uniformly(factor)}", [allowed]))
+                self.report(
+                    Finding("gain", f"out is {uniformly(factor)}", [allowed], allowed_gain=expected.gain + scatter)
+                )
 
     def _explain(self, verdict: Verdict, conditions: Conditions, previous: Tensor | None, blame: str | None) -> None:
         sample = self.master.sample
@@ -208,14 +224,16 @@ class Examination:
 
     def _unblend(self, finding: Finding) -> None:
         """Try the probes one by one, to name the first that fails."""
+        blended_call = self.failing_call
         self._call_each(self._probes(blended=False))
+        self.failing_call = blended_call
         finding.check, finding.patterns[:0] = "mixed_scales", ["only when the value probes are combined"]
         self.report(finding)
 
     def _half_size_call(self) -> bool:
         """Whether the call was made. The master is left as it was."""
         shape, whole = self.job.shape.halved(), self.master.sample
-        if shape is None or not self._wanted("resize") or "random" in self.findings:
+        if shape is None or self.job.is_trial or not self._wanted("resize") or "random" in self.findings:
             return False
         try:
             halved_job = replace(self.job, case=replace(self.job.case, shape=shape))

@@ -21,7 +21,7 @@ def host_results(returned: Any, shape: Shape, arguments: dict[str, Tensor], fill
     values = list(returned) if isinstance(returned, tuple | list) else [returned]
     if shape.updates:
         values += [arguments[shape.updates]] * (len(values) == len(specs))
-        specs[shape.updates] = shape.inputs()[shape.updates]
+        specs[shape.updates] = shape.presented()[shape.updates]
     if len(values) != len(specs) and not (fills_out and len(specs) == 1):
         raise WrongResultType(f"the kernel must return ({', '.join(specs)}), not {_kind(returned)}")
     if fills_out or ("out" in arguments and values[0] is None):
@@ -32,7 +32,9 @@ def host_results(returned: Any, shape: Shape, arguments: dict[str, Tensor], fill
         tensor = _checked(name, value, spec, like).detach()
         # The cache is judged at once, and may be large.
         results[name] = (
-            tensor.cpu() if name == shape.updates else torch.empty(spec.dims, dtype=tensor.dtype).copy_(tensor)
+            tensor[shape.idle_rows().get(name, 0) :].cpu()
+            if name == shape.updates
+            else torch.empty(spec.dims, dtype=tensor.dtype).copy_(tensor)
         )
     return results
 

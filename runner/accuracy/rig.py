@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 from torch import Tensor
@@ -32,7 +33,7 @@ class Rig:
         self.master, self.backend, self.kernel = master, backend, kernel
         self._options = offered_by(master.job)
         shape = master.job.shape
-        specs = shape.inputs() | ({"out": shape.outputs()["out"]} if "out" in kernel.names else {})
+        specs = shape.presented() | ({"out": shape.outputs()["out"]} if "out" in kernel.names else {})
         self._slots = {
             name: self._new_slot(name, capacity(spec, shape.strided, salt), salt)
             for salt, (name, spec) in enumerate(specs.items())
@@ -41,10 +42,16 @@ class Rig:
         self._scratch_used = 0
         self._conditions: Conditions = {}
         self._timing = False
+        self.last_call: dict[str, Any] = {}  # enough to make it again
+        self.slowest_call_s = 0.0
 
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
         """Call the kernel once on the master's values. `check` is what a crash would be put down to."""
-        returned = self.bind(conditions, check)()
+        call = self.bind(conditions, check)
+        start = monotonic()
+        returned = call()
+        self.backend.synchronize()
+        self.slowest_call_s = max(self.slowest_call_s, monotonic() - start)
         return self.collect(returned, rules)
 
     def bind(
@@ -59,7 +66,14 @@ class Rig:
         offered = self._options | sample.shape.settings() | self._upload(unchanged) | {"scratch": self._take_scratch}
         self.backend.synchronize()
         doing = f"in the kernel, during the {check} check"
-        self.master.black_box.note(doing=doing, check=check, guard=conditions.get("guard_pages"))
+        plain = {name: setting if isinstance(setting, str) else None for name, setting in conditions.items()}
+        self.last_call = {
+            "probe": vars(sample.probe),
+            "number": sample.number,
+            "mirrored": sample.mirrored,
+            "conditions": plain,
+        }
+        self.master.black_box.note(doing=doing, check=check, call=self.last_call, since=monotonic())
         self._note_regions()
         if self.kernel.prepare:
             prepared = self.kernel.prepare(offered)
@@ -84,11 +98,15 @@ class Rig:
         shape, tensors = self.master.sample.shape, {name: slot.tensor for name, slot in self._slots.items()}
         results = host_results(self.backend.from_kernel(returned), shape, tensors, "out" in self.kernel.main.names)
         outcome = Outcome(results)
-        self.master.black_box.note(doing="while judging the result")
+        self.master.black_box.note(doing="while judging the result", check=None)
         if shape.updates and (fault := update_fault(results.pop(shape.updates), self.master)):
             outcome.broken_rules["cache_update"] = fault
         for slot in self.slots():
-            master = None if slot.name == shape.updates else self.master.tensors.get(slot.name)
+            master = (
+                self.master.presented(slot.name)
+                if slot.name in self.master.tensors and slot.name != shape.updates
+                else None
+            )
             if slot.reshaped():
                 outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {slot.name} in place"
             elif rules and master is not None and slot.differs_from(master):
@@ -104,9 +122,11 @@ class Rig:
         conditions, shape = self._conditions, self.master.sample.shape
         self.master.pad(next((check for check in ("nan_padding", "huge_padding") if check in conditions), None))
         tensors = {}
-        for name, spec in shape.inputs().items():
-            tensors[name] = self._arrange(self._slots[name], spec, conditions.get("strides"), POISON)
-            bits(tensors[name].data if unchanged else tensors[name]).copy_(bits(self.master.tensors[name]))
+        idle = shape.idle_rows()
+        for name, spec in shape.presented().items():
+            slot = self._slots[name]
+            tensors[name] = self._arrange(slot, spec, conditions.get("strides"), POISON, idle.get(name, 0))
+            bits(slot.live.data if unchanged else slot.live).copy_(bits(self.master.presented(name)))
         if out := self._slots.get("out"):
             tensors["out"] = self._arrange(out, shape.outputs()["out"], conditions.get("strides"), CANARY)
             if "reused_output" in conditions:
@@ -115,10 +135,10 @@ class Rig:
                 out.fill_bytes(POISON if "poisoned_output" in conditions else 0)
         return {name: self.backend.to_kernel(tensor) for name, tensor in tensors.items()}
 
-    def _arrange(self, slot: Slot, spec: TensorSpec, strides: str | None, byte: int) -> Tensor:
+    def _arrange(self, slot: Slot, spec: TensorSpec, strides: str | None, byte: int, idle: int = 0) -> Tensor:
         poisoned = self._conditions.get("guard_bands", ())
         fills = {side: byte if poisoned in (None, (slot.name, side)) else 0 for side in SIDES}
-        return slot.arrange(spec, strides, self._conditions.get("guard_pages"), fills)
+        return slot.arrange(spec, strides, self._conditions.get("guard_pages"), fills, idle)
 
     def _take_scratch(self, nbytes: int, name: str | None = None) -> Tensor:
         """A workspace. The n-th request of each call gets the same memory, so that timing allocates nothing."""

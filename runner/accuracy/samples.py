@@ -79,6 +79,11 @@ class Master:
         self._negate_inputs()
         self.sample.expected["out"].value.neg_()
 
+    def presented(self, name: str) -> Tensor:
+        """The tensor's live part as the kernel sees it."""
+        shift = self.sample.shape.index_shifts().get(name)
+        return self.tensors[name] + shift if shift else self.tensors[name]
+
     def mistake_behind(self, results: dict[str, Tensor]) -> str | None:
         """The usual misreading of the op that these results would be right for."""
         for mistake, shape, tensors in self.inputs.mistakes(self.sample.shape, self.tensors):

@@ -58,16 +58,22 @@ class Slot:
         self._placement: object = None
         self._fills: dict[str, int] = {}
 
-    def arrange(self, spec: TensorSpec, strides: str | None, guard: str | None, fills: dict[str, int]) -> Tensor:
-        """The tensor, with the given byte on each side. While it stays in place it is the same object."""
-        if self._placement != (spec, strides, guard):
-            self._placement, self._fills = (spec, strides, guard), {}
+    def arrange(
+        self, spec: TensorSpec, strides: str | None, guard: str | None, fills: dict[str, int], idle: int = 0
+    ) -> Tensor:
+        """The tensor, with the given byte on each side. While it stays in place it is the same object.
+
+        Its first `idle` rows are never touched; `live` is the rest.
+        """
+        if self._placement != (spec, strides, guard, idle):
+            self._placement, self._fills = (spec, strides, guard, idle), {}
             steps, span = layout(spec.dims, strides, self.salt)
             dtype = torch_dtype(spec)
             self.buffer.place(span * dtype.itemsize, guard)
             self._window = self.buffer.window()
             self._flat = self._window.view(dtype) if span else self._window.new_empty(0, dtype=dtype)
             self.tensor = self._flat.as_strided(spec.dims, steps)
+            self.live = self.tensor[idle:]
             self._form = self._current_form()
             self._sides = dict(self.buffer.surroundings())
         if self._fills != fills:
@@ -94,7 +100,7 @@ class Slot:
         if not self.tensor.is_contiguous():
             return not torch.equal(bits(self.tensor.cpu()), bits(master))
         word = INTEGERS[math.gcd(master.nbytes, 8)]
-        ours, theirs = self._window[: master.nbytes], master.view(-1).view(torch.uint8)
+        ours, theirs = self._window[len(self._window) - master.nbytes :], master.view(-1).view(torch.uint8)
         return not all(
             torch.equal(ours[at : at + BYTES_AT_A_TIME].cpu().view(word), theirs[at : at + BYTES_AT_A_TIME].view(word))
             for at in range(0, master.nbytes, BYTES_AT_A_TIME)

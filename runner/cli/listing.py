@@ -29,7 +29,7 @@ HEADERS = {
     "backends": ("backend", "here"),
     "kernels": ("backend", "kernel", "ops (* where it is the default)", "here"),
 }
-WIDEST_CELL = {"ops": 50, "kernels": 36}
+WIDEST_CELL = {"cases": 54, "ops": 46, "kernels": 34}
 SECONDS_TO_ANSWER = 120
 Rows = Iterator[tuple[object, ...]]
 

@@ -19,6 +19,7 @@ shape-matrix checks and times accelerator kernels over declared shapes.
       Check and time the built-in kernels on the CPU, in a few seconds.
   python -m runner +case=paged_decode kernel=my_kernels.py:paged baseline=default
       Check your own function, and time it against the built-in one.
+      With task=hunt, search for shapes that break it.
   python -m runner -m +case=qwen3_b256 case.batch=1,16 dtype=bf16,fp16 backend=cpu,cuda
       Sweep: with -m, a,b runs each value, and the run ends in a comparison table.
   python -m runner list
@@ -29,7 +30,8 @@ shape-matrix checks and times accelerator kernels over declared shapes.
 Keys
   +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
   backend=cpu|cuda|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
-  task=all|accuracy|perf|plan   precision=[...]   skip_checks=[...]   known=FILE
+  task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
+  hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N
   interpret=true   sanitize=memcheck|racecheck|initcheck
   out=FOLDER   timeout=SECONDS   seed=N   workers=N   strict=true
 
@@ -63,6 +65,7 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     from runner.config.library import Library
     from runner.config.matrix import Matrix
     from runner.config.settings import Cell, RunSettings
+    from runner.hunt.hunt import hunt
     from runner.report.render import render
     from runner.sweep.hydra_app import hydra_for, sweep
     from runner.sweep.run import Run, run_jobs
@@ -70,7 +73,7 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     def task(cells: Iterator[Cell], library: Library) -> Run:
         first = next(cells)
         settings, jobs = RunSettings.of(first), Matrix(library).jobs(itertools.chain([first], cells))
-        return run_jobs(jobs, settings, server)
+        return run_jobs(jobs, settings, server, hunt)
 
     with hydra_for(flags) as hydra:
         run = sweep(hydra, flags, task)

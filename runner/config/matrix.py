@@ -1,6 +1,7 @@
 """Turns the cells of a sweep into jobs, and refuses what is wrong with the sweep as a whole."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,9 +14,9 @@ from runner.config.kernels import Catalogue
 from runner.config.library import Library
 from runner.config.settings import Cell
 from runner.config.suites import load_suite
-from runner.config.values import boolean, dtype_name, one_of, some_of, whole_number
+from runner.config.values import boolean, dtype_name, number, one_of, some_of, whole_number
 from runner.errors import UsageError, unknown
-from runner.job import SANITIZERS, TASKS, Case, Job
+from runner.job import SANITIZERS, TASKS, Case, HuntSettings, Job
 from runner.ops.formats import PRECISIONS
 
 
@@ -24,14 +25,14 @@ class Matrix:
         self.catalogue = Catalogue(library)
         self._load_case = cache(partial(load_case, library))
         self._load_suite = cache(partial(load_suite, library))
-        self._asked_fields: dict[str, None] = {}
+        self._asked_fields: dict[str, str] = {}
         self._valid_fields: dict[str, None] = {}
 
     def jobs(self, cells: Iterable[Cell]) -> list[Job]:
         jobs = [job for cell in cells for job in self.jobs_of(cell)]
-        for name in self._asked_fields:
+        for name, key in self._asked_fields.items():
             if name not in self._valid_fields:
-                raise unknown("field", name, self._valid_fields, f" in case.{name}")
+                raise unknown("field", name, self._valid_fields, f" under {key}")
         if all(job.case.impossible for job in jobs):
             raise UsageError(f"case {jobs[0].case.name}: {jobs[0].case.impossible}.")
         return jobs
@@ -49,6 +50,7 @@ class Matrix:
             "precision": some_of("precision", cell["precision"], PRECISIONS),
             "skip_checks": skip_checks,
         }
+        common["hunt"] = self._hunt(cell["hunt"]) if common["task"] == "hunt" else None
         for declared, case in self._cases_of(cell):
             names = [
                 name
@@ -62,9 +64,33 @@ class Matrix:
             for kernel in kernels:
                 yield Job(case, backend.ref, kernel, options_json=options, baseline=baseline, **common)
 
+    def _hunt(self, given: dict[str, Any]) -> HuntSettings:
+        seconds = number("hunt.seconds", given["seconds"])
+        if seconds <= 0:
+            raise UsageError(f"hunt.seconds must be positive, not {given['seconds']}.")
+        fix = tuple(map(str, given["fix"] if isinstance(given["fix"], list) else [given["fix"]]))
+        ends = {}
+        for end in ("min", "max"):
+            if not isinstance(given[end], dict):
+                raise UsageError(f"hunt.{end} takes fields, as in hunt.{end}.batch=64.")
+            ends[end] = {name: number(f"hunt.{end}.{name}", value) for name, value in given[end].items()}
+            for name in ends[end].keys() & {"op", "name", "dtype", "out_dtype", "layout"}:
+                raise UsageError(f"hunt.{end}.{name}: only numbers can be bounded. Use hunt.fix=[{name}].")
+        for name in ends["min"]:
+            if ends["min"][name] > ends["max"].get(name, math.inf):
+                raise UsageError(f"hunt.min.{name} is above hunt.max.{name}.")
+        self._asked_fields |= dict.fromkeys((*fix, *ends["min"], *ends["max"]), "hunt")
+        return HuntSettings(
+            seconds,
+            whole_number("hunt.failures", given["failures"], 1),
+            fix,
+            tuple(ends["min"].items()),
+            tuple(ends["max"].items()),
+        )
+
     def _cases_of(self, cell: Cell) -> Iterator[tuple[Declared, Case]]:
         overrides = dict(cell["fields"])
-        self._asked_fields |= dict.fromkeys(overrides)
+        self._asked_fields |= dict.fromkeys(overrides, "case")
         if cell["dtype"] is not None:
             overrides["dtype"] = dtype_name(cell["dtype"])
         for declared in self._declared(cell):

@@ -31,12 +31,15 @@ def make_cell(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Cel
             raise _unknown_key(key)
     cell: Cell = {**_defaults(), **root, "fields": {}}
     cell["options"] = dict(cell["options"] or {})
+    cell["hunt"] = _defaults()["hunt"] | dict(cell["hunt"] or {})
     for each in assignments:
         head, _, rest = each.key.partition(".")
         if head == "case" and rest:
             cell["fields"][rest] = each.value
         elif head == "options" and rest:
             cell["options"][rest] = each.value
+        elif head == "hunt":
+            cell["hunt"] = _with_hunt_key(cell["hunt"], rest, each.value)
         elif each.key == "options":
             if not isinstance(each.value, dict | None):
                 raise UsageError("options takes names, as in options.tile=64.")
@@ -46,6 +49,15 @@ def make_cell(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Cel
         else:
             raise _unknown_key(each.key)
     return cell
+
+
+def _with_hunt_key(hunt: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    end, _, name = key.partition(".")
+    if end not in _defaults()["hunt"] or (name and end not in ("min", "max")):
+        raise unknown(
+            "key", f"hunt.{key}", ["hunt.seconds", "hunt.failures", "hunt.fix", "hunt.min.FIELD", "hunt.max.FIELD"]
+        )
+    return hunt | {end: hunt[end] | {name: value} if name else _defaults()["hunt"][end] if value is None else value}
 
 
 def _unknown_key(key: str) -> UsageError:
@@ -59,19 +71,19 @@ def _unknown_key(key: str) -> UsageError:
 class RunSettings:
     out: Path | None
     known: list[KnownFailure]
-    timeout: float
-    workers: int
+    timeout: float | None  # None leaves it to the task
+    workers: int | None
     strict: bool
 
     @classmethod
     def of(cls, cell: Cell) -> "RunSettings":
-        timeout = number("timeout", cell["timeout"])
-        if timeout <= 0:
+        timeout = None if cell["timeout"] is None else number("timeout", cell["timeout"])
+        if timeout is not None and timeout <= 0:
             raise UsageError(f"timeout must be a positive number of seconds, not {cell['timeout']}.")
         return cls(
             out=Path(os.path.expanduser(str(cell["out"]))) if cell["out"] else None,
             known=load_known(str(cell["known"])) if cell["known"] else [],
             timeout=timeout,
-            workers=whole_number("workers", cell["workers"], 1),
+            workers=None if cell["workers"] is None else whole_number("workers", cell["workers"], 1),
             strict=boolean("strict", cell["strict"]),
         )

@@ -1,21 +1,21 @@
-"""The fields that attention-like ops share: grouped heads, and paged sequences."""
+"""The fields that ops with a softmax share."""
 
-import dataclasses
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
+from runner.ops import boundaries as usual
+from runner.ops.boundaries import Changes
 from runner.ops.formats import PRECISIONS
-from runner.ops.shape import Count, Counts, ImpossibleShape, Shape, Size, TensorSpec, ceil_div
-
-# Pages that no sequence owns, for unused table entries to point at.
-SPARE_PAGES = 2
+from runner.ops.shape import ImpossibleShape, Shape, Size
 
 
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxShape(Shape):
     precisions = PRECISIONS
+    breadths: ClassVar[tuple[str, ...]] = ("num_heads",)
 
     batch: Size
     num_heads: Size
@@ -36,9 +36,14 @@ class SoftmaxShape(Shape):
     def needed_arguments(self) -> list[str]:
         return super().needed_arguments() + ([] if self.scale is None else ["scale"])
 
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        return super().boundaries() | {"num_heads": usual.HEADS, "scale": usual.SCALES}
+
 
 @dataclass(frozen=True, kw_only=True)
 class HeadsShape(SoftmaxShape):
+    breadths = ("num_kv_heads", "num_heads")
+
     num_kv_heads: Size
     head_dim: Size
 
@@ -56,69 +61,16 @@ class HeadsShape(SoftmaxShape):
                 f"num_heads ({self.num_heads}) is not divisible by num_kv_heads ({self.num_kv_heads})"
             )
 
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        heads = [self.num_kv_heads * size for size in usual.GROUP_SIZES]
+        return super().boundaries() | {"num_heads": heads, "num_kv_heads": usual.HEADS[:8], "head_dim": usual.HEAD_DIMS}
 
-@dataclass(frozen=True, kw_only=True)
-class PagedShape(Shape):
-    batch: Size
-    block_size: Size
-    context_len: Count | Counts
-    max_model_len: Size | None = None
-    num_blocks: Size | None = None
+    def slimmed(self) -> Changes:
+        return super().slimmed() | {"head_dim": 8}
 
-    def lengths(self) -> tuple[int, ...]:
-        return self.context_len if isinstance(self.context_len, tuple) else (self.context_len,) * self.batch
-
-    def row_lengths(self) -> tuple[int, ...] | None:
-        return self.lengths()
-
-    def _total(self, unit: int) -> int:
-        # A batch too large to run must still be planned and refused at once, so it is not spelt out.
-        if isinstance(self.context_len, tuple):
-            return sum(ceil_div(length, unit) for length in self.context_len)
-        return self.batch * ceil_div(self.context_len, unit)
-
-    @cached_property
-    def tokens(self) -> int:
-        return self._total(1)
-
-    @cached_property
-    def live_pages(self) -> int:
-        return self._total(self.block_size)
-
-    @cached_property
-    def longest(self) -> int:
-        return max(self.context_len, default=0) if isinstance(self.context_len, tuple) else self.context_len
-
-    @property
-    def pages(self) -> int:
-        return self.num_blocks or self.live_pages + SPARE_PAGES
-
-    @property
-    def table_width(self) -> int:
-        return max(1, ceil_div(self.max_model_len or self.longest, self.block_size))
-
-    def validate(self) -> None:
-        if isinstance(self.context_len, tuple) and len(self.context_len) != self.batch:
-            raise ImpossibleShape(f"context_len lists {len(self.context_len)} lengths, but batch is {self.batch}")
-        if self.max_model_len and self.longest > self.max_model_len:
-            raise ImpossibleShape(f"context_len ({self.longest}) exceeds max_model_len ({self.max_model_len})")
-        if self.pages < self.live_pages:
-            raise ImpossibleShape(f"num_blocks is {self.pages}, but the sequences need {self.live_pages} pages")
-
-    def index_tensors(self) -> dict[str, TensorSpec]:
-        return {
-            "block_table": TensorSpec((self.batch, self.table_width), "int32"),
-            "context_lens": TensorSpec((self.batch,), "int32"),
-        }
-
-    def halved(self) -> Shape | None:
-        if self.batch == 1:
-            return dataclasses.replace(self, context_len=self.longest // 2) if self.longest > 1 else None
-        batch = self.batch // 2
-        lengths = self.context_len[:batch] if isinstance(self.context_len, tuple) else self.context_len
-        room = self.max_model_len or max(1, self.longest)
-        return dataclasses.replace(self, batch=batch, context_len=lengths, max_model_len=room, num_blocks=self.pages)
-
-    @property
-    def half_is_front(self) -> bool:
-        return self.batch > 1
+    def following(self, changes: Changes) -> Changes:
+        if "num_kv_heads" in changes:
+            changes = {"num_heads": changes["num_kv_heads"] * self.group_size} | changes
+        elif changes.get("num_heads", 0) % self.num_kv_heads:
+            changes = changes | {"num_kv_heads": math.gcd(changes["num_heads"], self.num_kv_heads)}
+        return super().following(changes)

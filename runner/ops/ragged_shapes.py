@@ -1,16 +1,22 @@
 """The fields of ops in which each paged sequence brings several new tokens."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from runner.ops.attention_shapes import PagedShape, SoftmaxShape
+from runner.ops.attention_shapes import SoftmaxShape
+from runner.ops.boundaries import Changes, uneven_lengths
+from runner.ops.paged_shapes import PagedShape
 from runner.ops.shape import Count, Counts, Dtype, ImpossibleShape, Shape, Size, TensorSpec, triangle
 
 
 @dataclass(frozen=True, kw_only=True)
 class RaggedShape(PagedShape, SoftmaxShape):
     """The new tokens of all sequences lie end to end. They are the last of their context."""
+
+    counts = ("batch", "q_len")
 
     q_len: Count | Counts = 1
 
@@ -80,6 +86,34 @@ class RaggedShape(PagedShape, SoftmaxShape):
     def half_is_front(self) -> bool:
         return False
 
+    def corners(self) -> Iterator[Changes]:
+        yield from super().corners()
+        for lengths in uneven_lengths():
+            yield {"q_len": lengths, "context_len": lengths}
+            yield {
+                "q_len": tuple(min(length, 40) for length in lengths),
+                "context_len": tuple(length + 17 for length in lengths),
+            }
+
+    def following(self, changes: Changes) -> Changes:
+        """The context includes the new tokens, so whichever was not changed gives way."""
+        varied = dataclasses.replace(self, **super().following(changes))
+        pairs = (
+            list(zip(varied.q_lens(), varied.lengths(), strict=False))
+            if varied._is_ragged
+            else [(varied.queries // varied.batch, varied.longest)]
+        )
+        if ("q_len" in changes and "context_len" in changes) or all(new <= length for new, length in pairs):
+            return super().following(changes)
+        name, values = (
+            ("context_len", tuple(map(max, pairs))) if "q_len" in changes else ("q_len", tuple(map(min, pairs)))
+        )
+        return super().following(changes | {name: values if varied._is_ragged else values[0]})
+
+    @property
+    def _is_ragged(self) -> bool:
+        return isinstance(self.q_len, tuple) or isinstance(self.context_len, tuple)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DeepSeekV4Shape(RaggedShape):
@@ -113,3 +147,9 @@ class DeepSeekV4Shape(RaggedShape):
 
     def outputs(self) -> dict[str, TensorSpec]:
         return {"out": self.by_token(self.head_dim, self.result_dtype)}
+
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        return super().boundaries() | {"head_dim": (128, 256, 384, 512)}
+
+    def slimmed(self) -> Changes:
+        return {"head_dim": 128}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from runner.ops.formats import ITEM_BYTES
+from runner.ops.huntable import Huntable
 
 # The annotation is the least value allowed, or the names allowed.
 Size = Annotated[int, 1]
@@ -35,7 +36,7 @@ class TensorSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape(ABC):
+class Shape(Huntable, ABC):
     op: ClassVar[str]
     has_own_formats: ClassVar[bool] = False  # if so, `dtype` is fixed, and a case that sets it is not heard
     updates: ClassVar[str | None] = None  # the input into which the op stores its new tokens
@@ -91,6 +92,22 @@ class Shape(ABC):
     @property
     def result_dtype(self) -> str:
         return self.out_dtype or self.dtype
+
+    def idle_rows(self) -> dict[str, int]:
+        """For each pool, how many unused rows the kernel sees before those of `inputs`. Nothing touches them."""
+        return {}
+
+    def index_shifts(self) -> dict[str, int]:
+        """What that adds to each tensor of indices."""
+        return {}
+
+    def presented(self) -> dict[str, TensorSpec]:
+        """The inputs as the kernel sees them."""
+        idle = self.idle_rows()
+        return {
+            name: dataclasses.replace(spec, dims=(idle.get(name, 0) + spec.dims[0], *spec.dims[1:]))
+            for name, spec in self.inputs().items()
+        }
 
     def tensors(self) -> dict[str, TensorSpec]:
         return self.inputs() | self.outputs()

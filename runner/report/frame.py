@@ -16,6 +16,7 @@ FIGURES = {
     "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share", "variation", "failed_checks"),
     "perf": ("median_ms", "tflops", "gb_per_s", "compile_ms", "timer"),
     "plan": ("flops", "bytes", "memory_bytes"),
+    "hunt": ("tried",),
     "env": ("device",),
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.checks import FAMILY_OF
 from runner.record import FAILED, NOT_RUN, Record
-from runner.report.text import byte_size
+from runner.report.text import byte_size, runs_of, shape_text
 
 MOST_NAMED = 3
 MOST_PLANS = 4
@@ -25,7 +25,9 @@ class Note:
 def notes(jobs: Sequence[tuple[Path, Record]], names: Sequence[str]) -> Iterator[Note]:
     groups: dict[tuple[str, str], list[int]] = {}
     for row, (run, record) in enumerate(jobs):
-        if record["status"] in FAILED:
+        if record.get("hunt"):
+            yield from _hunt_notes(run if run.is_dir() else run.parent, record, names[row])
+        elif record["status"] in FAILED:
             yield _failure(run, record, names[row])
         elif record["status"] in NOT_RUN:
             groups.setdefault((record["status"], record.get("reason") or ""), []).append(row)
@@ -78,6 +80,37 @@ def _failure(run: Path, record: Record, label: str) -> Note:
         note.lines.append(f"Log: {(run if run.is_dir() else run.parent) / record['log']}")
     note.command = ("Rerun", record["rerun"]) if record.get("rerun") else None
     return note
+
+
+def _hunt_notes(folder: Path, record: Record, label: str) -> Iterator[Note]:
+    hunt = record["hunt"]
+    counts = f"{hunt['passed']:,} passed, {hunt['failed']:,} failed, {hunt['declined']:,} declined"
+    counts += f", {hunt['skipped']:,} skipped as too big or slow"
+    note = Note(f"hunt: {label}", [f"Tried {hunt['tried']:,} shapes: {counts}."])
+    if hunt["waived"]:
+        note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt['waived'])}.")
+    if record["status"] in NOT_RUN:
+        note.lines.append(record["reason"])
+    elif not hunt["failures"]:
+        note.lines += [
+            "Nothing broke. It passed at:",
+            *(f"{name}: {runs_of(values)}" for name, values in hunt["covered"].items()),
+        ]
+    if record.get("known"):
+        note.lines.append(f"Known: {record.get('known_reason')}")
+    yield note
+    for failure in hunt["failures"]:
+        lines = [
+            f"Smallest: {shape_text(failure['smallest'])}",
+            failure["reason"],
+            f"Case file: {folder / failure['case_file']}",
+        ]
+        command = (
+            ("Repro", shlex.join(["python", str(folder / failure["repro"])]))
+            if failure["repro"]
+            else ("Rerun", failure["rerun"])
+        )
+        yield Note(f"{failure['status']}: {label} {failure['boundary']}", lines, command)
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:

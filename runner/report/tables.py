@@ -18,6 +18,7 @@ MEASURED: dict[str, tuple[str, Callable[[Any], str]]] = {
     "tflops": ("TFLOP/s", figure),
     "gb_per_s": ("GB/s", figure),
     "compile_ms": ("compile ms", figure),
+    "tried": ("shapes tried", lambda value: f"{value:,}"),
     "speedup": ("speed-up", lambda value: f"{value:.2f}×"),
 }
 PLANNED: dict[str, tuple[str, Callable[[Any], str]]] = {

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -41,6 +42,14 @@ def value_text(value: Any) -> str:
         shown = [*map(value_text, value[:LONGEST_LIST]), *(["..."] if len(value) > LONGEST_LIST else [])]
         return f"[{','.join(shown)}]"
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def runs_of(values: list[Any]) -> str:
+    """Sorted values, with whole numbers that follow each other as ranges."""
+    if not all(type(value) is int for value in values):
+        return ", ".join(map(value_text, values))
+    runs = [[value for _, value in run] for _, run in groupby(enumerate(values), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def shape_text(fields: Mapping[str, Any]) -> str:

@@ -31,11 +31,12 @@ def death_record(request: Request, death: Death, timeout: float) -> Record:
         failed = [*failed, "guard_pages"]
     else:
         status, reason = "crash", f"The worker died ({_ending(death.exit_code)}), {doing}."
-        if side := note.get("guard"):
+        if side := note.get("check") and note["call"]["conditions"].get("guard_pages"):
             reason = f"{reason[:-1]}, with an unreadable page just {side} each tensor."
             failed = [*failed, "guard_pages"]
     accuracy = {"rel_err": None, "max_abs_err": None, "failed_checks": failed} if failed else None
-    return make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape))
+    record = make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape))
+    return record | ({"call": note.get("call"), "loading": note.get("loading")} if job.is_trial else {})
 
 
 def _tail(log: Path | None) -> str:

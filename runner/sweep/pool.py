@@ -1,6 +1,7 @@
 """Hands requests to warm workers, and replaces a worker that dies, hangs or can no longer be trusted."""
 
 import contextlib
+import math
 import signal
 import tempfile
 import time
@@ -10,8 +11,9 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from runner.accuracy.black_box import SIZE, BlackBox
+from runner.checks import FAMILY_OF
 from runner.host import core_count, out_of_memory_kills
-from runner.record import FAILED
+from runner.record import FAILED, Record
 from runner.sweep.fork_server import ForkServer, kill_group
 from runner.sweep.requests import Death, Request
 
@@ -58,7 +60,7 @@ class Worker:
 
 class Pool:
     def __init__(self, server: ForkServer, size: int, timeout: float) -> None:
-        self._server, self._size, self._timeout = server, size, timeout
+        self._server, self.size, self._timeout = server, size, timeout
         self._idle: list[Worker] = []
         self._busy: list[Worker] = []
         self._waiting: deque[Request] = deque()
@@ -67,19 +69,28 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in self._busy + self._idle:
+        self.retire_all()
+
+    def retire_all(self) -> None:
+        """Drop all work, so that the next request meets a fresh worker."""
+        workers, self._busy, self._idle = self._busy + self._idle, [], []
+        self._waiting.clear()
+        for worker in workers:
             if not worker.exit_line.closed:
                 worker.stop()
 
-    def map(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
-        """Each request with its answer or a Death, as they end. Meanwhile more can be put first with `urge`."""
+    def map(self, requests: Iterable[Request], until: float = math.inf) -> Iterator[tuple[Request, Any]]:
+        """Each request with its answer or a Death, as they end, up to the time `until`.
+
+        Meanwhile more can be put first with `urge`.
+        """
         waiting = self._waiting
         waiting.extend(requests)
-        while waiting or self._busy:
+        while (waiting or self._busy) and time.monotonic() < until:
             while waiting and self._may_start(waiting[0]):
                 self._start(waiting.popleft())
             lines = [line for worker in self._busy for line in (worker.line, worker.exit_line)]
-            patience = min(worker.deadline for worker in self._busy) - time.monotonic()
+            patience = min(until, *(worker.deadline for worker in self._busy)) - time.monotonic()
             ready = wait(lines, timeout=min(max(0, patience), 3600))
             for worker in list(self._busy):
                 if worker.line in ready or worker.exit_line in ready or time.monotonic() >= worker.deadline:
@@ -91,7 +102,7 @@ class Pool:
     def _may_start(self, request: Request) -> bool:
         """A timed job has the machine to itself."""
         requests = [request, *(worker.request for worker in self._busy)]
-        return not self._busy or (len(self._busy) < self._size and not any(map(_is_timed, requests)))
+        return not self._busy or (len(self._busy) < self.size and not any(map(_is_timed, requests)))
 
     def _start(self, request: Request) -> None:
         for dead in [worker for worker in self._idle if worker.exit_line.poll()]:
@@ -103,8 +114,8 @@ class Pool:
         else:
             worker = Worker(self._server, request.affinity)
         self._busy.append(worker)
-        threads = core_count() if _is_timed(request) else max(1, core_count() // self._size)
-        worker.start(request, threads, self._timeout)
+        threads = core_count() if _is_timed(request) else max(1, core_count() // self.size)
+        worker.start(request, threads, request.timeout or self._timeout)
 
     def _finish(self, worker: Worker) -> Any:
         answer = worker.answer()
@@ -112,14 +123,21 @@ class Pool:
         if isinstance(answer, Death):
             return answer
         # A kernel that went wrong may have spoilt its process's memory or device context.
-        if worker.request.action == "run" and answer["status"] in FAILED:
+        if worker.request.action == "run" and answer["status"] in FAILED and not _merely_wrong(worker.request, answer):
             worker.stop()
         else:
             self._idle.append(worker)
-            if len(self._idle) > self._size + SPARE_WORKERS:
+            if len(self._idle) > self.size + SPARE_WORKERS:
                 self._idle.pop(0).stop()
         return answer
 
 
 def _is_timed(request: Request) -> bool:
     return request.action == "run" and request.job.timed
+
+
+def _merely_wrong(request: Request, record: Record) -> bool:
+    """A hunt keeps such a worker, as loading a kernel can take seconds, and confirms in a fresh one."""
+    if not request.job.is_trial or record["status"] != "fail":
+        return False
+    return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record["accuracy"]["failed_checks"])

@@ -10,10 +10,12 @@ from runner.job import Job
 @dataclass(frozen=True)
 class Request:
     # run → a record. inspect → a Signature. check → why the kernel cannot run here, or None.
-    # sanitize → the findings, or a sentence on why there are none to be had.
-    action: Literal["run", "inspect", "check", "sanitize"]
+    # sanitize → the findings, or a sentence on why there are none to be had. write_repro → True.
+    action: Literal["run", "inspect", "check", "sanitize", "write_repro"]
     job: Job
     log: Path | None = None
+    timeout: float | None = None  # if not the pool's
+    details: dict[str, Any] | None = None  # for write_repro
 
     @property
     def affinity(self) -> tuple[str, str, bool]:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.config.known import mark_known
 from runner.config.settings import RunSettings
 from runner.errors import UsageError, unknown
-from runner.host import describe_host
+from runner.host import core_count, describe_host
 from runner.job import Job
 from runner.record import FAILED, NOT_RUN, Record, fail, make_record
 from runner.sweep.deaths import death_record
@@ -19,6 +19,10 @@ from runner.sweep.progress import progress
 from runner.sweep.requests import Death, Request
 from runner.sweep.run_folder import RunFolder, refuse_existing_run
 
+USUAL_TIMEOUT = 600.0
+MOST_HUNT_WORKERS = 8
+# Runs a whole hunt. Gives its record, and whether the user interrupted it.
+Hunt = Callable[[Job, Pool, RunFolder, float | None], tuple[Record, bool]]
 # Arguments that the runner gives, beside an op's own.
 RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
 
@@ -31,14 +35,24 @@ class Run:
     interrupted: bool
 
 
-def run_jobs(jobs: Sequence[Job], settings: RunSettings, server: ForkServer) -> Run:
+def run_jobs(jobs: Sequence[Job], settings: RunSettings, server: ForkServer, hunt: Hunt) -> Run:
     refuse_existing_run(settings.out)
-    with Pool(server, settings.workers, settings.timeout) as pool:
+
+    def hunted(job: Job) -> Iterator[tuple[Job, Record]]:
+        size = settings.workers or (min(core_count(), MOST_HUNT_WORKERS) if job.backend.on_cores else 1)
+        with Pool(server, size, timeout) as own_pool:
+            record, stop = hunt(job, own_pool, folder, settings.timeout)
+        yield job, record
+        if stop:
+            raise KeyboardInterrupt
+
+    timeout = settings.timeout or USUAL_TIMEOUT
+    with Pool(server, settings.workers or 1, timeout) as pool:
         jobs = _with_own_options(jobs, pool)
         folder, host, interrupted = RunFolder(settings.out), describe_host(), False
         try:
             with progress(len(jobs)) as advance:
-                for job, record in _records(jobs, pool, folder, settings.timeout):
+                for job, record in _records(jobs, pool, folder, timeout, hunted):
                     record["env"] |= host
                     record["rerun"] = job.command() if record["status"] != "pass" else None
                     mark_known(record, settings.known)
@@ -51,7 +65,13 @@ def run_jobs(jobs: Sequence[Job], settings: RunSettings, server: ForkServer) -> 
     return Run(folder.path, len(jobs), settings.strict, interrupted)
 
 
-def _records(jobs: Sequence[Job], pool: Pool, folder: RunFolder, timeout: float) -> Iterator[tuple[Job, Record]]:
+def _records(
+    jobs: Sequence[Job],
+    pool: Pool,
+    folder: RunFolder,
+    timeout: float,
+    hunted: Callable[[Job], Iterator[tuple[Job, Record]]],
+) -> Iterator[tuple[Job, Record]]:
     requests, held = [], dict[str, Record]()
     for job in jobs:
         if job.case.impossible:
@@ -59,6 +79,8 @@ def _records(jobs: Sequence[Job], pool: Pool, folder: RunFolder, timeout: float)
         elif job.kernel.target is None:
             reason = f"The {job.backend.name} backend has no {job.kernel.name} kernel for {job.shape.op}."
             yield job, make_record(job, "unsupported", reason)
+        elif job.hunt:
+            yield from hunted(job)
         else:
             requests.append(Request("run", job, folder.log_for(job)))
     for request, answer in pool.map(requests):

@@ -18,6 +18,7 @@ from runner.accuracy.black_box import BlackBox
 from runner.errors import UsageError
 from runner.job import Job
 from runner.kernel_files import load_kernel
+from runner.repro.script import write_repro
 from runner.sweep.requests import Request, Signature
 from runner.tasks.execute import Executor
 from runner.tasks.sanitize import sanitize
@@ -56,6 +57,8 @@ def work(line: Connection, black_box_descriptor: int) -> NoReturn:
 def _answer(request: Request, executor: Executor) -> Any:
     if request.action == "run":
         return executor.run(request.job)
+    if request.action == "write_repro":
+        return write_repro(executor, request.job, **request.details or {})
     if request.action == "sanitize":
         return sanitize(request.job)
     return _inspect(request.job) if request.action == "inspect" else executor.why_unavailable(request.job)

@@ -8,7 +8,7 @@ from importlib import import_module
 import torch
 
 from runner.accuracy.black_box import BlackBox
-from runner.accuracy.examination import Examination
+from runner.accuracy.examination import DECLINES, Examination
 from runner.accuracy.precision_hint import precision_to_declare
 from runner.accuracy.rig import Rig
 from runner.accuracy.samples import Master
@@ -20,7 +20,7 @@ from runner.job import BackendRef, Job, as_override
 from runner.kernel_files import load_kernel
 from runner.ops.formats import PRECISIONS
 from runner.record import Record, fail, make_record
-from runner.tasks.plan import check_fits, plan
+from runner.tasks.plan import TooBig, check_fits, plan
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Executor:
 
     def run(self, job: Job) -> Record:
         self.black_box.clear()
-        self.black_box.note(doing="while loading the kernel")
+        self.black_box.note(doing="while loading the kernel", loading=True)
         record = make_record(job, "pass", plan=plan(job.shape), env={"torch": str(torch.__version__)})
         try:
             self._run(job, record)
@@ -40,6 +40,9 @@ class Executor:
             fail(record, error.check, str(error))
         except BaseException as error:  # a kernel may also call sys.exit
             record["status"], record["reason"] = self._classify(job, error)
+            if job.is_trial:
+                note = self.black_box.read()
+                record |= {"too_big": isinstance(error, TooBig), "call": note.get("call"), "loading": note["loading"]}
         return record
 
     def why_unavailable(self, job: Job) -> str | None:
@@ -75,6 +78,7 @@ class Executor:
             getattr(import_module(module), name)(job, self.open(job.backend), record)
             return
         backend, kernel = self.load(job)
+        self.black_box.note(loading=False)
         kernel.check_accepts(job, facts)
         if backend.immutable and (buffers := kernel.names & {"out", "scratch"}):
             raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
@@ -104,7 +108,11 @@ class Executor:
                 timing = time_and_check(examination)
                 if not examination.findings:
                     record["perf"] = timing.figures(job.shape.flops(), job.shape.bytes_moved()) | compiling
-        except NotImplementedError as error:
+        except DECLINES as error:
+            if job.is_trial and self.black_box.read().get("check"):
+                raise NotImplementedError(describe(error)) from error
+            if not isinstance(error, NotImplementedError):
+                raise
             # Declining some values of a shape is no way to pass, or to shed what was found.
             if examination.calls:
                 raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
@@ -114,7 +122,9 @@ class Executor:
                 record["accuracy"] = examination.summary()
         if examination.findings:
             reason = examination.findings[examination.failed_checks[0]].sentence()
-            if precision := precision_to_declare(examination):
+            if job.is_trial:
+                record["call"] = examination.failing_call
+            elif precision := precision_to_declare(examination):
                 record["accuracy"]["precision_hint"] = list(precision)
                 value = as_override(precision[0] if len(precision) == 1 else precision)
                 reason += f"; lower precision explains it, so if that is meant, declare precision={value}"

@@ -10,8 +10,12 @@ from runner.ops.shape import Shape
 JUDGING_BYTES = 2 * 12 + 3 * 4
 
 
+class TooBig(NotImplementedError):
+    pass
+
+
 def plan(shape: Shape) -> dict[str, Any]:
-    tensors = shape.tensors()
+    tensors = shape.presented() | shape.outputs()
     return {
         "flops": shape.flops(),
         "bytes": shape.bytes_moved(),
@@ -26,7 +30,8 @@ def plan(shape: Shape) -> dict[str, Any]:
 
 def check_fits(shape: Shape, backend: Backend) -> None:
     """Refuse a case for which the device, or the host that checks it, has too little memory."""
-    on_device = sum(spec.nbytes for spec in shape.tensors().values()) * (2 if shape.strided else 1)
+    tensors = shape.tensors() if backend.shares_host_memory else shape.presented() | shape.outputs()
+    on_device = sum(spec.nbytes for spec in tensors.values()) * (2 if shape.strided else 1)
     on_host = sum(spec.nbytes for spec in shape.inputs().values())
     on_host += JUDGING_BYTES * sum(spec.numel for spec in shape.outputs().values())
     on_host += shape.inputs()[shape.updates].nbytes if shape.updates else 0
@@ -40,7 +45,7 @@ def check_fits(shape: Shape, backend: Backend) -> None:
         ]
     for what, needed, free in needs:
         if needed > free:
-            raise NotImplementedError(f"the case needs {_bytes(needed)} of {what} but {_bytes(free)} are free")
+            raise TooBig(f"the case needs {_bytes(needed)} of {what} but {_bytes(free)} are free")
 
 
 def _bytes(count: int) -> str:

@@ -1,7 +1,9 @@
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from runner.ops.attention_shapes import HeadsShape
+from runner.ops.boundaries import WINDOWS, Changes
 from runner.ops.shape import Count, Shape, Size, TensorSpec, triangle
 
 
@@ -10,6 +12,7 @@ class Attention(HeadsShape):
     """Dense attention, with the mask aligned to the bottom right."""
 
     op = "attention"
+    counts, extents = ("batch",), ("q_len", "kv_len")
 
     q_len: Size
     kv_len: Count
@@ -74,3 +77,21 @@ class Attention(HeadsShape):
     @property
     def half_is_front(self) -> bool:
         return self.batch > 1
+
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        # Options are only ever turned on: a kernel may take one that its case declares for granted.
+        options: dict[str, Sequence[Any]] = {"causal": [True], "bias": [True], "return_lse": [True], "layout": ["NHD"]}
+        return super().boundaries() | options | ({"window": WINDOWS} if self.causal or self.window else {})
+
+    def axes(self) -> list[tuple[str, ...]]:
+        return [*super().axes(), ("kv_len", "q_len")]
+
+    def corners(self) -> Iterator[Changes]:
+        rectangles = [(1, 300), (2, 257), (8, 260), (17, 64), (64, 17), (33, 129), (129, 33), (200, 1), (300, 300)]
+        masks: list[Changes] = [{}, {"causal": True}, *({"causal": True, "window": window} for window in (1, 10, 65))]
+        for q_len, kv_len in rectangles:
+            for mask in masks:
+                yield {"q_len": q_len, "kv_len": kv_len} | mask
+
+    def emptied(self) -> Changes:
+        return {"kv_len": 0}

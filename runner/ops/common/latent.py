@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from runner.ops.common.budget import Expected, with_result_rounding
-from runner.ops.common.draw import POOL, Probe, Tensors
+from runner.ops.common.draw import BLEND, POOL, Probe, Tensors
 from runner.ops.common.pages import apply_by_position, page_positions
 from runner.ops.common.ragged import Select, attend_ragged, ragged_probes
 from runner.ops.common.softmax_probes import Recipe
@@ -48,13 +48,13 @@ def fill_merged(tensors: Tensors, recipe: Recipe, keys: Tensor) -> None:
     # Where logits are shifted down, these sink further still, lest they be all that is left.
     shifts = recipe.shifts.expand(level.numel(), 1).view(level.shape)
     level = level + torch.where(shifts < 0, 1.1 * shifts - 40, 0)
-    loud = 100.0 * (draw.probe.check == "sinks")
-    tensors["sinks"].copy_(level.median(0).values + draw.randn(heads) + loud * (torch.arange(heads) % 3 == 0))
+    # Some heads get a sink, and some a window, that outweighs everything: in a blend, fewer.
+    turn = torch.arange(heads) % (3 if draw.probe.check == "sinks" else 8)
+    loud = 100.0 * (draw.probe.check in ("sinks", BLEND) and "sinks" not in draw.waived)
+    tensors["sinks"].copy_(level.median(0).values + draw.randn(heads) + loud * (turn == 2))
     if "window_acc" in tensors:
         total = tensors["window_l"].copy_(1 + 63 * torch.special.ndtr(draw.randn(*level.shape)))
-        tensors["window_m"].copy_(
-            level - total.log() + draw.randn(*level.shape) + loud * (torch.arange(heads) % 3 == 1)
-        )
+        tensors["window_m"].copy_(level - total.log() + draw.randn(*level.shape) + loud * (turn == 1))
         draw.fill_normal(tensors["window_acc"])
         tensors["window_acc"].mul_(total.sqrt()[..., None] * recipe.v.gain[0].abs())
 

@@ -1,5 +1,8 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from runner.ops.boundaries import COUNTS
 from runner.ops.ragged_shapes import DeepSeekV4Shape
 from runner.ops.shape import Size, TensorSpec
 
@@ -32,3 +35,6 @@ class CompressedSparse(DeepSeekV4Shape):
 
     def bytes_moved(self) -> int:
         return self.traffic(("nope_cache", "rope_cache"), min(self.keys_read(), self.pairs(self.top_k)))
+
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        return super().boundaries() | {"top_k": COUNTS}

@@ -1,6 +1,8 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runner.ops.boundaries import WINDOWS
 from runner.ops.ragged_shapes import DeepSeekV4Shape
 from runner.ops.shape import Size, TensorSpec
 
@@ -40,3 +42,6 @@ class SlidingWindow(DeepSeekV4Shape):
 
     def bytes_moved(self) -> int:
         return self.traffic(("kv_cache",), self.keys_read(self.window))
+
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        return super().boundaries() | {"window": WINDOWS}

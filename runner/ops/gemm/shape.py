@@ -8,6 +8,7 @@ class Gemm(Shape):
     """A dense matrix product."""
 
     op = "gemm"
+    extents = ("m", "n", "k")
 
     m: Size
     n: Size
@@ -33,3 +34,6 @@ class Gemm(Shape):
     @property
     def half_is_front(self) -> bool:
         return self.m > 1
+
+    def axes(self) -> list[tuple[str, ...]]:
+        return [*super().axes(), ("m", "n", "k")]

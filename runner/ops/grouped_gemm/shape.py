@@ -1,5 +1,7 @@
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from runner.ops.boundaries import Changes, repeated, uneven_lengths
 from runner.ops.shape import Count, Counts, ImpossibleShape, Shape, Size, TensorSpec
 
 
@@ -8,6 +10,7 @@ class GroupedGemm(Shape):
     """Consecutive groups of rows, each multiplied by its own matrix."""
 
     op = "grouped_gemm"
+    counts, extents = ("num_groups",), ("m", "n", "k")
 
     m: Count
     n: Size
@@ -50,3 +53,19 @@ class GroupedGemm(Shape):
             return replace(self, m=self.m // 2)
         sizes = tuple((size + 1) // 2 for size in self.group_sizes)
         return replace(self, m=sum(sizes), group_sizes=sizes)
+
+    def corners(self) -> Iterator[Changes]:
+        yield from ({"group_sizes": sizes} for sizes in uneven_lengths())
+        yield from ({"group_sizes": (size, size, size)} for size in (1, 15, 16, 17, 64, 127, 128, 129))
+
+    def emptied(self) -> Changes:
+        return {"m": 0}
+
+    def following(self, changes: Changes) -> Changes:
+        """Listed sizes decide m and the number of groups. A new m leaves the sizes open."""
+        sizes = changes.get("group_sizes", None if "m" in changes else self.group_sizes)
+        if sizes is None:
+            return changes | {"group_sizes": None}
+        if "group_sizes" not in changes:
+            sizes = repeated(sizes, changes.get("num_groups", self.num_groups))
+        return changes | {"group_sizes": sizes, "m": sum(sizes), "num_groups": len(sizes)}

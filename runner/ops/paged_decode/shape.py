@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from runner.ops.attention_shapes import HeadsShape, PagedShape
+from runner.ops.attention_shapes import HeadsShape
+from runner.ops.paged_shapes import PagedShape
 from runner.ops.shape import TensorSpec
 
 

@@ -1,5 +1,8 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from runner.ops.boundaries import HEAD_DIMS, Changes
 from runner.ops.ragged_shapes import RaggedShape
 from runner.ops.shape import Size, TensorSpec
 
@@ -35,3 +38,9 @@ class PagedMla(RaggedShape):
 
     def bytes_moved(self) -> int:
         return self.traffic(("kv_cache",), self.keys_read())
+
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        return super().boundaries() | {"kv_lora_rank": HEAD_DIMS, "rope_dim": HEAD_DIMS[:12]}
+
+    def slimmed(self) -> Changes:
+        return {"kv_lora_rank": 8, "rope_dim": 8}

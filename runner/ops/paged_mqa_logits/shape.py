@@ -1,6 +1,9 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from runner.ops.attention_shapes import PagedShape
+from runner.ops.boundaries import HEAD_DIMS, HEADS, Changes
+from runner.ops.paged_shapes import PagedShape
 from runner.ops.shape import Dtype, Size, TensorSpec
 
 
@@ -10,6 +13,7 @@ class PagedMqaLogits(PagedShape):
 
     op = "paged_mqa_logits"
     has_own_formats = True
+    counts, breadths = ("batch", "next_n"), ("num_heads",)
     precisions = ("half_scores", "half_accumulate", "fp8")
 
     dtype: Dtype = "float8_e4m3fn"
@@ -40,3 +44,9 @@ class PagedMqaLogits(PagedShape):
     def bytes_moved(self) -> int:
         inputs, logits = self.inputs(), TensorSpec((self.tokens, self.next_n), self.result_dtype)
         return inputs["q"].nbytes + inputs["weights"].nbytes + self.tokens * (self.head_dim + 4) + logits.nbytes
+
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        return super().boundaries() | {"next_n": range(1, 10), "num_heads": HEADS, "head_dim": HEAD_DIMS}
+
+    def slimmed(self) -> Changes:
+        return {"head_dim": 8}

@@ -1,7 +1,9 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from runner.ops.attention_shapes import HeadsShape
+from runner.ops.boundaries import WINDOWS
 from runner.ops.ragged_shapes import RaggedShape
 from runner.ops.shape import Size, TensorSpec
 
@@ -40,3 +42,6 @@ class RaggedPagedAttention(RaggedShape, HeadsShape):
 
     def bytes_moved(self) -> int:
         return self.traffic(("k_cache", "v_cache"), self.keys_read(self.window))
+
+    def boundaries(self) -> dict[str, Sequence[Any]]:
+        return super().boundaries() | {"window": WINDOWS}

@@ -1,0 +1,123 @@
+"""Which shape to try next. Four lines of search share the time, each with its cheapest shapes first."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from runner.hunt.space import Space, effort
+from runner.ops.boundaries import Changes
+from runner.ops.shape import Shape
+
+CHEAP, MOST_AT_RANDOM, MOST = 0.06, 0.5, 8.0  # of effort
+SHORTEST_BASE, FEWEST_IN_BASE = 128, 2
+# Products at and next to multiples of 32.
+FACTORS = ((16, 2), (2, 16), (16, 6), (4, 8), (8, 4), (32, 3), (8, 12), (19, 5), (11, 3), (3, 11), (13, 5))
+# The first of each goes past every threshold at once. The others are for when it is too slow, or for exact wraps.
+FAR = ((65537,), (32769, 8193, 4097), (65536, 32768, 65535, 32767, 70001, 16385, 8192, 4096))
+FAR_PAIRS = (((33, 8193), (257, 1025)), ((33, 4097), (65, 2049), (129, 4097), (1025, 257), (9, 16385)), ((97, 8192),))
+DRAWS_BEFORE_GIVING_UP = 2000
+
+
+def cheap_version(space: Space, shape: Shape, lengths_too: bool = True) -> Shape:
+    """Halving keeps a size as aligned as it can stay."""
+    shape = space.vary(shape, shape.tight()) or shape
+    floors = dict.fromkeys(shape.counts, FEWEST_IN_BASE) | dict.fromkeys(shape.extents * lengths_too, SHORTEST_BASE)
+    while effort(shape) > CHEAP:
+        halves = [_halved(space, shape, names, floors[names[0]]) for names in shape.axes() if names[0] in floors]
+        if not (found := [half for half in halves if half]):
+            break
+        shape = min(found, key=effort)
+    return shape
+
+
+def _halved(space: Space, shape: Shape, names: tuple[str, ...], floor: int) -> Shape | None:
+    value = getattr(shape, names[0])
+    if (max(value) if isinstance(value, tuple) else value) < 2 * floor:
+        return None
+    half = tuple(each // 2 for each in value) if isinstance(value, tuple) else value // 2
+    return space.vary(shape, dict.fromkeys(names, half))
+
+
+def thin_version(space: Space, shape: Shape) -> Shape:
+    for name in (*shape.counts, *shape.breadths):
+        shape = space.vary(shape, {name: 1}) or shape
+    return shape
+
+
+@dataclass
+class Line:
+    shapes: Iterator[Shape | None]
+    share: float
+    spent: float = 0.0
+
+
+class Candidates:
+    def __init__(self, space: Space, base: Shape, seed: int, seconds: float) -> None:
+        self._space, self._base, self._random = space, base, random.Random(seed)
+        self._boundaries = space.boundaries(base)
+        self._corners = [*base.corners(), *self._products()]
+        self._seen = {base, space.declared}
+        self._most = max(MOST, 2 * effort(base))
+        singles = [dict.fromkeys(names, value) for names in base.axes() for value in self._boundaries.get(names[0], ())]
+        self._lines = [
+            Line(self._by_effort(singles), share=4),
+            Line(self._by_effort(self._corners), share=2),
+            # These two wait a little, until the cheap and likely shapes have had their turn.
+            Line(self._far(), share=3, spent=seconds / 20),
+            Line(self._at_random(), share=2, spent=seconds / 20),
+        ]
+
+    def next(self) -> tuple[Shape, Line] | None:
+        """The caller adds the time that the shape took to its line."""
+        while self._lines:
+            line = min(self._lines, key=lambda line: line.spent / line.share)
+            for shape in line.shapes:
+                if shape and shape not in self._seen and effort(shape) <= self._most:
+                    self._seen.add(shape)
+                    return shape, line
+            self._lines.remove(line)
+        return None
+
+    def _by_effort(self, all_changes: Iterable[Changes], bases: Iterable[Shape] = ()) -> Iterator[Shape]:
+        shapes = (self._space.vary(base, changes) for changes in all_changes for base in bases or [self._base])
+        return iter(sorted(filter(None, shapes), key=effort))
+
+    def _products(self) -> Iterator[Changes]:
+        """Two counts together, and each count alone, with something in them and with nothing."""
+        for emptiness in [{}, *filter(None, [self._base.emptied()])]:
+            for pair in itertools.combinations(self._base.counts + self._base.breadths[:1], 2):
+                yield from (dict(zip(pair, factors, strict=True)) | emptiness for factors in FACTORS)
+            for name in self._base.counts:
+                yield from ({name: value} | emptiness for value in self._boundaries.get(name, ()))
+
+    def _far(self) -> Iterator[Shape]:
+        thin = thin_version(self._space, self._base)
+        slim = thin
+        for name, value in thin.slimmed().items():
+            slim = self._space.vary(slim, {name: value}) or slim
+        sizes = self._base.counts + self._base.extents
+        pairs = [pair for pair in itertools.combinations(sizes, 2) if pair[1] in self._base.extents]
+        for round_number, (values, value_pairs) in enumerate(zip(FAR, FAR_PAIRS, strict=True)):
+            changes: list[Changes] = [{name: value} for name in sizes for value in values]
+            changes += [dict(zip(pair, both, strict=True)) for pair in pairs for both in value_pairs]
+            yield from self._by_effort(thin.huge_pools() if round_number == 0 else (), [thin])
+            # A long axis leaves room for only a short one beside it.
+            short = dict.fromkeys(self._base.extents, 16)
+            yield from self._by_effort((short | each for each in changes), [slim, thin])
+            yield from self._by_effort(changes, [self._base])
+
+    def _at_random(self) -> Iterator[Shape | None]:
+        """Boundary values in pairs and threes, now and then on top of a corner, or with a plain number instead."""
+        choose, misses = self._random, 0
+        axes = [names for names in self._base.axes() if self._boundaries.get(names[0])]
+        while axes and misses < DRAWS_BEFORE_GIVING_UP:
+            changes = dict(choose.choice(self._corners)) if self._corners and choose.random() < 0.25 else {}
+            for names in choose.sample(axes, min(len(axes), choose.choice((1, 2) if changes else (2, 2, 3)))):
+                plain = names[0] in self._base.extents and choose.random() < 0.25
+                value = choose.randint(1, 600) if plain else choose.choice(self._boundaries[names[0]])
+                changes = dict.fromkeys(names, value) | changes
+            shape = self._space.vary(self._base, changes)
+            fresh = shape and shape not in self._seen and effort(shape) <= max(MOST_AT_RANDOM, 2 * effort(self._base))
+            misses = 0 if fresh else misses + 1
+            yield shape if fresh else None

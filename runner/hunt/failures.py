@@ -1,0 +1,81 @@
+"""One distinct failure of a hunt, and the files that it leaves in the run folder."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import yaml
+
+from runner.hunt.shrinking import VERBS
+from runner.hunt.space import has_zero
+from runner.hunt.trials import Trial
+from runner.job import Case, Job
+from runner.ops.shape import Shape
+from runner.report.text import plain, shape_text
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Request
+from runner.sweep.run_folder import RunFolder
+
+SECONDS_TO_WRITE = 120
+
+
+@dataclass
+class Failure:
+    trial: Trial  # the smallest so far
+    job: Job  # with the waivers that it was found under
+    essentials: dict[str, Any] = field(default_factory=dict)  # the fields that it depends on, with values that pass
+    boundary: str | None = None  # None if shrinking was cut short
+    confirmations: list[bool] = field(default_factory=list)  # whether it failed again, in each fresh worker
+
+    def repeats(self, earlier: "Failure") -> bool:
+        if self.trial.way != earlier.trial.way or self.job.skip_checks != earlier.job.skip_checks:
+            return False
+        return self.trial.shape == earlier.trial.shape or self._cause() == earlier._cause()
+
+    def _cause(self) -> dict[str, bool]:
+        return {name: has_zero(getattr(self.trial.shape, name)) for name in self.essentials}
+
+    def would_hang(self, shape: Shape) -> bool:
+        """Whether the shape lies where this is likely to strike again, at the cost of a whole timeout."""
+
+        def alike(ours: Any, theirs: Any, passing: Any) -> bool:
+            return has_zero(theirs) if has_zero(ours) else theirs != passing
+
+        pairs = [
+            (getattr(self.trial.shape, name), getattr(shape, name), value) for name, value in self.essentials.items()
+        ]
+        return self.trial.record["status"] == "timeout" and bool(pairs) and all(alike(*each) for each in pairs)
+
+
+def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: RunFolder) -> dict[str, Any]:
+    """Write the case file and the repro script, and give the failure's entry in the record."""
+    shape, record = failure.trial.shape, failure.trial.record
+    flaky = "repeat" in failure.trial.checks or not all(failure.confirmations)
+    boundary = (
+        failure.boundary or f"{VERBS[record['status']]} at {shape_text(shape.fields())}, which may not be the smallest"
+    )
+    boundary += "; it comes and goes (flaky)" * flaky
+
+    stem = f"repro/{shape.op}_{hunt_job.id}_{number}"
+    case_file, script = folder.path / f"{stem}.yaml", folder.path / f"{stem}.py"
+    case_file.parent.mkdir(exist_ok=True)
+    fields = {"op": shape.op} | ({} if shape.has_own_formats else {"dtype": shape.dtype}) | shape.fields()
+    text = yaml.safe_dump(
+        fields, sort_keys=False, default_flow_style=None if any(isinstance(v, list) for v in fields.values()) else False
+    )
+    case_file.write_text(f"# {plain(hunt_job.kernel.name)} {boundary}.\n{text}", encoding="utf-8")
+
+    job = replace(failure.job, case=Case(case_file.stem, shape, (f"+case={case_file}",)))
+    about = {"record": record, "boundary": boundary, "flaky": flaky, "script": script.absolute()}
+    [(_, written)] = pool.map([Request("write_repro", job, folder.log_for(hunt_job), SECONDS_TO_WRITE, about)])
+    return {
+        "status": record["status"],
+        "reason": record["reason"],
+        "failed_checks": failure.trial.checks,
+        "boundary": boundary,
+        "smallest": shape.fields(),
+        "fully_shrunk": failure.boundary is not None,
+        "flaky": flaky,
+        "case_file": f"{stem}.yaml",
+        "repro": f"{stem}.py" if written is True else None,
+        "rerun": job.command(),
+    }

@@ -1,0 +1,225 @@
+"""One hunt: from the declared case to a single record."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.checks import NOT_WAIVABLE
+from runner.hunt.candidates import Candidates, Line, cheap_version, thin_version
+from runner.hunt.failures import Failure, write_up
+from runner.hunt.shrinking import Shrinker
+from runner.hunt.space import Space, has_zero
+from runner.hunt.trials import OutOfTime, Trial, Trials
+from runner.job import Job
+from runner.ops.shape import Shape
+from runner.record import Record, make_record
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Death, Request
+from runner.sweep.run_folder import RunFolder
+from runner.tasks.plan import plan
+
+NEARLY_ALL = 0.9
+# Without timeout=, a shape gets this many times as long as the first one took, compiling included.
+PATIENCE, SHORTEST_TIMEOUT, SHORTEST_WHEN_SHRINKING = 4, 3.0, 0.75
+SLOW_BASE_SECONDS = 1.0
+CONFIRMATIONS = 3
+
+
+def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tuple[Record, bool]:
+    """The record, and whether the user interrupted."""
+    assert job.hunt is not None
+    [(_, signature)] = pool.map([Request("inspect", job)])
+    space = Space(job.shape, job.hunt, None if isinstance(signature, Death) else signature.names)
+    first_timeout = timeout or max(job.hunt.seconds / 2, 2 * SHORTEST_TIMEOUT)
+    # The declared case is always seen through, however short the hunt.
+    trials = Trials(
+        job, pool, folder.log_for(job), time.monotonic() + job.hunt.seconds + first_timeout + 1, first_timeout
+    )
+    hunter, interrupted = Hunter(space, trials, folder, time.monotonic() + job.hunt.seconds, timeout is None), False
+    try:
+        hunter.run()
+    except OutOfTime:
+        pass
+    except KeyboardInterrupt:
+        interrupted = True
+    pool.retire_all()
+    return hunter.record(), interrupted
+
+
+@dataclass
+class Hunter:
+    space: Space
+    trials: Trials
+    folder: RunFolder
+    deadline: float
+    adapts_timeout: bool
+    failures: list[Failure] = field(default_factory=list)
+    first: Trial | None = None
+    passing: Shape | None = None  # the shape that the search varies
+    usual_seconds: float = 0.0
+
+    def run(self) -> None:
+        declared = self.space.declared
+        self.first = trial = self.trials.one(declared)
+        self.trials.deadline = self.deadline
+        if trial.record["status"] == "unavailable" or trial.record.get("loading"):
+            return
+        self._set_pace(trial)
+        if not self._settle(trial) or self._has_enough():
+            return
+        base = self._choose_base(declared)
+        candidates = Candidates(self.space, base, self.trials.job.seed, self.deadline - time.monotonic())
+        while not self._has_enough() and (found := self._search(candidates)):
+            for trial in found:
+                self._pursue(trial)
+
+    def _has_enough(self) -> bool:
+        assert self.trials.job.hunt is not None
+        return len(self.failures) >= self.trials.job.hunt.failures
+
+    def _set_pace(self, trial: Trial) -> None:
+        self.usual_seconds = 0.0 if trial.record["status"] == "timeout" else trial.seconds
+        if self.adapts_timeout:
+            self.trials.timeout = max(SHORTEST_TIMEOUT, PATIENCE * self.usual_seconds)
+
+    def _settle(self, trial: Trial) -> bool:
+        """Report what fails at the declared case, and look past it where a check can be left out."""
+        while trial.kind == "failed":
+            self._pursue(trial)
+            check = next(iter(trial.checks), NOT_WAIVABLE[0])
+            if check in NOT_WAIVABLE or check in self.trials.waived:
+                return False
+            self.trials.waived.add(check)
+            trial = self.trials.one(trial.shape)
+        self.passing = trial.shape if trial.kind == "passed" else None
+        return True
+
+    def _choose_base(self, declared: Shape) -> Shape:
+        """The cheapest relative of the declared case that passes."""
+        cheap = [cheap_version(self.space, declared, lengths_too) for lengths_too in (True, False)]
+        thin = [thin_version(self.space, cheap[0])] * (self.usual_seconds > SLOW_BASE_SECONDS and cheap[0] == declared)
+        failed = []
+        for shape in dict.fromkeys([*thin, *cheap]):
+            trial = self.trials.one(shape, fresh=True)
+            if trial.kind == "passed":
+                self._set_pace(trial)
+                self.passing = shape
+                break
+            failed += [trial] * (trial.kind == "failed")
+        for trial in failed:
+            self._pursue(trial)
+        return self.passing or cheap[0]
+
+    def _search(self, candidates: Candidates) -> list[Trial]:
+        """Keeps every worker busy until something fails. Gives nothing once the candidates run out."""
+        lines: dict[Shape, Line] = {}
+
+        def take() -> list[Request]:
+            while chosen := candidates.next():
+                if not any(failure.would_hang(chosen[0]) for failure in self.failures):
+                    lines[chosen[0]] = chosen[1]
+                    return [self.trials.request(chosen[0])]
+            return []
+
+        found: list[Trial] = []
+        try:
+            for trial in self.trials.run([request for _ in range(self.trials.pool.size) for request in take()]):
+                lines.pop(trial.shape).spent += trial.seconds
+                found += [trial] * (trial.kind == "failed")
+                for request in [] if found else take():
+                    self.trials.pool.urge(request)
+        except (OutOfTime, KeyboardInterrupt):
+            self.failures += [
+                Failure(trial, self.trials.job_for(trial.shape)) for trial in found[:1] if self._looks_new(trial)
+            ]
+            raise
+        return found
+
+    def _looks_new(self, trial: Trial) -> bool:
+        return all(failure.trial.way != trial.way for failure in self.failures)
+
+    def _pursue(self, trial: Trial) -> None:
+        unexplained = self._without_known_causes(trial)
+        if unexplained is None or self._has_enough():
+            return
+        hangs = unexplained.record["status"] == "timeout"
+        # A long compilation is no hang.
+        if (
+            hangs
+            and self.adapts_timeout
+            and self.trials.one(unexplained.shape, 2 * self.trials.timeout).kind != "failed"
+        ):
+            return
+        brisk = min(self.trials.timeout, max(SHORTEST_WHEN_SHRINKING, PATIENCE * self.usual_seconds))
+        timeout = brisk if hangs else self.trials.timeout
+        shrinker = Shrinker(self.space, self.trials, unexplained, timeout, same_check=self.passing is None)
+        failure, is_news = Failure(unexplained, self.trials.job_for(unexplained.shape)), self._looks_new(unexplained)
+        try:
+            shrinker.shrink()
+            failure.essentials = shrinker.essentials(self.passing)
+            failure.trial, failure.boundary = shrinker.best, shrinker.boundary(failure.essentials)
+            # Half shrunk, it could not be told from an earlier failure of its kind. Now it can.
+            is_news = not any(failure.repeats(earlier) for earlier in self.failures)
+            for _ in range((1 if hangs else CONFIRMATIONS) * is_news):
+                failure.confirmations.append(self.trials.one(shrinker.best.shape, fresh=True).kind == "failed")
+        finally:
+            failure.trial = shrinker.best
+            self.failures += [failure] * is_news
+
+    def _without_known_causes(self, trial: Trial) -> Trial | None:
+        """The failure that is left once what earlier ones of its kind depend on is put right."""
+        for earlier in [failure for failure in self.failures if failure.trial.way == trial.way]:
+            if not earlier.essentials and not set(earlier.trial.checks) & self.trials.waived:
+                return None
+            smallest = earlier.trial.shape
+            if any(
+                has_zero(getattr(smallest, name)) != has_zero(getattr(trial.shape, name)) for name in earlier.essentials
+            ):
+                continue
+            mended = self.space.vary(trial.shape, earlier.essentials)
+            if mended is None:
+                return None
+            trial = trial if mended == trial.shape else self.trials.one(mended)
+            if trial.kind != "failed":
+                return None
+        return trial
+
+    def record(self) -> Record:
+        job, counts, first = self.trials.job, self.trials.counts(), self.first
+        if (
+            first
+            and first.record["status"] != "pass"
+            and (first.record["status"] == "unavailable" or first.record.get("loading"))
+        ):
+            return make_record(
+                job, first.record["status"], first.record["reason"], plan=plan(job.shape), env=first.record["env"]
+            )
+        failures = [
+            write_up(failure, number, job, self.trials.pool, self.folder)
+            for number, failure in enumerate(self.failures, 1)
+        ]
+        tried = sum(counts.values())
+        summary: dict[str, Any] = {"tried": tried} | {
+            kind: counts[kind] for kind in ("passed", "failed", "declined", "skipped")
+        }
+        summary |= {"covered": self._covered(), "waived": sorted(self.trials.waived), "failures": failures}
+        summary |= {name: failures[0][name] if failures else None for name in ("smallest", "repro")}
+        parts: dict[str, Any] = {"hunt": summary, "env": first.record["env"] if first else {}}
+        if failures:
+            checks = list(dict.fromkeys(check for each in self.failures for check in each.trial.checks))
+            parts["accuracy"] = {"rel_err": None, "max_abs_err": None, "failed_checks": checks}
+            more = f"; {len(failures) - 1} more found" if len(failures) > 1 else ""
+            return make_record(job, failures[0]["status"], f"The kernel {failures[0]['boundary']}{more}.", **parts)
+        if not counts["passed"] or counts["declined"] >= NEARLY_ALL * tried:
+            reason = f"Only {counts['passed']} of {tried} shapes were checked: the kernel declined {counts['declined']}"
+            return make_record(job, "unsupported", f"{reason}. Narrow the hunt with hunt.fix=.", **parts)
+        return make_record(job, "pass", **parts)
+
+    def _covered(self) -> dict[str, list[Any]]:
+        """The values at which each field has passed, for those that varied."""
+        values: dict[str, set[Any]] = {}
+        for shape in (shape for shape, kind in self.trials.kinds.items() if kind == "passed"):
+            for name, value in shape.fields().items():
+                values.setdefault(name, set()).update(value if isinstance(value, list) else [value])
+        declared = self.space.declared.fields()
+        return {name: sorted(found) for name, found in values.items() if len(found) > 1 or name not in declared}

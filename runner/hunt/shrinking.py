@@ -1,0 +1,160 @@
+"""Reduces a failing shape until no field can be lowered, and says where the boundary lies."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from runner.hunt.space import Space, differences
+from runner.hunt.trials import Trial, Trials
+from runner.ops.boundaries import Changes, around
+from runner.ops.shape import Shape
+from runner.report.text import value_text
+
+# Failures are often periodic, so these are climbed from below before the last gap is bisected.
+LADDER = sorted({*range(1, 10), 12, 24, 48, 96, 192, *around(2**power for power in range(4, 18))})
+SCANNED_ONE_BY_ONE = 40
+LONGEST_LIST_SHRUNK_BY_ELEMENT = 6
+VERBS = {"crash": "crashes", "timeout": "hangs", "oom": "runs out of memory", "error": "raises", "fail": "fails"}
+
+
+class Shrinker:
+    """`best` is always the smallest failure so far, so that an interruption loses nothing."""
+
+    def __init__(self, space: Space, trials: Trials, found: Trial, timeout: float, same_check: bool) -> None:
+        self.best = found
+        self._space, self._trials, self._timeout, self._same_check = space, trials, timeout, same_check
+        self._tried: dict[Shape, Trial] = {found.shape: found}
+
+    def shrink(self) -> None:
+        before = None
+        while before != self.best.shape:
+            before = self.best.shape
+            self._drop_options()
+            self._shrink_lists()
+            # First whatever can go all the way down, which makes every later try cheap.
+            for names in self._numeric_axes():
+                self._take_first([dict.fromkeys(names, self._lowest(names[0]))] * (self._value(names) > 1))
+            for names in self._numeric_axes():
+                self._lower(self._value(names), lambda value, names=names: dict.fromkeys(names, value))  # type: ignore[misc]
+
+    def _value(self, names: tuple[str, ...]) -> int:
+        return getattr(self.best.shape, names[0]) or 0
+
+    def _lowest(self, name: str) -> int:
+        """Never zero: nothing at all is a case of its own, with faults of its own."""
+        return max(1, int(self._space.least.get(name, 1)))
+
+    def _numeric_axes(self) -> Iterator[tuple[str, ...]]:
+        shape = self.best.shape
+        singles = [(field.name,) for field in dataclasses.fields(shape)]
+        for names in [*(names for names in shape.axes() if len(names) > 1), *singles]:
+            values = {getattr(self.best.shape, name) for name in names}
+            if len(values) == 1 and type(values.pop()) is int:
+                yield names
+
+    def _drop_options(self) -> None:
+        """Options that the hunt turned on, and room that the shape does not need."""
+        declared = self._space.declared
+        for name, value in self.best.shape.tight().items():
+            self._take_first([{name: value}])
+        for name, value in differences(self.best.shape, declared).items():
+            is_size = isinstance(value, tuple) or (type(value) is int and getattr(declared, name) is not None)
+            if not is_size:
+                self._take_first([{name: getattr(declared, name)}])
+
+    def _lists(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(value) for name, value in self.best.shape.fields().items() if isinstance(value, list)}
+
+    def _shrink_lists(self) -> None:
+        while (lists := self._lists()) and self._take_first(self._simpler_lists(lists)):
+            pass
+        for name, values in self._lists().items():
+            for index in range(len(values)) if len(values) <= LONGEST_LIST_SHRUNK_BY_ELEMENT else ():
+
+                def changed(value: int, name: str = name, index: int = index) -> Changes:
+                    now = getattr(self.best.shape, name)
+                    return {name: (*now[:index], value, *now[index + 1 :])}
+
+                self._lower(getattr(self.best.shape, name)[index], changed)
+
+    def _simpler_lists(self, lists: dict[str, tuple[int, ...]]) -> Iterator[Changes]:
+        entries = list(zip(*lists.values(), strict=True))
+        yield from ({name: None} for name in lists)
+        yield from (dict(zip(lists, entry, strict=True)) for entry in sorted(set(entries))[:8])
+        size = len(entries) // 2
+        while size:
+            for start in range(0, len(entries), size):
+                yield dict(zip(lists, zip(*entries[:start], *entries[start + size :], strict=True), strict=True))
+            size //= 2
+
+    def _lower(self, value: int, changes: Callable[[int], Changes]) -> None:
+        def first_failing(values: Iterable[int]) -> int | None:
+            values = list(values)
+            place = self._take_first(map(changes, values))
+            return values[place - 1] if place else None
+
+        divisors = (value // factor for factor in range(2, 17) if value % factor == 0)
+        rungs = sorted(rung for rung in {*LADDER, *divisors} if 0 < rung < value)
+        value = first_failing(rungs) or value
+        low = max((rung for rung in rungs if rung < value), default=0)
+        while value - low > 1:
+            middle = (low + value) // 2
+            low, value = (low, middle) if first_failing([middle]) else (middle, value)
+        if value <= SCANNED_ONE_BY_ONE and self.best.record["status"] != "timeout":
+            first_failing(range(1, value))
+
+    def _take_first(self, all_changes: Iterable[Changes]) -> int:
+        """Move to the first of these that fails in the same way. Gives its place, from 1, or 0 if none does."""
+        start = self.best.shape
+        varied = ((place, self._space.vary(start, changes)) for place, changes in enumerate(all_changes, start=1))
+        candidates = ((place, shape) for place, shape in varied if shape and shape != start)
+        while batch := list(islice(candidates, self._trials.pool.size)):
+            self._try(shape for _, shape in batch)
+            for place, shape in batch:
+                if self._fails_alike(self._tried[shape]):
+                    self.best = self._tried[shape]
+                    return place
+        return 0
+
+    def _try(self, shapes: Iterable[Shape]) -> None:
+        new = [shape for shape in dict.fromkeys(shapes) if shape not in self._tried]
+        for trial in self._trials.run([self._trials.request(shape, self._timeout, thorough=True) for shape in new]):
+            self._tried[trial.shape] = trial
+
+    def _fails_alike(self, trial: Trial) -> bool:
+        alike = trial.kind == "failed" and trial.way == self.best.way
+        return alike and (not self._same_check or trial.checks[:1] == self.best.checks[:1])
+
+    def _outcome(self, changes: Changes) -> Trial | None:
+        shape = self._space.vary(self.best.shape, changes)
+        if shape is None or shape == self.best.shape:
+            return None
+        self._try([shape])
+        return self._tried[shape]
+
+    def essentials(self, passing: Shape | None) -> dict[str, Any]:
+        """The fields that, put back as they are in a shape that passes, make this one pass."""
+        changed = differences(passing, self.best.shape) if passing else {}
+        outcomes = {name: self._outcome({name: value}) for name, value in changed.items()}
+        return {name: changed[name] for name, trial in outcomes.items() if trial and trial.kind == "passed"}
+
+    def boundary(self, essentials: dict[str, Any]) -> str:
+        needs, passes, shape = [], [], self.best.shape
+        for name, value in shape.fields().items():
+            below = None
+            if type(value) is int and value > 1:
+                steps = (self._outcome({name: value - step}) for step in range(1, min(value, 9)))
+                below = next(filter(None, steps), None)
+            if below and below.kind == "passed":
+                needs.append(f"from {name} {value}")
+                passes.append(f"{name} {getattr(below.shape, name)} passes")
+            elif name in essentials:
+                needs.append(f"at {name} {value_text(value)}")
+                other = essentials[name]
+                shown = "unset" if other is None else value_text(list(other) if isinstance(other, tuple) else other)
+                passes.append(f"{name} {shown} passes")
+        verb = VERBS[self.best.record["status"]]
+        if not needs:
+            return f"{verb} even at the smallest shape that it accepts"
+        return "; ".join([f"{verb} {' and '.join(needs)}", *passes, "the other fields do not matter"])

@@ -1,0 +1,123 @@
+"""Runs the accuracy checks on shapes, and sorts what comes back into passes, refusals, skips and failures."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.checks import CHECKS, FAMILY_OF
+from runner.job import Case, Job
+from runner.ops.shape import Shape
+from runner.record import Record
+from runner.sweep.deaths import death_record
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Death, Request
+
+# A call counts as hung once it has taken this many times longer than its size can explain.
+HUNG_FACTOR = 10
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Trial:
+    shape: Shape
+    kind: Literal["passed", "declined", "skipped", "failed"]
+    record: Record
+    seconds: float
+
+    @property
+    def checks(self) -> list[str]:
+        return (self.record["accuracy"] or {}).get("failed_checks", [])
+
+    @property
+    def way(self) -> tuple[object, ...]:
+        """What two failures have in common if they fail in the same way."""
+        status = self.record["status"]
+        if status == "error":
+            return status, self.record["reason"].split(":")[0].split(",")[0]
+        families = [FAMILY_OF[check] for check in self.checks[:1]]
+        # An overrun shows in the bands or on a guard page, as its reach decides.
+        return ("bounds",) if families == ["bounds"] else (status, *families)
+
+
+@dataclass
+class Trials:
+    job: Job
+    pool: Pool
+    log: Path
+    deadline: float
+    timeout: float
+    waived: set[str] = field(default_factory=set)
+    kinds: dict[Shape, str] = field(default_factory=dict)  # of every shape tried
+    _call_seconds: list[tuple[dict[str, float], float]] = field(default_factory=list)
+    _started: dict[Shape, tuple[float, float]] = field(default_factory=dict)
+
+    def counts(self) -> Counter[str]:
+        return Counter(self.kinds.values())
+
+    def job_for(self, shape: Shape, hurry_after: float = math.inf) -> Job:
+        skipped = tuple(check for check in CHECKS if check in self.waived or check in self.job.skip_checks)
+        case = Case(self.job.case.name, shape)
+        return replace(self.job, case=case, task="accuracy", hunt=None, hurry_after=hurry_after, skip_checks=skipped)
+
+    def request(self, shape: Shape, timeout: float | None = None, thorough: bool = False) -> Request:
+        """Unless `thorough`, a slow shape leaves out some value probes rather than run into the timeout."""
+        timeout = timeout or self.timeout
+        self._started[shape] = time.monotonic(), timeout
+        return Request("run", self.job_for(shape, timeout * (0.6 if thorough else 0.25)), self.log, timeout)
+
+    def run(self, requests: Iterable[Request]) -> Iterator[Trial]:
+        """As they end. More may be urged on the pool meanwhile."""
+        for request, answer in self.pool.map(requests, self.deadline):
+            trial = self._trial(request, answer)
+            if self.kinds.get(trial.shape) != "failed":
+                self.kinds[trial.shape] = trial.kind
+            yield trial
+        if time.monotonic() >= self.deadline:
+            raise OutOfTime
+
+    def one(self, shape: Shape, timeout: float | None = None, fresh: bool = False) -> Trial:
+        if fresh:
+            self.pool.retire_all()
+        [trial] = self.run([self.request(shape, timeout, thorough=True)])
+        return trial
+
+    def _trial(self, request: Request, answer: Any) -> Trial:
+        shape = request.job.shape
+        started, timeout = self._started[shape]
+        seconds = time.monotonic() - started
+        record = death_record(request, answer, timeout) if isinstance(answer, Death) else answer
+        status = record["status"]
+        if status == "pass":
+            self._call_seconds.append((_sizes(shape), record["accuracy"]["slowest_call_s"]))
+            return Trial(shape, "passed", record, seconds)
+        # A kernel that copies a whole pool runs out of memory on a huge one, and is merely big.
+        too_big = record.get("too_big") or (status == "oom" and bool(shape.idle_rows()))
+        if too_big or (status == "timeout" and not self._hung(shape, answer.note, timeout)):
+            return Trial(shape, "skipped", record, seconds)
+        return Trial(shape, "declined" if status in ("unsupported", "unavailable") else "failed", record, seconds)
+
+    def _hung(self, shape: Shape, note: dict[str, Any], timeout: float) -> bool:
+        """Stuck in one call for far longer than any shape that passed would take, if it grew to this size."""
+        stuck = time.monotonic() - note.get("since", math.inf)
+        if not note.get("check") or stuck < timeout / 3:
+            return False
+        sizes = _sizes(shape)
+        grown = (
+            seconds * math.prod(max(1, size / max(1, known.get(name, 1))) for name, size in sizes.items())
+            for known, seconds in self._call_seconds
+        )
+        return stuck > HUNG_FACTOR * min(grown, default=0)
+
+
+def _sizes(shape: Shape) -> dict[str, float]:
+    fields = {
+        name: max(value, default=0) if isinstance(value, list) else value for name, value in shape.fields().items()
+    }
+    return {name: value for name, value in fields.items() if type(value) is int}

@@ -1,0 +1,1 @@
+"""Writes a script that shows one failure without this project."""
