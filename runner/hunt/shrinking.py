@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from runner.checks import FAMILIES
 from runner.hunt.space import Space, differences
 from runner.hunt.trials import Trial, Trials
 from runner.ops.boundaries import Changes, around
@@ -25,6 +26,9 @@ class Shrinker:
         self.best = found
         self._space, self._trials, self._timeout, self._same_check = space, trials, timeout, same_check
         self._tried: dict[Shape, Trial] = {found.shape: found}
+        # A fault that is not one of values, and that plain inputs show, is shrunk without the value probes.
+        plain = (found.record.get("call") or {}).get("probe", {}).get("check") == "random"
+        self._needless = FAMILIES["values"][1:] if plain and "values" not in found.way else ()
 
     def shrink(self) -> None:
         before = None
@@ -119,7 +123,9 @@ class Shrinker:
 
     def _try(self, shapes: Iterable[Shape]) -> None:
         new = [shape for shape in dict.fromkeys(shapes) if shape not in self._tried]
-        for trial in self._trials.run([self._trials.request(shape, self._timeout, thorough=True) for shape in new]):
+        for trial in self._trials.run(
+            [self._trials.request(shape, self._timeout, True, self._needless) for shape in new]
+        ):
             self._tried[trial.shape] = trial
 
     def _fails_alike(self, trial: Trial) -> bool:

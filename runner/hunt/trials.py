@@ -61,16 +61,18 @@ class Trials:
     def counts(self) -> Counter[str]:
         return Counter(self.kinds.values())
 
-    def job_for(self, shape: Shape, hurry_after: float = math.inf) -> Job:
-        skipped = tuple(check for check in CHECKS if check in self.waived or check in self.job.skip_checks)
+    def job_for(self, shape: Shape, hurry_after: float = math.inf, without: Iterable[str] = ()) -> Job:
+        skipped = tuple(check for check in CHECKS if check in {*self.waived, *self.job.skip_checks, *without})
         case = Case(self.job.case.name, shape)
         return replace(self.job, case=case, task="accuracy", hunt=None, hurry_after=hurry_after, skip_checks=skipped)
 
-    def request(self, shape: Shape, timeout: float | None = None, thorough: bool = False) -> Request:
+    def request(
+        self, shape: Shape, timeout: float | None = None, thorough: bool = False, without: Iterable[str] = ()
+    ) -> Request:
         """Unless `thorough`, a slow shape leaves out some value probes rather than run into the timeout."""
         timeout = timeout or self.timeout
         self._started[shape] = time.monotonic(), timeout
-        return Request("run", self.job_for(shape, timeout * (0.6 if thorough else 0.25)), self.log, timeout)
+        return Request("run", self.job_for(shape, timeout * (0.6 if thorough else 0.25), without), self.log, timeout)
 
     def run(self, requests: Iterable[Request]) -> Iterator[Trial]:
         """As they end. More may be urged on the pool meanwhile."""

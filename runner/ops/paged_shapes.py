@@ -125,7 +125,7 @@ class PagedShape(Shape):
     def huge_pools(self) -> Iterator[Changes]:
         """Every page in use lies past 2^31 or 2^32 elements, or has an id past 2^16."""
         page = math.prod(next(iter(self._pools().values())).dims[1:])
-        for idle in (2**32 // page, 2**31 // page, 2**16):
+        for idle in (2**31 // page, 2**32 // page, 2**16):
             yield {"num_blocks": idle + 1 + 4 * (self.live_pages + SPARE_PAGES), "strided": False}
 
     def following(self, changes: Changes) -> Changes:

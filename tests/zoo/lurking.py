@@ -133,6 +133,6 @@ def causal_only_when_square(q, k, v, scale, causal):
     return finish(scores_of(q, k, scale), torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(), q, v)
 
 
-@lurks("K", "attention", {"scale": -0.125})
+@lurks("K", "attention", {"kv_len": 2})
 def scale_loses_its_sign(q, k, v, scale):
     return _attend(q, k, v, abs(scale))

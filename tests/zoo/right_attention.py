@@ -62,12 +62,15 @@ def one_key_at_a_time(q, k, v, scale):
 @right("attention", causal=True, q_len=65, kv_len=65)
 @right("attention", dtype="fp16", q_len=7, kv_len=300)
 def torch_sdpa(q, k, v, scale, causal):
+    if scale <= 0 or not k.shape[2] or (causal and q.shape[2] != k.shape[2]):
+        raise NotImplementedError
     return scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=True)
 
 
 @right("attention", head_dim=80, q_len=20, kv_len=70, causal=True, return_lse=True)
 @right("attention", dtype="fp16", q_len=70, kv_len=50, causal=True, window=9, return_lse=True)
 def prescaled_query_with_lse(q, k, v, scale, causal, window, return_lse):
+    assert k.shape[2]
     scores = scores_of((q * scale).to(q.dtype), k, 1.0).masked_fill(~visible(q, k, causal, window), -torch.inf)
     out, lse = online(scores, spread(q, v), 32, weights=q.dtype)
     return out.to(q.dtype), lse

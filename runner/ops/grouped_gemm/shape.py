@@ -64,8 +64,11 @@ class GroupedGemm(Shape):
     def following(self, changes: Changes) -> Changes:
         """Listed sizes decide m and the number of groups. A new m leaves the sizes open."""
         sizes = changes.get("group_sizes", None if "m" in changes else self.group_sizes)
+        rows, groups = changes.get("m", self.m), changes.get("num_groups", self.num_groups)
+        if sizes is None and rows < groups:  # some are empty, which the shape should show
+            changes = changes | {"group_sizes": (sizes := (0,) * (groups - rows) + (1,) * rows)}
         if sizes is None:
             return changes | {"group_sizes": None}
         if "group_sizes" not in changes:
-            sizes = repeated(sizes, changes.get("num_groups", self.num_groups))
+            sizes = repeated(sizes, groups)
         return changes | {"group_sizes": sizes, "m": sum(sizes), "num_groups": len(sizes)}
