@@ -24,7 +24,7 @@ class Failure:
     job: Job  # with the waivers that it was found under
     essentials: dict[str, Any] = field(default_factory=dict)  # the fields that it depends on, with values that pass
     boundary: str | None = None  # None if shrinking was cut short
-    confirmations: list[bool] = field(default_factory=list)  # whether it failed again, in each fresh worker
+    confirmations: list[Trial] = field(default_factory=list)  # in fresh workers
 
     def repeats(self, earlier: "Failure") -> bool:
         if self.trial.way != earlier.trial.way or self.job.skip_checks != earlier.job.skip_checks:
@@ -49,7 +49,7 @@ class Failure:
 def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: RunFolder) -> dict[str, Any]:
     """Write the case file and the repro script, and give the failure's entry in the record."""
     shape, record = failure.trial.shape, failure.trial.record
-    flaky = "repeat" in failure.trial.checks or not all(failure.confirmations)
+    flaky = any(trial.kind != "failed" or "repeat" in trial.checks for trial in [failure.trial, *failure.confirmations])
     boundary = (
         failure.boundary or f"{VERBS[record['status']]} at {shape_text(shape.fields())}, which may not be the smallest"
     )

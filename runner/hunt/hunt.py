@@ -161,7 +161,7 @@ class Hunter:
             # Half shrunk, it could not be told from an earlier failure of its kind. Now it can.
             is_news = not any(failure.repeats(earlier) for earlier in self.failures)
             for _ in range((1 if hangs else CONFIRMATIONS) * is_news):
-                failure.confirmations.append(self.trials.one(shrinker.best.shape, fresh=True).kind == "failed")
+                failure.confirmations.append(self.trials.one(shrinker.best.shape, fresh=True))
         finally:
             failure.trial = shrinker.best
             self.failures += [failure] * is_news

@@ -41,7 +41,8 @@ class Trial:
         status = self.record["status"]
         if status == "error":
             return status, self.record["reason"].split(":")[0].split(",")[0]
-        families = [FAMILY_OF[check] for check in self.checks[:1]]
+        # A fault that comes and goes can strike several times running, and then looks like any wrong value.
+        families = ["values" if check == "repeat" else FAMILY_OF[check] for check in self.checks[:1]]
         # An overrun shows in the bands or on a guard page, as its reach decides.
         return ("bounds",) if families == ["bounds"] else (status, *families)
 
