@@ -121,7 +121,7 @@ def test_with_nothing_found_it_says_what_it_tried_within_its_bounds(cli):
         *range(10, 38),
         128,
     }
-    assert f"Tried {hunt['tried']} shapes" in result.out and "m: 10-" in result.out
+    assert f"Tried {hunt['tried']} shapes" in result.out and "m: 10-37, 128" in result.out
 
 
 @pytest.mark.parametrize("refusal", ["NotImplementedError", "ValueError", "AssertionError"])

@@ -1,6 +1,7 @@
 """Which shape to try next. Four lines of search share the time, each with its cheapest shapes first."""
 
 import itertools
+import math
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -60,12 +61,13 @@ class Candidates:
         self._seen = {base, space.declared}
         self._most = max(MOST, 2 * effort(base))
         singles = [dict.fromkeys(names, value) for names in base.axes() for value in self._boundaries.get(names[0], ())]
+        head_start = min(seconds, 60) / 20
         self._lines = [
             Line(self._by_effort(singles), share=4),
             Line(self._by_effort(self._corners), share=2),
             # These two wait a little, until the cheap and likely shapes have had their turn.
-            Line(self._far(), share=3, spent=seconds / 20),
-            Line(self._at_random(), share=2, spent=seconds / 20),
+            Line(self._far(), share=3, spent=head_start),
+            Line(self._at_random(), share=2, spent=head_start),
         ]
 
     def next(self) -> tuple[Shape, Line] | None:
@@ -107,15 +109,19 @@ class Candidates:
             yield from self._by_effort((short | each for each in changes), [slim, thin])
             yield from self._by_effort(changes, [self._base])
 
+    def _plain_number(self, name: str) -> int:
+        least = int(self._space.least.get(name, 1))
+        return self._random.randint(least, max(least, int(min(least + 600, self._space.most.get(name, math.inf)))))
+
     def _at_random(self) -> Iterator[Shape | None]:
         """Boundary values in pairs and threes, now and then on top of a corner, or with a plain number instead."""
         choose, misses = self._random, 0
-        axes = [names for names in self._base.axes() if self._boundaries.get(names[0])]
+        axes = [names for names in self._base.axes() if all(map(self._boundaries.get, names))]
         while axes and misses < DRAWS_BEFORE_GIVING_UP:
             changes = dict(choose.choice(self._corners)) if self._corners and choose.random() < 0.25 else {}
             for names in choose.sample(axes, min(len(axes), choose.choice((1, 2) if changes else (2, 2, 3)))):
                 plain = names[0] in self._base.extents and choose.random() < 0.25
-                value = choose.randint(1, 600) if plain else choose.choice(self._boundaries[names[0]])
+                value = self._plain_number(names[0]) if plain else choose.choice(self._boundaries[names[0]])
                 changes = dict.fromkeys(names, value) | changes
             shape = self._space.vary(self._base, changes)
             fresh = shape and shape not in self._seen and effort(shape) <= max(MOST_AT_RANDOM, 2 * effort(self._base))

@@ -80,7 +80,7 @@ def sixteen_bit_row_index(a, b):
     return matmul(a[torch.arange(len(a)).short().long().abs() % 32768], b)
 
 
-@lurks("C", "paged_decode", {"num_blocks": 2**31 // (16 * 2 * 64) + 1})
+@lurks("C", "paged_decode", {"num_blocks": 2**31 // (16 * 64) + 1, "num_kv_heads": 1, "head_dim": 64})
 def thirty_two_bit_page_offset(q, k_cache, v_cache, block_table, context_lens, scale):
     page = k_cache[0].numel()
     wrapped = (block_table.long() * page).int().long().abs() % 2**31 // page
