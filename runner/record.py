@@ -20,6 +20,12 @@ Record = dict[str, Any]
 
 _REQUIRED = {"case": str, "op": str, "dtype": str, "backend": str, "kernel": str, "task": str, "status": str}
 _SECTIONS = ("shape", "options", "accuracy", "perf", "plan", "hunt", "env")
+_FIGURES = {
+    "accuracy": ("rel_err", "budget_share"),
+    "perf": ("median_ms", "tflops", "gb_per_s", "compile_ms"),
+    "plan": ("flops", "bytes", "memory_bytes"),
+    "hunt": ("tried",),
+}
 
 
 def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) -> Record:
@@ -108,6 +114,10 @@ def _validated(record: Any, where: str) -> Record:
     for name, kind in kinds.items():
         if not isinstance(record.get(name), kind):
             raise UsageError(f"{where}: the record's '{name}' is missing or of the wrong type.")
+    for section, names in _FIGURES.items():
+        for name in names:
+            if not isinstance((record.get(section) or {}).get(name), int | float | None):
+                raise UsageError(f"{where}: the record's {section}.{name} is not a number.")
     return record
 
 

@@ -1,8 +1,14 @@
 import csv
 import json
+import os
+import pty
 import shlex
+import subprocess
+import sys
 
 import pytest
+
+from tests.conftest import environment
 
 SCALED = """
 from helper import product
@@ -134,3 +140,10 @@ def test_list_and_help(cli):
 def test_hydras_own_flags_work(cli, flags):
     result = cli("+case=gemm", *flags)
     assert result.status == 0 and "hydra" in result.out.lower()
+
+
+def test_a_terminal_shows_progress(tmp_path):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "runner", "-m", "+case=gemm", "case.m=1,2", "task=plan"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment(TERM="xterm"), stdout=subprocess.PIPE, stderr=theirs)
+    assert b"2/2" in os.read(ours, 2**16) and b"2/2" not in done.stdout

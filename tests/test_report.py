@@ -81,3 +81,9 @@ def test_what_is_no_run_is_refused(tmp_path, capsys, content, said):
 @pytest.mark.parametrize("form", FORMATS)
 def test_an_empty_run_can_be_reported(form):
     assert render({SCHEMA_1: []}, form).strip()
+
+
+def test_a_figure_that_is_no_number_is_refused(tmp_path, capsys, records):
+    records[0]["perf"]["median_ms"] = "n/a"
+    (tmp_path / "results.jsonl").write_text(to_line(records[0]))
+    assert main(["report", str(tmp_path)]) == 2 and "perf.median_ms is not a number" in capsys.readouterr().err
