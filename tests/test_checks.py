@@ -169,3 +169,14 @@ def test_the_blended_draw_raises_no_false_alarm(specimen, as_if_costly):
     for seed in range(3):
         record = as_if_costly(specimen, seed=seed)
         assert record["status"] == "pass" and record["accuracy"]["blended"], record["reason"]
+
+
+def test_a_kernel_that_may_overwrite_its_input_can_be_timed(source):
+    text = "def f(a, b): return a.mul_(2) @ b / 2"
+    assert source(text, "gemm", task="all")["accuracy"]["failed_checks"] == ["inputs_unchanged"]
+    assert source(text, "gemm", task="all", skip_checks=["inputs_unchanged"])["perf"]
+
+
+def test_a_wrong_kernel_cannot_bow_out_later(source):
+    record = source("def f(a, b):\n    if not a.any(): import no_such_module\n    return a @ b * 2", "gemm")
+    assert record["status"] == "error" and "random" in record["accuracy"]["failed_checks"]

@@ -85,20 +85,19 @@ class Examination:
         return [check for check in CHECKS if check in self.findings]
 
     def summary(self) -> dict[str, Any]:
-        return (
-            {"rel_err": None, "max_abs_err": None}
-            | self.figures
-            | {
-                "budget_share": self.worst_share,
-                "variation": self.variation,
-                "calls": self.calls,
-                "slowest_call_s": self.rig.slowest_call_s,
-                "blended": self.blended,
-                "half_size_call": self.half_size_call,
-                "failed_checks": self.failed_checks,
-                "failures": [asdict(self.findings[check]) for check in self.failed_checks],
-            }
-        )
+        return {
+            "rel_err": None,
+            "max_abs_err": None,
+            **self.figures,
+            "budget_share": self.worst_share,
+            "variation": self.variation,
+            "calls": self.calls,
+            "slowest_call_s": self.rig.slowest_call_s,
+            "blended": self.blended,
+            "half_size_call": self.half_size_call,
+            "failed_checks": self.failed_checks,
+            "failures": [asdict(self.findings[check]) for check in self.failed_checks],
+        }
 
     def _probe(self) -> None:
         # An odd draw, so that the ops vary what they leave open, such as which pages are in use.
@@ -227,7 +226,9 @@ class Examination:
         blended_call = self.failing_call
         self._call_each(self._probes(blended=False))
         self.failing_call = blended_call
-        finding.check, finding.patterns[:0] = "mixed_scales", ["only when the value probes are combined"]
+        # The blend holds nothing that was waived, so no waiver may excuse it.
+        finding.check = "mixed_scales" if self._wanted("mixed_scales") else "random"
+        finding.patterns.insert(0, "only when the value probes are combined")
         self.report(finding)
 
     def _half_size_call(self) -> bool:

@@ -49,6 +49,10 @@ def _passes(examination: Examination, arithmetic: Arithmetic) -> bool:
         if probe.check not in examination.job.skip_checks:
             sample = Sample(shape, probe, number, arithmetic)
             master.load(sample)
-            if not judge(examination.rig.call({}, probe.check, rules=False).results, sample.expected).right:
+            try:
+                results = examination.rig.call({}, probe.check, rules=False).results
+            except Exception:  # the job has failed already, and must not shed that for the sake of a hint
+                return False
+            if not judge(results, sample.expected).right:
                 return False
     return True

@@ -34,7 +34,9 @@ def time_and_check(examination: Examination) -> Timing:
     if "timed_output" in examination.job.skip_checks:
         return timing
     try:
-        _judge(examination, call.returned, "in the last of the timed calls")
+        # A kernel that may change its inputs has by now worked on others than the reference did.
+        if "inputs_unchanged" not in examination.job.skip_checks:
+            _judge(examination, call.returned, "in the last of the timed calls")
         master.mirror()
         _judge(examination, rig.bind({}, "timed_output", timing=True)(), "on new values, after the timed calls")
     except WrongResultType as error:

@@ -101,6 +101,9 @@ class Hunter:
         failed = []
         for shape in dict.fromkeys([*thin, *cheap]):
             trial = self.trials.one(shape, fresh=True)
+            # A slow declared case may have left out the very probe that fails at every shape.
+            if trial.needs_special_values and self._settle(trial):
+                trial = self.trials.one(shape)
             if trial.kind == "passed":
                 self._set_pace(trial)
                 self.passing = shape

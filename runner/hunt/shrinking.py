@@ -10,7 +10,7 @@ from runner.hunt.space import Space, differences
 from runner.hunt.trials import Trial, Trials
 from runner.ops.boundaries import Changes, around
 from runner.ops.shape import Shape
-from runner.report.text import value_text
+from runner.report.text import shape_text, value_text
 
 # Failures are often periodic, so these are climbed from below before the last gap is bisected.
 LADDER = sorted({*range(1, 10), 12, 24, 48, 96, 192, *around(2**power for power in range(4, 18))})
@@ -24,7 +24,8 @@ class Shrinker:
 
     def __init__(self, space: Space, trials: Trials, found: Trial, timeout: float, same_check: bool) -> None:
         self.best = found
-        self._space, self._trials, self._timeout, self._same_check = space, trials, timeout, same_check
+        self._space, self._trials, self._timeout = space, trials, timeout
+        self._check = next(iter(found.checks), None) if same_check else None
         self._tried: dict[Shape, Trial] = {found.shape: found}
         # A fault that is not one of values, and that plain inputs show, is shrunk without the value probes.
         plain = (found.record.get("call") or {}).get("probe", {}).get("check") == "random"
@@ -129,8 +130,7 @@ class Shrinker:
             self._tried[trial.shape] = trial
 
     def _fails_alike(self, trial: Trial) -> bool:
-        alike = trial.kind == "failed" and trial.way == self.best.way
-        return alike and (not self._same_check or trial.checks[:1] == self.best.checks[:1])
+        return trial.kind == "failed" and trial.way == self.best.way and self._check in (None, *trial.checks[:1])
 
     def _outcome(self, changes: Changes) -> Trial | None:
         shape = self._space.vary(self.best.shape, changes)
@@ -162,5 +162,5 @@ class Shrinker:
                 passes.append(f"{name} {shown} passes")
         verb = VERBS[self.best.record["status"]]
         if not needs:
-            return f"{verb} even at the smallest shape that it accepts"
+            return f"{verb} at {shape_text(shape.fields())}, and no single field decides it"
         return "; ".join([f"{verb} {' and '.join(needs)}", *passes, "the other fields do not matter"])

@@ -18,6 +18,8 @@ from runner.sweep.requests import Death, Request
 
 # A call counts as hung once it has taken this many times longer than its size can explain.
 HUNG_FACTOR = 10
+# Which of these a lost or misplaced term trips first depends on the size. The other value checks are for range.
+STRUCTURAL = ("random", "gain", "needles", "logit_shift", "mixed_scales")
 
 
 class OutOfTime(Exception):
@@ -36,11 +38,17 @@ class Trial:
         return (self.record["accuracy"] or {}).get("failed_checks", [])
 
     @property
+    def needs_special_values(self) -> bool:
+        return any(FAMILY_OF[check] == "values" and check not in STRUCTURAL for check in self.checks[:1])
+
+    @property
     def way(self) -> tuple[object, ...]:
         """What two failures have in common if they fail in the same way."""
         status = self.record["status"]
         if status == "error":
             return status, self.record["reason"].split(":")[0].split(",")[0]
+        if self.needs_special_values:
+            return status, self.checks[0]
         # A fault that comes and goes can strike several times running, and then looks like any wrong value.
         families = ["values" if check == "repeat" else FAMILY_OF[check] for check in self.checks[:1]]
         # An overrun shows in the bands or on a guard page, as its reach decides.

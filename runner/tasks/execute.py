@@ -108,13 +108,11 @@ class Executor:
                 timing = time_and_check(examination)
                 if not examination.findings:
                     record["perf"] = timing.figures(job.shape.flops(), job.shape.bytes_moved()) | compiling
-        except DECLINES as error:
-            if job.is_trial and self.black_box.read().get("check"):
+        except (*DECLINES, Unavailable, ModuleNotFoundError) as error:
+            if job.is_trial and isinstance(error, DECLINES) and self.black_box.read().get("check"):
                 raise NotImplementedError(describe(error)) from error
-            if not isinstance(error, NotImplementedError):
-                raise
-            # Declining some values of a shape is no way to pass, or to shed what was found.
-            if examination.calls:
+            # Bowing out on some values of a shape is no way to pass, or to shed what was found.
+            if examination.calls and not isinstance(error, ValueError | AssertionError):
                 raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
             raise
         finally:
