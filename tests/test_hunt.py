@@ -11,6 +11,8 @@ from runner.hunt.candidates import Candidates, cheap_version
 from runner.hunt.space import Space
 from runner.job import HuntSettings, as_override
 from runner.ops import op_names
+from runner.repro.script import write_repro
+from runner.tasks.execute import Executor
 from tests.conftest import environment
 from tests.jobs import make_job
 from tests.test_isolation import eventually
@@ -39,7 +41,7 @@ def test_a_lurking_fault_is_found_and_shrunk_exactly(cli, isolated, lurker):
     result = cli(f"+case={lurker.case}", *fields, f"kernel={lurker.kernel}", *UNTIL_FOUND)
     [record] = result.records
     [failure] = record["hunt"]["failures"]
-    assert result.status == 1 and lurker.smallest.items() <= record["hunt"]["smallest"].items(), result.out
+    assert result.status == 1 and lurker.is_smallest(record["hunt"]["smallest"]), result.out
     assert failure["fully_shrunk"] and not failure["flaky"] and "the other fields do not matter" in record["reason"]
 
 
@@ -206,3 +208,33 @@ def test_a_huge_pool_costs_almost_no_memory():
     assert (
         int(subprocess.check_output([sys.executable, "-c", code], env=environment())) < 2**20
     )  # KiB, for 32 GiB of caches
+
+
+TINY = {"batch": 1, "num_heads": 2, "num_kv_heads": 1, "head_dim": 4, "context_len": 5, "q_len": 2, "kv_len": 3}
+
+
+@pytest.mark.parametrize(
+    ("case", "fields", "kernel", "check", "conditions"),
+    [
+        (
+            "paged_decode",
+            TINY | {"num_blocks": 2**22},
+            "torch",
+            "random",
+            {"nan_padding": None, "poisoned_output": None},
+        ),
+        ("paged_decode", TINY | {"strided": True}, "torch", "strides", {"strides": "permuted", "huge_padding": None}),
+        ("attention", TINY | {"kv_len": 0, "return_lse": True}, "torch", "guard_pages", {"guard_pages": "after"}),
+        ("attention", TINY, "tests.zoo.right_attention:scores_in_scratch", "guard_bands", {"guard_bands": None}),
+        ("grouped_gemm", {"dtype": "fp32"}, "torch", "fresh_values", {"reused_output": None}),
+        ("paged_mqa_logits", TINY, "torch", "guard_pages", {"guard_pages": "before", "nan_padding": None}),
+        ("paged_mla", TINY | {"kv_lora_rank": 4, "rope_dim": 2}, "torch", "cache_update", {"nan_padding": None}),
+        ("dsv4_swa", {}, "tests.zoo.right_ragged:swa_prescaled", "cache_update", {"nan_padding": None}),
+    ],
+)
+def test_every_form_of_repro_passes_a_right_kernel(tmp_path, case, fields, kernel, check, conditions):
+    call = {"probe": {"check": "random"}, "number": 1, "mirrored": True, "conditions": conditions}
+    record = {"status": "fail", "reason": "None.", "accuracy": {"failed_checks": [check]}, "call": call}
+    write_repro(Executor(), make_job(case, fields, kernel=kernel), record, "is right", False, tmp_path / "repro.py")
+    done = subprocess.run([sys.executable, tmp_path / "repro.py"], env=environment(), capture_output=True, text=True)
+    assert done.stdout == "The fault is gone.\n", done.stderr

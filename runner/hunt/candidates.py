@@ -10,7 +10,7 @@ from runner.hunt.space import Space, effort
 from runner.ops.boundaries import Changes
 from runner.ops.shape import Shape
 
-CHEAP, MOST_AT_RANDOM, MOST = 0.06, 0.5, 8.0  # of effort
+CHEAP, MODEST, MOST = 0.04, 0.15, 8.0  # of effort
 SHORTEST_BASE, FEWEST_IN_BASE = 128, 2
 # Products at and next to multiples of 32.
 FACTORS = ((16, 2), (2, 16), (16, 6), (4, 8), (8, 4), (32, 3), (8, 12), (19, 5), (11, 3), (3, 11), (13, 5))
@@ -63,11 +63,11 @@ class Candidates:
         singles = [dict.fromkeys(names, value) for names in base.axes() for value in self._boundaries.get(names[0], ())]
         head_start = min(seconds, 60) / 20
         self._lines = [
-            Line(self._by_effort(singles), share=4),
-            Line(self._by_effort(self._corners), share=2),
+            Line(self._modestly(singles), share=4),
+            Line(self._modestly(self._corners), share=2),
             # These two wait a little, until the cheap and likely shapes have had their turn.
             Line(self._far(), share=3, spent=head_start),
-            Line(self._at_random(), share=2, spent=head_start),
+            Line(self._at_random(), share=4, spent=head_start),
         ]
 
     def next(self) -> tuple[Shape, Line] | None:
@@ -81,8 +81,18 @@ class Candidates:
             self._lines.remove(line)
         return None
 
-    def _by_effort(self, all_changes: Iterable[Changes], bases: Iterable[Shape] = ()) -> Iterator[Shape]:
-        shapes = (self._space.vary(base, changes) for changes in all_changes for base in bases or [self._base])
+    def _by_effort(self, all_changes: Iterable[Changes], bases: Iterable[Shape]) -> Iterator[Shape]:
+        shapes = (self._space.vary(base, changes) for changes in all_changes for base in bases)
+        return iter(sorted(filter(None, shapes), key=effort))
+
+    def _modestly(self, all_changes: Iterable[Changes]) -> Iterator[Shape]:
+        """What would be costly at the usual shape is tried at a thin one."""
+        thin, shapes = thin_version(self._space, self._base), []
+        for changes in all_changes:
+            shape = self._space.vary(self._base, changes)
+            if shape and effort(shape) > MODEST:
+                shape = min(shape, self._space.vary(thin, changes) or shape, key=effort)
+            shapes.append(shape)
         return iter(sorted(filter(None, shapes), key=effort))
 
     def _products(self) -> Iterator[Changes]:
@@ -124,6 +134,6 @@ class Candidates:
                 value = self._plain_number(names[0]) if plain else choose.choice(self._boundaries[names[0]])
                 changes = dict.fromkeys(names, value) | changes
             shape = self._space.vary(self._base, changes)
-            fresh = shape and shape not in self._seen and effort(shape) <= max(MOST_AT_RANDOM, 2 * effort(self._base))
+            fresh = shape and shape not in self._seen and effort(shape) <= max(MODEST, 2 * effort(self._base))
             misses = 0 if fresh else misses + 1
             yield shape if fresh else None

@@ -40,7 +40,7 @@ def main():
             script = record["hunt"]["repro"] and subprocess.run(
                 [sys.executable, Path(folder, record["hunt"]["repro"])], capture_output=True
             )
-        verdict = "exact" if lurker.smallest.items() <= found.items() else f"not exact: {found}"
+        verdict = "exact" if lurker.is_smallest(found) else f"not exact: {found}"
         shown = "its repro fails" if script and script.returncode else "NO WORKING REPRO"
         print(f"{lurker.kind} {lurker.name}: {seconds:.0f} s, {verdict}, {shown}. {record['reason']}", flush=True)
 

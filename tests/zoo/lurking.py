@@ -28,7 +28,12 @@ class Lurker:
     kind: str
     case: str
     fields: dict
-    smallest: dict  # the fields that matter
+    smallest: object  # the fields that matter, or where they trade against each other, a test of the shape
+
+    def is_smallest(self, shape):
+        return bool(shape) and (
+            self.smallest(shape) if callable(self.smallest) else self.smallest.items() <= shape.items()
+        )
 
     @property
     def name(self):
@@ -80,7 +85,11 @@ def sixteen_bit_row_index(a, b):
     return matmul(a[torch.arange(len(a)).short().long().abs() % 32768], b)
 
 
-@lurks("C", "paged_decode", {"num_blocks": 2**31 // (16 * 64) + 1, "num_kv_heads": 1, "head_dim": 64})
+def _last_page_starts_at_2_to_the_31(shape):
+    return (shape["num_blocks"] - 1) * shape["block_size"] * shape["num_kv_heads"] * shape["head_dim"] == 2**31
+
+
+@lurks("C", "paged_decode", _last_page_starts_at_2_to_the_31)
 def thirty_two_bit_page_offset(q, k_cache, v_cache, block_table, context_lens, scale):
     page = k_cache[0].numel()
     wrapped = (block_table.long() * page).int().long().abs() % 2**31 // page
