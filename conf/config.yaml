@@ -23,12 +23,26 @@ hunt:
   fix: []
   min: {}
   max: {}
+perf:
+  cache: null
+  graph: false
+  seconds: null
 
 known: null
 out: null
 timeout: null
 workers: null
 strict: false
+devices: null
+resume: false
+retry: []
+shard: null
+batches: null
+max_jobs: 1000000
+peaks:
+  chip: null
+  tflops: null
+  gb_per_s: null
 
 hydra:
   job:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import ModuleType
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from runner.errors import Unavailable, describe
 from runner.job import BackendRef, Job
 from runner.ops.shape import Shape
 
 Facts = Mapping[str, Any] | None  # as Backend.describe gives them
+Call = Callable[[], Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -25,6 +26,15 @@ class Fault:
     meaning: str
 
 
+class Stopwatch(NamedTuple):
+    """Times one call, again and again."""
+
+    timer: str
+    cache: str
+    totals_ms: Callable[[int, int], list[float]]  # (repeats, count) → `count` totals of `repeats` calls each
+    fewest_at_a_time: int = 1  # more, if each use of it is costly
+
+
 class Backend(ABC):
     """A device and its runtime. It is built without the device; only `open` needs one."""
 
@@ -34,6 +44,7 @@ class Backend(ABC):
     immutable = False  # kernels get copies, which they cannot write to
     interprets = False  # kernels that are written for an accelerator can only be interpreted here
     timer: str
+    usual_cache = "warm"
     # For a repro script: what starts the runtime, and its interpreter.
     # If the backend is immutable, the first also defines `to_kernel` and `from_kernel`.
     setup_source = interpreter_source = ""
@@ -48,19 +59,49 @@ class Backend(ABC):
 
     @abstractmethod
     def free_memory(self) -> int:
-        """Bytes that a job may still allocate on the device."""
+        """Bytes that a job may still allocate on the device, once what is cached has been given back."""
 
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all work on the device, and raise any fault that it met."""
 
     @abstractmethod
-    def time_ms(self, call: Callable[[], object], repeats: int) -> float:
+    def time_ms(self, call: Call, repeats: int) -> float:
         """The total time of `repeats` calls in a row."""
 
-    def sample_ms(self, call: Callable[[], object], repeats: int, count: int) -> tuple[list[float], str]:
-        """`count` such totals, and the name of the timer that took them."""
-        return [self.time_ms(call, repeats) for _ in range(count)], self.timer
+    def evict_cache(self) -> None:
+        """Push the inputs out of the last-level cache."""
+        raise NotImplementedError
+
+    def stopwatch(self, call: Call, cache: str) -> Stopwatch:
+        """`cache` is "cold" or "warm". The stopwatch says which it gives."""
+
+        def cold_ms() -> float:
+            self.evict_cache()
+            return self.time_ms(call, 1)
+
+        def totals_ms(repeats: int, count: int) -> list[float]:
+            if cache == "cold":
+                return [sum(cold_ms() for _ in range(repeats)) for _ in range(count)]
+            return [self.time_ms(call, repeats) for _ in range(count)]
+
+        try:
+            if cache == "cold":
+                self.evict_cache()
+        except NotImplementedError:
+            cache = "warm"
+        return Stopwatch(self.timer, cache, totals_ms)
+
+    def capture(self, call: Call) -> Call:
+        """A replay of the call's work on the device, which returns the same tensors each time."""
+        raise NotImplementedError("this backend has none")
+
+    def peak_memory(self, call: Call) -> int | None:
+        """The most device memory that one call holds, beyond its arguments."""
+        return None
+
+    def device_count(self) -> int:
+        return 1
 
     def compile_ms(self) -> float | None:
         """The time spent compiling so far, where the runtime tells."""

@@ -1,6 +1,7 @@
 """The ways in which a command or a job can be refused."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +19,14 @@ class RuleBroken(Exception):
     def __init__(self, check: str, what: str) -> None:
         super().__init__(what)
         self.check = check
+
+
+@contextmanager
+def blaming(origin: object) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{origin}: {error}") from error
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UsageError:

@@ -9,6 +9,7 @@ from typing import Any
 
 import psutil
 
+USUAL_CACHE_BYTES = 2**25
 # For each version of cgroups: the file with the limit, the file with the usage, and the usage's name in it.
 CGROUP_FILES = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
@@ -31,13 +32,25 @@ def out_of_memory_kills() -> int:
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Of those that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
+    return min(cores, max(1, int(quota) // int(period))) if quota.isdigit() else cores
 
 
 @cache
 def processor_name() -> str:
     names = (line.partition(":")[2] for line in _read("/proc/cpuinfo").splitlines() if line.startswith("model name"))
     return next(names, platform.processor() or platform.machine()).strip()
+
+
+def last_level_cache_bytes() -> int:
+    sizes = (_read(str(path)).strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
+    return max((int(size[:-1]) * 1024 for size in sizes if size.endswith("K")), default=USUAL_CACHE_BYTES)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shape-matrix")
 
 
 def describe_host() -> dict[str, Any]:

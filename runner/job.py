@@ -28,6 +28,8 @@ class BackendRef:
     target: str  # the class, as module.Class
     faults: str | None = None  # the module whose `decode(text)` gives a Fault; it must import without torch
     on_cores: bool = False  # whether its device is the host's cores, so that more workers do more
+    visible_devices: str | None = None  # the environment variable that chooses its devices
+    exclusive: bool = False  # whether only one process at a time can open a device
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,16 @@ class HuntSettings:
 
 
 @dataclass(frozen=True)
+class PerfSettings:
+    cache: str | None = None  # None leaves it to the backend
+    graph: bool = False
+    seconds: float | None = None
+
+    def overrides(self) -> dict[str, object]:
+        return {f"perf.{name}": value for name, value in vars(self).items() if value}
+
+
+@dataclass(frozen=True)
 class Job:
     case: Case
     backend: BackendRef
@@ -70,11 +82,15 @@ class Job:
     precision: tuple[str, ...] = ()
     skip_checks: tuple[str, ...] = ()
     baseline: str | None = None
+    against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
+    perf: PerfSettings = PerfSettings()
     interpret: bool = False
     sanitize: str | None = None
     hunt: HuntSettings | None = None
     hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up
     driver: str | None = None  # module:function that runs the job, for a case that is not one of our ops
+    position: int = 0  # in its sweep
+    source: str | None = None  # a digest of the kernel's files
 
     @property
     def shape(self) -> Shape:
@@ -97,7 +113,7 @@ class Job:
         """A digest of what runs, the same on every machine."""
         case = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
         how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
-        how += [self.hunt.overrides()] if self.hunt else []
+        how += filter(None, [self.hunt and self.hunt.overrides(), self.perf.overrides(), self.baseline])
         text = json.dumps([case, how, self.precision, self.skip_checks, self.interpret, self.sanitize], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -114,7 +130,8 @@ class Job:
             "task": self.task != "all" and self.task,
         }
         settings |= {key: as_override(value) for key, value in optional.items() if value}
-        settings |= {key: as_override(value) for key, value in (self.hunt.overrides() if self.hunt else {}).items()}
+        sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
+        settings |= {key: as_override(value) for key, value in sections.items()}
         words = [*self.case.arguments, *(f"{key}={value}" for key, value in settings.items())]
         return shlex.join(["python", "-m", "runner", *words])
 

@@ -3,7 +3,9 @@
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
+import sysconfig
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +13,9 @@ from types import ModuleType
 from runner.adapter import Kernel, load_backend
 from runner.errors import UsageError, unknown
 from runner.job import Job
+
+_NOT_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parent) + os.sep)
+_users_modules: dict[str, dict[str, ModuleType]] = {}  # what each source brought in
 
 
 def load_kernel(job: Job) -> Kernel:
@@ -34,8 +39,50 @@ def load_kernel(job: Job) -> Kernel:
         ) from error
 
 
+def load_baseline(job: Job) -> Kernel:
+    """Beside the job's own kernel. An old and a new version of a kernel may each have a helper of the same name."""
+    assert job.against is not None
+    own, other = _source(job), _source(job.against)
+    hidden = _users_modules.get(own, {}) if Path(own).parent != Path(other).parent else {}
+    search_path = list(sys.path)
+    for name in hidden:
+        sys.modules.pop(name, None)
+    try:
+        return load_kernel(job.against)
+    finally:
+        sys.modules.update(hidden)
+        sys.path[:] = dict.fromkeys([*search_path, *sys.path])
+
+
+def source_files(job: Job) -> tuple[str, ...]:
+    """Of a kernel that has been loaded: its own file, and those of the user's that it imported."""
+    source = _source(job)
+    modules = [sys.modules.get(source), *_users_modules.get(source, {}).values()]
+    return tuple(filter(None, (getattr(module, "__file__", None) for module in modules)))
+
+
+def _source(job: Job) -> str:
+    return str(job.kernel.target).rpartition(":")[0]
+
+
 @cache
 def _import_users(source: str, backend_package: ModuleType) -> ModuleType:
+    before = set(sys.modules)
+    module = _import_source(source, backend_package)
+    _users_modules[source] = {
+        name: each for name, each in list(sys.modules.items()) if name not in before and _is_users(each)
+    }
+    return module
+
+
+def _is_users(module: ModuleType) -> bool:
+    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+    if not isinstance(file, str) or not os.path.isabs(file):
+        return False
+    return not file.startswith(_NOT_USERS) and not {"site-packages", "dist-packages"} & set(Path(file).parts)
+
+
+def _import_source(source: str, backend_package: ModuleType) -> ModuleType:
     # Cached bytecode is matched by size and second, so it can outlive a quick edit.
     sys.dont_write_bytecode = True
     sys.path.append(str(Path.cwd()))

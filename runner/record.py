@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
     return {
         "schema": SCHEMA,
         "id": job.id,
+        "position": job.position,
+        "source": job.source,
         "case": job.case.name,
         "op": job.shape.op,
         "dtype": job.shape.dtype,
@@ -80,8 +82,21 @@ def _finite(value: Any) -> Any:
     return value
 
 
+def what_ran(record: Record) -> str:
+    """Equal for the records of one job, from any run."""
+    names = ("case", "op", "dtype", "backend", "kernel", "seed", "precision")
+    sections = [sorted((record.get(name) or {}).items()) for name in ("shape", "options")]
+    return repr([[record.get(name) or None for name in names], sections])
+
+
 def read_records(run: Path) -> list[Record]:
-    """The records of a run folder, or of its results file."""
+    """Each job's last record, in the order of the sweep."""
+    latest = {(what_ran(record), record["task"], str(record.get("id"))): record for record in stored_records(run)}
+    return sorted(latest.values(), key=lambda record: record.get("position") or 0)
+
+
+def stored_records(run: Path) -> Iterator[Record]:
+    """Every line of a run folder's results, or of a results file."""
     path = run / RESULTS_FILE if run.is_dir() else run
     try:
         content = path.read_bytes()
@@ -89,7 +104,6 @@ def read_records(run: Path) -> list[Record]:
     except OSError as error:
         raise UsageError(f"{run} is not a run folder: cannot read {path} ({error.strerror}).") from error
     lines = text.split("\n")
-    records = []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
@@ -100,8 +114,7 @@ def read_records(run: Path) -> list[Record]:
                 raise UsageError(f"{path}, line {number}: not a JSON record.") from error
             print(f"warning: {path}, line {number}: left out a last line that was cut off.", file=sys.stderr)
         else:
-            records.append(_validated(record, f"{path}, line {number}"))
-    return records
+            yield _validated(record, f"{path}, line {number}")
 
 
 def _validated(record: Any, where: str) -> Record:

@@ -2,10 +2,10 @@
 
 from functools import cache
 
+from runner.config.cells import make_cell
 from runner.config.library import Library
 from runner.config.matrix import Matrix
 from runner.config.overrides import Assignment
-from runner.config.settings import make_cell
 from runner.tasks.execute import Executor
 
 

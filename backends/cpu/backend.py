@@ -1,12 +1,12 @@
 import os
-from collections.abc import Callable
+from functools import cached_property
 from time import perf_counter_ns  # bound now, before any kernel could replace it
 from typing import Any
 
 import torch
 
-from runner.adapter import Backend
-from runner.host import free_host_memory, processor_name
+from runner.adapter import Backend, Call
+from runner.host import free_host_memory, last_level_cache_bytes, processor_name
 from runner.ops.shape import Shape
 
 # Measured with Triton 3.9.
@@ -34,11 +34,18 @@ class CpuBackend(Backend):
     def synchronize(self) -> None:
         """Host calls have ended when they return."""
 
-    def time_ms(self, call: Callable[[], object], repeats: int) -> float:
+    def time_ms(self, call: Call, repeats: int) -> float:
         start = perf_counter_ns()
         for _ in range(repeats):
             call()
         return (perf_counter_ns() - start) / 1e6
+
+    def evict_cache(self) -> None:
+        self._sweep.add_(1)  # a plain fill may bypass the cache
+
+    @cached_property
+    def _sweep(self) -> torch.Tensor:
+        return torch.zeros(2 * last_level_cache_bytes(), dtype=torch.uint8)
 
     def start_interpreter(self) -> None:
         os.environ["TRITON_INTERPRET"] = "1"

@@ -4,7 +4,7 @@ import torch
 
 from backends.common.torch_device import TorchAccelerator
 from backends.cuda.sanitizer import ComputeSanitizer
-from runner.adapter import Sanitizer
+from runner.adapter import Call, Sanitizer
 from runner.errors import Unavailable
 
 
@@ -28,6 +28,22 @@ class CudaBackend(TorchAccelerator):
             "memory_bytes": facts.total_memory,
             "cuda": torch.version.cuda,
         }
+
+    def capture(self, call: Call) -> Call:
+        # Libraries set up their workspaces in the first call on a stream, which must not be the captured one.
+        stream, graph = self.runtime.Stream(), self.runtime.CUDAGraph()
+        self.synchronize()
+        with self.runtime.stream(stream):
+            call()
+            self.synchronize()
+            with self.runtime.graph(graph, stream=stream):
+                returned = call()
+
+        def replay() -> Any:
+            graph.replay()
+            return returned
+
+        return replay
 
     def sanitizer(self, tool: str) -> Sanitizer:
         return ComputeSanitizer(tool)

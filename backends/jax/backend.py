@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from backends.jax.profiling import covered, device_times_ms, trace
-from runner.adapter import Backend, require
+from runner.adapter import Backend, Call, Stopwatch, require
 from runner.host import free_host_memory, processor_name
 
 COMPILE_EVENTS = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
+CALLS_IN_TRACE = 8
 INTEGERS = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
 SETUP_SOURCE = """
 import jax
@@ -61,17 +62,27 @@ class JaxBackend(Backend):
     def synchronize(self) -> None:
         self.jax.block_until_ready(self.jax.live_arrays())
 
-    def time_ms(self, call: Callable[[], object], repeats: int) -> float:
+    def time_ms(self, call: Call, repeats: int) -> float:
         start = perf_counter_ns()
         for _ in range(repeats):
             call()
         return (perf_counter_ns() - start) / 1e6
 
-    def sample_ms(self, call: Callable[[], object], repeats: int, count: int) -> tuple[list[float], str]:
-        """A TPU's own account of its time, from one trace. Where there is none, the wall clock."""
-        if self.chip.platform == "tpu" and (totals := device_times_ms(trace(call, repeats * count), count)):
-            return totals, "profiler_device_events"
-        return super().sample_ms(call, repeats, count)
+    def stopwatch(self, call: Call, cache: str) -> Stopwatch:
+        """A TPU's own account of its time, from traces. Where there is none, the wall clock."""
+
+        def traced_ms(repeats: int, count: int) -> list[float]:
+            return device_times_ms(trace(call, repeats * count), count)
+
+        def totals_ms(repeats: int, count: int) -> list[float]:
+            if totals := traced_ms(repeats, count) or traced_ms(repeats, count):
+                return totals
+            raise RuntimeError("the profiler lost the device's events twice running")
+
+        if self.chip.platform == "tpu" and traced_ms(1, CALLS_IN_TRACE):
+            # Nothing stays in a TPU's fast memory from one call to the next.
+            return Stopwatch("profiler_device_events", "cold", totals_ms, CALLS_IN_TRACE)
+        return super().stopwatch(call, cache)
 
     def to_kernel(self, tensor: torch.Tensor) -> Any:
         size, dtype = tensor.element_size(), self.jax.numpy.dtype(str(tensor.dtype).removeprefix("torch."))

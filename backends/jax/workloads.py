@@ -12,7 +12,8 @@ from runner.adapter import Backend
 from runner.errors import RuleBroken
 from runner.job import Job
 from runner.record import Record
-from runner.timing.sampling import FEWEST_SAMPLES, Timing, measure
+from runner.timing.intervals import FEWEST_SAMPLES
+from runner.timing.sampling import Timing, measure
 
 
 def list_configs(job: Job, backend: Backend, record: Record) -> None:
@@ -98,7 +99,7 @@ def _run(
             [backend.time_ms(call_on(_copies(inputs)), 1) for _ in range(4 * FEWEST_SAMPLES)], 1, backend.timer
         )
     else:
-        timing = measure(backend, call_on(given))
+        [timing] = measure([backend.stopwatch(call_on(given), backend.usual_cache)])
     traffic = sum(each.nbytes for each in [*_arrays(inputs), *outputs])
     record["perf"] = timing.figures(original.flops(index), traffic) | {"compile_ms": compile_ms}
     return outputs

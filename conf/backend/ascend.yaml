@@ -1,5 +1,6 @@
 _target_: backends.ascend.backend.AscendBackend
 faults: backends.ascend.faults
+visible_devices: ASCEND_RT_VISIBLE_DEVICES
 # For each op, the first kernel is the default.
 kernels:
   paged_decode:

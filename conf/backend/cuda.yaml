@@ -1,5 +1,6 @@
 _target_: backends.cuda.backend.CudaBackend
 faults: backends.cuda.faults
+visible_devices: CUDA_VISIBLE_DEVICES
 # For each op, the first kernel is the default.
 kernels:
   paged_decode:

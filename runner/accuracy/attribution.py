@@ -59,7 +59,7 @@ class Attribution:
             return None
         if self.rig.backend.free_memory() < 2 * sum(slot.buffer.capacity for slot in self.rig.slots()):
             return None
-        if not self._try({}, Rig(self.rig.master, self.rig.backend, self.rig.kernel)).right:
+        if not self._try({}, Rig(self.rig.master, self.rig.backend, self.rig.kernel, self.rig.job)).right:
             return None
         if self._try({}).right:
             return self._flaky(verdict)

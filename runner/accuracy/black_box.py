@@ -4,13 +4,14 @@ import ctypes
 import hashlib
 import json
 import mmap
-import os
 import platform
 import struct
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from runner.host import cache_folder
 
 SIZE = 2**16
 _HEADER = struct.Struct("QQ")  # the faulting address, and the length of the note
@@ -59,7 +60,7 @@ class BlackBox:
 
 def _load_helper() -> ctypes.CDLL:
     digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shape-matrix")
+    cache = cache_folder()
     library = cache / f"fault_address-{platform.machine()}-{digest}.so"
     if library.exists():
         return ctypes.CDLL(str(library))

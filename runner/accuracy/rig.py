@@ -10,8 +10,9 @@ from torch import Tensor
 from runner.accuracy.buffers import allocate
 from runner.accuracy.results import host_results, update_fault
 from runner.accuracy.samples import Master
-from runner.accuracy.slots import CANARY, POISON, Slot, capacity
+from runner.accuracy.slots import CANARY, POISON, Slot, capacity, fill_bytes
 from runner.adapter import Backend, Kernel, offered_by
+from runner.job import Job
 from runner.ops.common.draw import bits
 from runner.ops.shape import TensorSpec
 
@@ -29,13 +30,15 @@ class Outcome:
 
 
 class Rig:
-    def __init__(self, master: Master, backend: Backend, kernel: Kernel) -> None:
-        self.master, self.backend, self.kernel = master, backend, kernel
-        self._options = offered_by(master.job)
+    def __init__(
+        self, master: Master, backend: Backend, kernel: Kernel, job: Job, shared: Mapping[str, Slot] | None = None
+    ) -> None:
+        self.master, self.backend, self.kernel, self.job = master, backend, kernel, job
+        self._options = offered_by(job)
         shape = master.job.shape
         specs = shape.presented() | ({"out": shape.outputs()["out"]} if "out" in kernel.names else {})
         self._slots = {
-            name: self._new_slot(name, capacity(spec, shape.strided, salt), salt)
+            name: (shared or {}).get(name) or self._new_slot(name, capacity(spec, shape.strided, salt), salt)
             for salt, (name, spec) in enumerate(specs.items())
         }
         self._scratch: list[Slot] = []
@@ -43,7 +46,15 @@ class Rig:
         self._conditions: Conditions = {}
         self._timing = False
         self.last_call: dict[str, Any] = {}  # enough to make it again
-        self.slowest_call_s = 0.0
+        self.first_call_s = self.slowest_call_s = 0.0
+
+    def for_baseline(self, kernel: Kernel) -> "Rig":
+        """It reads the very same input tensors, unless either kernel may write to them."""
+        baseline = self.job.against
+        assert baseline is not None
+        may_write = "inputs_unchanged" in (*self.job.skip_checks, *kernel.traits.waives)
+        shared = {name: slot for name, slot in self._slots.items() if name != "out" and not may_write}
+        return Rig(self.master, self.backend, kernel, baseline, shared)
 
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
         """Call the kernel once on the master's values. `check` is what a crash would be put down to."""
@@ -51,7 +62,8 @@ class Rig:
         start = monotonic()
         returned = call()
         self.backend.synchronize()
-        self.slowest_call_s = max(self.slowest_call_s, monotonic() - start)
+        seconds = monotonic() - start
+        self.first_call_s, self.slowest_call_s = self.first_call_s or seconds, max(self.slowest_call_s, seconds)
         return self.collect(returned, rules)
 
     def bind(
@@ -132,7 +144,7 @@ class Rig:
             if "reused_output" in conditions:
                 out.tensor.copy_(conditions["reused_output"])
             else:
-                out.fill_bytes(POISON if "poisoned_output" in conditions else 0)
+                fill_bytes(out.tensor, POISON if "poisoned_output" in conditions else 0)
         return {name: self.backend.to_kernel(tensor) for name, tensor in tensors.items()}
 
     def _arrange(self, slot: Slot, spec: TensorSpec, strides: str | None, byte: int, idle: int = 0) -> Tensor:
@@ -153,7 +165,7 @@ class Rig:
             self._scratch[index : index + 1] = [self._new_slot(name or f"scratch buffer {index + 1}", nbytes)]
         slot = self._scratch[index]
         self._arrange(slot, TensorSpec((nbytes,), "uint8"), None, CANARY)
-        slot.fill_bytes(POISON if "poisoned_output" in self._conditions else 0)
+        fill_bytes(slot.tensor, POISON if "poisoned_output" in self._conditions else 0)
         self._note_regions()
         return slot.tensor
 

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from torch import Tensor
 from runner.accuracy.black_box import BlackBox
 from runner.accuracy.buffers import HostBuffer
 from runner.accuracy.judge import judge
+from runner.accuracy.shared_references import shared
 from runner.accuracy.slots import torch_dtype
 from runner.job import Job
 from runner.ops.common.budget import Expected
@@ -41,7 +44,9 @@ class Sample:
 class Master:
     """Holds one sample at a time. The kernel never sees these tensors."""
 
-    def __init__(self, job: Job, reference_device: str, black_box: BlackBox) -> None:
+    def __init__(self, job: Job, reference_device: str, black_box: BlackBox, references: Path | None = None) -> None:
+        """`references` is a folder that it shares with other jobs of this shape and seed."""
+        self._references = references
         self.job, self.reference_device, self.black_box = job, reference_device, black_box
         self.inputs, self._reference = load_op(job.shape.op)
         self._memory = {name: HostBuffer(spec.nbytes, False) for name, spec in job.shape.inputs().items()}
@@ -64,7 +69,8 @@ class Master:
         self.draw(sample)
         if not sample.expected:
             self.black_box.note(doing="while computing the float64 reference")
-            sample.expected = self._reference(sample.shape, self.tensors, sample.arithmetic, self.reference_device)
+            compute = partial(self._reference, sample.shape, self.tensors, sample.arithmetic, self.reference_device)
+            sample.expected = shared(self._references, (sample, self.job.seed, self.job.skip_checks), compute)
 
     def view_as(self, sample: Sample) -> None:
         """Take the front of each tensor, as it is, for that of the sample."""

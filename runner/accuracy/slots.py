@@ -22,6 +22,10 @@ def torch_dtype(spec: TensorSpec) -> torch.dtype:
     return getattr(torch, spec.dtype)
 
 
+def fill_bytes(tensor: Tensor, byte: int) -> None:
+    bits(tensor).fill_(int.from_bytes([byte] * tensor.element_size(), "little", signed=True))
+
+
 def layout(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[tuple[int, ...], int]:
     """The strides of a view, and the elements that it spans. `salt` makes two tensors differ."""
     order, step, gap = list(range(len(dims))), 1, 0
@@ -84,9 +88,6 @@ class Slot:
             self._window.fill_(fills["after"])
         return self.tensor
 
-    def fill_bytes(self, byte: int) -> None:
-        bits(self.tensor).fill_(int.from_bytes([byte] * self.tensor.element_size(), "little", signed=True))
-
     def reshaped(self) -> bool:
         """Whether the kernel changed the tensor's sizes, strides or address."""
         if self._current_form() == self._form:
@@ -113,7 +114,7 @@ class Slot:
             if not holds_only(self._sides[side], self._fills[side]):
                 found = f"{place} {self.name}"
         if not found and self._has_gaps():
-            self.fill_bytes(self._fills["after"])
+            fill_bytes(self.tensor, self._fills["after"])
             if not holds_only(self._window, self._fills["after"]):
                 found = f"between the elements of {self.name}"
         if found:

@@ -2,10 +2,9 @@
 
 import argparse
 import contextlib
-import itertools
+import shlex
 import signal
 import sys
-from collections.abc import Iterator
 
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
@@ -62,28 +61,31 @@ def main(words: list[str]) -> int:
 
 
 def _run(flags: argparse.Namespace, server: ForkServer) -> int:
+    from runner.config.cells import Cells
     from runner.config.library import Library
     from runner.config.matrix import Matrix
-    from runner.config.settings import Cell, RunSettings
+    from runner.config.settings import RunSettings
     from runner.hunt.hunt import hunt
     from runner.report.render import render
+    from runner.sweep.batches import Launch
     from runner.sweep.hydra_app import hydra_for, sweep
     from runner.sweep.run import Run, run_jobs
 
-    def task(cells: Iterator[Cell], library: Library) -> Run:
-        first = next(cells)
-        settings, jobs = RunSettings.of(first), Matrix(library).jobs(itertools.chain([first], cells))
-        return run_jobs(jobs, settings, server, hunt)
+    def task(cells: Cells, library: Library, launch: Launch | None) -> Run:
+        settings = RunSettings.of(next(iter(cells)), library)
+        return run_jobs(Matrix(library).jobs(cells), settings, server, hunt, launch)
 
     with hydra_for(flags) as hydra:
         run = sweep(hydra, flags, task)
     records = read_records(run.folder)
     print(render({run.folder: records}, "table"), end="", flush=True)
-    if run.interrupted:
-        print(f"Interrupted after {len(records)} of {run.jobs} jobs. Results: {run.folder}", file=sys.stderr)
-        return INTERRUPTED
-    print(f"Results: {run.folder}", file=sys.stderr)
-    return exit_status(records, run.strict)
+    if run.missing:
+        how = shlex.join([f"out={run.folder}", "resume=true"])
+        print(f"{run.missing:,} of {run.jobs:,} jobs have no record. To run them, add: {how}", file=sys.stderr)
+    print(f"{'Interrupted. ' * run.interrupted}Results: {run.folder}", file=sys.stderr)
+    if run.interrupted or run.missing:
+        return INTERRUPTED if run.interrupted else 1
+    return exit_status(records, run.strict) if run.jobs else 0  # a shard may be empty
 
 
 def _parser() -> Parser:

@@ -1,16 +1,16 @@
 """Hydra's flags that show something instead of running."""
 
 import argparse
-from collections.abc import Iterator
 from typing import Any
 
 import hydra as hydra_package
 import yaml
 
+from runner.config.cells import Cells
 from runner.config.library import Library
 from runner.config.matrix import Matrix
 from runner.config.overrides import is_for_hydra
-from runner.config.settings import Cell
+from runner.config.settings import RunSettings
 from runner.errors import unknown
 from runner.sweep.hydra_app import hydra_for, sweep
 
@@ -37,15 +37,16 @@ def show(flags: argparse.Namespace) -> int:
     return 0
 
 
-def _job_configs(cells: Iterator[Cell], library: Library) -> list[dict[str, Any]]:
+def _job_configs(cells: Cells, library: Library, _: object) -> list[dict[str, Any]]:
     """Each cell as it is after its case has been read and overridden, once for each job."""
-    all_cells, matrix = list(cells), Matrix(library)
-    matrix.jobs(all_cells)
+    matrix = Matrix(library)
+    matrix.jobs(cells)
+    RunSettings.of(next(iter(cells)), library)
     return [
-        {key: value for key, value in cell.items() if key not in ("fields", "suite")}
+        {key: value for key, value in cell.items() if key not in ("fields", "given", "suite")}
         | {"case": {"name": job.case.name, "op": job.shape.op, "dtype": job.shape.dtype} | job.shape.fields()}
         | {"dtype": job.shape.dtype, "kernel": job.kernel.name}
-        for cell in all_cells
+        for cell in cells
         for job in matrix.jobs_of(cell)
     ]
 

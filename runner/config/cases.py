@@ -1,8 +1,7 @@
 """Case files, and the step from a declared case plus overrides to a valid shape."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.library import Library, read_yaml
 from runner.config.values import convert, field_types, one_of
-from runner.errors import UsageError, first_line, unknown
+from runner.errors import UsageError, blaming, first_line, unknown
 from runner.job import Case, as_override
 from runner.ops import op_names, shape_class
 from runner.ops.shape import ImpossibleShape, Shape
@@ -28,14 +27,6 @@ class Declared:
     arguments: tuple[str, ...] = ()  # the words that select it, if it has a file to itself
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     baselines: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by backend
-
-
-@contextmanager
-def blaming(origin: object) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{origin}: {error}") from error
 
 
 def load_case(library: Library, reference: str, beside: Path | None = None) -> Declared:

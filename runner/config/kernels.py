@@ -54,7 +54,14 @@ def _read_backend(name: str, library: Library) -> BackendConfig:
     if "like" in content:
         content = read_yaml(library.find("backend", str(content["like"]))[1]) | content
     return BackendConfig(
-        BackendRef(name, content["_target_"], content.get("faults"), bool(content.get("on_cores"))),
+        BackendRef(
+            name,
+            content["_target_"],
+            content.get("faults"),
+            bool(content.get("on_cores")),
+            content.get("visible_devices"),
+            bool(content.get("exclusive")),
+        ),
         content.get("kernels") or {},
         content.get("workloads"),
     )

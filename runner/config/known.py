@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.checks import CHECKS, FAMILY_OF
-from runner.config.cases import blaming
 from runner.config.library import missing_file, read_yaml
 from runner.config.values import dtype_name, one_of
-from runner.errors import UsageError, unknown
+from runner.errors import UsageError, blaming, unknown
 from runner.ops.formats import ITEM_BYTES
 from runner.record import FAILED, Record
 

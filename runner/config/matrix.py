@@ -1,22 +1,23 @@
 """Turns the cells of a sweep into jobs, and refuses what is wrong with the sweep as a whole."""
 
+import itertools
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from runner.checks import CHECKS, NOT_WAIVABLE
 from runner.config.cases import Declared, field_names, load_case, resolve_case
+from runner.config.cells import Cell, Cells
 from runner.config.kernels import Catalogue
 from runner.config.library import Library
-from runner.config.settings import Cell
 from runner.config.suites import load_suite
-from runner.config.values import boolean, dtype_name, number, one_of, some_of, whole_number
+from runner.config.values import boolean, dtype_name, number, one_of, positive, some_of, whole_number
 from runner.errors import UsageError, unknown
-from runner.job import SANITIZERS, TASKS, Case, HuntSettings, Job
+from runner.job import SANITIZERS, TASKS, Case, HuntSettings, Job, PerfSettings
 from runner.ops.formats import PRECISIONS
 
 
@@ -25,10 +26,11 @@ class Matrix:
         self.catalogue = Catalogue(library)
         self._load_case = cache(partial(load_case, library))
         self._load_suite = cache(partial(load_suite, library))
+        self._positions = itertools.count()
         self._asked_fields: dict[str, str] = {}
         self._valid_fields: dict[str, None] = {}
 
-    def jobs(self, cells: Iterable[Cell]) -> list[Job]:
+    def jobs(self, cells: Cells) -> list[Job]:
         jobs = [job for cell in cells for job in self.jobs_of(cell)]
         for name, key in self._asked_fields.items():
             if name not in self._valid_fields:
@@ -51,6 +53,8 @@ class Matrix:
             "skip_checks": skip_checks,
         }
         common["hunt"] = self._hunt(cell["hunt"]) if common["task"] == "hunt" else None
+        perf, timed = _perf(cell["perf"]), common["task"] in ("all", "perf")
+        common["perf"] = perf if timed else PerfSettings()
         for declared, case in self._cases_of(cell):
             names = [
                 name
@@ -61,13 +65,23 @@ class Matrix:
             case = replace(case, option_names=tuple(name for name in declared.options if name not in cell["options"]))
             kernels = [self.catalogue.kernel(str(name), backend, case.shape.op) for name in names]
             baseline = kernels[1].name if len(kernels) > 1 else None
-            for kernel in kernels:
-                yield Job(case, backend.ref, kernel, options_json=options, baseline=baseline, **common)
+            job, *others = (
+                Job(
+                    case,
+                    backend.ref,
+                    kernel,
+                    options_json=options,
+                    baseline=baseline,
+                    position=next(self._positions),
+                    **common,
+                )
+                for kernel in kernels
+            )
+            yield replace(job, against=others[0]) if timed and others and others[0].kernel != job.kernel else job
+            yield from others
 
     def _hunt(self, given: dict[str, Any]) -> HuntSettings:
-        seconds = number("hunt.seconds", given["seconds"])
-        if seconds <= 0:
-            raise UsageError(f"hunt.seconds must be positive, not {given['seconds']}.")
+        seconds = positive("hunt.seconds", given["seconds"])
         fix = tuple(map(str, given["fix"] if isinstance(given["fix"], list) else [given["fix"]]))
         ends = {}
         for end in ("min", "max"):
@@ -112,6 +126,14 @@ class Matrix:
         if not found and "op" not in cell["fields"]:
             raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
         return found or [Declared(None, {}, "case")]
+
+
+def _perf(given: dict[str, Any]) -> PerfSettings:
+    return PerfSettings(
+        given["cache"] and one_of("perf.cache", given["cache"], ("cold", "warm")),
+        boolean("perf.graph", given["graph"]),
+        None if given["seconds"] is None else positive("perf.seconds", given["seconds"]),
+    )
 
 
 def _impossible_as_declared(declared: Declared) -> str | None:

@@ -1,6 +1,6 @@
 """Hydra's override grammar, as the matrix uses it: paths are taken as typed, and sweeps become axes."""
 
-import itertools
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -9,14 +9,14 @@ from functools import cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override
+from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
 from runner.config.library import Library
+from runner.config.values import whole_number
 from runner.errors import UsageError, first_line
 from runner.job import quoted
 
-MOST_JOBS = 10**6
 SINGLE_PATHS = ("out", "known")
 PATHS = ("case", "suite", "kernel", "baseline", *SINGLE_PATHS)
 _FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml)$)")
@@ -27,6 +27,7 @@ _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[^=]*)(=(?P<value>.*))?", 
 class Assignment:
     key: str
     value: Any  # None restores the default
+    deletes: bool = False
 
 
 def key_of(argument: str) -> str:
@@ -39,20 +40,40 @@ def is_for_hydra(argument: str) -> bool:
     return key_of(argument).startswith(("hydra.", "hydra/"))
 
 
-def expand(arguments: Iterable[str], library: Library) -> list[list[str]]:
+def expand(arguments: Iterable[str], library: Library, max_jobs: Any) -> list[list[str]]:
     """For each key, the overrides that it takes in turn. A later argument replaces an earlier one."""
-    axes: dict[str, list[str]] = {}
+    overrides = {}
     for argument in arguments:
         override = _parse(_protect_paths(argument))
-        key = override.key_or_group
-        axes[key] = _choices(override, argument, library)
-    return list(axes.values())
+        overrides[override.key_or_group] = override, argument
+    if "max_jobs" in overrides and not (limit := overrides["max_jobs"][0]).is_delete():
+        max_jobs = limit.value()
+    check_size(math.prod(_least_size(*each) for each in overrides.values()), max_jobs)
+    axes = [_choices(*each, library) for each in overrides.values()]
+    check_size(math.prod(map(len, axes)), max_jobs)
+    return axes
+
+
+def check_size(jobs: int, max_jobs: Any, what: str = "this sweep") -> None:
+    if jobs > (most := whole_number("max_jobs", max_jobs, 1)):
+        raise UsageError(f"{what} has at least {jobs:,} jobs, and the limit is {most:,}: split it, or raise max_jobs=.")
+
+
+def _least_size(override: Override, argument: str) -> int:
+    """Without listing a range."""
+    sweep = override.value()
+    if not isinstance(sweep, RangeSweep):
+        return len(getattr(sweep, "list", [sweep]))
+    try:
+        return max(1, math.floor(((sweep.stop or 0) - (sweep.start or 0)) / sweep.step))
+    except (ArithmeticError, ValueError) as error:
+        raise UsageError(f"{argument} has no end.") from error
 
 
 @cache
 def assignment(text: str) -> Assignment:
     override = _parse(text)
-    return Assignment(override.key_or_group, None if override.is_delete() else override.value())
+    return Assignment(override.key_or_group, None if override.is_delete() else override.value(), override.is_delete())
 
 
 def _choices(override: Override, argument: str, library: Library) -> list[str]:
@@ -69,7 +90,7 @@ def _choices(override: Override, argument: str, library: Library) -> list[str]:
                 f"{argument} matches nothing.\nValid: {', '.join(names) or 'glob() is for cases, suites and backends'}"
             )
     else:
-        values = list(itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1))
+        values = list(override.sweep_string_iterator())
         if not values:
             raise UsageError(f"{argument} gives no values.")
     return [f"{override.get_key_element()}={value}" for value in values]

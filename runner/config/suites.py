@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.cases import Declared, blaming, load_case
+from runner.config.cases import Declared, load_case
 from runner.config.library import Library, read_yaml
-from runner.errors import UsageError, unknown
+from runner.errors import UsageError, blaming, unknown
 
 KEYS = ("cases", "baseline")
 

@@ -67,6 +67,12 @@ def number(name: str, value: Any) -> float:
     raise UsageError(f"{name} must be a finite number, not {_shown(value)}.")
 
 
+def positive(name: str, value: Any) -> float:
+    if number(name, value) <= 0:
+        raise UsageError(f"{name} must be positive, not {value}.")
+    return number(name, value)
+
+
 def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, str) and (digits := re.fullmatch(r"\s*([-+]?\d(?:_?\d){0,30})(\.0{1,2})?\s*", value)):
         value = int(digits[1])

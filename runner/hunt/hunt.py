@@ -126,7 +126,7 @@ class Hunter:
 
         found: list[Trial] = []
         try:
-            for trial in self.trials.run([request for _ in range(self.trials.pool.size) for request in take()]):
+            for trial in self.trials.run([request for _ in range(self.trials.width) for request in take()]):
                 lines.pop(trial.shape).spent += trial.seconds
                 found += [trial] * (trial.kind == "failed")
                 for request in [] if found else take():

@@ -114,7 +114,7 @@ class Shrinker:
         start = self.best.shape
         varied = ((place, self._space.vary(start, changes)) for place, changes in enumerate(all_changes, start=1))
         candidates = ((place, shape) for place, shape in varied if shape and shape != start)
-        while batch := list(islice(candidates, self._trials.pool.size)):
+        while batch := list(islice(candidates, self._trials.width)):
             self._try(shape for _, shape in batch)
             for place, shape in batch:
                 if self._fails_alike(self._tried[shape]):

@@ -67,6 +67,11 @@ class Trials:
     _call_seconds: list[tuple[dict[str, float], float]] = field(default_factory=list)
     _started: dict[Shape, tuple[float, float]] = field(default_factory=dict)
 
+    @property
+    def width(self) -> int:
+        """How many shapes can be tried at once."""
+        return self.pool.placement.width(self.job.backend.name)
+
     def counts(self) -> Counter[str]:
         return Counter(self.kinds.values())
 

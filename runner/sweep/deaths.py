@@ -36,6 +36,8 @@ def death_record(request: Request, death: Death, timeout: float) -> Record:
             failed = [*failed, "guard_pages"]
     accuracy = {"rel_err": None, "max_abs_err": None, "failed_checks": failed} if failed else None
     record = make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape))
+    if note.get("beside_baseline"):
+        record["beside_baseline"] = True
     return record | ({"call": note.get("call"), "loading": note.get("loading")} if job.is_trial else {})
 
 

@@ -5,23 +5,33 @@ imported in the worker. When the parent goes, however it goes, the server kills 
 """
 
 import contextlib
+import ctypes
+import gc
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
+import uuid
+from collections.abc import Container
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NoReturn
+
+import psutil
 
 from runner.errors import UsageError
 
 _BOOTSTRAP = """
 import sys
-sys.path[:] = sys.argv[2:]
+sys.path[:] = sys.argv[3:]
 from runner.sweep.fork_server import serve
-serve(int(sys.argv[1]))
+serve(int(sys.argv[1]), sys.argv[2])
 """
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class ForkServer:
@@ -29,13 +39,15 @@ class ForkServer:
 
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair()
+        # The server makes it and removes it, as it outlives a parent that is killed.
+        self.scratch = Path(tempfile.gettempdir(), f"shape-matrix-{uuid.uuid4().hex}")
         # Left to itself, `import torch` would start any vendor's runtime that is installed.
         environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONUNBUFFERED": "1"}
         # Only interpret=true may turn the interpreter on, or its times would pass for a device's.
         environment.pop("TRITON_INTERPRET", None)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *sys.path],
+                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), str(self.scratch), *sys.path],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -44,11 +56,11 @@ class ForkServer:
             )
         self._has_forked = False
 
-    def fork(self, black_box: int) -> tuple[int, Connection, Connection]:
+    def fork(self, black_box: int, output: int) -> tuple[int, Connection, Connection]:
         """A worker's id, the line to it, and a line on which its exit code will come."""
         (ours, theirs), (ended, announce) = socket.socketpair(), socket.socketpair()
         with theirs, announce, contextlib.suppress(OSError):
-            socket.send_fds(self._control, [b"."], [theirs.fileno(), announce.fileno(), black_box])
+            socket.send_fds(self._control, [b"."], [theirs.fileno(), announce.fileno(), black_box, output])
         exit_line = Connection(ended.detach())
         try:
             pid = exit_line.recv()
@@ -62,6 +74,7 @@ class ForkServer:
         if not self._has_forked:
             self._process.kill()  # still importing, with nothing to tidy
         self._process.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 def kill_group(pid: int) -> None:
@@ -71,9 +84,18 @@ def kill_group(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
-def serve(descriptor: int) -> NoReturn:
-    from runner.sweep.worker import work
+def adopt_orphans() -> None:
+    """A descendant that detaches itself becomes this process's child, and so can still be found."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
 
+
+def serve(descriptor: int, scratch: str) -> NoReturn:
+    from runner.sweep.worker import preload, work
+
+    preload()
+    gc.freeze()  # or each worker's collector would copy every page that it walks
+    adopt_orphans()
     control = socket.socket(fileno=descriptor)
     woken, wake = socket.socketpair()
     wake.setblocking(False)
@@ -81,6 +103,8 @@ def serve(descriptor: int) -> NoReturn:
     signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
     exit_lines: dict[int, Connection] = {}
     try:
+        with contextlib.suppress(OSError):
+            os.mkdir(scratch, 0o700)
         while True:
             ready = select.select([control, woken], [], [])[0]
             if woken in ready:
@@ -88,10 +112,10 @@ def serve(descriptor: int) -> NoReturn:
                 _announce_exits(exit_lines)
             if control not in ready:
                 continue
-            message, descriptors, _, _ = socket.recv_fds(control, 1, 3)
+            message, descriptors, _, _ = socket.recv_fds(control, 1, 4)
             if not message:
                 break
-            line, announce, black_box = descriptors
+            line, announce, black_box, output = descriptors
             exit_line = Connection(announce)
             if (pid := os.fork()) == 0:
                 signal.set_wakeup_fd(-1)
@@ -100,14 +124,16 @@ def serve(descriptor: int) -> NoReturn:
                 for each in inherited:
                     each.close()
                 exit_lines.clear()
-                work(Connection(line), black_box)
+                work(Connection(line), black_box, output)
             exit_lines[pid] = exit_line
-            os.close(line)
-            os.close(black_box)
+            for theirs in (line, black_box, output):
+                os.close(theirs)
             exit_line.send(pid)
     finally:
         for pid in exit_lines:
             kill_group(pid)
+        _kill_children(but=())
+        shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)  # torch's teardown is slow, and there is nothing to save
 
 
@@ -118,4 +144,15 @@ def _announce_exits(exit_lines: dict[int, Connection]) -> None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, signal.SIGKILL)
             with exit_lines.pop(pid) as line, contextlib.suppress(OSError):
+                _kill_children(but=exit_lines)
                 line.send(os.waitstatus_to_exitcode(status))
+
+
+def _kill_children(but: Container[int]) -> None:
+    """With all their descendants. A child that is no worker is an orphan of a dead one."""
+    for child in psutil.Process().children():
+        if child.pid not in but:
+            with contextlib.suppress(psutil.Error, OSError):
+                for process in [child, *child.children(recursive=True)]:
+                    kill_group(process.pid)
+                os.waitpid(child.pid, os.WNOHANG)

@@ -1,9 +1,8 @@
 """The Hydra sweeper and launcher. Hydra's own compose a config for each job; these apply plain values."""
 
 import itertools
-import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -16,14 +15,15 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
+from runner.config.cells import Cell, Cells, defaults, make_cell
 from runner.config.library import BUNDLED, Library
-from runner.config.overrides import MOST_JOBS, assignment, expand, key_of
-from runner.config.settings import RUN_KEYS, Cell, make_cell
+from runner.config.overrides import assignment, expand, key_of
+from runner.config.settings import RUN_KEYS
 from runner.errors import UsageError
 
 # Hydra takes plugins only from the package hydra_plugins.
 PLUGIN_MODULE = "hydra_plugins.shape_matrix"
-OWN_GROUPS = ("case", "suite", "backend")
+OWN_GROUPS = ("case", "suite", "backend", "model", "peaks")
 
 
 def register_plugins() -> None:
@@ -32,6 +32,10 @@ def register_plugins() -> None:
         Plugins.instance().register(plugin)
     package, _, name = PLUGIN_MODULE.partition(".")
     setattr(sys.modules.setdefault(package, ModuleType(package)), name, sys.modules[__name__])
+
+
+def is_ours(plugin: DictConfig) -> bool:
+    return plugin._target_.startswith(PLUGIN_MODULE)
 
 
 def library_of(context: HydraContext) -> Library:
@@ -45,20 +49,20 @@ class MatrixSweeper(Sweeper):
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.hydra_context, self.config = hydra_context, config
-        self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
+        # Any other launcher comes later, and gets batches of jobs instead of cells.
+        self.launcher = PoolLauncher()
+        self.launcher.setup(hydra_context=hydra_context, task_function=task_function, config=config)
 
     def sweep(self, arguments: list[str]) -> Sequence[JobReturn]:
         assert self.hydra_context and self.config and self.launcher
         arguments = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
-        axes = expand(arguments, library_of(self.hydra_context))
+        axes = expand(arguments, library_of(self.hydra_context), self.config.get("max_jobs", defaults()["max_jobs"]))
         for axis in (axis for axis in axes if len(axis) > 1):
             key = key_of(axis[0])
-            if key in RUN_KEYS:
-                raise UsageError(f"{key} holds for the whole run, and cannot be swept.")
+            if key.partition(".")[0] in RUN_KEYS:
+                raise UsageError(f"{key} holds for the whole run, and cannot be swept. A list is written [a,b].")
             if self.config.hydra.mode != RunMode.MULTIRUN:
                 raise UsageError(f"{key} has several values: add -m to sweep them, or write [a,b] for one list.")
-        if math.prod(map(len, axes)) > MOST_JOBS:
-            raise UsageError(f"this sweep has more than {MOST_JOBS:,} jobs: split it.")
         return self.launcher.launch(list(itertools.product(*axes)), initial_job_idx=0)
 
 
@@ -73,7 +77,7 @@ class PoolLauncher(Launcher):
         result.return_value = self._task(self._cells(job_overrides))
         return [result]
 
-    def _cells(self, job_overrides: Iterable[Sequence[str]]) -> Iterator[Cell]:
+    def _cells(self, job_overrides: Sequence[Sequence[str]]) -> Cells:
         loader = self._context.config_loader
 
         @cache
@@ -90,6 +94,8 @@ class PoolLauncher(Launcher):
             assert isinstance(content, dict)
             return content
 
-        for overrides in job_overrides:
+        def cell(overrides: Sequence[str]) -> Cell:
             choices = tuple(text for text in overrides if is_users_group(key_of(text)))
-            yield make_cell(root(choices), (assignment(text) for text in overrides if text not in choices))
+            return make_cell(root(choices), (assignment(text) for text in overrides if text not in choices))
+
+        return Cells(job_overrides, cell)

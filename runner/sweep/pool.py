@@ -1,66 +1,27 @@
 """Hands requests to warm workers, and replaces a worker that dies, hangs or can no longer be trusted."""
 
-import contextlib
 import math
-import signal
-import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from multiprocessing.connection import wait
 from typing import Any
 
-from runner.accuracy.black_box import SIZE, BlackBox
 from runner.checks import FAMILY_OF
-from runner.host import core_count, out_of_memory_kills
 from runner.record import FAILED, Record
-from runner.sweep.fork_server import ForkServer, kill_group
-from runner.sweep.requests import Death, Request
+from runner.sweep.fork_server import ForkServer
+from runner.sweep.placement import Placement
+from runner.sweep.requests import Death, NoDevice, Request
+from runner.sweep.worker_handle import Worker
 
-# Idle workers that are kept for other backends and kernel files. Each may hold a device context.
-SPARE_WORKERS = 3
-# A process that is stuck in a driver can outlast even SIGKILL.
-SECONDS_TO_DIE = 10
-
-
-class Worker:
-    def __init__(self, server: ForkServer, affinity: object) -> None:
-        self.affinity = affinity
-        with tempfile.TemporaryFile() as file:
-            file.truncate(SIZE)
-            self.black_box = BlackBox(file.fileno())
-            self.pid, self.line, self.exit_line = server.fork(file.fileno())
-
-    def start(self, request: Request, threads: int, timeout: float) -> None:
-        self.request, self.deadline = request, time.monotonic() + timeout
-        self._kills_before = out_of_memory_kills()
-        with contextlib.suppress(OSError):  # a death is noticed when the answer is awaited
-            self.line.send((request, threads))
-
-    def answer(self) -> Any:
-        """Once a line is ready or the deadline has passed."""
-        with contextlib.suppress(EOFError, OSError):
-            if self.line.poll():
-                return self.line.recv()
-        late = not self.line.poll() and not self.exit_line.poll()
-        if not late:
-            self.exit_line.poll(SECONDS_TO_DIE)
-        code = self.stop()
-        starved = code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before
-        return Death(None if late else code, starved and not late, self.black_box.read())
-
-    def stop(self) -> int:
-        if not self.exit_line.poll():
-            kill_group(self.pid)
-        with self.line, self.exit_line, contextlib.suppress(EOFError, OSError):
-            if self.exit_line.poll(SECONDS_TO_DIE):
-                return self.exit_line.recv()
-        return -signal.SIGKILL
+# Idle workers that are kept for other kernel files. On a device each holds a context.
+SPARE_ON_CORES, SPARE_ON_DEVICE = 8, 4
 
 
 class Pool:
     def __init__(self, server: ForkServer, size: int, timeout: float) -> None:
-        self._server, self.size, self._timeout = server, size, timeout
+        self.server, self.timeout = server, timeout
+        self.placement = Placement(size)
         self._idle: list[Worker] = []
         self._busy: list[Worker] = []
         self._waiting: deque[Request] = deque()
@@ -76,64 +37,73 @@ class Pool:
         workers, self._busy, self._idle = self._busy + self._idle, [], []
         self._waiting.clear()
         for worker in workers:
-            if not worker.exit_line.closed:
-                worker.stop()
+            worker.stop()
 
     def map(self, requests: Iterable[Request], until: float = math.inf) -> Iterator[tuple[Request, Any]]:
-        """Each request with its answer or a Death, as they end, up to the time `until`.
+        """Each request with its answer, a Death or NoDevice, as they end, up to the time `until`.
 
-        Meanwhile more can be put first with `urge`.
+        Requests are drawn as they are needed. Meanwhile more can be put first with `urge`.
         """
-        waiting = self._waiting
-        waiting.extend(requests)
-        while (waiting or self._busy) and time.monotonic() < until:
-            while waiting and self._may_start(waiting[0]):
-                self._start(waiting.popleft())
-            lines = [line for worker in self._busy for line in (worker.line, worker.exit_line)]
+        waiting, upcoming = self._waiting, iter(requests)
+        while time.monotonic() < until:
+            while request := waiting.popleft() if waiting else next(upcoming, None):
+                if not self.placement.width(request.job.backend.name):
+                    yield request, NoDevice()
+                elif choices := self.placement.choices(request, [worker.request for worker in self._busy]):
+                    warm = {worker.affinity for worker in self._idle}
+                    self.start(next((each for each in choices if each.affinity in warm), choices[0]))
+                else:
+                    waiting.appendleft(request)
+                    break
+            if not self._busy:
+                return
             patience = min(until, *(worker.deadline for worker in self._busy)) - time.monotonic()
-            ready = wait(lines, timeout=min(max(0, patience), 3600))
-            for worker in list(self._busy):
-                if worker.line in ready or worker.exit_line in ready or time.monotonic() >= worker.deadline:
-                    yield worker.request, self._finish(worker)
+            ready = wait([line for worker in self._busy for line in worker.lines()], min(max(0, patience), 3600))
+            for worker in [worker for worker in self._busy if worker.has_ended(ready)]:
+                yield worker.request, self._finish(worker)
 
-    def urge(self, request: Request) -> None:
-        self._waiting.appendleft(request)
+    def urge(self, *requests: Request) -> None:
+        self._waiting.extendleft(reversed(requests))
 
-    def _may_start(self, request: Request) -> bool:
-        """A timed job has the machine to itself."""
-        requests = [request, *(worker.request for worker in self._busy)]
-        return not self._busy or (len(self._busy) < self.size and not any(map(_is_timed, requests)))
-
-    def _start(self, request: Request) -> None:
-        for dead in [worker for worker in self._idle if worker.exit_line.poll()]:
-            self._idle.remove(dead)
-            dead.stop()
+    def start(self, request: Request) -> None:
+        """At once, on the device that it names."""
+        self._stop_idle([worker for worker in self._idle if worker.is_dead])
         worker = next((worker for worker in self._idle if worker.affinity == request.affinity), None)
         if worker:
             self._idle.remove(worker)
         else:
-            worker = Worker(self._server, request.affinity)
+            self._stop_idle(self._idle_beside(request) if request.job.backend.exclusive else [])
+            worker = Worker(self.server, request)
         self._busy.append(worker)
-        threads = core_count() if _is_timed(request) else max(1, core_count() // self.size)
-        worker.start(request, threads, request.timeout or self._timeout)
+        worker.start(request, self.placement.threads(request), request.timeout or self.timeout)
+
+    def clear_device(self, request: Request) -> None:
+        """After a fault, the contexts of the device's other workers may be gone too."""
+        self._stop_idle(self._idle_beside(request))
 
     def _finish(self, worker: Worker) -> Any:
-        answer = worker.answer()
+        answer, request = worker.answer(), worker.request
         self._busy.remove(worker)
         if isinstance(answer, Death):
             return answer
         # A kernel that went wrong may have spoilt its process's memory or device context.
-        if worker.request.action == "run" and answer["status"] in FAILED and not _merely_wrong(worker.request, answer):
+        went_wrong = request.action == "run" and answer["status"] in FAILED and not _merely_wrong(request, answer)
+        if went_wrong or worker.spoilt:
             worker.stop()
         else:
             self._idle.append(worker)
-            if len(self._idle) > self.size + SPARE_WORKERS:
-                self._idle.pop(0).stop()
+            spare = SPARE_ON_CORES if request.job.backend.on_cores else SPARE_ON_DEVICE
+            self._stop_idle(self._idle_beside(request)[: -spare - (1 if request.device else self.placement.size)])
         return answer
 
+    def _idle_beside(self, request: Request) -> list[Worker]:
+        place = request.job.backend.name, request.device
+        return [worker for worker in self._idle if (worker.request.job.backend.name, worker.request.device) == place]
 
-def _is_timed(request: Request) -> bool:
-    return request.action == "run" and request.job.timed
+    def _stop_idle(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            self._idle.remove(worker)
+            worker.stop()
 
 
 def _merely_wrong(request: Request, record: Record) -> bool:

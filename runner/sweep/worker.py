@@ -1,4 +1,4 @@
-"""A worker's life: answer requests, each with its output in its own log."""
+"""A worker's life: answer requests, until one leaves something behind."""
 
 import contextlib
 import ctypes
@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import sys
+import time
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,19 +16,31 @@ from typing import Any, NoReturn
 import torch
 
 from runner.accuracy.black_box import BlackBox
-from runner.errors import UsageError
+from runner.errors import Unavailable, UsageError, describe
 from runner.job import Job
-from runner.kernel_files import load_kernel
+from runner.kernel_files import load_kernel, source_files
+from runner.ops import op_names
+from runner.ops.common.draw import load_op
 from runner.repro.script import write_repro
-from runner.sweep.requests import Request, Signature
+from runner.sweep.fork_server import adopt_orphans
+from runner.sweep.leftovers import Leftovers
+from runner.sweep.requests import Signature
 from runner.tasks.execute import Executor
 from runner.tasks.sanitize import sanitize
+from runner.timing.host_peaks import measure_host_peaks
 
 PR_SET_PDEATHSIG = 1
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+LIBC = ctypes.CDLL(None)
 
 
-def work(line: Connection, black_box_descriptor: int) -> NoReturn:
+def preload() -> None:
+    """What a fresh worker would otherwise import for its first job."""
+    for op in op_names():
+        load_op(op)
+
+
+def work(line: Connection, black_box_descriptor: int, output: int) -> NoReturn:
     code, own_id = 1, os.getpid()
     try:
         _become_expendable()
@@ -35,17 +48,23 @@ def work(line: Connection, black_box_descriptor: int) -> NoReturn:
         black_box = BlackBox(black_box_descriptor)
         faulthandler.enable(2, all_threads=False)
         black_box.watch_faults()
-        executor = Executor(black_box)
+        executor, leftovers = Executor(black_box), Leftovers()
         most_threads = torch.get_num_threads()
         while True:
             request, threads = line.recv()
-            _log_to(request.log)
+            for standard in (1, 2):  # again, in case a kernel redirected them
+                os.dup2(output, standard)
+            if request.device is not None:
+                os.environ[request.job.backend.visible_devices] = request.device
             torch.set_num_threads(min(threads, most_threads))
-            answer = _answer(request, executor)
+            answer = ACTIONS[request.action](executor, request.job, **request.details or {})
             if os.getpid() != own_id:  # a kernel forked, and its child came back
                 break
-            ctypes.CDLL(None).fflush(None)
-            line.send(answer)
+            LIBC.fflush(None)
+            # A hunt's trials are not timed, and loading their kernel again may take seconds.
+            running = not request.job.is_trial and leftovers.are_running()
+            leaked = request.action == "run" and (leftovers.hold_memory() or executor.holds_device_memory())
+            line.send((answer, running or leaked))
     except EOFError:
         code = 0
     except BaseException:
@@ -54,44 +73,59 @@ def work(line: Connection, black_box_descriptor: int) -> NoReturn:
         os._exit(code)
 
 
-def _answer(request: Request, executor: Executor) -> Any:
-    if request.action == "run":
-        return executor.run(request.job)
-    if request.action == "write_repro":
-        return write_repro(executor, request.job, **request.details or {})
-    if request.action == "sanitize":
-        return sanitize(request.job)
-    return _inspect(request.job) if request.action == "inspect" else executor.why_unavailable(request.job)
-
-
-def _inspect(job: Job) -> Signature:
+def _inspect(executor: Executor, job: Job) -> Signature:
     try:
-        return Signature(load_kernel(job).option_names)
+        return Signature(load_kernel(job).option_names, files=source_files(job))
     except UsageError as error:
         return Signature(usage_error=str(error))
     except BaseException:
         return Signature()
 
 
+def _count_devices(executor: Executor, job: Job) -> int:
+    try:
+        return executor.open(job.backend).device_count()
+    except Unavailable:
+        return 0
+
+
+def _check_health(executor: Executor, job: Job, after_seconds: float) -> str | None:
+    time.sleep(after_seconds)
+    try:
+        backend = executor.open(job.backend)
+        ones = torch.ones(64, 64, device=backend.device)
+        product = ones @ ones
+        backend.synchronize()
+        return None if bool((product.cpu() == 64).all()) else "a small matrix product came out wrong"
+    except Exception as error:
+        return describe(error)
+
+
+ACTIONS: dict[str, Any] = {
+    "run": Executor.run,
+    "inspect": _inspect,
+    "check": Executor.why_unavailable,
+    "sanitize": lambda executor, job: sanitize(job),
+    "write_repro": write_repro,
+    "count_devices": _count_devices,
+    "check_health": _check_health,
+    "measure_peaks": lambda executor, job: measure_host_peaks(),
+}
+
+
 def _become_expendable() -> None:
     os.setsid()
+    adopt_orphans()
     # A core dump of a process that holds gigabytes would stall the run.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):  # when memory runs out, this process should go first
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _keep_freed_memory() -> None:
     """As device allocators do. Left alone, glibc makes the same temporaries cost page faults in some runs only."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    if mallopt := getattr(LIBC, "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, 2**25)
         mallopt(M_TRIM_THRESHOLD, 2**28)
-
-
-def _log_to(path: Path | None) -> None:
-    descriptor = os.open(path or os.devnull, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-    for standard in (1, 2):
-        os.dup2(descriptor, standard)
-    os.close(descriptor)

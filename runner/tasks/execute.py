@@ -4,6 +4,7 @@ import sys
 import traceback
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from pathlib import Path
 
 import torch
 
@@ -17,10 +18,12 @@ from runner.adapter import Backend, Fault, Kernel, decode_fault, load_backend
 from runner.checks import CHECKS
 from runner.errors import RuleBroken, Unavailable, describe, first_line
 from runner.job import BackendRef, Job, as_override
-from runner.kernel_files import load_kernel
+from runner.kernel_files import load_baseline, load_kernel
 from runner.ops.formats import PRECISIONS
 from runner.record import Record, fail, make_record
 from runner.tasks.plan import TooBig, check_fits, plan
+
+KEPT_FREE = 0.8
 
 
 @dataclass
@@ -29,21 +32,31 @@ class Executor:
 
     black_box: BlackBox = field(default_factory=BlackBox)
     _backends: dict[BackendRef, Backend] = field(default_factory=dict)
+    _free_at_first: dict[Backend, int] = field(default_factory=dict)
 
-    def run(self, job: Job) -> Record:
+    def run(self, job: Job, references: Path | None = None) -> Record:
         self.black_box.clear()
         self.black_box.note(doing="while loading the kernel", loading=True)
         record = make_record(job, "pass", plan=plan(job.shape), env={"torch": str(torch.__version__)})
         try:
-            self._run(job, record)
+            self._run(job, record, references)
         except RuleBroken as error:
             fail(record, error.check, str(error))
         except BaseException as error:  # a kernel may also call sys.exit
             record["status"], record["reason"] = self._classify(job, error)
+            if self.black_box.read().get("beside_baseline"):
+                record["beside_baseline"] = True
             if job.is_trial:
                 note = self.black_box.read()
                 record |= {"too_big": isinstance(error, TooBig), "call": note.get("call"), "loading": note["loading"]}
         return record
+
+    def holds_device_memory(self) -> bool:
+        """Whether much has leaked. Asking also gives back what is merely cached."""
+        try:
+            return any(backend.free_memory() < KEPT_FREE * free for backend, free in self._free_at_first.items())
+        except Exception:  # the device has faulted
+            return True
 
     def why_unavailable(self, job: Job) -> str | None:
         try:
@@ -57,6 +70,8 @@ class Executor:
             backend = load_backend(ref)
             backend.open()
             self._backends[ref] = backend
+            if backend.device != "cpu":
+                self._free_at_first[backend] = backend.free_memory()
         return self._backends[ref]
 
     def load(self, job: Job) -> tuple[Backend, Kernel]:
@@ -66,7 +81,7 @@ class Executor:
         kernel.check_available(job, backend.describe())
         return backend, kernel
 
-    def _run(self, job: Job, record: Record) -> None:
+    def _run(self, job: Job, record: Record, references: Path | None) -> None:
         if job.task == "plan":
             load_kernel(job).check_accepts(job, None)
             record.update(status="planned", reason="The kernel accepts this case; nothing was run.")
@@ -96,18 +111,16 @@ class Executor:
             record["warnings"] += ["Interpreted, so checked but not timed."]
             record["warnings"] += [] if job.kernel.builtin else backend.interpreter_warnings(job.shape)
             job = replace(job, task="accuracy")
-        self._examine(job, backend, kernel, record)
+        master = Master(job, backend.reference_device, self.black_box, references)
+        self._examine(Examination(Rig(master, backend, kernel, job)), record)
 
-    def _examine(self, job: Job, backend: Backend, kernel: Kernel, record: Record) -> None:
+    def _examine(self, examination: Examination, record: Record) -> None:
+        job = examination.job
         torch.manual_seed(job.seed % 2**63)
-        examination = Examination(Rig(Master(job, backend.reference_device, self.black_box), backend, kernel))
         try:
             examination.run(brief=job.task == "perf")
             if job.timed and not examination.findings:
-                compiling = {} if examination.compile_ms is None else {"compile_ms": examination.compile_ms}
-                timing = time_and_check(examination)
-                if not examination.findings:
-                    record["perf"] = timing.figures(job.shape.flops(), job.shape.bytes_moved()) | compiling
+                self._time(examination, record)
         except (*DECLINES, Unavailable, ModuleNotFoundError) as error:
             if job.is_trial and isinstance(error, DECLINES) and self.black_box.read().get("check"):
                 raise NotImplementedError(describe(error)) from error
@@ -127,6 +140,17 @@ class Executor:
                 value = as_override(precision[0] if len(precision) == 1 else precision)
                 reason += f"; lower precision explains it, so if that is meant, declare precision={value}"
             record.update(status="fail", reason=f"Failed {reason}.")
+
+    def _time(self, examination: Examination, record: Record) -> None:
+        job, baseline = examination.job, None
+        if job.against:
+            self.black_box.note(doing="while loading the baseline", beside_baseline=True)
+            baseline = load_baseline(job)
+            if _is_interpreted(job.against, examination.rig.backend, baseline):
+                baseline = None
+        perf = time_and_check(examination, baseline, record["warnings"])
+        if not examination.findings:
+            record["perf"] = perf
 
     def _classify(self, job: Job, error: BaseException) -> tuple[str, str]:
         if isinstance(error, Unavailable):

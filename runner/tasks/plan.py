@@ -1,10 +1,11 @@
 """What a job would take, from its shape alone."""
 
+from functools import lru_cache
 from typing import Any
 
 from runner.adapter import Backend
 from runner.host import free_host_memory
-from runner.ops.shape import Shape
+from runner.ops.shape import Shape, TensorSpec
 
 # For each element of a result: two float64 references with their float32 budgets, and copies of the result.
 JUDGING_BYTES = 2 * 12 + 3 * 4
@@ -28,24 +29,33 @@ def plan(shape: Shape) -> dict[str, Any]:
     }
 
 
+@lru_cache(256)
+def host_bytes(shape: Shape, runs_there: bool) -> int:
+    """What checking takes on the host, and the kernel's own tensors if it runs there."""
+    inputs = shape.inputs()
+    checking = sum(spec.nbytes for spec in inputs.values()) + (inputs[shape.updates].nbytes if shape.updates else 0)
+    checking += JUDGING_BYTES * sum(spec.numel for spec in shape.outputs().values())
+    return checking + runs_there * _with_gaps(shape, shape.tensors())
+
+
 def check_fits(shape: Shape, backend: Backend) -> None:
     """Refuse a case for which the device, or the host that checks it, has too little memory."""
-    tensors = shape.tensors() if backend.shares_host_memory else shape.presented() | shape.outputs()
-    on_device = sum(spec.nbytes for spec in tensors.values()) * (2 if shape.strided else 1)
-    on_host = sum(spec.nbytes for spec in shape.inputs().values())
-    on_host += JUDGING_BYTES * sum(spec.numel for spec in shape.outputs().values())
-    on_host += shape.inputs()[shape.updates].nbytes if shape.updates else 0
-    on_host += on_device * backend.immutable  # staged there, then copied
     if backend.shares_host_memory:
-        needs = [("memory, with the copy that it is checked against,", on_device + on_host, backend.free_memory())]
+        needs = [("memory, with the copy that it is checked against,", host_bytes(shape, True), backend.free_memory())]
     else:
+        on_device = _with_gaps(shape, shape.presented() | shape.outputs())
+        staged = on_device * backend.immutable
         needs = [
             ("device memory", on_device, backend.free_memory()),
-            ("host memory", on_host, free_host_memory()),
+            ("host memory", host_bytes(shape, False) + staged, free_host_memory()),
         ]
     for what, needed, free in needs:
         if needed > free:
             raise TooBig(f"the case needs {_bytes(needed)} of {what} but {_bytes(free)} are free")
+
+
+def _with_gaps(shape: Shape, tensors: dict[str, TensorSpec]) -> int:
+    return sum(spec.nbytes for spec in tensors.values()) * (2 if shape.strided else 1)
 
 
 def _bytes(count: int) -> str:

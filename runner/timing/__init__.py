@@ -1,1 +1,1 @@
-"""Sampling and statistics for timings."""
+"""Sampling, statistics and the roofline."""

@@ -1,18 +1,26 @@
-"""How often a kernel is called for its timing."""
+"""How often a kernel is called for its timing. docs/timing.md gives the rules in words."""
 
 import math
-import statistics
-from collections.abc import Callable
-from dataclasses import dataclass
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from time import monotonic
 from typing import Any
 
-from runner.adapter import Backend
+from runner.adapter import Stopwatch
+from runner.timing.intervals import FEWEST_SAMPLES, Estimate, median_of
 
-WARM_UP_MS = 25.0
 # Shorter calls are timed several in a row, so that the clock's own cost and grain do not show.
-SHORTEST_SAMPLE_MS = 0.5
-SAMPLING_MS = 200.0
-FEWEST_SAMPLES, MOST_SAMPLES = 5, 100
+SHORTEST_SAMPLE_S = 2e-4
+TURN_S = 4e-3
+WARM_UP_WINDOW_S, LONGEST_WARM_UP_S = 0.025, 3.0
+STILL_FALLING = 0.97
+SHORTEST_SAMPLING_S, USUAL_CAP_S = 0.25, 0.35
+# A slow kernel's cap is the time of this many turns, up to the longest.
+TURNS_IN_CAP, LONGEST_CAP_S = 30, 3.0
+TIGHT, NOISY = 0.01, 0.05
+MOST_KEPT = 150
 
 
 @dataclass(frozen=True)
@@ -20,34 +28,105 @@ class Timing:
     samples_ms: list[float]
     calls_per_sample: int
     timer: str
+    cache: str = "warm"
+    settled: bool = True
+    turns_ms: Sequence[float] = ()  # the median of each turn
 
     @property
     def median_ms(self) -> float:
-        return statistics.median(self.samples_ms)
+        return median(self.samples_ms)
 
     def figures(self, flops: float | None, bytes_moved: int) -> dict[str, Any]:
         """As a record's `perf`."""
-        median = self.median_ms
+        time = median_of(self.samples_ms)
         return {
-            "median_ms": median,
+            "median_ms": time.value,
+            "interval_ms": [time.low, time.high],
+            "noisy": time.spread > NOISY or not self.settled,
             "samples_ms": self.samples_ms,
             "calls_per_sample": self.calls_per_sample,
-            "tflops": flops / median / 1e9 if median and flops is not None else None,
-            "gb_per_s": bytes_moved / median / 1e6 if median else None,
+            "tflops": flops / time.value / 1e9 if time.value and flops is not None else None,
+            "gb_per_s": bytes_moved / time.value / 1e6 if time.value else None,
             "timer": self.timer,
+            "cache": self.cache,
         }
 
+    def speedup_over(self, other: "Timing") -> Estimate | None:
+        """Turn by turn, so that whatever slows both cancels."""
+        ratios = [theirs / ours for ours, theirs in zip(self.turns_ms, other.turns_ms, strict=True) if ours]
+        return median_of(ratios) if ratios else None
 
-def measure(backend: Backend, call: Callable[[], object]) -> Timing:
-    repeats, warmed = 1, 0.0
+
+@dataclass
+class _Series:
+    watch: Stopwatch
+    repeats: int = 1
+    count: int = 1
+    turns: list[list[float]] = field(default_factory=list)
+
+    def take_turn(self) -> list[float]:
+        totals = self.watch.totals_ms(self.repeats, max(self.count, self.watch.fewest_at_a_time))
+        return [total / self.repeats for total in totals]
+
+    def warm_up(self, deadline: float) -> None:
+        """Until a window is no faster than the one before. It also finds how many calls make a turn."""
+        previous = math.inf
+        while True:
+            window, window_ends = list[float](), monotonic() + WARM_UP_WINDOW_S
+            while (start := monotonic()) < window_ends or not window:
+                times = self.take_turn()
+                window += times
+                call_s = (monotonic() - start) / (len(times) * self.repeats)
+                self.repeats = math.ceil(SHORTEST_SAMPLE_S / call_s)
+                self.count = math.ceil(TURN_S / (call_s * self.repeats))
+            if median(window) >= STILL_FALLING * previous or monotonic() > deadline:
+                return
+            previous = median(window)
+
+    def medians(self) -> list[float]:
+        return [median(turn) for turn in self.turns]
+
+    def is_falling(self) -> bool:
+        """Whether every one of the last turns was faster than the usual one."""
+        medians = self.medians()
+        return max(medians[-max(3, len(medians) // 6) :]) < STILL_FALLING * median(medians)
+
+    def timing(self, settled: bool) -> Timing:
+        samples = [time for turn in self.turns for time in turn]
+        # At random, as every n-th might keep step with a kernel that is slow in every n-th call.
+        kept = sorted(random.Random(0).sample(range(len(samples)), min(len(samples), MOST_KEPT)))
+        rounded = [float(f"{samples[index]:.6g}") for index in kept]
+        return Timing(rounded, self.repeats, self.watch.timer, self.watch.cache, settled, self.medians())
+
+
+def measure(watches: Sequence[Stopwatch], cap_s: float | None = None) -> list[Timing]:
+    """Times the calls by turns. `cap_s` is the longest that each is sampled for."""
+    everyone = [_Series(watch) for watch in watches]
+    warm_up_ends = monotonic() + LONGEST_WARM_UP_S * len(everyone)
+    for series in everyone:
+        series.warm_up(warm_up_ends)
     while True:
-        elapsed = backend.time_ms(call, repeats)
-        # A device's clock may read zero for a kernel that launches nothing.
-        warmed += max(elapsed, SHORTEST_SAMPLE_MS)
-        if warmed >= WARM_UP_MS:
-            break
-        if elapsed < SHORTEST_SAMPLE_MS and repeats < 2**12:
-            repeats *= 2
-    count = min(MOST_SAMPLES, max(FEWEST_SAMPLES, math.ceil(SAMPLING_MS / max(elapsed, SHORTEST_SAMPLE_MS))))
-    totals, timer = backend.sample_ms(call, repeats, count)
-    return Timing([total / repeats for total in totals], repeats, timer)
+        _sample(everyone, cap_s)
+        falling = any(series.is_falling() for series in everyone)
+        if not falling or monotonic() > warm_up_ends:
+            return [series.timing(settled=not falling) for series in everyone]
+        for series in everyone:  # that was still the warm-up
+            series.turns.clear()
+
+
+def _sample(everyone: list[_Series], cap_s: float | None) -> None:
+    start, rounds, next_look = monotonic(), 0, 0.0
+    while True:
+        # A B, B A: neither always follows the other.
+        for series in everyone[:: -1 if rounds % 2 else 1]:
+            series.turns.append(series.take_turn())
+        rounds += 1
+        seconds = (monotonic() - start) / len(everyone)
+        if rounds < FEWEST_SAMPLES:
+            continue
+        if seconds >= (cap_s or min(max(USUAL_CAP_S, TURNS_IN_CAP * seconds / rounds), LONGEST_CAP_S)):
+            return
+        if seconds >= max(SHORTEST_SAMPLING_S, next_look):
+            next_look = 1.1 * seconds
+            if all(median_of(series.medians()).spread <= TIGHT for series in everyone):
+                return

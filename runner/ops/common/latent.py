@@ -15,6 +15,7 @@ from runner.ops.common.softmax_reference import EXP_STEPS, Attended, Softmax
 from runner.ops.formats import FLOAT32, Arithmetic
 from runner.ops.ragged_shapes import DeepSeekV4Shape
 
+MOST_KEYS = 2**24
 Pack = Callable[[Tensor], dict[str, Tensor]]
 
 
@@ -98,4 +99,8 @@ def merge(out: Expected, lse: Expected, tensors: Tensors, arithmetic: Arithmetic
     error = most * out.budget.masked_fill(blind[..., None], 0)
     error += torch.maximum(most - odds.sigmoid(), odds.sigmoid() - least) * (out.value - rest).abs()
     error += (slack - odds).sigmoid() * rest.abs() * (3 * arithmetic.storage.step + arithmetic.sums.step + drift)
+    # Beside a far heavier part, the other's share underflows before it is multiplied by that part's sums.
+    error += FLOAT32.floor * MOST_KEYS * (out.value.abs() + out.budget.masked_fill(blind[..., None], 0))
+    if "window_acc" in tensors:
+        error += FLOAT32.floor * tensors["window_acc"].abs()
     return Expected(value, with_result_rounding(arithmetic, value.abs(), error).float(), out.gain)

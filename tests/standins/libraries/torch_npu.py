@@ -12,8 +12,7 @@ from tests.standins.device import OnDevice, Runtime, host, need, on_device
 __version__ = "stand-in"
 
 torch.utils.rename_privateuse1_backend("npu")
-torch.npu = Runtime("npu", has_float64=False, cube_core_num=24)
-torch.npu.is_available = lambda: os.environ.get("ASCEND_RT_VISIBLE_DEVICES") != "none"
+torch.npu = Runtime("npu", "ASCEND_RT_VISIBLE_DEVICES", has_float64=False, cube_core_num=24)
 torch.npu.current_stream = lambda: SimpleNamespace(_as_parameter_=ctypes.c_void_p(1))
 
 

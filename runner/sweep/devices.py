@@ -1,0 +1,57 @@
+"""Which devices a run uses, and what becomes of one after a fault."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.errors import UsageError
+from runner.job import Job
+from runner.record import FAILED, Record
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Death, Request
+
+# A device that is being reset needs a moment, so each check waits a second longer than the one before.
+HEALTH_CHECKS, SECONDS_TO_ANSWER = 3, 60
+
+
+def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool: Pool) -> None:
+    """The numbers count among the devices that are visible."""
+    if wanted is None:
+        return
+    samples = {job.backend: job for job in jobs if job.backend.visible_devices and job.task != "plan"}
+    if not samples:
+        print("warning: devices= has no effect on this run. On the CPU, use workers=.", file=sys.stderr)
+    for request, count in list(pool.map(Request("count_devices", job) for job in samples.values())):
+        if isinstance(count, Death) or not count:  # its jobs will say why
+            continue
+        name, variable = request.job.backend.name, str(request.job.backend.visible_devices)
+        listed = [part.strip() for part in os.environ.get(variable, "").split(",") if part.strip()]
+        visible = listed[:count] or [str(index) for index in range(count)]
+        indices = range(len(visible)) if isinstance(wanted, str) else wanted
+        if max(indices) >= len(visible):
+            limit = f", those of {variable}={os.environ[variable]}" if listed else ""
+            raise UsageError(
+                f"there is no device {max(indices)}: the {name} backend sees {len(visible)}{limit}, numbered from 0."
+            )
+        pool.clear_device(request)  # its worker has opened the first device
+        pool.placement.pin(name, [visible[index] for index in indices])
+
+
+def casts_doubt(request: Request, record: Record) -> bool:
+    """Whether the device should be checked before the record is believed."""
+    if not request.job.backend.visible_devices or request.job.task == "plan":
+        return False
+    return record["status"] in FAILED or (record["status"] == "unavailable" and request.device is not None)
+
+
+def health_check(request: Request, failed_checks: int) -> Request:
+    return replace(
+        request, action="check_health", log=None, timeout=SECONDS_TO_ANSWER, details={"after_seconds": failed_checks}
+    )
+
+
+def retirement(request: Request, problem: str | Death) -> str:
+    why = problem if isinstance(problem, str) else "the check died or hung"
+    device = "device" if request.device is None else f"device {request.device}"
+    return f"The {request.job.backend.name} {device} was retired after {HEALTH_CHECKS} failed health checks ({why})."

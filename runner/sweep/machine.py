@@ -1,0 +1,73 @@
+"""Runs jobs on this machine: a whole run's, or one batch of a cluster's."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+
+from runner.config.known import mark_known
+from runner.config.settings import RunSettings
+from runner.host import core_count, describe_host, processor_name
+from runner.job import Job
+from runner.record import Record, make_record
+from runner.sweep.dispatch import Dispatch
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Death, Request
+from runner.sweep.run_folder import RunFolder
+from runner.timing.host_peaks import stored_host_peaks
+from runner.timing.roofline import Peaks, add_roofline
+
+MOST_WORKERS, MOST_HUNT_WORKERS = 32, 8
+# With fewer, one worker with all the cores is as quick as several that each load the kernel.
+JOBS_FOR_A_WORKER = 16
+SECONDS_FOR_PEAKS = 60
+# Runs a whole hunt. Gives its record, and whether the user interrupted it.
+Hunt = Callable[[Job, Pool, RunFolder, float | None], tuple[Record, bool]]
+
+
+def run_here(
+    jobs: Sequence[Job], settings: RunSettings, pool: Pool, folder: RunFolder, hunt: Hunt, ended: Mapping[str, str]
+) -> Generator[Record, None, None]:
+    """Each record, once it is in the folder. `ended` has the statuses of jobs that need not run again."""
+    host, host_peaks = describe_host(), _host_peaks(jobs, pool)
+    for job, record in _records(jobs, settings, pool, folder, hunt, ended):
+        record["env"] |= host
+        record["rerun"] = job.command() if record["status"] != "pass" else None
+        # A plan opens no device.
+        device = record["env"].get("device") or (processor_name() if job.backend.on_cores else None)
+        on_host = (device or "").startswith(processor_name())
+        add_roofline(record, settings.peaks.find(device, host_peaks if on_host else None))
+        mark_known(record, settings.known)
+        folder.append(job, record)
+        yield record
+
+
+def _records(
+    jobs: Sequence[Job], settings: RunSettings, pool: Pool, folder: RunFolder, hunt: Hunt, ended: Mapping[str, str]
+) -> Iterator[tuple[Job, Record]]:
+    plain = []
+    for job in jobs:
+        if job.case.impossible:
+            yield job, make_record(job, "unsupported", f"This shape is impossible: {job.case.impossible}.")
+        elif job.kernel.target is None:
+            reason = f"The {job.backend.name} backend has no {job.kernel.name} kernel for {job.shape.op}."
+            yield job, make_record(job, "unsupported", reason)
+        elif job.hunt:
+            pool.placement.size = settings.workers or (
+                min(core_count(), MOST_HUNT_WORKERS) if job.backend.on_cores else 1
+            )
+            record, stop = hunt(job, pool, folder, settings.timeout)
+            yield job, record
+            if stop:
+                raise KeyboardInterrupt
+        else:
+            plain.append(job)
+    on_cores = all(job.backend.on_cores or job.task == "plan" for job in plain)
+    worthwhile = sum(not job.timed for job in plain) // JOBS_FOR_A_WORKER * on_cores
+    pool.placement.size = settings.workers or max(1, min(core_count(), MOST_WORKERS, worthwhile))
+    yield from Dispatch(pool, folder, ended).records(plain)
+
+
+def _host_peaks(jobs: Sequence[Job], pool: Pool) -> Peaks | None:
+    timed = next((job for job in jobs if job.timed and job.backend.on_cores), None)
+    if (stored := stored_host_peaks()) or timed is None:
+        return stored
+    [(_, measured)] = pool.map([Request("measure_peaks", timed, timeout=SECONDS_FOR_PEAKS)])
+    return None if isinstance(measured, Death) else measured

@@ -1,0 +1,60 @@
+"""The peaks of the host's own cores, which no data sheet gives for a share of a machine."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import timeit
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from runner.host import cache_folder, core_count, last_level_cache_bytes, processor_name
+from runner.timing.roofline import Peaks
+
+SECONDS_FOR_EACH = 0.15
+SIDES = (128, 512, 1024, 2048, 4096)
+
+
+def stored_host_peaks() -> Peaks | None:
+    try:
+        return Peaks(**json.loads(_file().read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def measure_host_peaks() -> Peaks:
+    """The best that torch reaches in a matrix product, and in reading more than the caches hold."""
+    import torch  # in a worker
+
+    tflops = {}
+    for dtype in ("float32", "bfloat16", "float16"):
+        rates = []
+        for side in SIDES:
+            a = torch.ones(side, side, dtype=getattr(torch, dtype))
+            seconds = _fastest(partial(torch.mm, a, a, out=torch.empty_like(a)))
+            rates.append(2 * side**3 / seconds / 1e12)
+            if seconds > SECONDS_FOR_EACH / 16:
+                break
+        tflops[dtype] = max(rates)
+    cache = last_level_cache_bytes()
+    rows = torch.ones(min(max(4 * cache, 2**27), 2**30) // 2**16, 2**14)
+    reads: tuple[Callable[[], object], ...] = (rows.sum, partial(torch.mv, rows, rows[0]))
+    gb_per_s = rows.nbytes / min(map(_fastest, reads)) / 1e9
+    peaks = Peaks(processor_name(), tflops, gb_per_s, cache / 2**20, measured=True)
+    with contextlib.suppress(OSError):  # a read-only home
+        _file().parent.mkdir(parents=True, exist_ok=True)
+        _file().write_text(json.dumps(dataclasses.asdict(peaks)))
+    return peaks
+
+
+def _fastest(call: Callable[[], object]) -> float:
+    first = timeit.timeit(call, number=1)
+    return min(timeit.repeat(call, number=1, repeat=max(2, min(20, int(SECONDS_FOR_EACH / first)))))
+
+
+def _file() -> Path:
+    machine = [processor_name(), core_count(), os.environ.get("OMP_NUM_THREADS"), version("torch")]
+    return cache_folder() / f"peaks-{hashlib.sha256(str(machine).encode()).hexdigest()[:12]}.json"

@@ -1,0 +1,69 @@
+"""What a device's peaks allow, and how near a job came."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runner.record import Record
+
+# What each declared precision lets the products be computed in.
+FASTER_FORMATS = {"tf32": "tf32", "fp8": "float8_e4m3fn", "int8_qk": "int8"}
+# How far a time may beat its bound before it is suspect: clocks boost, and a measured or quoted peak may be low.
+MARGIN, MARGIN_IF_UNSURE = 1.15, 3.0
+
+
+@dataclass(frozen=True)
+class Peaks:
+    chip: str
+    tflops: Mapping[str, float]  # by format
+    gb_per_s: float
+    cache_mib: float = 0.0  # of the last level
+    unconfirmed: tuple[str, ...] = ()  # of "tflops" and "gb_per_s"
+    measured: bool = False
+
+    def rate(self, dtype: str, precision: list[str]) -> float:
+        """Of the fastest format that the job may compute in. Any kernel may widen to float32."""
+        own = self.tflops.get(dtype) or self.tflops.get("bfloat16") or max(self.tflops.values())
+        others = ["float32", *(FASTER_FORMATS.get(name, "") for name in precision)]
+        return max(own, *(self.tflops.get(name, 0.0) for name in others))
+
+
+def add_roofline(record: Record, peaks: Peaks | None) -> None:
+    plan, perf = record["plan"], record["perf"]
+    if not plan or not plan["bytes"]:
+        return
+    if perf:
+        perf |= {"intensity": plan["flops"] / plan["bytes"], "bound": None, "bound_share": None, "suspect": False}
+    if peaks is None:
+        return
+    rate = peaks.rate(record["dtype"], [*record["precision"], *record.get("kernel_precision", [])])
+    floors = {"tflops": plan["flops"] / rate / 1e9, "gb_per_s": plan["bytes"] / peaks.gb_per_s / 1e6}
+    plan["floor_ms"] = max(floors.values())
+    plan["peaks"] = {
+        "chip": peaks.chip,
+        "tflops": rate,
+        "gb_per_s": peaks.gb_per_s,
+        "unconfirmed": list(peaks.unconfirmed),
+        "measured": peaks.measured,
+    }
+    if not perf or not perf["median_ms"]:
+        return
+    perf["bound"] = "compute" if floors["tflops"] >= floors["gb_per_s"] else "memory"
+    perf["bound_share"] = plan["floor_ms"] / perf["median_ms"]
+    # Float32 can rightly be put together from faster half-precision products.
+    floors["tflops"] *= rate / max(rate, peaks.tflops.get("bfloat16", 0.0))
+    if _may_stay_in_cache(perf, plan["bytes"], peaks):
+        del floors["gb_per_s"]
+    for name, floor in floors.items():
+        if floor > perf["median_ms"] * (MARGIN_IF_UNSURE if peaks.measured or name in peaks.unconfirmed else MARGIN):
+            perf["suspect"] = True
+            limit = f"{rate:.4g} TFLOP/s" if name == "tflops" else f"{peaks.gb_per_s:.4g} GB/s"
+            record["warnings"].append(
+                f"The time is suspect: it beats the {limit} of {peaks.chip}. "
+                "Work is skipped or escapes the timer, or that peak is wrong."
+            )
+
+
+def _may_stay_in_cache(perf: dict[str, Any], nbytes: int, peaks: Peaks) -> bool:
+    """For the most part. A working set a little larger than the cache still mostly hits it."""
+    return perf.get("cache") != "cold" and nbytes <= 2 * peaks.cache_mib * 2**20
