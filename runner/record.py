@@ -17,15 +17,30 @@ FAILED = ("fail", "crash", "timeout", "oom", "error")
 NOT_RUN = ("unsupported", "unavailable")
 
 Record = dict[str, Any]
+# We write no NaN, but a script that has filtered the file may have.
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 _REQUIRED = {"case": str, "op": str, "dtype": str, "backend": str, "kernel": str, "task": str, "status": str}
 _SECTIONS = ("shape", "options", "accuracy", "perf", "plan", "hunt", "env")
+_TEXTS = ("id", "reason", "baseline", "rerun", "log")
+_LISTS = ("precision", "skip_checks", "warnings")
+_KINDS: dict[str, Any] = {
+    **_REQUIRED,
+    **dict.fromkeys(_SECTIONS, dict | None),
+    **dict.fromkeys(_TEXTS, str | None),
+    **dict.fromkeys(_LISTS, list | None),
+    "position": int | None,
+}
 _FIGURES = {
-    "accuracy": ("rel_err", "budget_share"),
-    "perf": ("median_ms", "tflops", "gb_per_s", "compile_ms"),
-    "plan": ("flops", "bytes", "memory_bytes"),
+    "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share"),
+    "perf": (
+        *("median_ms", "tflops", "gb_per_s", "compile_ms", "first_call_ms", "intensity", "bound_share"),
+        *("peak_memory_bytes", "speedup"),
+    ),
+    "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),
 }
+_NUMBERS = {int, float}
 
 
 def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) -> Record:
@@ -108,7 +123,7 @@ def stored_records(run: Path) -> Iterator[Record]:
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
+            record = _DECODER.decode(line)
         except (ValueError, RecursionError) as error:
             if number < len(lines) or not line.startswith("{"):
                 raise UsageError(f"{path}, line {number}: not a JSON record.") from error
@@ -123,14 +138,18 @@ def _validated(record: Any, where: str) -> Record:
         raise UsageError(f"{where}: not a shape-matrix record, as it has no schema number.")
     if schema > SCHEMA:
         raise UsageError(f"{where}: schema {schema} is newer than this release reads; upgrade shape-matrix.")
-    kinds = _REQUIRED | dict.fromkeys(_SECTIONS, dict | None)
-    for name, kind in kinds.items():
+    for name, kind in _KINDS.items():
         if not isinstance(record.get(name), kind):
             raise UsageError(f"{where}: the record's '{name}' is missing or of the wrong type.")
     for section, names in _FIGURES.items():
-        for name in names:
-            if not isinstance((record.get(section) or {}).get(name), int | float | None):
+        for name in names if (part := record.get(section)) else ():
+            if part.get(name) is not None and type(part[name]) not in _NUMBERS:
                 raise UsageError(f"{where}: the record's {section}.{name} is not a number.")
+    for name in ("samples_ms", "interval_ms", "speedup_interval") if record.get("perf") else ():
+        values = record["perf"].get(name) or []
+        is_list = isinstance(values, list) and set(map(type, values)) <= _NUMBERS
+        if not is_list or ("interval" in name and len(values) not in (0, 2)):
+            raise UsageError(f"{where}: the record's perf.{name} is not a list of numbers.")
     return record
 
 

@@ -7,7 +7,12 @@ from importlib import import_module
 
 from runner.errors import UsageError, unknown
 
-COMMANDS = {"report": "runner.cli.report", "list": "runner.cli.listing", "jaxbench": "runner.cli.jaxbench"}
+COMMANDS = {
+    "report": "runner.cli.report",
+    "compare": "runner.cli.compare",
+    "list": "runner.cli.listing",
+    "jaxbench": "runner.cli.jaxbench",
+}
 INTERRUPTED = 130
 
 

@@ -20,7 +20,9 @@ from runner.host import describe_host
 from runner.job import Case, Job, KernelRef
 from runner.ops.shape import Shape, TensorSpec
 from runner.record import Record, exit_status, read_records
+from runner.report.contents import Report
 from runner.report.notes import summary
+from runner.report.page import write_page
 from runner.report.text import figure, plain
 from runner.sweep.deaths import death_record
 from runner.sweep.fork_server import ForkServer
@@ -82,6 +84,7 @@ def main(words: list[str]) -> int:
     records = read_records(run.path)
     print(tabulate(map(_line, records), ("config", "status", "ms", ""), disable_numparse=True))
     print(f"\n{summary(records)}" + ("" if flags.against else ". Without --against, a pass says only that it ran."))
+    write_page(Report({run.path: records}), run.path)
     print(f"Results: {run.path}", file=sys.stderr)
     return INTERRUPTED if interrupted else exit_status(records)
 

@@ -54,7 +54,8 @@ def main(words: list[str]) -> int:
         from runner.cli.show import show
 
         return show(flags)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
     # First of all, so that torch is imported there while Hydra and pandas are here.
     with contextlib.closing(ForkServer()) as server:
         return _run(flags, server)
@@ -66,6 +67,8 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     from runner.config.matrix import Matrix
     from runner.config.settings import RunSettings
     from runner.hunt.hunt import hunt
+    from runner.report.contents import Report
+    from runner.report.page import write_page
     from runner.report.render import render
     from runner.sweep.batches import Launch
     from runner.sweep.hydra_app import hydra_for, sweep
@@ -78,7 +81,12 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     with hydra_for(flags) as hydra:
         run = sweep(hydra, flags, task)
     records = read_records(run.folder)
-    print(render({run.folder: records}, "table"), end="", flush=True)
+    report = Report({run.folder: records})
+    try:
+        print(render(report, "table"), end="", flush=True)
+    finally:
+        if page := write_page(report, run.folder):
+            print(f"Page: {page}", file=sys.stderr)
     if run.missing:
         how = shlex.join([f"out={run.folder}", "resume=true"])
         print(f"{run.missing:,} of {run.jobs:,} jobs have no record. To run them, add: {how}", file=sys.stderr)

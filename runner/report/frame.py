@@ -1,58 +1,111 @@
 """Records as one flat table, a row for each job."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from runner.record import Record
+from runner.timing.intervals import ratio_of
 
 Runs = Mapping[Path, Sequence[Record]]
+Row = dict[str, Any]
 
 IDENTITY = ("case", "op", "dtype", "backend", "kernel", "task", "seed")
 FIGURES = {
     "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share", "variation", "failed_checks"),
-    "perf": ("median_ms", "tflops", "gb_per_s", "compile_ms", "timer"),
-    "plan": ("flops", "bytes", "memory_bytes"),
+    "perf": (
+        *("median_ms", "noisy", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity", "bound"),
+        *("bound_share", "suspect", "peak_memory_bytes", "timer", "cache", "graph"),
+    ),
+    "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),
-    "env": ("device",),
+    "env": ("device", "host"),
 }
+OUTCOME = ("precision", "skip_checks", "status", "known")
+DERIVED = ("low_ms", "high_ms", "speedup", "speedup_low", "speedup_high", "baseline", "reason", "id", "run")
 
 
-def to_frame(runs: Runs) -> pd.DataFrame:
+class Entry(NamedTuple):
+    run: Path  # a run folder, or its results file
+    record: Record
+
+    @property
+    def folder(self) -> Path:
+        return self.run if self.run.is_dir() else self.run.parent
+
+
+def merged(runs: Runs) -> list[Entry]:
+    """Run after run, but the shards of one sweep in that sweep's order."""
+    entries = [Entry(run, record) for run, records in runs.items() for record in records]
+    positions = {entry.record.get("position") for entry in entries}
+    if len(positions) == len(entries) and None not in positions:
+        entries.sort(key=lambda entry: entry.record["position"])
+    return entries
+
+
+def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     """Shape fields and options get the columns shape.NAME and options.NAME. What is absent is None."""
-    rows = [row for run, records in runs.items() for row in _rows(run, records)]
-    declared = [name for prefix in ("shape.", "options.") for row in rows for name in row if name.startswith(prefix)]
-    columns = list(dict.fromkeys([*IDENTITY, *declared, *(rows[0] if rows else ["status"])]))
-    return pd.DataFrame([[row.get(column) for column in columns] for row in rows], columns=columns, dtype=object)
-
-
-def _rows(run: Path, records: Sequence[Record]) -> list[dict[str, Any]]:
-    times = {(_setting(record), record["kernel"]): _median(record) for record in records}
-    # A baseline that takes the swept options is compared setting by setting.
-    times_by_options = {
-        (_setting(record), record["kernel"], str(record.get("options"))): _median(record) for record in records
-    }
-    rows = []
-    for record in records:
-        row = {name: record.get(name) for name in IDENTITY}
-        for section in ("shape", "options"):
-            row |= {f"{section}.{name}": value for name, value in (record.get(section) or {}).items()}
-        row |= {name: record.get(name) for name in ("precision", "skip_checks", "status", "known")}
+    devices = {(run, record["backend"]): device for run, record in entries if (device := _device(record))}
+    baselines = _Baselines(entries)
+    rows, declared = [], dict[str, None]()
+    for entry in entries:
+        run, record = entry
+        fields = {f"{key}.{name}": value for key in ("shape", "options") for name, value in _part(record, key).items()}
+        declared |= dict.fromkeys(fields)
+        row = fields | {name: record.get(name) for name in (*IDENTITY, *OUTCOME, "baseline", "reason", "id")}
         for section, names in FIGURES.items():
-            row |= {name: (record.get(section) or {}).get(name) for name in names}
-        key = (_setting(record), record.get("baseline"))
-        base = times_by_options.get((*key, str(record.get("options"))), times.get(key))
-        row["speedup"] = base / row["median_ms"] if base and row["median_ms"] else None
-        rows.append(row | {"baseline": record.get("baseline"), "reason": record.get("reason"), "run": str(run)})
-    return rows
+            part = _part(record, section)
+            row |= {name: part.get(name) for name in names}
+        # A worker that died could not say where.
+        row["device"], row["run"] = row["device"] or devices.get((run, record["backend"])), str(run)
+        row["low_ms"], row["high_ms"] = _part(record, "perf").get("interval_ms") or (None, None)
+        row["speedup"], row["speedup_low"], row["speedup_high"] = baselines.speedup(entry)
+        rows.append(row)
+    figures = [name for names in FIGURES.values() for name in names]
+    columns = [*IDENTITY, *sorted(declared, key=lambda name: name[0] == "o"), *OUTCOME, *figures, *DERIVED]
+    return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
 
 
-def _setting(record: Record) -> str:
-    return json.dumps([record.get(name) for name in ("case", "shape", "dtype", "backend", "task", "seed")])
+def _part(record: Record, section: str) -> dict[str, Any]:
+    """A job that did not pass has no timing, whatever its record holds."""
+    return {} if section == "perf" and record["status"] != "pass" else record.get(section) or {}
 
 
-def _median(record: Record) -> float | None:
-    return (record.get("perf") or {}).get("median_ms")
+def _device(record: Record) -> str | None:
+    return _part(record, "env").get("device")
+
+
+class _Baselines:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        names = {record.get("baseline") for _, record in entries}
+        self._perfs: dict[object, list[tuple[dict[str, Any], dict[str, Any]]]] = {}
+        for entry in (entry for entry in entries if entry.record["kernel"] in names):
+            found = self._perfs.setdefault(self._key(entry, entry.record["kernel"]), [])
+            found.append((_part(entry.record, "options"), _part(entry.record, "perf")))
+
+    def speedup(self, entry: Entry) -> tuple[float | None, float | None, float | None]:
+        """With its interval. From the timing side by side, or else from the baseline's own job."""
+        record, own = entry.record, _part(entry.record, "perf")
+        if not record.get("baseline") or not own.get("median_ms"):
+            return None, None, None
+        if record["baseline"] == record["kernel"]:
+            return 1.0, None, None
+        if own.get("speedup"):
+            low, high = own.get("speedup_interval") or (None, None)
+            return own["speedup"], low, high
+        options = _part(record, "options")
+        # A baseline that takes the swept options is compared setting by setting.
+        for its_options, theirs in self._perfs.get(self._key(entry, record["baseline"]), []):
+            alike = all(options.get(name, value) == value for name, value in its_options.items())
+            if alike and theirs.get("median_ms") and theirs.get("cache") == own.get("cache"):
+                top, bottom = (perf.get("samples_ms") or [0] for perf in (theirs, own))
+                interval = ratio_of(top, bottom)[1:] if min(*top, *bottom) > 0 else (None, None)
+                return theirs["median_ms"] / own["median_ms"], *interval
+        return None, None, None
+
+    @staticmethod
+    def _key(entry: Entry, kernel: str) -> object:
+        setting = [entry.record.get(name) for name in ("case", "shape", "dtype", "backend", "task", "seed")]
+        return entry.run, kernel, repr(setting)

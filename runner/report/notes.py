@@ -4,10 +4,10 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from runner.checks import FAMILY_OF
 from runner.record import FAILED, NOT_RUN, Record
+from runner.report.frame import Entry
 from runner.report.text import byte_size, runs_of, shape_text
 
 MOST_NAMED = 3
@@ -20,15 +20,17 @@ class Note:
     title: str
     lines: list[str] = field(default_factory=list)
     command: tuple[str, str] | None = None  # what it is for, and the command
+    job: int | None = None  # the row of the job whose failure it describes
 
 
-def notes(jobs: Sequence[tuple[Path, Record]], names: Sequence[str]) -> Iterator[Note]:
+def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
     groups: dict[tuple[str, str], list[int]] = {}
-    for row, (run, record) in enumerate(jobs):
+    for row, entry in enumerate(jobs):
+        record = entry.record
         if record.get("hunt"):
-            yield from _hunt_notes(run if run.is_dir() else run.parent, record, names[row])
+            yield from _hunt_notes(entry, row, names[row])
         elif record["status"] in FAILED:
-            yield _failure(run, record, names[row])
+            yield _failure(entry, row, names[row])
         elif record["status"] in NOT_RUN:
             groups.setdefault((record["status"], record.get("reason") or ""), []).append(row)
         elif record["status"] == "planned" and len(jobs) <= MOST_PLANS:
@@ -58,9 +60,10 @@ def summary(records: Sequence[Record]) -> str:
     return ": ".join(filter(None, [jobs, ", ".join(f"{count:,} {status}" for status, count in counts.items())]))
 
 
-def _failure(run: Path, record: Record, label: str) -> Note:
+def _failure(entry: Entry, row: int, label: str) -> Note:
+    record = entry.record
     known = " (known)" if record.get("known") else ""
-    note = Note(f"{record['status']}{known}: {label}", [record.get("reason") or ""])
+    note = Note(f"{record['status']}{known}: {label}", [record.get("reason") or ""], job=row)
     accuracy = record.get("accuracy") or {}
     if others := [check for check in accuracy.get("failed_checks", []) if f"Failed {check}:" not in note.lines[0]]:
         findings = {finding["check"]: finding for finding in accuracy.get("failures", [])}
@@ -77,12 +80,13 @@ def _failure(run: Path, record: Record, label: str) -> Note:
     if known:
         note.lines.append(f"Known: {record.get('known_reason')}")
     if record.get("log") and record["status"] != "fail":
-        note.lines.append(f"Log: {(run if run.is_dir() else run.parent) / record['log']}")
+        note.lines.append(f"Log: {entry.folder / record['log']}")
     note.command = ("Rerun", record["rerun"]) if record.get("rerun") else None
     return note
 
 
-def _hunt_notes(folder: Path, record: Record, label: str) -> Iterator[Note]:
+def _hunt_notes(entry: Entry, row: int, label: str) -> Iterator[Note]:
+    folder, record = entry.folder, entry.record
     hunt = record["hunt"]
     counts = f"{hunt['passed']:,} passed, {hunt['failed']:,} failed, {hunt['declined']:,} declined"
     counts += f", {hunt['skipped']:,} skipped as too big or slow"
@@ -110,7 +114,7 @@ def _hunt_notes(folder: Path, record: Record, label: str) -> Iterator[Note]:
             if failure["repro"]
             else ("Rerun", failure["rerun"])
         )
-        yield Note(f"{failure['status']}: {label} {failure['boundary']}", lines, command)
+        yield Note(f"{failure['status']}: {label} {failure['boundary']}", lines, command, row)
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:
@@ -118,7 +122,7 @@ def _remarks(record: Record) -> Iterator[tuple[str, str]]:
         yield "lower precision", f"The kernel declares {', '.join(record['kernel_precision'])}."
     if record.get("known_but_passed"):
         yield "known failure now passes", f"Take it off the list: {record['known_but_passed']}"
-    for warning in record.get("warnings", []):
+    for warning in record.get("warnings") or []:
         yield "note", warning
     if record.get("skip_checks") and record["status"] not in NOT_RUN:
         yield "checks waived", ", ".join(record["skip_checks"])

@@ -1,68 +1,55 @@
-"""Stored runs in each output format."""
+"""A report in each output format."""
 
+import csv
+import io
 import json
-import textwrap
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-import pandas as pd
-from tabulate import tabulate
+from runner.report.contents import Report
+from runner.report.prose import for_terminal, in_markdown
+from runner.report.tables import Table
+from runner.report.text import spreadsheet
 
-from runner.report.frame import Runs, to_frame
-from runner.report.notes import Note, notes, summary
-from runner.report.tables import Layout, Table
-from runner.report.text import markdown, markdown_code, plain, spreadsheet
-
-FORMATS = ("table", "md", "csv", "json")
-WIDTH = 118
+FORMATS = ("table", "md", "csv", "json", "junit", "html")
 
 
-def render(runs: Runs, form: str) -> str:
-    jobs = [(run, record) for run, records in runs.items() for record in records]
-    records = [record for _, record in jobs]
+def render(report: Report, form: str) -> str:
+    asked = report.pivot if report.selection.asks_for_table else None
+    if form == "html":
+        from runner.report.page import page  # its libraries are slow to import
+
+        return page(report)
+    if form == "junit":
+        from runner.report.junit import junit
+
+        return junit(report)
     if form == "json":
-        return json.dumps(records, indent=1) + "\n"
-    frame = to_frame(runs)
+        items = [dict(zip(_titles(asked), row, strict=True)) for row in _values(asked)] if asked else None
+        lines = map(json.dumps, items or (entry.record for entry in report.entries))
+        return "[\n" + ",\n".join(lines) + "\n]\n"
     if form == "csv":
-        cells = [[spreadsheet(value) for value in row] for row in frame.itertuples(index=False)]
-        return pd.DataFrame(cells, columns=frame.columns, dtype=object).to_csv(index=False, lineterminator="\n")
-    blocks = []
-    if records:
-        layout = Layout(frame)
-        tables = filter(None, [layout.jobs(), layout.side_by_side()])
-        if form == "md":
-            blocks += ["  \n".join(map(markdown, layout.heading()))]
-            blocks += [_table(table, markdown, "pipe") for table in tables]
-            blocks += map(_markdown_note, notes(jobs, layout.job_names))
-        else:
-            blocks += ["\n".join(_wrapped(line, "") for line in layout.heading())]
-            blocks += [_table(table, plain, "simple") for table in tables]
-            blocks += map(_plain_note, notes(jobs, layout.job_names))
-    return "\n\n".join(filter(None, [*blocks, summary(records)])) + "\n"
+        frame = report.frame
+        return _csv([_titles(asked), *_values(asked)] if asked else [frame.columns, *frame.to_numpy()])
+    tables = [asked] if asked else [table for table in (report.jobs, report.pivot, report.best_settings) if table]
+    write = in_markdown if form == "md" else for_terminal
+    return write(report.heading, tables, report.notes, [*report.mean_speedups, report.summary])
 
 
-def _table(table: Table, escape: Callable[[object], str], style: str) -> str:
-    rows = [list(map(escape, row)) for row in table.cells.itertuples(index=False)]
-    align = ["left" if number < table.labels else "right" for number in range(len(table.cells.columns))]
-    text = tabulate(rows, list(map(escape, table.cells.columns)), style, disable_numparse=True, colalign=align)
-    return f"{table.title}\n\n{text}" if table.title else text
+def _titles(table: Table) -> list[str]:
+    return [column.title for column in table.columns]
 
 
-def _wrapped(line: str, indent: str) -> str:
-    return textwrap.fill(
-        plain(line),
-        WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_long_words=False,
-        break_on_hyphens=False,
+def _values(table: Table) -> Iterable[Sequence[Any]]:
+    """Figures in full, and the text of each cell that has none."""
+    columns = (
+        [cell if value is None else value for cell, value in zip(each.cells, each.values or each.cells, strict=True)]
+        for each in table.columns
     )
+    return zip(*columns, strict=True)
 
 
-def _plain_note(note: Note) -> str:
-    lines = [_wrapped(note.title, ""), *(_wrapped(line, "  ") for line in note.lines)]
-    return "\n".join(lines + ([f"  {note.command[0]}: {plain(note.command[1])}"] if note.command else []))
-
-
-def _markdown_note(note: Note) -> str:
-    lines = [f"- **{markdown(note.title).strip()}**", *(f"  - {markdown(line)}" for line in note.lines)]
-    return "\n".join(lines + ([f"  - {note.command[0]}: {markdown_code(note.command[1])}"] if note.command else []))
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(spreadsheet, row) for row in rows)
+    return text.getvalue()

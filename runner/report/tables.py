@@ -1,147 +1,99 @@
-"""Lays the flat table out for reading: what all rows share goes into a heading."""
+"""Tables as columns of text, and the one that has a row for each job."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from runner.report.text import byte_size, figure, value_text
+from runner.report.labels import Labels, title_of
+from runner.report.metrics import METRICS
+from runner.report.text import percent, times
 
-SIDE_BY_SIDE = ("kernel", "backend", "dtype")
-WIDEST_SIDE_BY_SIDE = 100  # characters, of the columns of figures
-MEASURED: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "rel_err": ("rel_err", lambda value: f"{value:.1e}"),
-    "budget_share": ("budget", lambda value: f"{value:.0%}" if value < 10 else f"{figure(value)}×"),
-    "median_ms": ("ms", figure),
-    "tflops": ("TFLOP/s", figure),
-    "gb_per_s": ("GB/s", figure),
-    "compile_ms": ("compile ms", figure),
-    "tried": ("shapes tried", lambda value: f"{value:,}"),
-    "speedup": ("speed-up", lambda value: f"{value:.2f}×"),
-}
-PLANNED: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "memory_bytes": ("memory", byte_size),
-    "flops": ("GFLOP", lambda value: figure(value / 1e9)),
-    "bytes": ("traffic", byte_size),
-}
+MEASURED = (
+    *("rel_err", "budget_share", "median_ms", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity"),
+    *("bound_share", "peak_memory_bytes", "tried", "speedup"),
+)
+PLANNED = ("memory_bytes", "flops", "bytes", "floor_ms")
+# In this order they give way in a terminal.
+DISPENSABLE = ("FLOP/B", "peak memory", "first ms", "budget", "of bound")
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cells: Sequence[str]
+    values: Sequence[Any] | None = None  # for a column of figures, what lies behind each cell
+    jobs: Sequence[int | None] | None = None  # for one whose cells show how jobs ended, the row of each in the frame
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
-    cells: pd.DataFrame  # all text
-    labels: int  # how many columns, from the left, are words rather than figures
+    columns: Sequence[Column]
+
+    def within(self, width: int) -> "Table":
+        """Without the dispensable columns that would make it wider."""
+        columns = list(self.columns)
+        for title in DISPENSABLE:
+            if sum(max(len(each.title), *map(len, each.cells)) + 2 for each in columns) > width + 2:
+                columns = [each for each in columns if each.title != title or each.values is None]
+        return replace(self, columns=columns)
 
 
-class Layout:
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
-        declared = [name for name in frame.columns if name.startswith(("shape.", "options."))]
-        names = ["case", "op", *declared, "dtype", "backend", "kernel", "task", "seed", "precision"]
-        names += ["skip_checks", "run"]
-        # Compared in full, since long lists are shown cut short.
-        self._exact = frame[names].map(lambda value: "" if value in (None, []) else str(value))
-        self._text = frame[names].map(lambda value: "" if value == [] else value_text(value))
-        self.shared = [name for name in names if self._exact[name].nunique() == 1]
-        varied = [name for name in names if name not in self.shared and name != "op"]
-        self.labels = [name for name in varied if self._tells_rows_apart(name, varied)]
+def label_columns(labels: Labels, fields: Sequence[str], jobs: Sequence[int] | None = None) -> list[Column]:
+    texts = {name: labels.text(name) for name in fields}
+    return [
+        Column(title_of(name), text if jobs is None else [text[job] for job in jobs]) for name, text in texts.items()
+    ]
 
-    def _tells_rows_apart(self, name: str, varied: list[str]) -> bool:
-        """A case's name stands for its shape, unless the shape was swept."""
-        if name.startswith("shape."):
-            return bool(self._exact.groupby("case")[name].nunique().max() > 1)
-        if name == "run":
-            return bool(self._exact[[other for other in varied if other != "run"] or ["case"]].duplicated().any())
-        return name != "skip_checks" or self._exact[name][self._exact[name] != ""].nunique() > 1
 
-    def heading(self) -> list[str]:
-        first = self._text.iloc[0]
-        unremarkable = {"task": "all", "seed": "0", "run": first["run"], "shape.layout": "HND"}
-        shown = [name for name in self.shared if first[name] not in ("", unremarkable.get(name))]
-        fields = [name for name in shown if name.startswith("shape.") and first[name] != "false"]
-        what = [f"{name}={first[name]}" for name in shown if not name.startswith("shape.") and name != "skip_checks"]
-        devices = self.frame[["backend", "device"]].dropna().drop_duplicates().itertuples(index=False)
-        baselines = ", ".join(self.frame["baseline"].dropna().unique())
-        lines = [
-            " ".join(what),
-            " ".join(f"{_title(name)}={first[name]}" for name in fields),
-            "; ".join(f"{backend}: {device}" for backend, device in devices),
-            f"speed-up over {baselines}" if baselines else "",
+def statuses(frame: pd.DataFrame) -> list[str]:
+    return [
+        f"{status} (known)" if known else f"pass ({len(waived)} waived)" if waived and status == "pass" else status
+        for status, known, waived in frame[["status", "known", "skip_checks"]].itertuples(index=False)
+    ]
+
+
+def jobs_table(frame: pd.DataFrame, labels: Labels) -> Table:
+    columns = [*label_columns(labels, labels.varied), Column("status", statuses(frame), jobs=range(len(frame)))]
+    planned = (frame["status"] == "planned").any() or (frame["status"] == "unavailable").all()
+    for name in MEASURED + PLANNED * bool(planned):
+        if frame[name].notna().any():
+            columns += _figure_columns(frame, name)
+    return Table("", columns)
+
+
+def _figure_columns(frame: pd.DataFrame, name: str) -> list[Column]:
+    def rows(*names: str) -> Any:
+        return frame[[name, *names]].itertuples(index=False)
+
+    title, show, _ = METRICS[name]
+    if name == "bound_share":
+        cells = ["" if share is None else f"{percent(share)} {bound}" for share, bound in rows("bound")]
+    elif name == "speedup":
+        cells = [
+            "" if value is None else times(value) + (f" ±{percent(_spread(value, low, high))}" if low else "")
+            for value, low, high in rows("speedup_low", "speedup_high")
         ]
-        return [line for line in lines if line]
-
-    @cached_property
-    def job_names(self) -> list[str]:
-        """What sets each job apart from the others."""
-        return self._names(self.labels or ["case"])
-
-    def _names(self, columns: list[str]) -> list[str]:
-        prefixes = ["" if name in ("case", *SIDE_BY_SIDE) else f"{_title(name)}=" for name in columns]
-        return [
-            " ".join(prefix + value for prefix, value in zip(prefixes, values, strict=True) if value)
-            for values in self._text[columns].itertuples(index=False)
+    else:
+        cells = ["" if value is None else show(value) for value in frame[name]]
+    columns = [Column(title, cells, list(frame[name]))]
+    if name == "median_ms" and frame["low_ms"].notna().any():
+        spreads = [_spread(*row) if all(row) else None for row in rows("low_ms", "high_ms")]
+        cells = [
+            "" if spread is None else f"{doubt} {percent(spread)}".strip()
+            for spread, doubt in zip(spreads, doubts(frame), strict=True)
         ]
-
-    def _width(self, columns: list[str]) -> int:
-        return sum(max(len(name), 8) + 4 for name in set(self._names(columns)))
-
-    def jobs(self) -> Table:
-        cells = self._text[self.labels].set_axis([_title(name) for name in self.labels], axis=1)
-        cells.insert(len(self.labels), "status", self._statuses(), allow_duplicates=True)
-        measured = self.frame[list(MEASURED)].notna().any(axis=None)
-        planned = (self.frame["status"] == "planned").any() or (
-            not measured and (self.frame["status"] == "unavailable").all()
-        )
-        for name, (title, show) in (MEASURED | (PLANNED if planned else {})).items():
-            if self.frame[name].notna().any():
-                column = ["" if value is None else show(value) for value in self.frame[name]]
-                cells.insert(len(cells.columns), title, column, allow_duplicates=True)
-        return Table("", cells, len(self.labels) + 1)
-
-    def side_by_side(self) -> Table | None:
-        """Kernels, backends and dtypes as columns, where the same shape ran with several."""
-        options = [name for name in self.labels if name.startswith("options.")]
-        rows = [name for name in self.labels if name not in (*SIDE_BY_SIDE, *options)]
-        metric = next((name for name in ("median_ms", "rel_err") if self.frame[name].notna().any()), None)
-        swept = [name for name in SIDE_BY_SIDE if name in self.labels and self._varies(name, rows)]
-        # A kernel that differs only because each backend has its own default is no axis of its own.
-        if "kernel" in swept and not self._varies("kernel", [*rows, "backend"]):
-            swept.remove("kernel")
-        while len(swept + options) > 1 and swept and self._width(swept + options) > WIDEST_SIDE_BY_SIDE:
-            rows += options or [swept.pop()]
-            options = []
-        if not swept or not metric:
-            return None
-        title, show = MEASURED[metric]
-        passed = (self.frame["status"] == "pass") & self.frame[metric].notna()
-        long = pd.DataFrame(
-            {
-                "row": self._exact.groupby(rows, sort=False).ngroup() if rows else 0,
-                "column": self._names(swept + options),
-                "cell": [
-                    show(value) if ok else status
-                    for value, ok, status in zip(self.frame[metric], passed, self._statuses(), strict=True)
-                ],
-            }
-        )
-        wide = long.drop_duplicates(["row", "column"], keep="last").pivot(index="row", columns="column", values="cell")
-        wide = wide[long["column"].unique()].fillna("")
-        labels = self._text[rows][~long["row"].duplicated()].set_axis([_title(name) for name in rows], axis=1)
-        cells = pd.concat([labels.reset_index(drop=True), wide.reset_index(drop=True)], axis=1)
-        return Table(f"{'Median ms' if title == 'ms' else title} by {' and '.join(swept)}", cells, len(rows))
-
-    def _varies(self, name: str, within: list[str]) -> bool:
-        return bool(self._exact.groupby(within)[name].nunique().max() > 1) if within else True
-
-    def _statuses(self) -> list[str]:
-        columns = self.frame[["status", "known", "skip_checks"]].itertuples(index=False)
-        return [
-            f"{status} (known)" if known else f"pass ({len(waived)} waived)" if waived and status == "pass" else status
-            for status, known, waived in columns
-        ]
+        columns.append(Column("±", cells, spreads))
+    return columns
 
 
-def _title(name: str) -> str:
-    return name.partition(".")[2] or name
+def doubts(frame: pd.DataFrame) -> list[str]:
+    """A word for each timing that is not to be taken at face value."""
+    marks = zip(frame["suspect"], frame["noisy"], strict=True)
+    return ["suspect" if suspect else "noisy" if noisy else "" for suspect, noisy in marks]
+
+
+def _spread(value: float, low: float, high: float) -> float:
+    return (high - low) / 2 / value

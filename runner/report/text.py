@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # An underscore inside a word is no markup, and escaping it would make the source hard to read.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 LONGEST_LIST = 6
@@ -63,6 +63,15 @@ def figure(value: float | None) -> str:
     if value and not 1e-3 <= abs(value) < 1e6:
         return f"{value:.1e}"
     return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value) or 100)))}f}"
+
+
+def percent(share: float) -> str:
+    """With a decimal where it is small, and as a factor where it is huge."""
+    return f"{figure(share)}×" if share >= 10 else f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"
+
+
+def times(factor: float) -> str:
+    return f"{factor:.2f}×" if 0.1 <= factor < 100 else f"{figure(factor)}×"
 
 
 def byte_size(count: float | None) -> str:

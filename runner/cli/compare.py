@@ -1,0 +1,43 @@
+"""The compare command: a gate against slowdowns and new failures."""
+
+import math
+import sys
+
+from runner.cli.parser import Parser, path
+from runner.cli.report import write
+from runner.errors import UsageError
+from runner.record import read_records
+from runner.report.comparison import Comparison
+from runner.report.prose import for_terminal, in_markdown
+from runner.report.text import plain
+
+
+def main(words: list[str]) -> int:
+    parser = Parser(prog="python -m runner compare", description="Exit 1 if a job got slower or stopped passing.")
+    parser.add_argument("old", type=path, metavar="OLD_RUN")
+    parser.add_argument("new", type=path, metavar="NEW_RUN")
+    parser.add_argument("--threshold", default="5%", help="the least change that counts, as 5%% (the default) or 0.05")
+    parser.add_argument("--format", choices=("table", "md"), default="table")
+    parser.add_argument("-o", "--output", type=path, metavar="FILE", help="write here, not to standard output")
+    flags = parser.parse_intermixed_args(words)
+
+    comparison = Comparison(read_records(flags.old), read_records(flags.new), _share(flags.threshold))
+    for warning in comparison.warnings():
+        print(f"warning: {plain(warning)}", file=sys.stderr)
+    show = in_markdown if flags.format == "md" else for_terminal
+    write(show(*comparison.contents()), flags.output, [flags.old, flags.new])
+    if not comparison.pairs:
+        print("error: the runs have no job in common, so nothing was compared.", file=sys.stderr)
+        return 3
+    return int(comparison.regressed)
+
+
+def _share(text: str) -> float:
+    """A bare number is a share if it is below 1, and else a percentage."""
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise UsageError(f"--threshold takes a percentage, such as 5%, not '{text}'.")
+    return value / 100 if "%" in text or value >= 1 else value

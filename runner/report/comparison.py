@@ -1,0 +1,155 @@
+"""Two runs, job by job: what got slower, and what stopped passing."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.record import Record, what_ran
+from runner.report.frame import Entry, to_frame
+from runner.report.labels import Labels
+from runner.report.notes import Note
+from runner.report.tables import Column, Table, label_columns
+from runner.report.text import figure
+from runner.timing.intervals import Estimate, ratio_of
+
+SLOWER, STOPPED = "slower", "stopped passing"
+FEWEST_SAMPLES = 3
+HOW_TIMED = ("timer", "cache", "graph")
+# Facts about a run that say nothing of its speed.
+INCIDENTAL = ("git_commit", "host", "device_index")
+
+
+@dataclass(frozen=True)
+class Pair:
+    old: Record
+    new: Record
+    verdict: str
+    ratio: Estimate | None = None  # of the new time to the old
+
+
+class Comparison:
+    def __init__(self, old: Sequence[Record], new: Sequence[Record], threshold: float) -> None:
+        matched, self.only_old, self.only_new = _match(old, new)
+        self.threshold = threshold
+        self.pairs = [_judge(before, after, threshold) for before, after in matched]
+
+    @property
+    def regressed(self) -> bool:
+        return any(pair.verdict in (SLOWER, STOPPED) for pair in self.pairs)
+
+    def warnings(self) -> list[str]:
+        """Differences between the runs that can explain a change."""
+        differences = (
+            f"{name} differs: {before[name]} then, {after[name]} now."
+            for pair in self.pairs
+            for before, after in [(_conditions(pair.old), _conditions(pair.new))]
+            for name in before
+            if name in after and before[name] != after[name]
+        )
+        return list(dict.fromkeys(differences))
+
+    def contents(self) -> tuple[list[str], list[Table], list[Note], list[str]]:
+        """The heading, tables, notes and summary."""
+        records = [*(pair.new for pair in self.pairs), *self.only_old, *self.only_new]
+        counts = Counter(pair.verdict for pair in self.pairs)
+        counts.update({"only in the old run": len(self.only_old), "only in the new run": len(self.only_new)})
+        tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items() if count) or "no jobs"
+        summary = [f"At a threshold of {100 * self.threshold:g}%: {tally}"]
+        if not records:
+            return [], [], [], summary
+        labels = Labels(to_frame([Entry(Path(), record) for record in records]))
+        return labels.heading(), [self._table(labels)] if self.pairs else [], list(self._notes(labels)), summary
+
+    def _table(self, labels: Labels) -> Table:
+        ratios = [pair.ratio for pair in self.pairs]
+        columns = label_columns(labels, labels.varied or ["case"], range(len(self.pairs)))
+        for title, records in (("old", [pair.old for pair in self.pairs]), ("new", [pair.new for pair in self.pairs])):
+            times = list(map(_median, records))
+            cells = [figure(time) or record["status"] for time, record in zip(times, records, strict=True)]
+            columns.append(Column(f"{title} ms", cells, times))
+        columns += [
+            Column("change", [f"{ratio.value - 1:+.1%}" if ratio else "" for ratio in ratios], ratios),
+            Column(
+                "interval", [f"{each.low - 1:+.1%} to {each.high - 1:+.1%}" if each else "" for each in ratios], ratios
+            ),
+            Column("verdict", [pair.verdict for pair in self.pairs]),
+        ]
+        return Table("", columns)
+
+    def _notes(self, labels: Labels) -> Iterator[Note]:
+        names = labels.job_names
+        for name, pair in zip(names, self.pairs, strict=False):
+            if pair.verdict == STOPPED:
+                rerun = ("Rerun", pair.new["rerun"]) if pair.new.get("rerun") else None
+                yield Note(f"{STOPPED}: {name}", [f"{pair.new['status']}: {pair.new.get('reason') or ''}"], rerun)
+        first_new = len(names) - len(self.only_new)
+        for side, lone in (("old", names[len(self.pairs) : first_new]), ("new", names[first_new:])):
+            if lone:
+                yield Note(f"only in the {side} run:", lone)
+
+
+def _match(
+    old: Sequence[Record], new: Sequence[Record]
+) -> tuple[list[tuple[Record, Record]], list[Record], list[Record]]:
+    """The very same job first; then one whose task or waivers differ; then one whose case was renamed."""
+
+    def kind(record: Record) -> str:
+        return record["task"] if record["task"] in ("plan", "hunt") else "run"
+
+    keys: list[Callable[[Record], object]] = [
+        lambda record: (what_ran(record), record["task"], record.get("id")),
+        lambda record: (what_ran(record), kind(record)),
+        lambda record: (what_ran(record | {"case": None}), kind(record)),
+    ]
+    partners: dict[int, int] = {}
+    for key in keys:
+        taken, free = set(partners.values()), dict[object, list[int]]()
+        for index in reversed(range(len(old))):
+            if index not in taken:
+                free.setdefault(key(old[index]), []).append(index)
+        for index, record in enumerate(new):
+            if index not in partners and (candidates := free.get(key(record))):
+                partners[index] = candidates.pop()
+    taken = set(partners.values())
+    return (
+        [(old[partners[index]], new[index]) for index in sorted(partners)],
+        [record for index, record in enumerate(old) if index not in taken],
+        [record for index, record in enumerate(new) if index not in partners],
+    )
+
+
+def _judge(old: Record, new: Record, threshold: float) -> Pair:
+    passed, passes = (record["status"] in ("pass", "planned") for record in (old, new))
+    if not passes:
+        return Pair(old, new, "known failure" if new.get("known") else STOPPED if passed else "still not passing")
+    if not passed:
+        return Pair(old, new, "now passes")
+    if _median(old) is None and _median(new) is None:
+        return Pair(old, new, "not timed")
+    before, after = ((record.get("perf") or {}).get("samples_ms") or [] for record in (old, new))
+    if min(len(before), len(after)) < FEWEST_SAMPLES or min(*before, *after) <= 0:
+        return Pair(old, new, "undecided")
+    ratio, limit = ratio_of(after, before), 1 + threshold
+    # A busy machine slows many calls, but seldom the best of them. A slower kernel slows those too.
+    best = _lowest_decile(after) / _lowest_decile(before)
+    if ratio.low > limit and best > limit:
+        return Pair(old, new, SLOWER, ratio)
+    if ratio.high < 1 / limit and best < 1 / limit:
+        return Pair(old, new, "faster", ratio)
+    return Pair(old, new, "same" if 1 / limit <= ratio.low and ratio.high <= limit else "undecided", ratio)
+
+
+def _lowest_decile(samples: Sequence[float]) -> float:
+    return sorted(samples)[len(samples) // 10]
+
+
+def _median(record: Record) -> float | None:
+    return (record.get("perf") or {}).get("median_ms") if record["status"] == "pass" else None
+
+
+def _conditions(record: Record) -> dict[str, object]:
+    facts = {name: value for name, value in (record.get("env") or {}).items() if name not in INCIDENTAL}
+    if not _median(record):  # the pool shares threads out as it goes
+        facts.pop("threads", None)
+    return facts | {name: value for name, value in (record.get("perf") or {}).items() if name in HOW_TIMED}

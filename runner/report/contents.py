@@ -1,0 +1,73 @@
+"""What a report says, whatever its format."""
+
+from functools import cached_property
+from itertools import compress
+
+from runner.errors import UsageError
+from runner.report.frame import Runs, merged, to_frame
+from runner.report.labels import Labels
+from runner.report.notes import Note, notes, summary
+from runner.report.pivot import asked_pivot, usual_pivot
+from runner.report.rankings import Rankings
+from runner.report.selection import Selection, field_named, matching, metric_named
+from runner.report.tables import Table, jobs_table
+
+
+class Report:
+    def __init__(self, runs: Runs, selection: Selection | None = None) -> None:
+        self.runs, self.selection = list(runs), selection or Selection()
+        self.entries = merged(runs)
+        self.frame = to_frame(self.entries)
+        if self.selection.where and self.entries:
+            chosen = matching(self.frame, self.selection.where)
+            if not any(chosen):
+                raise UsageError(f"no job matches --where {' and '.join(self.selection.where)}.")
+            self.entries = list(compress(self.entries, chosen))
+            self.frame = self.frame[chosen].reset_index(drop=True)
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.frame)
+
+    @cached_property
+    def heading(self) -> list[str]:
+        return self.labels.heading() if self.entries else []
+
+    @cached_property
+    def jobs(self) -> Table | None:
+        return jobs_table(self.frame, self.labels) if self.entries else None
+
+    @cached_property
+    def pivot(self) -> Table | None:
+        if not self.entries:
+            return None
+        if not self.selection.asks_for_table:
+            return usual_pivot(self.frame, self.labels)
+        rows, columns = (
+            list(dict.fromkeys(field_named(name, self.labels.fields) for name in names))
+            for names in (self.selection.rows, self.selection.columns)
+        )
+        if both := [name for name in rows if name in columns]:
+            raise UsageError(f"{both[0]} cannot be in both --rows and --columns.")
+        metric = self.selection.metric and metric_named(self.selection.metric)
+        return asked_pivot(self.frame, self.labels, rows, columns, metric)
+
+    @cached_property
+    def best_settings(self) -> Table | None:
+        return self._rankings.best_settings() if self.entries else None
+
+    @cached_property
+    def notes(self) -> list[Note]:
+        return list(notes(self.entries, self.labels.job_names)) if self.entries else []
+
+    @cached_property
+    def mean_speedups(self) -> list[str]:
+        return list(self._rankings.mean_speedups()) if self.entries else []
+
+    @cached_property
+    def summary(self) -> str:
+        return summary([entry.record for entry in self.entries])
+
+    @cached_property
+    def _rankings(self) -> Rankings:
+        return Rankings(self.frame, self.labels)

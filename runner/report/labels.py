@@ -1,0 +1,83 @@
+"""What tells a report's jobs apart, and what they all share."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import pandas as pd
+
+from runner.report.text import value_text
+
+# Shown by their value alone.
+SELF_EVIDENT = ("case", "kernel", "backend", "dtype", "device", "run")
+# Shown only if the jobs could not be told apart otherwise.
+TIE_BREAKERS = ("baseline", "cache", "graph", "skip_checks", "run", "id")
+UNREMARKABLE = {"task": "all", "seed": "0", "shape.layout": "HND"}
+
+
+class Labels:
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame = frame
+        declared = [name for name in frame.columns if name.startswith(("shape.", "options."))]
+        usual = ["case", "op", *declared, "dtype", "backend", "device", "kernel", "task", "seed", "precision"]
+        self.fields = [*usual, *TIE_BREAKERS, "host"]
+        # Compared in full, since long lists are shown cut short.
+        self._exact = frame[self.fields].map(lambda value: "" if value is None or value == [] else str(value))
+        self._texts: dict[str, list[str]] = {}
+        self._shared = [name for name in usual if self._exact[name].nunique() == 1]
+        self.varied = [name for name in usual if name not in self._shared and self._is_label(name)]
+        for name in TIE_BREAKERS:
+            if self.varies(name, self.varied):
+                self.varied.append(name)
+
+    def _is_label(self, name: str) -> bool:
+        """A case's name stands for its shape, unless the shape was swept. So does a backend for its device."""
+        if name.startswith("shape.") or name == "op":
+            return self.varies(name, ["case"])
+        if name == "device":
+            return bool(self._exact[self._exact[name] != ""].groupby("backend")[name].nunique().max() > 1)
+        return True
+
+    def varies(self, name: str, within: Sequence[str]) -> bool:
+        """Among jobs that agree in the fields `within`."""
+        return bool(self.groups([*within, name]).max() > self.groups(within).max())
+
+    def groups(self, fields: Sequence[str]) -> "pd.Series[int]":
+        """For each job, the number of its combination of these fields, counted in order of appearance."""
+        if not fields:
+            return pd.Series(0, index=self._exact.index)
+        return self._exact.groupby(list(fields), sort=False).ngroup()
+
+    def text(self, name: str) -> list[str]:
+        if name not in self._texts:
+            self._texts[name] = ["" if value == [] else value_text(value) for value in self._frame[name]]
+        return self._texts[name]
+
+    def names(self, fields: Sequence[str]) -> list[str]:
+        prefixes = ["" if name in SELF_EVIDENT else f"{title_of(name)}=" for name in fields]
+        rows = zip(*map(self.text, fields), strict=True) if fields else [()] * len(self._frame)
+        return [" ".join(prefix + value for prefix, value in zip(prefixes, row, strict=True) if value) for row in rows]
+
+    @cached_property
+    def job_names(self) -> list[str]:
+        return self.names(self.varied or ["case"])
+
+    def heading(self) -> list[str]:
+        first = {name: self.text(name)[0] for name in self._shared if name != "device"}
+        shown = {name: text for name, text in first.items() if text not in ("", UNREMARKABLE.get(name))}
+        devices = self._frame[["backend", "device"]].dropna().drop_duplicates().itertuples(index=False)
+        baselines = ", ".join(self._frame["baseline"].dropna().unique())
+        lines = [
+            " ".join(f"{name}={text}" for name, text in shown.items() if not name.startswith("shape.")),
+            " ".join(
+                f"{title_of(name)}={text}"
+                for name, text in shown.items()
+                if name.startswith("shape.") and text != "false"
+            ),
+            "; ".join(f"{backend}: {device}" for backend, device in devices),
+            f"speed-up over {baselines}" if baselines else "",
+        ]
+        return [line for line in lines if line]
+
+
+def title_of(name: str) -> str:
+    return name.partition(".")[2] or name

@@ -1,0 +1,105 @@
+"""One figure, with jobs set side by side. A cell is always one job: nothing is averaged."""
+
+import sys
+from collections.abc import Sequence
+
+import pandas as pd
+
+from runner.report.labels import Labels, title_of
+from runner.report.metrics import METRICS
+from runner.report.tables import Column, Table, doubts, label_columns, statuses
+
+SIDE_BY_SIDE = ("kernel", "backend", "device", "run", "dtype")
+WIDEST = 100  # characters, of the columns of figures
+
+
+def usual_pivot(frame: pd.DataFrame, labels: Labels) -> Table | None:
+    """Where the same shape ran with several kernels, backends, devices or dtypes."""
+    columns = _usual_columns(labels, [])
+    if not columns or not (metric := _usual_metric(frame)):
+        return None
+    return _pivot(frame, labels, _rest(labels, [], columns), columns, metric)
+
+
+def asked_pivot(
+    frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Sequence[str], metric: str | None
+) -> Table:
+    columns = columns or _usual_columns(labels, rows)
+    rest = _rest(labels, rows, columns)
+    if rows and rest:
+        added = ", ".join(map(title_of, rest))
+        print(f"warning: the rows also have {added}, or jobs would share a cell. --where picks one.", file=sys.stderr)
+    return _pivot(frame, labels, [*rows, *rest], columns, metric or _usual_metric(frame) or "status")
+
+
+def _usual_metric(frame: pd.DataFrame) -> str | None:
+    return next((name for name in ("median_ms", "rel_err") if frame[name].notna().any()), None)
+
+
+def _usual_columns(labels: Labels, rows: Sequence[str]) -> list[str]:
+    free = [name for name in labels.varied if name not in rows]
+    options = [name for name in free if name.startswith("options.")]
+    shape = [*rows, *(name for name in free if name not in (*SIDE_BY_SIDE, *options))]
+    swept = [name for name in SIDE_BY_SIDE if name in free and labels.varies(name, shape)]
+    # A kernel that differs only because each backend has its own default is no axis of its own.
+    if "kernel" in swept and not labels.varies("kernel", [*shape, "backend"]):
+        swept.remove("kernel")
+    options = [name for name in options if labels.varies(name, shape)]
+
+    def width() -> int:
+        return sum(max(len(name), 8) + 4 for name in set(labels.names(swept + options)))
+
+    while len(swept + options) > 1 and swept and width() > WIDEST:
+        swept, options = (swept, []) if options else (swept[:-1], [])
+    return swept + options if swept else []
+
+
+def _rest(labels: Labels, rows: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """The further labels that it takes to give each job its own cell. Unasked, the shape's are all shown."""
+    rest: list[str] = []
+    for name in (name for name in labels.varied if name not in (*rows, *columns)):
+        of_shape = not rows and (name == "case" or name.startswith("shape."))
+        if of_shape or labels.varies(name, [*rows, *rest, *columns]):
+            rest.append(name)
+    return rest
+
+
+def _pivot(frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Sequence[str], metric: str) -> Table:
+    row_of, column_of = labels.groups(rows), labels.groups(columns)
+    firsts = list(row_of.drop_duplicates().index)
+    grid: list[list[int | None]] = [[None] * len(firsts) for _ in range(column_of.max() + 1)]
+    for job, (row, column) in enumerate(zip(row_of, column_of, strict=True)):
+        grid[column][row] = job
+    values, cells = _cells(frame, metric)
+    title, _, caption = METRICS.get(metric, ("status", str, "Status"))
+    names = labels.names(columns)
+    heads = list(column_of.drop_duplicates().index)
+    # The columns of one kernel stay together.
+    levels = [labels.groups([name]) for name in columns]
+    ordered = sorted(zip(heads, grid, strict=True), key=lambda column: [level[column[0]] for level in levels])
+    figures = [
+        Column(
+            names[first] or title,
+            ["" if job is None else cells[job] for job in jobs],
+            [None if job is None else values[job] for job in jobs],
+            jobs,
+        )
+        for first, jobs in ordered
+    ]
+    by = " and ".join(title_of(name) for name in columns)
+    return Table((caption or title) + f" by {by}" * bool(by), [*label_columns(labels, rows, firsts), *figures])
+
+
+def _cells(frame: pd.DataFrame, metric: str) -> tuple[list[object], list[str]]:
+    """A job that did not pass shows its status, never a number."""
+    words = statuses(frame)
+    if metric not in METRICS:
+        return [None] * len(words), words
+    good = frame["status"].isin(["pass", "planned"])
+    values = [value if ok else None for value, ok in zip(frame[metric], good, strict=True)]
+    is_timing = metric in ("median_ms", "tflops", "gb_per_s", "bound_share", "speedup")
+    marks = doubts(frame) if is_timing else [""] * len(values)
+    return values, [
+        word if value is None else f"{mark} {METRICS[metric].show(value)}".strip()
+        for value, word, mark in zip(values, words, marks, strict=True)
+    ]
