@@ -1,16 +1,21 @@
 import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 # Tests run side by side, where a team of threads in each would only wait on the others.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+from runner.cli import main
+from runner.record import read_records
 from runner.sweep.deaths import death_record
 from runner.sweep.fork_server import ForkServer
 from runner.sweep.pool import Pool
@@ -53,25 +58,55 @@ class Result:
         return [json.loads(line) for line in (self.folder / "results.jsonl").read_text().splitlines()]
 
     @property
+    def latest(self):
+        """Each job's last record, in the order of the sweep."""
+        return read_records(self.folder)
+
+    @property
     def statuses(self):
-        return [record["status"] for record in self.records]
+        return [record["status"] for record in self.latest]
 
 
 def environment(*folders, **variables):
     return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*folders, ROOT]))} | variables
 
 
+def _result(status, out, err, working_folder):
+    _, marker, folder = err.rpartition("Results: ")
+    return Result(status, out, err, working_folder / folder.strip() if marker else None)
+
+
 @pytest.fixture
-def cli(tmp_path):
+def command(tmp_path):
     """Runs the real command in an empty folder."""
 
+    def run(*words, env=None, prefix=()):
+        line = [*prefix, sys.executable, "-m", "runner", *map(str, words)]
+        done = subprocess.run(line, cwd=tmp_path, env=env or environment(), capture_output=True, text=True, timeout=600)
+        return _result(done.returncode, done.stdout, done.stderr, tmp_path)
+
+    return run
+
+
+@pytest.fixture
+def cli(tmp_path, server):
+    """The same in this process and on the session's fork server, which saves importing torch each time."""
+    borrowed = SimpleNamespace(fork=server.fork, scratch=server.scratch, close=lambda: None)
+
     def run(*words, env=None):
-        command = [sys.executable, "-m", "runner", *map(str, words)]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=env or environment(), capture_output=True, text=True, timeout=600
-        )
-        _, marker, folder = done.stderr.rpartition("Results: ")
-        return Result(done.returncode, done.stdout, done.stderr, tmp_path / folder.strip() if marker else None)
+        env, out, err = env or environment(), io.StringIO(), io.StringIO()
+        with (
+            pytest.MonkeyPatch.context() as change,
+            patch.dict(os.environ, env, clear=True),
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+        ):
+            change.chdir(tmp_path)
+            change.setattr(sys, "path", [*env["PYTHONPATH"].split(os.pathsep), *sys.path])
+            change.setattr("runner.cli.run.ForkServer", lambda: borrowed)
+            change.setattr("signal.signal", lambda *_: None)
+            status = main(list(map(str, words)))
+        return _result(status, out.getvalue(), err.getvalue(), tmp_path)
 
     return run
 

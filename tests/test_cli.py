@@ -48,13 +48,13 @@ def test_a_sweep_ends_in_a_comparison_that_report_rebuilds(cli):
 
 def test_options_reach_the_kernels_that_name_them(cli, kernel_file):
     result = cli("-m", "+case=gemm", f"kernel={kernel_file}:gemm", "+options.factor=1.0,0.5", "baseline=default")
-    assert [(record["kernel"], record["options"], record["status"]) for record in result.records] == [
+    assert [(record["kernel"], record["options"], record["status"]) for record in result.latest] == [
         (f"{kernel_file}:gemm", {"factor": 1.0}, "pass"),
         ("torch", {}, "pass"),
         (f"{kernel_file}:gemm", {"factor": 0.5}, "fail"),
     ]
     mine, base, _ = csv.DictReader(cli("report", result.folder, "--format", "csv").out.splitlines())
-    assert float(mine["speedup"]) == pytest.approx(float(base["median_ms"]) / float(mine["median_ms"]))
+    assert float(mine["speedup"]) == result.latest[0]["perf"]["speedup"] and base["speedup"] == "1.0"
     assert result.status == 1 and "speed-up" in result.out
 
 
@@ -95,7 +95,7 @@ def test_two_files_keep_their_own_neighbours(cli, tmp_path):
     assert cli("-m", "+case=gemm", "kernel=one/k.py:gemm,two/k.py:gemm", "task=accuracy").statuses == ["pass", "fail"]
 
 
-def test_a_users_own_packages_shadow_nothing_and_can_hold_kernels(cli, tmp_path):
+def test_a_users_own_packages_shadow_nothing_and_can_hold_kernels(command, tmp_path):
     for package in ("backends", "conf", "mine"):
         (tmp_path / package).mkdir()
         (tmp_path / package / "__init__.py").write_text("")
@@ -103,7 +103,7 @@ def test_a_users_own_packages_shadow_nothing_and_can_hold_kernels(cli, tmp_path)
     (tmp_path / "backends" / "parts.py").write_text("def gemm(a, b): return a @ b")
     (tmp_path / "mine" / "parts.py").write_text("def gemm(a, b): return a @ b")
     (tmp_path / "mine" / "k.py").write_text("from .parts import gemm")
-    result = cli("-m", "+case=gemm", "task=accuracy", "kernel=default,backends.cpu:gemm,mine.k:gemm,mine/k.py:gemm")
+    result = command("-m", "+case=gemm", "task=accuracy", "kernel=default,backends.cpu:gemm,mine.k:gemm,mine/k.py:gemm")
     assert result.statuses == ["pass"] * 4, result.out
 
 

@@ -152,7 +152,7 @@ def test_a_suite_mixes_names_paths_and_fields(jobs, write):
         ("+case=gemm skip_checks=[random]", "cannot be waived"),
         ("-m +case=glob(zz*)", "matches nothing"),
         ("-m +case=gemm case.m=range(3,3)", "gives no values"),
-        ("-m +case=gemm case.m=range(1,2000) case.n=range(1,2000)", "more than 1,000,000 jobs"),
+        ("-m +case=gemm case.m=range(1,2000) case.n=range(1,2000)", "the limit is 1,000,000"),
         ("+case=attention case.num_heads=5", "num_heads (5) is not divisible by num_kv_heads (2)"),
         ("-m +case=attention case.num_heads=5,7", "not divisible"),
         ("-m +case=gemm case.m=4,-4", "m must be a whole number of at least 1, not -4"),

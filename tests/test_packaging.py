@@ -19,7 +19,7 @@ def repository(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["{}", "git+file://{}"])
-def test_an_installed_copy_runs_beside_a_users_own_conf_and_backends(repository, tmp_path, cli, source):
+def test_an_installed_copy_runs_beside_a_users_own_conf_and_backends(repository, tmp_path, command, source):
     site = tmp_path / "site"
     install = ["install", "-q", "--no-deps", "--no-build-isolation", "--target", site, source.format(repository)]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
@@ -29,7 +29,7 @@ def test_an_installed_copy_runs_beside_a_users_own_conf_and_backends(repository,
     (tmp_path / "k.py").write_text("def f(a, b):\n    import backends\n    print(backends.__file__)\n    return a @ b")
     env = os.environ | {"PYTHONPATH": str(site)}
 
-    result = cli("-m", "+case=gemm", "kernel=default,k.py:f", env=env)
+    result = command("-m", "+case=gemm", "kernel=default,k.py:f", env=env)
     assert result.statuses == ["pass", "pass"] and str(site) in (result.folder / result.records[1]["log"]).read_text()
     assert (site / "runner" / "accuracy" / "fault_address.c").exists()
     script = subprocess.run(

@@ -7,13 +7,13 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from runner.report.contents import Report
-from runner.report.drawing import COLOURS, FAINT, INK, Chart, drawing, log_ticks, short
+from runner.report.drawing import COLOURS, FAINT, INK, MARKERS, Chart, drawing, log_ticks, short
 from runner.report.labels import title_of
 from runner.report.text import figure, percent, times
 
 SERIES = ("kernel", "backend", "device", "run", "dtype")
 MOST_LINES, MOST_BARS, MOST_DOTS, MOST_TICKS, MOST_ROOFLINES = 120, 30, 2000, 9, 6
-LONGEST_LABEL, POINTS_A_LETTER = 46, 5.9
+LONGEST_LABEL, POINTS_A_LETTER = 42, 6.6
 
 
 class Charts:
@@ -22,6 +22,11 @@ class Charts:
         self._frame, self._names = report.frame, report.labels.job_names
         self._jobs: list[Any] = list(report.frame.itertuples(index=False))
         self._timed = [job for job, row in enumerate(self._jobs) if (row.median_ms or 0) > 0]
+        options = [name for name in self._labels.varied if name.startswith("options.")]
+        # A kernel has the same colour in every chart.
+        self._coloured = self._fitting([*SERIES, *options], len(COLOURS))
+        self._series = self._labels.names(self._coloured)
+        self._colours = dict(zip(dict.fromkeys(self._series[job] for job in self._timed), COLOURS, strict=False))
 
     def __iter__(self) -> Iterator[Chart]:
         swept = [name for name in self._labels.varied if name.startswith(("shape.", "options."))]
@@ -45,14 +50,16 @@ class Charts:
     def _peaks(self, job: int) -> dict[str, Any]:
         return (self._entries[job].record.get("plan") or {}).get("peaks") or {}
 
-    def _series(self, but: str = "") -> list[str]:
-        """Each job's name in a legend: as much of what sets it apart as there are colours for."""
+    def _fitting(self, fields: Sequence[str], most: int) -> list[str]:
+        """As many of the fields that vary as give at most so many combinations."""
         chosen: list[str] = []
-        for name in sorted(self._labels.varied, key=lambda name: (name not in SERIES, name.startswith("shape."))):
-            wanted = name in SERIES or (but and name != but)
-            if wanted and self._labels.groups([*chosen, name]).iloc[self._timed].nunique() <= len(COLOURS):
+        for name in (name for name in fields if name in self._labels.varied):
+            if self._labels.groups([*chosen, name]).iloc[self._timed].nunique() <= most:
                 chosen.append(name)
-        return self._labels.names(chosen)
+        return chosen
+
+    def _colour(self, chart: Chart, job: int) -> str:
+        return chart.legend.setdefault(self._series[job], (self._colours[self._series[job]], "━"))[0]
 
     def _time_against(self, axis: str) -> Chart | None:
         values, texts = list(self._frame[axis]), self._labels.text(axis)
@@ -64,20 +71,26 @@ class Charts:
         places = (
             dict(sorted(ticks.items(), key=lambda tick: tick[1])) if numeric else {t: i for i, t in enumerate(ticks)}
         )
-        line_of, series = list(self._labels.groups([n for n in self._labels.varied if n != axis])), self._series(axis)
+        others = [name for name in self._labels.varied if name != axis]
+        line_of = list(self._labels.groups(others))
+        marked = self._labels.names(
+            self._fitting([name for name in others if name not in self._coloured], len(MARKERS))
+        )
+        markers = dict(zip(dict.fromkeys(marked[job] for job in jobs), MARKERS, strict=False))
         lines: dict[int, list[int]] = {}
         for job in sorted(jobs, key=lambda job: places[texts[job]]):
             lines.setdefault(line_of[job], []).append(job)
         shown = _spread_out(list(lines.values()), MOST_LINES)
         chart = Chart(f"Time against {title_of(axis)}", _sampled(len(shown), len(lines), "curves"))
-        crowded = len(shown) > 2 * len(COLOURS)
+        crowded = len(shown) > 3 * len(COLOURS)
         with drawing(chart) as axes:
             for line in shown:
                 line = _spread_out(line, max(MOST_TICKS, 2 * MOST_DOTS // len(shown)))
                 xs, rows = [places[texts[job]] for job in line], [self._jobs[job] for job in line]
-                style: dict[str, Any] = {"color": chart.colour(series[line[0]]), "alpha": 0.4 if crowded else 1}
-                size = 4.5 if len(line) == 1 or (len(line) < 40 and not crowded) else 0
-                axes.plot(xs, [row.median_ms for row in rows], "o-", ms=size, lw=0.9 if crowded else 1.8, **style)
+                style: dict[str, Any] = {"color": self._colour(chart, line[0]), "alpha": 0.4 if crowded else 1}
+                size = 5 if len(line) == 1 or (len(line) < 40 and not crowded) else 0
+                form = markers[marked[line[0]]] + "-"
+                axes.plot(xs, [row.median_ms for row in rows], form, ms=size, lw=0.9 if crowded else 1.5, **style)
                 if not crowded and all(row.low_ms for row in rows):
                     axes.vlines(xs, [row.low_ms for row in rows], [row.high_ms for row in rows], lw=1, **style)
                 chart.points += [
@@ -91,6 +104,11 @@ class Charts:
             axes.minorticks_off()
             axes.set(xlabel=short(title_of(axis), LONGEST_LABEL), ylabel="median ms")
             _scale(axes, "y", [point[1] for point in chart.points])
+        if axis in self._coloured:  # a curve runs through several colours' settings, so name the rest alone
+            plain_names = self._labels.names([name for name in self._coloured if name != axis])
+            chart.legend = {plain_names[line[0]]: chart.legend[self._series[line[0]]] for line in shown}
+        if not crowded:
+            chart.legend |= {name: (FAINT, MARKERS[marker]) for name, marker in markers.items() if name}
         return chart
 
     def _times(self) -> Chart:
@@ -107,19 +125,21 @@ class Charts:
         if len(jobs) > MOST_BARS:
             chart.caption += f" The {half} best and {half} worst of {len(jobs):,} are shown."
             jobs = ranked[:half] + ranked[-half:]
+        else:
+            jobs = sorted(jobs, key=lambda job: list(self._colours).index(self._series[job]))
         bars = [(job, row.speedup, row.speedup_low, row.speedup_high) for job in jobs for row in [self._jobs[job]]]
         self._bars(chart, bars, 1.0, "speed-up")
         return chart
 
     def _bars(self, chart: Chart, bars: Sequence[tuple[int, float, Any, Any]], base: float, unit: str) -> None:
-        series = self._series()
         texts = {name: self._labels.text(name) for name in self._labels.varied}
         differing = [name for name, text in texts.items() if len({text[bar[0]] for bar in bars}) > 1]
+        differing = [name for name in differing if name not in self._coloured] or differing
         all_names = self._labels.names(differing) if differing else self._names
         names = [short(all_names[bar[0]], LONGEST_LABEL) for bar in bars]
         rows, values = range(len(bars)), [bar[1] for bar in bars]
         with drawing(chart, 70 + 19 * len(bars), 16 + POINTS_A_LETTER * max(map(len, names))) as axes:
-            colours = [chart.colour(series[bar[0]]) for bar in bars]
+            colours = [self._colour(chart, bar[0]) for bar in bars]
             axes.barh(rows, [value - base for value in values], 0.66, left=base, color=colours)
             lows, highs = ([bar[end] or bar[1] for bar in bars] for end in (2, 3))
             axes.hlines(rows, lows, highs, color=INK, lw=1)
@@ -137,7 +157,7 @@ class Charts:
             _scale(axes, "x", [*lows, *highs, *[base] * bool(base)], from_zero=not base)
 
     def _roofline(self, chip: str, jobs: list[int]) -> Chart:
-        shown, series, peaks = _spread_out(jobs, MOST_DOTS), self._series(), self._peaks(jobs[0])
+        shown, series, peaks = _spread_out(jobs, MOST_DOTS), self._series, self._peaks(jobs[0])
         source = "measured with torch" if peaks.get("measured") else "unconfirmed" * bool(peaks.get("unconfirmed"))
         caption = f"{f'These peaks are {source}.' * bool(source)} {_sampled(len(shown), len(jobs), 'jobs')}"
         chart = Chart(f"Roofline of {chip}", caption.strip())
@@ -154,10 +174,10 @@ class Charts:
                 text = short(f"{', '.join(dtypes)}: {figure(rate)} TFLOP/s", LONGEST_LABEL)
                 offset = (-2, -12 if order else 4)
                 axes.annotate(text, (right, rate), offset, textcoords="offset points", ha="right", fontsize=9.5)
-            for name in dict.fromkeys(series[job] for job in shown):
+            for name, one in {series[job]: job for job in shown}.items():
                 own = [point for point, job in zip(chart.points, shown, strict=True) if series[job] == name]
-                size = 6 if len(shown) < 200 else 2.5
-                axes.plot([p[0] for p in own], [p[1] for p in own], "o", ms=size, color=chart.colour(name), alpha=0.8)
+                size, colour = 6 if len(shown) < 200 else 2.5, self._colour(chart, one)
+                axes.plot([p[0] for p in own], [p[1] for p in own], "o", ms=size, color=colour, alpha=0.8)
             ys = [*(point[1] for point in chart.points), *roofs, left * slope]
             axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(min(ys) / 1.6, max(ys) * 2.5))
             axes.set(xlabel=f"FLOPs a byte; the slope is {figure(peaks['gb_per_s'])} GB/s", ylabel="TFLOP/s")
@@ -174,7 +194,7 @@ class Charts:
 
 
 def _scale(axes: Axes, which: str, values: Sequence[float], from_zero: bool = True) -> None:
-    if max(values) >= 12 * min(values) > 0:
+    if max(values) >= (12 if from_zero else 4) * min(values) > 0:
         axes.set(**{f"{which}scale": "log"})
         log_ticks(getattr(axes, f"{which}axis"), values)
     elif from_zero:

@@ -19,6 +19,7 @@ from runner.report.text import plain
 
 # Told apart with any common colour blindness.
 COLOURS = ("#2563eb", "#e8710a", "#0d9488", "#c026d3", "#a16207", "#0ea5e9", "#e11d48", "#65a30d")
+MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "*": "★"}
 INK, FAINT, GRID = "#1f2937", "#6b7280", "#e5e7eb"
 WIDTH, HEIGHT = 540, 300  # in points
 MOST_TOOLTIPS = 600
@@ -46,12 +47,9 @@ STYLE: dict[Any, Any] = {
 class Chart:
     title: str
     caption: str = ""
-    legend: dict[str, str] = field(default_factory=dict)  # name → colour
+    legend: dict[str, tuple[str, str]] = field(default_factory=dict)  # name → colour and glyph
     points: list[tuple[float, float, str]] = field(default_factory=list)  # each with its tooltip
     svg: str = ""
-
-    def colour(self, series: str) -> str:
-        return self.legend.setdefault(series, COLOURS[len(self.legend) % len(COLOURS)])
 
 
 @contextmanager

@@ -41,17 +41,13 @@ class ForkServer:
         self._control, theirs = socket.socketpair()
         # The server makes it and removes it, as it outlives a parent that is killed.
         self.scratch = Path(tempfile.gettempdir(), f"shape-matrix-{uuid.uuid4().hex}")
-        # Left to itself, `import torch` would start any vendor's runtime that is installed.
-        environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONUNBUFFERED": "1"}
-        # Only interpret=true may turn the interpreter on, or its times would pass for a device's.
-        environment.pop("TRITON_INTERPRET", None)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), str(self.scratch), *sys.path],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env=environment,
+                env=_environment(),
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
         self._has_forked = False
@@ -67,7 +63,10 @@ class ForkServer:
         except (EOFError, OSError) as error:
             raise UsageError("the workers cannot start: see the error above, and check that torch imports.") from error
         self._has_forked = True
-        return pid, Connection(ours.detach()), exit_line
+        line = Connection(ours.detach())
+        with contextlib.suppress(OSError):  # they may have changed since the server started
+            line.send((os.getcwd(), _environment(), sys.path))
+        return pid, line, exit_line
 
     def close(self) -> None:
         self._control.close()
@@ -75,6 +74,14 @@ class ForkServer:
             self._process.kill()  # still importing, with nothing to tidy
         self._process.wait()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _environment() -> dict[str, str]:
+    # Left to itself, `import torch` would start any vendor's runtime that is installed.
+    environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONUNBUFFERED": "1"}
+    # Only interpret=true may turn the interpreter on, or its times would pass for a device's.
+    environment.pop("TRITON_INTERPRET", None)
+    return environment
 
 
 def kill_group(pid: int) -> None:

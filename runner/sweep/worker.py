@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import faulthandler
+import importlib
 import os
 import resource
 import signal
@@ -45,6 +46,7 @@ def work(line: Connection, black_box_descriptor: int, output: int) -> NoReturn:
     try:
         _become_expendable()
         _keep_freed_memory()
+        _take_surroundings(*line.recv())
         black_box = BlackBox(black_box_descriptor)
         faulthandler.enable(2, all_threads=False)
         black_box.watch_faults()
@@ -111,6 +113,15 @@ ACTIONS: dict[str, Any] = {
     "check_health": _check_health,
     "measure_peaks": lambda executor, job: measure_host_peaks(),
 }
+
+
+def _take_surroundings(folder: str, environment: dict[str, str], search_path: list[str]) -> None:
+    os.chdir(folder)
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+    sys.path[:] = search_path
+    importlib.invalidate_caches()
 
 
 def _become_expendable() -> None:

@@ -5,31 +5,42 @@ import dataclasses
 import hashlib
 import json
 import os
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from runner.host import cache_folder, core_count, last_level_cache_bytes, processor_name
 from runner.timing.roofline import Peaks
 
 SECONDS_FOR_EACH = 0.15
+# A measurement that had less than this share of its cores is repeated in the next run, and the best figures kept.
+UNDISTURBED, TRIES = 0.8, 3
 SIDES = (128, 512, 1024, 2048, 4096)
 
 
 def stored_host_peaks() -> Peaks | None:
+    peaks, tries_left = _stored()
+    return None if tries_left else peaks
+
+
+def _stored() -> tuple[Peaks | None, int]:
     try:
-        return Peaks(**json.loads(_file().read_text()))
-    except (OSError, ValueError, TypeError):
-        return None
+        content: dict[str, Any] = json.loads(_file().read_text())
+        return Peaks(**content["peaks"]), int(content["tries_left"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return None, TRIES
 
 
 def measure_host_peaks() -> Peaks:
     """The best that torch reaches in a matrix product, and in reading more than the caches hold."""
     import torch  # in a worker
 
-    tflops = {}
+    (earlier, tries_left), tflops = _stored(), {}
+    start, used = time.monotonic(), time.process_time()
     for dtype in ("float32", "bfloat16", "float16"):
         rates = []
         for side in SIDES:
@@ -38,15 +49,18 @@ def measure_host_peaks() -> Peaks:
             rates.append(2 * side**3 / seconds / 1e12)
             if seconds > SECONDS_FOR_EACH / 16:
                 break
-        tflops[dtype] = max(rates)
+        tflops[dtype] = max(*rates, earlier.tflops.get(dtype, 0) if earlier else 0)
+        if dtype == "float32":  # the one product that uses all threads on every processor
+            share = (time.process_time() - used) / (time.monotonic() - start) / torch.get_num_threads()
+            tries_left = 0 if share >= UNDISTURBED else max(0, tries_left - 1)
     cache = last_level_cache_bytes()
     rows = torch.ones(min(max(4 * cache, 2**27), 2**30) // 2**16, 2**14)
     reads: tuple[Callable[[], object], ...] = (rows.sum, partial(torch.mv, rows, rows[0]))
-    gb_per_s = rows.nbytes / min(map(_fastest, reads)) / 1e9
+    gb_per_s = max(rows.nbytes / min(map(_fastest, reads)) / 1e9, earlier.gb_per_s if earlier else 0)
     peaks = Peaks(processor_name(), tflops, gb_per_s, cache / 2**20, measured=True)
     with contextlib.suppress(OSError):  # a read-only home
         _file().parent.mkdir(parents=True, exist_ok=True)
-        _file().write_text(json.dumps(dataclasses.asdict(peaks)))
+        _file().write_text(json.dumps({"peaks": dataclasses.asdict(peaks), "tries_left": tries_left}))
     return peaks
 
 
