@@ -6,6 +6,8 @@ defaults:
 
 case: null
 suite: null
+model: null
+tp: null
 dtype: null
 backend: cpu
 kernel: default

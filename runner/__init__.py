@@ -1,4 +1,19 @@
 """A declarative shape-matrix runner for accelerator kernels.
 
-The command line and the file formats are the public interface. The modules here are internal.
+The Python interface is `check`, `run` and `load`, with the modules `extend` and `conformance`. The rest is internal.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runner.api.calls import check, load, run
+
+__all__ = ["check", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """On demand, as the command line and the workers have no use for them."""
+    if name not in __all__:
+        raise AttributeError(f"module 'runner' has no attribute '{name}'")
+    return getattr(importlib.import_module("runner.api.calls"), name)

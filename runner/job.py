@@ -20,6 +20,8 @@ class Case:
     arguments: tuple[str, ...] = ()  # command-line words that select this case again
     impossible: str | None = None  # why swept values do not go together
     option_names: tuple[str, ...] = ()  # of the options that a suite offers to whichever kernel takes them
+    model: str | None = None
+    tp: int | None = None
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,8 @@ class Job:
     @cached_property
     def id(self) -> str:
         """A digest of what runs, the same on every machine."""
-        case = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
+        case: list[object] = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
+        case += filter(None, [self.case.model, self.case.tp])
         how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
         how += filter(None, [self.hunt and self.hunt.overrides(), self.perf.overrides(), self.baseline])
         text = json.dumps([case, how, self.precision, self.skip_checks, self.interpret, self.sanitize], sort_keys=True)
@@ -146,7 +149,7 @@ def as_override(value: object) -> str:
         return json.dumps(value)
     if value.isascii() and value.isidentifier() and value.lower() not in ("true", "false", "null", "inf", "nan"):
         return value
-    return quoted(value)
+    return quoted(value.replace("${", "\\${"))
 
 
 def quoted(text: str) -> str:

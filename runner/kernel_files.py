@@ -70,12 +70,12 @@ def _import_users(source: str, backend_package: ModuleType) -> ModuleType:
     before = set(sys.modules)
     module = _import_source(source, backend_package)
     _users_modules[source] = {
-        name: each for name, each in list(sys.modules.items()) if name not in before and _is_users(each)
+        name: each for name, each in list(sys.modules.items()) if name not in before and is_users(each)
     }
     return module
 
 
-def _is_users(module: ModuleType) -> bool:
+def is_users(module: ModuleType) -> bool:
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     if not isinstance(file, str) or not os.path.isabs(file):
         return False

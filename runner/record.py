@@ -22,7 +22,7 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 _REQUIRED = {"case": str, "op": str, "dtype": str, "backend": str, "kernel": str, "task": str, "status": str}
 _SECTIONS = ("shape", "options", "accuracy", "perf", "plan", "hunt", "env")
-_TEXTS = ("id", "reason", "baseline", "rerun", "log")
+_TEXTS = ("id", "model", "reason", "baseline", "rerun", "log")
 _LISTS = ("precision", "skip_checks", "warnings")
 _KINDS: dict[str, Any] = {
     **_REQUIRED,
@@ -50,6 +50,8 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         "position": job.position,
         "source": job.source,
         "case": job.case.name,
+        "model": job.case.model,
+        "tp": job.case.tp,
         "op": job.shape.op,
         "dtype": job.shape.dtype,
         "backend": job.backend.name,

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+import yaml
 
 # Tests run side by side, where a team of threads in each would only wait on the others.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -21,8 +22,6 @@ from runner.sweep.fork_server import ForkServer
 from runner.sweep.pool import Pool
 from runner.sweep.requests import Death, Request
 from tests.standins import LIBRARIES
-
-pytest.register_assert_rewrite("tests.conformance")
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT = 300
@@ -112,18 +111,62 @@ def cli(tmp_path, server):
 
 
 @pytest.fixture
-def on_stand_in(cli, tmp_path):
-    """Runs the command line with backend=ascend or backend=cuda over the stand-in runtimes and libraries."""
+def stand_in_config(tmp_path):
     config = tmp_path / "stand-in" / "backend" / "cuda.yaml"
     config.parent.mkdir(parents=True)
     real = (ROOT / "conf" / "backend" / "cuda.yaml").read_text()
     config.write_text(real.replace("backends.cuda.backend.CudaBackend", "tests.standins.cuda.StandInCuda"))
+    return config.parent.parent
+
+
+@pytest.fixture
+def on_stand_in(cli, stand_in_config):
+    """Runs the command line with backend=ascend or backend=cuda over the stand-in runtimes and libraries."""
 
     def run(backend, *words, **variables):
         env = environment(LIBRARIES, **variables)
-        return cli("--config-dir", config.parent.parent, f"backend={backend}", *words, env=env)
+        return cli("--config-dir", stand_in_config, f"backend={backend}", *words, env=env)
 
     return run
+
+
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    return write
+
+
+@pytest.fixture
+def jobs(capsys):
+    """What the words would run, as `--cfg job` shows it."""
+
+    def jobs(*words):
+        status = main([*words, "--cfg", "job"])
+        printed = capsys.readouterr()
+        assert status == 0, printed.err
+        return list(yaml.safe_load_all(printed.out))
+
+    return jobs
+
+
+@pytest.fixture
+def refusal(capsys):
+    def refusal(*words):
+        assert main([*words, "--cfg", "job"]) == 2
+        printed = capsys.readouterr()
+        assert not printed.out and len(printed.err.splitlines()) <= 2
+        return printed.err
+
+    return refusal
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,50 +1,11 @@
 """From words and files to jobs. These run the command in this process, as far as `--cfg job`."""
 
 import pytest
-import yaml
-
-from runner.cli import main
 
 GEMM = "op: gemm\ndtype: bf16\nm: 8\nn: 16\nk: 32\n"
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    return tmp_path
-
-
-@pytest.fixture
-def write(folder):
-    def write(name, content):
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-
-    return write
-
-
-@pytest.fixture
-def jobs(capsys):
-    def jobs(*words):
-        status = main([*words, "--cfg", "job"])
-        printed = capsys.readouterr()
-        assert status == 0, printed.err
-        return list(yaml.safe_load_all(printed.out))
-
-    return jobs
-
-
-@pytest.fixture
-def refusal(capsys):
-    def refusal(*words):
-        assert main([*words, "--cfg", "job"]) == 2
-        printed = capsys.readouterr()
-        assert not printed.out and len(printed.err.splitlines()) <= 2
-        return printed.err
-
-    return refusal
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def test_a_sweep_is_the_product_of_its_axes(jobs):
@@ -66,6 +27,7 @@ def test_a_field_can_be_set_though_the_file_lacks_it(jobs, word):
 def test_lists_deletions_interpolations_and_sweeper_params(jobs):
     [job] = jobs("+case=qwen3_b256", "case.batch=2", "case.context_len=[5,0]", "~case.max_model_len")
     assert job["case"]["context_len"] == [5, 0] and "max_model_len" not in job["case"]
+    assert jobs("+case=gemm", "options.tile=${case.k}")[0]["options"] == {"tile": 256}
     assert jobs("+case=gemm", "case.n=${case.k}")[0]["case"]["n"] == 256
     assert [job["seed"] for job in jobs("-m", "+case=gemm", "+hydra.sweeper.params={seed:'3,4'}")] == [3, 4]
 
@@ -94,7 +56,8 @@ def test_a_users_own_config_group_is_composed(jobs, write):
 
 
 @pytest.mark.parametrize("name", ["my shapes/é [v2].yaml", "a,b (1).yaml", "~/x=y.YAML", "glob(a).yaml", "it's.yaml"])
-def test_paths_are_taken_as_typed(jobs, write, name):
+def test_paths_are_taken_as_typed(jobs, write, name, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
     write(name.removeprefix("~/"), GEMM)
     assert jobs(f"+case={name}")[0]["case"]["name"] == name.rpartition("/")[2].rpartition(".")[0]
 
@@ -196,12 +159,12 @@ def test_a_bad_command_names_the_culprit(refusal, words, said):
         (GEMM.replace("op: gemm", "op: gem"), "Did you mean 'gemm'"),
         (GEMM.replace("k: 32\n", ""), "also needs k"),
         (GEMM.replace("32", "1:30"), "not '1:30'"),
-        (GEMM.replace("32", "'8.192'"), "not '8.192'"),
+        (GEMM.replace("32", "'8.192'"), "is ambiguous"),
         ("", "must be a mapping"),
         ("m: 1\n", "op is missing"),
         ("defaults: [c.yaml]\n", "inherits from itself"),
         ("op: !!python/object/apply:os.getpid []\n", "broken YAML"),
-        ("[" * 5000, "broken YAML"),
+        ("[" * 5000, "nested more than 32 deep"),
     ],
 )
 def test_a_bad_file_names_itself_and_the_cause(refusal, write, content, said):

@@ -1,48 +1,48 @@
 import importlib.util
-from functools import partial
 
 import pytest
 import torch
 
-from tests.conformance import BackendConformance
+from runner.conformance import BackendConformance, OpConformance
+from runner.ops import op_names
+from tests.standins import LIBRARIES
 
 
 class TestCpu(BackendConformance):
-    timer = "wall_clock"
-    has_own_memory = False
-
-    @pytest.fixture
-    def run(self, cli):
-        return cli
+    backend, timer, has_own_memory = "cpu", "wall_clock", False
 
 
-class TestCudaStandIn(BackendConformance):
-    @pytest.fixture
-    def run(self, on_stand_in):
-        return partial(on_stand_in, "cuda")
+class OnStandIn(BackendConformance):
+    @pytest.fixture(autouse=True)
+    def stand_in(self, stand_in_config, monkeypatch):
+        monkeypatch.syspath_prepend(LIBRARIES)
+        self.config_dir = stand_in_config
 
 
-class TestAscendStandIn(BackendConformance):
-    @pytest.fixture
-    def run(self, on_stand_in):
-        return partial(on_stand_in, "ascend")
+class TestCudaStandIn(OnStandIn):
+    backend = "cuda"
+
+
+class TestAscendStandIn(OnStandIn):
+    backend = "ascend"
 
 
 @pytest.mark.hardware
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 class TestCudaHardware(BackendConformance):
-    @pytest.fixture
-    def run(self, cli):
-        return partial(cli, "backend=cuda")
+    backend = "cuda"
 
 
 @pytest.mark.hardware
 @pytest.mark.skipif(not importlib.util.find_spec("torch_npu"), reason="needs an Ascend NPU")
 class TestAscendHardware(BackendConformance):
-    @pytest.fixture
-    def run(self, cli):
-        return partial(cli, "backend=ascend")
+    backend = "ascend"
 
-    def test_the_vendors_operators_pass(self, run):
-        result = run("+suite=smoke")
-        assert result.status == 0, result.out
+    def test_the_vendors_operators_pass(self):
+        assert {record["status"] for record in self._run(suite="smoke")} <= {"pass", "unsupported"}
+
+
+class TestBundledOps(OpConformance):
+    @pytest.fixture(autouse=True, params=op_names())
+    def each_op(self, request):
+        self.case = request.param

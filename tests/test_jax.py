@@ -2,13 +2,12 @@ import importlib.util
 import math
 import subprocess
 import sys
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from backends.jax.profiling import device_times_ms
-from tests.conformance import BackendConformance
+from runner.conformance import BackendConformance
 from tests.conftest import environment
 from tests.jobs import make_job
 
@@ -47,19 +46,15 @@ ONE_HEAD = {"batch": 1, "num_heads": 1, "num_kv_heads": 1}
 
 
 class JaxConformance(BackendConformance):
-    kernels, plain_kernel, writes = KERNELS, "xla", False
+    _kernels, _plain_kernel, _kernels_can_write = KERNELS, "xla", False
 
 
 @needs_jax
 class TestJax(JaxConformance):
-    timer = "wall_clock"
+    backend, timer = "jax", "wall_clock"
 
-    @pytest.fixture
-    def run(self, cli):
-        return partial(cli, "backend=jax")
-
-    def test_compiling_is_reported_apart_and_out_is_refused(self, gemm):
-        timed, refused = gemm(["right", "fills_out"]).records
+    def test_compiling_is_reported_apart_and_out_is_refused(self, tmp_path):
+        timed, refused = self._gemm(tmp_path, ["right", "fills_out"])
         assert timed["perf"]["compile_ms"] > 0 and "CPU" in timed["env"]["device"]
         assert refused["status"] == "unsupported"
 
@@ -67,11 +62,7 @@ class TestJax(JaxConformance):
 @pytest.mark.hardware
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs a TPU")
 class TestTpuHardware(JaxConformance):
-    timer = "profiler_device_events"
-
-    @pytest.fixture
-    def run(self, cli):
-        return partial(cli, "backend=tpu")
+    backend, timer = "tpu", "profiler_device_events"
 
 
 @needs_jax

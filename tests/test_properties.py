@@ -151,7 +151,7 @@ def test_references_and_flops_follow_the_definition(case, tiny_tiles):
 @given(cases(), st.booleans())
 def test_every_probe_is_representable_and_mirrors(case, blended):
     job = make_job(*case)
-    inputs, reference = load_op(job.shape.op)
+    inputs, reference = load_op(type(job.shape))
     arithmetic = Arithmetic.of(job.shape.dtype, job.shape.result_dtype)
     for probe in inputs.probes(job.shape, arithmetic, blended):
         master = loaded(job, probe)
@@ -188,7 +188,9 @@ def test_one_lost_key_exceeds_the_budget_wherever_it_is(length, dtype, data):
     )
     lost = data.draw(st.integers(0, length))
     arithmetic = Arithmetic.of(job.shape.dtype, job.shape.dtype)
-    probes = [each for each in load_op("attention")[0].probes(job.shape, arithmetic, False) if each.check == "needles"]
+    probes = [
+        each for each in load_op(type(job.shape))[0].probes(job.shape, arithmetic, False) if each.check == "needles"
+    ]
     master = loaded(job, probes[lost // 32 % len(probes)])
     q, k, v = (master.tensors[name].double() for name in "qkv")
     scores = q @ k.mT * job.shape.softmax_scale

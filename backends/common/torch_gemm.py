@@ -7,6 +7,8 @@ from torch import Tensor
 
 from runner.adapter import kernel
 
+WIDENED_AT_A_TIME = 2**21
+
 
 def _sum_in_float32(a: Tensor) -> None:
     """Left to its defaults, cuBLAS may add up split-K results in half precision."""
@@ -17,7 +19,12 @@ def _sum_in_float32(a: Tensor) -> None:
 
 @kernel(prepare=_sum_in_float32)
 def gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
-    if out.dtype == a.dtype and out.is_contiguous():
+    if a.device.type == "cpu" and a.dtype != torch.float32:
+        # Most processors have no half-precision product, and torch's stand-in for one is fifty times slower.
+        wide, columns = a.float(), max(1, WIDENED_AT_A_TIME // len(b))
+        for part, target in zip(b.split(columns, 1), out.split(columns, 1), strict=True):
+            target.copy_(wide @ part.float())
+    elif out.dtype == a.dtype and out.is_contiguous():
         torch.matmul(a, b, out=out)
     else:  # in float32, since the inputs' format may not have the range of the result's
         out.copy_(a.float() @ b.float())

@@ -48,7 +48,7 @@ class Master:
         """`references` is a folder that it shares with other jobs of this shape and seed."""
         self._references = references
         self.job, self.reference_device, self.black_box = job, reference_device, black_box
-        self.inputs, self._reference = load_op(job.shape.op)
+        self.inputs, self._reference = load_op(type(job.shape))
         self._memory = {name: HostBuffer(spec.nbytes, False) for name, spec in job.shape.inputs().items()}
         self._views: dict[Shape, dict[str, Tensor]] = {}
         self.version = 0  # changes whenever the values do

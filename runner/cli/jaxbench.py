@@ -38,9 +38,6 @@ class Workload(Shape):
     op = "jaxbench"
     config: int = 0
 
-    def validate(self) -> None:
-        """The module is the judge of that."""
-
     def inputs(self) -> dict[str, TensorSpec]:
         return {}
 
@@ -48,9 +45,6 @@ class Workload(Shape):
 
     def flops(self) -> int:
         return 0
-
-    def halved(self) -> None:
-        return None
 
 
 def main(words: list[str]) -> int:

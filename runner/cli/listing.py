@@ -9,14 +9,15 @@ from functools import cached_property
 from tabulate import tabulate
 
 from runner.cli.parser import Parser, path
-from runner.config.cases import load_case, resolve_case
+from runner.config.cases import Declared, load_case, resolve_case, shape_class_of
 from runner.config.kernels import Catalogue
 from runner.config.library import Library
+from runner.config.model_config import load_model
+from runner.config.operations import names_of_ops, shape_class_named
 from runner.config.suites import load_suite
 from runner.config.values import one_of
 from runner.errors import UsageError, first_line
-from runner.job import Job, KernelRef
-from runner.ops import op_names, shape_class
+from runner.job import Case, Job, KernelRef
 from runner.report.text import plain, shape_text
 from runner.sweep.fork_server import ForkServer
 from runner.sweep.pool import Pool
@@ -25,6 +26,7 @@ from runner.sweep.requests import Death, Request
 HEADERS = {
     "cases": ("case", "op", "dtype", "shape"),
     "suites": ("suite", "cases", "ops"),
+    "models": ("model", "heads", "KV heads", "head size", "hidden", "also"),
     "ops": ("op", "fields", "optional fields"),
     "backends": ("backend", "here"),
     "kernels": ("backend", "kernel", "ops (* where it is the default)", "here"),
@@ -58,7 +60,7 @@ class Listing:
     def cases(self) -> Rows:
         for name in self.library.names("case"):
             try:
-                shape = resolve_case(load_case(self.library, name), {}).shape
+                shape = self._case(name).shape
                 yield name, shape.op, shape.dtype, shape_text(shape.fields())
             except UsageError as error:
                 yield name, "", "", first_line(error)
@@ -66,14 +68,35 @@ class Listing:
     def suites(self) -> Rows:
         for name in self.library.names("suite"):
             try:
-                cases = load_suite(self.library, name).cases
-                yield name, len(cases), ", ".join(dict.fromkeys(str(case.fields.get("op")) for case in cases))
+                cases = [entry.case for entry in load_suite(self.library, name) if isinstance(entry.case, Declared)]
+                ops = dict.fromkeys(shape_class_of(self.library, case).op for case in cases)
+                yield name, len(cases) or "", ", ".join(ops) or "those of +model="
             except UsageError as error:
                 yield name, "", first_line(error)
 
+    def models(self) -> Rows:
+        for name in self.library.names("model"):
+            try:
+                model = load_model(self.library, name)
+            except UsageError as error:
+                yield name, "", "", "", "", first_line(error)
+                continue
+            traits = [
+                model.window and f"window {model.window}",
+                model.latent and f"MLA rank {model.latent.kv_rank}",
+                model.experts and f"{model.experts.count} experts of {model.experts.width}",
+                model.indexer and "indexer",
+            ]
+            also = ", ".join(str(trait) for trait in traits if trait)
+            yield name, model.heads, model.kv_heads, model.head_dim, model.hidden or "", also
+
+    def _case(self, name: str) -> Case:
+        declared = load_case(self.library, name)
+        return resolve_case(shape_class_of(self.library, declared), declared)
+
     def ops(self) -> Rows:
-        for op in op_names():
-            fields = dataclasses.fields(shape_class(op))
+        for op in names_of_ops(self.library):
+            fields = dataclasses.fields(shape_class_named(self.library, op))
             required = [field.name for field in fields if field.default is dataclasses.MISSING]
             yield (
                 op,
@@ -105,12 +128,17 @@ class Listing:
     @cached_property
     def _obstacles(self) -> dict[str, dict[str, str | None]]:
         """Backend → kernel → why it cannot run here. Workers find out, as a vendor's import can crash."""
-        examples = {op: resolve_case(load_case(Library(), op), {}) for op in op_names()}
+        examples: dict[str, Case] = {}
+        for name in self.library.names("case"):
+            with contextlib.suppress(UsageError):
+                case = self._case(name)
+                examples[case.shape.op] = examples.get(case.shape.op, case) if name != case.shape.op else case
         jobs = {
             (name, kernel): Job(examples[op], config.ref, KernelRef(kernel, target, builtin=True))
             for name, config in self.catalogue.backends.items()
             for op, kernels in config.kernels.items()
             for kernel, target in kernels.items()
+            if op in examples
         }
         found: dict[str, dict[str, str | None]] = {name: {} for name in self.catalogue.backends}
         with contextlib.closing(ForkServer()) as server, Pool(server, 1, SECONDS_TO_ANSWER) as pool:

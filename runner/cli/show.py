@@ -6,6 +6,7 @@ from typing import Any
 import hydra as hydra_package
 import yaml
 
+from runner.config.cases import plain_data
 from runner.config.cells import Cells
 from runner.config.library import Library
 from runner.config.matrix import Matrix
@@ -33,7 +34,7 @@ def show(flags: argparse.Namespace) -> int:
                 hydra.show_cfg(flags.config_name, own, "hydra", flags.package, flags.resolve)
             if flags.cfg != "hydra":
                 configs = [_part(config, flags.package) for config in sweep(hydra, flags, _job_configs)]
-                print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+                print(yaml.safe_dump_all(plain_data(configs), sort_keys=False, allow_unicode=True), end="")
     return 0
 
 
@@ -45,7 +46,8 @@ def _job_configs(cells: Cells, library: Library, _: object) -> list[dict[str, An
     return [
         {key: value for key, value in cell.items() if key not in ("fields", "given", "suite")}
         | {"case": {"name": job.case.name, "op": job.shape.op, "dtype": job.shape.dtype} | job.shape.fields()}
-        | {"dtype": job.shape.dtype, "kernel": job.kernel.name}
+        | {"dtype": job.shape.dtype, "backend": job.backend.name, "kernel": job.kernel.name, "options": job.options}
+        | {"task": job.task, "seed": job.seed, "model": job.case.model, "tp": job.case.tp, "baseline": job.baseline}
         for cell in cells
         for job in matrix.jobs_of(cell)
     ]

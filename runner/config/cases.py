@@ -1,7 +1,8 @@
-"""Case files, and the step from a declared case plus overrides to a valid shape."""
+"""Case files, and the step from a declared case plus changes to a valid shape."""
 
 import dataclasses
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,30 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.library import Library, read_yaml
-from runner.config.values import convert, field_types, one_of
+from runner.config.field_names import field_meant, squeezed
+from runner.config.files import DEEPEST, place, read_yaml
+from runner.config.library import Library
+from runner.config.numerals import items
+from runner.config.operations import fields_of, names_of_ops, shape_class_named
+from runner.config.values import convert, field_types
 from runner.errors import UsageError, blaming, first_line, unknown
 from runner.job import Case, as_override
-from runner.ops import op_names, shape_class
 from runner.ops.shape import ImpossibleShape, Shape
+
+# Each can double the length of what refers to it.
+MOST_INTERPOLATIONS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Fields as one file, row or command line spells them."""
+
+    fields: Mapping[Any, Any]
+    origin: str  # for messages
+    literal: bool = False  # whether `${...}` is mere text
+
+    def place(self, key: object = None) -> str:
+        return place(self.origin, self.fields, key)
 
 
 @dataclass(frozen=True)
@@ -22,68 +41,82 @@ class Declared:
     """A case as a file or a suite gives it, before the command line has had its say."""
 
     name: str | None
-    fields: Mapping[str, Any]
-    origin: str  # for messages
+    layers: tuple[Layer, ...]  # the last wins
     arguments: tuple[str, ...] = ()  # the words that select it, if it has a file to itself
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    baselines: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by backend
+
+    @property
+    def origin(self) -> str:
+        return self.layers[-1].place() if self.layers else "case"
 
 
 def load_case(library: Library, reference: str, beside: Path | None = None) -> Declared:
     name, path = library.find("case", reference, beside)
-    fields = _with_defaults(library, path, ())
-    if name != reference:
-        return Declared(name, fields, str(path), (f"+case={path}",))
-    folders = [folder for folder in library.user_folders if path.is_relative_to(folder)]
-    if folders:
-        return Declared(name, fields, str(path), ("--config-dir", str(folders[0]), f"+case={name}"))
-    return Declared(name, fields, f"case {name}", (f"+case={name}",))
+    layers = _with_defaults(library, path, (), {})
+    folder = library.folder_of(path) if name == reference else None
+    selection = f"+case={name if name == reference else path}"
+    return Declared(name, layers, ("--config-dir", str(folder), selection) if folder else (selection,))
 
 
-def _with_defaults(library: Library, path: Path, heirs: tuple[Path, ...]) -> dict[str, Any]:
+def _with_defaults(
+    library: Library, path: Path, heirs: tuple[Path, ...], loaded: dict[Path, tuple[Layer, ...]]
+) -> tuple[Layer, ...]:
     """A file's fields, over those of the cases in its `defaults:` list."""
+    if path.resolve() in heirs or len(heirs) > DEEPEST:
+        raise UsageError(f"{path} inherits from itself, or through more than {DEEPEST} files.")
+    if path in loaded:
+        return loaded[path]
     own = read_yaml(path)
-    if not isinstance(own, dict):
+    if not isinstance(own, dict) or "cases" in own:
         raise UsageError(f"{path} must be a mapping of fields. For a list of cases, use +suite=.")
-    if path.resolve() in heirs:
-        raise UsageError(f"{path} inherits from itself.")
     parents = own.pop("defaults", None) or []
     if not isinstance(parents, list):
-        raise UsageError(f"{path}: defaults must be a list of cases.")
-    fields: dict[str, Any] = {}
+        raise UsageError(f"{place(path, own, 'defaults')}: defaults must be a list of cases.")
+    layers: list[Layer] = []
     for parent in parents if "_self_" in parents else [*parents, "_self_"]:
         if parent == "_self_":
-            fields |= own
+            layers.append(Layer(own, str(path)))
             continue
         sibling = path.with_name(f"{Path(str(parent)).name}.yaml")
-        with blaming(path):
-            found = (
-                sibling if sibling != path and sibling.is_file() else library.find("case", str(parent), path.parent)[1]
-            )
-        fields |= _with_defaults(library, found, (*heirs, path.resolve()))
-    return fields
+        with blaming(place(path, own, "defaults")):
+            if sibling == path or not sibling.is_file():
+                _, sibling = library.find("case", str(parent), path.parent)
+        layers += _with_defaults(library, sibling, (*heirs, path.resolve()), loaded)
+    loaded[path] = tuple(reversed(dict.fromkeys(reversed(layers))))
+    return loaded[path]
 
 
-def field_names(declared: Declared, overrides: Mapping[str, Any]) -> list[str]:
-    return [*field_types(_shape_class(declared, overrides)), "op", "name"]
+def shape_class_of(library: Library, declared: Declared, changes: Sequence[Layer] = ()) -> type[Shape]:
+    for layer in reversed([*declared.layers, *changes]):
+        for key, op in layer.fields.items():
+            if op is not None and (key == "op" or squeezed(key) == "op"):
+                with blaming(layer.place(key)):
+                    return shape_class_named(library, op)
+    ops = ", ".join(names_of_ops(library))
+    raise UsageError(f"{declared.origin}: the field op is missing: add it, or give case.op=.\nValid: {ops}")
 
 
-def resolve_case(declared: Declared, overrides: Mapping[str, Any]) -> Case:
-    """Overrides of fields that the op lacks are left out: they may be meant for another case of a suite."""
-    kind = _shape_class(declared, overrides)
-    types, valid = field_types(kind), field_names(declared, overrides)
-    overrides = {name: value for name, value in overrides.items() if name in valid}
+def resolve_case(kind: type[Shape], declared: Declared, changes: Sequence[Layer] = ()) -> Case:
+    """Changes to fields that the op lacks are left out: they may be meant for another case of a suite."""
+    own, changed = _merged(kind, declared.layers, strict=True), _merged(kind, changes, strict=False)
+    found = own | changed
+    given_name = found.pop("name", (None,))[0]
+    name = declared.name or str(given_name or kind.op)
+    if given_name and "name" in changed:
+        name = str(given_name).replace("\\${", "${")  # as a rerun command escapes it
     with blaming(declared.origin):
-        for name in declared.fields:
-            if name not in valid:
-                raise unknown("field", name, valid, f" for op {kind.op}")
-        given = _interpolated({**declared.fields, **overrides})
+        given = interpolated({"case": {field: value for field, (value, _) in found.items()}}, "case")
         if kind.has_own_formats:
             given.pop("dtype", None)
-        required = [field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING]
-        if missing := [name for name in required if given.get(name) is None]:
+        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+        required = [field for field, default in defaults.items() if default is dataclasses.MISSING]
+        if missing := [field for field in required if given.get(field) is None]:
             raise UsageError(f"op {kind.op} also needs {', '.join(missing)}.")
-        values = {name: convert(name, given[name], types[name]) for name in types if given.get(name) is not None}
+    values = {}
+    for field, field_type in field_types(kind).items():
+        if given.get(field) is not None:
+            with blaming(found[field][1]):
+                values[field] = convert(field, given[field], field_type)
     shape = kind(**values)
     try:
         shape.validate()
@@ -91,32 +124,68 @@ def resolve_case(declared: Declared, overrides: Mapping[str, Any]) -> Case:
     except ImpossibleShape as error:
         impossible = str(error)
 
-    name = str(overrides.get("name") or declared.name or given.get("name") or kind.op)
     if declared.arguments:
-        changed = {field: given[field] for field in overrides if field in given}
+        spelt = {field: values.get(field) for field in changed if field in given and field in defaults}
+        spelt |= {"name": name} if "name" in changed else {}
+        spelt |= {"op": kind.op} if "op" in changed else {}
     else:
-        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-        changed = {"name": name, "op": kind.op} | ({} if kind.has_own_formats else {"dtype": shape.dtype})
-        changed |= {field: value for field, value in shape.fields().items() if value != defaults[field]}
-    words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in changed.items()]
+        spelt = {"name": name, "op": kind.op} | ({} if kind.has_own_formats else {"dtype": shape.dtype})
+        spelt |= {field: value for field, value in shape.fields().items() if value != defaults[field]}
+    words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in spelt.items()]
     return Case(name, shape, (*declared.arguments, *words), impossible)
 
 
-def _shape_class(declared: Declared, overrides: Mapping[str, Any]) -> type[Shape]:
-    op = overrides.get("op") or declared.fields.get("op")
-    with blaming(declared.origin):
-        if op is None:
-            raise UsageError(f"the field op is missing. Valid ops: {', '.join(op_names())}")
-        return shape_class(one_of("op", op, op_names()))
+def _merged(kind: type[Shape], layers: Sequence[Layer], strict: bool) -> dict[str, tuple[Any, str]]:
+    """Each field by its own name, with its value and where that was written."""
+    valid, types, merged = fields_of(kind), field_types(kind), {}
+    for layer in layers:
+        spellings: dict[str, object] = {}
+        for key, value in layer.fields.items():
+            where = layer.place(key)
+            with blaming(where):
+                if (field := field_meant(key, valid)) is None:
+                    if strict:
+                        raise unknown("field", key, valid, f" for op {kind.op}")
+                    continue
+                if spellings.setdefault(field, key) != key:
+                    raise UsageError(f"duplicate key: '{spellings[field]}' and '{key}' both set {field}.")
+                if layer.literal and field in types and not (field == "dtype" and kind.has_own_formats):
+                    value = convert(field, value, types[field])
+                elif layer.literal and field != "name":
+                    value = None
+            merged[field] = value, where
+        if layer.literal:
+            _warn_of_possible_lists(layer, spellings, merged)
+    return merged
 
 
-def _interpolated(fields: dict[str, Any]) -> dict[str, Any]:
-    """Resolve `${case.FIELD}` and `${.FIELD}`."""
-    if not any("${" in str(value) for value in fields.values()):
-        return fields
+def _warn_of_possible_lists(layer: Layer, spellings: Mapping[str, object], merged: Mapping[str, Any]) -> None:
+    """128,256 is a number, but at a batch of two it may have been meant as the two lengths."""
+    for field in {"context_len", "q_len"} & spellings.keys():
+        text, (value, where) = str(layer.fields[spellings[field]]), merged[field]
+        if type(value) is int and value % 1024 and len(items(text)) == merged.get("batch", (0,))[0] > 1:
+            print(f"warning: {where}: {field} {text} is read as {value}. A list is written [{text}].", file=sys.stderr)
+
+
+def interpolated(config: dict[str, Any], section: str) -> dict[str, Any]:
+    """One section, with `${case.FIELD}` and the like resolved."""
+    count = str(config[section]).count("${")
+    if not count:
+        return config[section]
+    if count > MOST_INTERPOLATIONS:
+        raise UsageError(f"more than {MOST_INTERPOLATIONS} interpolations.")
     try:
-        resolved = OmegaConf.to_container(OmegaConf.create({"case": fields}).case, resolve=True)
+        resolved = OmegaConf.to_container(OmegaConf.create(plain_data(config))[section], resolve=True)
     except OmegaConfBaseException as error:
         raise UsageError(f"{first_line(error)}.") from error
     assert isinstance(resolved, dict)
-    return {str(name): value for name, value in resolved.items()}
+    return {name: resolved[name] if "${" in str(value) else value for name, value in config[section].items()}
+
+
+def plain_data(value: Any) -> Any:
+    """Of the exact types that OmegaConf takes."""
+    if isinstance(value, dict):
+        return {key: plain_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain_data, value))
+    return float(value) if isinstance(value, float) else str(value) if isinstance(value, str) else value

@@ -1,13 +1,18 @@
 """The cells of a sweep: the root config with one choice from each axis applied."""
 
+import itertools
+import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from runner.config.library import BUNDLED, read_yaml
+from runner.config.field_names import meanings
+from runner.config.files import read_yaml
+from runner.config.library import BUNDLED
+from runner.config.operations import fields_of
 from runner.config.overrides import Assignment
-from runner.config.values import field_types
 from runner.errors import UsageError, unknown
 from runner.ops import op_names, shape_class
 
@@ -22,19 +27,27 @@ Cell = dict[str, Any]
 class Cells:
     """Made one at a time, but counted beforehand."""
 
-    choices: Sequence[Any]
-    make: Callable[[Any], Cell]
+    axes: Sequence[Sequence[Any]]
+    make: Callable[[Sequence[Any]], Cell]  # from one choice on each axis
 
     def __len__(self) -> int:
-        return len(self.choices)
+        return math.prod(map(len, self.axes))
 
     def __iter__(self) -> Iterator[Cell]:
-        return map(self.make, self.choices)
+        return map(self.make, itertools.product(*self.axes))
+
+    def along_each_axis(self) -> Iterator[Cell]:
+        """The first cell, and those that differ from it in one choice."""
+        first = [axis[0] for axis in self.axes]
+        yield self.make(first)
+        for number, axis in enumerate(self.axes):
+            yield from (self.make([*first[:number], choice, *first[number + 1 :]]) for choice in axis[1:])
 
 
 @cache
 def defaults() -> dict[str, Any]:
-    return {key: value for key, value in read_yaml(BUNDLED / "config.yaml").items() if key not in ("defaults", "hydra")}
+    content = json.loads(json.dumps(read_yaml(BUNDLED / "config.yaml")))  # as plain types
+    return {key: value for key, value in content.items() if key not in ("defaults", "hydra")}
 
 
 def make_cell(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Cell:
@@ -59,7 +72,15 @@ def make_cell(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Cel
             cell["given"].add(each.key)
         else:
             raise _unknown_key(each.key)
+    cell["given"] |= {f"options.{name}" for name in cell["options"]}
     return cell
+
+
+def with_keys(cell: Cell, keys: Mapping[str, Any]) -> Cell:
+    """With what a suite sets, which does not count as given."""
+    options = {key.removeprefix("options."): value for key, value in keys.items() if key.startswith("options.")}
+    own = {key: value for key, value in keys.items() if key in cell and value is not None}
+    return cell | own | {"options": options | cell["options"]}
 
 
 def _set_option(options: dict[str, Any], name: str, assignment: Assignment) -> None:
@@ -90,7 +111,7 @@ def _set_in_section(cell: Cell, section: str, key: str, value: Any, before: dict
 
 
 def _unknown_key(key: str) -> UsageError:
-    if any(key in field_types(shape_class(op)) for op in op_names()):
+    if any(meanings(key, fields_of(shape_class(op))) for op in op_names()):
         return UsageError(f"unknown key '{key}'. Did you mean 'case.{key}'?")
     head, dot, _ = key.partition(".")
     return unknown("key", head if dot and head not in defaults() else key, defaults())

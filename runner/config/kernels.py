@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from runner.config.library import Library, missing_file, read_yaml
+from runner.config.files import existing_file
+from runner.config.library import Library
+from runner.config.operations import read_extension
 from runner.errors import UsageError, unknown
 from runner.job import BackendRef, KernelRef
 
@@ -30,8 +32,16 @@ class Catalogue:
             raise unknown("backend", name, self.backends)
         return self.backends[name]
 
-    def kernel(self, name: str, backend: BackendConfig, op: str) -> KernelRef:
+    def folders_behind(self, backend: BackendConfig, op: str) -> list[Path]:
+        """The config folders without which a job could not be run again."""
+        files = [self._library.names("backend")[backend.ref.name], self._library.names("op").get(op)]
+        return list(dict.fromkeys(folder for file in files if file and (folder := self._library.folder_of(file))))
+
+    def kernel(self, given: object, backend: BackendConfig, op: str) -> KernelRef:
         """A built-in that exists, but not for this backend and op, gets no target."""
+        if isinstance(given, KernelRef):
+            return given
+        name = str(given)
         if ":" in name or name.endswith(".py"):
             return _users_kernel(name)
         own = backend.kernels.get(op, {})
@@ -48,11 +58,19 @@ class Catalogue:
 
 def _read_backend(name: str, library: Library) -> BackendConfig:
     _, path = library.find("backend", name)
-    content = read_yaml(path)
-    if not isinstance(content, dict) or not isinstance(content.get("_target_"), str):
-        raise UsageError(f"{path} must name the backend's class as _target_.")
-    if "like" in content:
-        content = read_yaml(library.find("backend", str(content["like"]))[1]) | content
+    content = read_extension(library, path, "backend")
+    like = str(content.get("like", name))
+    inherited = read_extension(library, library.find("backend", like)[1], "backend")
+    # A backend's own kernels come first, and so are the defaults.
+    tables = [content["kernels"], inherited["kernels"]]
+    for op, file in library.names("op").items():
+        by_backend = read_extension(library, file, "shape")["kernels"]
+        tables += [{op: by_backend[each]} for each in (name, like) if each in by_backend]
+    kernels: dict[str, dict[str, str]] = {}
+    for op, own in (item for table in tables for item in table.items()):
+        for kernel, target in own.items():
+            kernels.setdefault(op, {}).setdefault(str(kernel), str(target))
+    content = inherited | content
     return BackendConfig(
         BackendRef(
             name,
@@ -62,7 +80,7 @@ def _read_backend(name: str, library: Library) -> BackendConfig:
             content.get("visible_devices"),
             bool(content.get("exclusive")),
         ),
-        content.get("kernels") or {},
+        kernels,
         content.get("workloads"),
     )
 
@@ -75,7 +93,5 @@ def _users_kernel(name: str) -> KernelRef:
         if not all(part.isidentifier() for part in source.split(".")):
             raise UsageError(f"the kernel '{name}' is neither path/to/file.py:function nor package.module:function.")
         return KernelRef(name, name)
-    path = Path(os.path.expanduser(source))
-    if not os.path.isfile(path):
-        raise missing_file("kernel file", path)
+    path = existing_file("kernel file", Path(os.path.expanduser(source)))
     return KernelRef(name, f"{os.path.abspath(path)}:{function}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.checks import CHECKS, FAMILY_OF
-from runner.config.library import missing_file, read_yaml
+from runner.config.files import existing_file, place, read_yaml
 from runner.config.values import dtype_name, one_of
 from runner.errors import UsageError, blaming, unknown
 from runner.ops.formats import ITEM_BYTES
@@ -23,15 +23,13 @@ class KnownFailure:
 
 
 def load_known(reference: str) -> list[KnownFailure]:
-    path = Path(os.path.expanduser(reference))
-    if not os.path.isfile(path):
-        raise missing_file("known-failures file", path)
+    path = existing_file("known-failures file", Path(os.path.expanduser(reference)))
     entries = read_yaml(path)
     if not isinstance(entries, list | None):
         raise UsageError(f"{path} must be a list of known failures.")
     known = []
     for number, entry in enumerate(entries or [], start=1):
-        with blaming(f"{path}, entry {number}"):
+        with blaming(f"{place(path, entry)}, entry {number}"):
             known.append(_entry(entry))
     return known
 

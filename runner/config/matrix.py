@@ -2,147 +2,82 @@
 
 import itertools
 import json
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any
 
-from runner.checks import CHECKS, NOT_WAIVABLE
-from runner.config.cases import Declared, field_names, load_case, resolve_case
+from runner.config.cases import interpolated
+from runner.config.cell_cases import CellCases, Choice
 from runner.config.cells import Cell, Cells
+from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
 from runner.config.library import Library
-from runner.config.suites import load_suite
-from runner.config.values import boolean, dtype_name, number, one_of, positive, some_of, whole_number
-from runner.errors import UsageError, unknown
-from runner.job import SANITIZERS, TASKS, Case, HuntSettings, Job, PerfSettings
-from runner.ops.formats import PRECISIONS
+from runner.config.overrides import check_size
+from runner.errors import UsageError, blaming
+from runner.job import Job
 
 
 class Matrix:
     def __init__(self, library: Library) -> None:
-        self.catalogue = Catalogue(library)
-        self._load_case = cache(partial(load_case, library))
-        self._load_suite = cache(partial(load_suite, library))
+        self._catalogue, self._cases = Catalogue(library), CellCases(library)
         self._positions = itertools.count()
-        self._asked_fields: dict[str, str] = {}
-        self._valid_fields: dict[str, None] = {}
 
     def jobs(self, cells: Cells) -> list[Job]:
+        self._check_size(cells)
         jobs = [job for cell in cells for job in self.jobs_of(cell)]
-        for name, key in self._asked_fields.items():
-            if name not in self._valid_fields:
-                raise unknown("field", name, self._valid_fields, f" under {key}")
+        if not jobs:
+            raise UsageError("the suite's exclusions leave no job.")
+        hunts = {job.hunt for job in jobs if job.hunt}
+        self._cases.check_all_was_used([name for hunt in hunts for name in (*hunt.fix, *dict(hunt.least + hunt.most))])
         if all(job.case.impossible for job in jobs):
             raise UsageError(f"case {jobs[0].case.name}: {jobs[0].case.impossible}.")
         return jobs
 
+    def _check_size(self, cells: Cells) -> None:
+        first = next(iter(cells))
+        suites = {cell["suite"] for cell in cells.along_each_axis()}
+        sizes = [self._cases.count(first | {"suite": suite}) for suite in suites]
+        check_size(len(cells) // len(suites) * sum(sizes), first["max_jobs"])
+
     def jobs_of(self, cell: Cell) -> Iterator[Job]:
-        backend = self.catalogue.backend(str(cell["backend"]))
-        skip_checks = some_of("check", cell["skip_checks"], CHECKS)
-        for check in set(skip_checks) & set(NOT_WAIVABLE):
-            raise UsageError(f"the check {check} cannot be waived. To live with a failure, list it in known=FILE.")
-        common: dict[str, Any] = {
-            "task": one_of("task", cell["task"], TASKS),
-            "seed": whole_number("seed", cell["seed"], 0),
-            "interpret": boolean("interpret", cell["interpret"]),
-            "sanitize": one_of("sanitizer", cell["sanitize"], SANITIZERS) if cell["sanitize"] else None,
-            "precision": some_of("precision", cell["precision"], PRECISIONS),
-            "skip_checks": skip_checks,
-        }
-        common["hunt"] = self._hunt(cell["hunt"]) if common["task"] == "hunt" else None
-        perf, timed = _perf(cell["perf"]), common["task"] in ("all", "perf")
-        common["perf"] = perf if timed else PerfSettings()
-        for declared, case in self._cases_of(cell):
-            names = [
-                name
-                for name in (cell["kernel"], cell["baseline"] or declared.baselines.get(backend.ref.name))
-                if name is not None
+        for choice in self._cases.of(cell):
+            job, *baselines = self._job_and_baseline(choice)
+            if choice.entry.variations.excludes(job, str(choice.cell["kernel"]), choice.given):
+                continue
+            is_paired = job.timed and baselines and baselines[0].kernel != job.kernel
+            yield replace(job, against=baselines[0]) if is_paired else job
+            yield from baselines
+
+    def _job_and_baseline(self, choice: Choice) -> list[Job]:
+        cell, backend = choice.cell, self._catalogue.backend(str(choice.cell["backend"]))
+        suites_baseline = None if "baseline" in cell["given"] else choice.entry.baselines.get(backend.ref.name)
+        baseline = cell["baseline"] or suites_baseline
+        names = [cell["kernel"], *filter(None, [baseline])]
+        kernels = [self._catalogue.kernel(name, backend, choice.case.shape.op) for name in names]
+        common: dict[str, Any] = job_settings(cell) | {"options_json": _options_json(choice)}
+        common["baseline"] = kernels[1].name if baseline else None
+        # What a suite sets is for whichever kernel takes it, and the command line may have chosen one that does not.
+        by_suite = [*choice.options, *(name for name in cell["options"] if "kernel" in cell["given"])]
+        case = replace(choice.case, option_names=tuple(n for n in by_suite if f"options.{n}" not in cell["given"]))
+        if folders := self._catalogue.folders_behind(backend, case.shape.op):
+            words = [
+                word
+                for folder in folders
+                if str(folder) not in case.arguments
+                for word in ("--config-dir", str(folder))
             ]
-            options = _options_json({**declared.options, **cell["options"]})
-            case = replace(case, option_names=tuple(name for name in declared.options if name not in cell["options"]))
-            kernels = [self.catalogue.kernel(str(name), backend, case.shape.op) for name in names]
-            baseline = kernels[1].name if len(kernels) > 1 else None
-            job, *others = (
-                Job(
-                    case,
-                    backend.ref,
-                    kernel,
-                    options_json=options,
-                    baseline=baseline,
-                    position=next(self._positions),
-                    **common,
-                )
-                for kernel in kernels
-            )
-            yield replace(job, against=others[0]) if timed and others and others[0].kernel != job.kernel else job
-            yield from others
-
-    def _hunt(self, given: dict[str, Any]) -> HuntSettings:
-        seconds = positive("hunt.seconds", given["seconds"])
-        fix = tuple(map(str, given["fix"] if isinstance(given["fix"], list) else [given["fix"]]))
-        ends = {}
-        for end in ("min", "max"):
-            if not isinstance(given[end], dict):
-                raise UsageError(f"hunt.{end} takes fields, as in hunt.{end}.batch=64.")
-            ends[end] = {name: number(f"hunt.{end}.{name}", value) for name, value in given[end].items()}
-            for name in ends[end].keys() & {"op", "name", "dtype", "out_dtype", "layout"}:
-                raise UsageError(f"hunt.{end}.{name}: only numbers can be bounded. Use hunt.fix=[{name}].")
-        for name in ends["min"]:
-            if ends["min"][name] > ends["max"].get(name, math.inf):
-                raise UsageError(f"hunt.min.{name} is above hunt.max.{name}.")
-        self._asked_fields |= dict.fromkeys((*fix, *ends["min"], *ends["max"]), "hunt")
-        return HuntSettings(
-            seconds,
-            whole_number("hunt.failures", given["failures"], 1),
-            fix,
-            tuple(ends["min"].items()),
-            tuple(ends["max"].items()),
-        )
-
-    def _cases_of(self, cell: Cell) -> Iterator[tuple[Declared, Case]]:
-        overrides = dict(cell["fields"])
-        self._asked_fields |= dict.fromkeys(overrides, "case")
-        if cell["dtype"] is not None:
-            overrides["dtype"] = dtype_name(cell["dtype"])
-        for declared in self._declared(cell):
-            self._valid_fields |= dict.fromkeys(field_names(declared, overrides))
-            case = resolve_case(declared, overrides)
-            # Only the command line's values make a row that is merely unsupported. A file must be right.
-            if case.impossible and _impossible_as_declared(declared) == case.impossible:
-                raise UsageError(f"{declared.origin}: {case.impossible}.")
-            yield declared, case
-
-    def _declared(self, cell: Cell) -> list[Declared]:
-        found = []
-        if isinstance(cell["case"], dict):
-            found.append(Declared(None, cell["case"], "case"))
-        elif cell["case"] is not None:
-            found.append(self._load_case(str(cell["case"])))
-        if cell["suite"] is not None:
-            found += self._load_suite(str(cell["suite"])).cases
-        if not found and "op" not in cell["fields"]:
-            raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
-        return found or [Declared(None, {}, "case")]
+            case = replace(case, arguments=(*words, *case.arguments))
+        return [Job(case, backend.ref, kernel, position=next(self._positions), **common) for kernel in kernels]
 
 
-def _perf(given: dict[str, Any]) -> PerfSettings:
-    return PerfSettings(
-        given["cache"] and one_of("perf.cache", given["cache"], ("cold", "warm")),
-        boolean("perf.graph", given["graph"]),
-        None if given["seconds"] is None else positive("perf.seconds", given["seconds"]),
+def _options_json(choice: Choice) -> str:
+    options: dict[str, Any] = choice.cell["options"]
+    if options:
+        with blaming("options"):
+            context = {"case": choice.case.shape.fields(), "seed": choice.cell["seed"], "options": options}
+            options = interpolated(context, "options")
+    merged = choice.options | options
+    return json.dumps(
+        {name: os.path.expanduser(v) if isinstance(v, str) else v for name, v in merged.items()}, sort_keys=True
     )
-
-
-def _impossible_as_declared(declared: Declared) -> str | None:
-    try:
-        return resolve_case(declared, {}).impossible
-    except UsageError:  # the command line supplies what the file lacks
-        return None
-
-
-def _options_json(options: dict[str, Any]) -> str:
-    expanded = {name: os.path.expanduser(value) if isinstance(value, str) else value for name, value in options.items()}
-    return json.dumps(expanded, sort_keys=True)

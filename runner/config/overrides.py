@@ -18,8 +18,12 @@ from runner.errors import UsageError, first_line
 from runner.job import quoted
 
 SINGLE_PATHS = ("out", "known")
-PATHS = ("case", "suite", "kernel", "baseline", *SINGLE_PATHS)
-_FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml)$)")
+PATHS = ("case", "suite", "model", "kernel", "baseline", *SINGLE_PATHS)
+RUN_KEYS = (
+    *("out", "known", "timeout", "workers", "strict", "peaks"),
+    *("devices", "resume", "retry", "shard", "batches", "max_jobs"),
+)
+_FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml|[ct]sv|json)$)")
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[^=]*)(=(?P<value>.*))?", re.DOTALL)
 
 
@@ -46,6 +50,9 @@ def expand(arguments: Iterable[str], library: Library, max_jobs: Any) -> list[li
     for argument in arguments:
         override = _parse(_protect_paths(argument))
         overrides[override.key_or_group] = override, argument
+    for key, (override, _) in overrides.items():
+        if key.partition(".")[0] in RUN_KEYS and override.is_sweep_override():
+            raise UsageError(f"{key} holds for the whole run, and cannot be swept. A list is written [a,b].")
     if "max_jobs" in overrides and not (limit := overrides["max_jobs"][0]).is_delete():
         max_jobs = limit.value()
     check_size(math.prod(_least_size(*each) for each in overrides.values()), max_jobs)
@@ -54,9 +61,11 @@ def expand(arguments: Iterable[str], library: Library, max_jobs: Any) -> list[li
     return axes
 
 
-def check_size(jobs: int, max_jobs: Any, what: str = "this sweep") -> None:
+def check_size(jobs: int, max_jobs: Any) -> None:
     if jobs > (most := whole_number("max_jobs", max_jobs, 1)):
-        raise UsageError(f"{what} has at least {jobs:,} jobs, and the limit is {most:,}: split it, or raise max_jobs=.")
+        raise UsageError(
+            f"this sweep has at least {jobs:,} jobs, and the limit is {most:,}: split it, or raise max_jobs=."
+        )
 
 
 def _least_size(override: Override, argument: str) -> int:
@@ -87,7 +96,7 @@ def _choices(override: Override, argument: str, library: Library) -> list[str]:
         values = [quoted(name) for name in glob.filter(names)]
         if not values:
             raise UsageError(
-                f"{argument} matches nothing.\nValid: {', '.join(names) or 'glob() is for cases, suites and backends'}"
+                f"{argument} matches nothing.\nValid: {', '.join(names) or 'glob() is for named files, such as cases'}"
             )
     else:
         values = list(override.sweep_string_iterator())

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from runner.config.library import Library, read_yaml
+from runner.config.files import read_yaml
+from runner.config.library import Library
 from runner.config.values import dtype_name, number, one_of, positive, some_of
 from runner.errors import UsageError, blaming, unknown
 from runner.timing.roofline import FASTER_FORMATS, Peaks
@@ -25,7 +26,7 @@ class PeakBook:
     def of(cls, library: Library, keys: Mapping[str, Any]) -> "PeakBook":
         chips: dict[str, tuple[tuple[str, ...], Peaks]] = {}
         files = library.names("peaks").values()
-        for path in sorted(files, key=lambda path: not any(map(path.is_relative_to, library.user_folders))):
+        for path in sorted(files, key=lambda path: not library.folder_of(path)):
             content = read_yaml(path)
             if not isinstance(content, dict):
                 raise UsageError(f"{path} must map each chip's name to its peaks.")

@@ -14,10 +14,6 @@ from runner.config.values import boolean, positive, some_of, whole_number
 from runner.errors import UsageError
 from runner.record import FAILED, NOT_RUN
 
-RUN_KEYS = (
-    *("out", "known", "timeout", "workers", "strict", "peaks"),
-    *("devices", "resume", "retry", "shard", "batches", "max_jobs"),
-)
 USUAL_TIMEOUT = 600.0
 
 

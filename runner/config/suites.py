@@ -1,53 +1,107 @@
-"""Suite files: lists of cases."""
+"""Suite files: cases, and what to run them with."""
 
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.config.cases import Declared, load_case
-from runner.config.library import Library, read_yaml
+from runner.config.cases import Declared, Layer, load_case
+from runner.config.field_names import Names, squeezed
+from runner.config.files import place, read_yaml
+from runner.config.kernels import Catalogue
+from runner.config.library import SHEETS, Library
+from runner.config.model_suite import Workload
+from runner.config.operations import fields_of_any_op
+from runner.config.sheets import read_sheet
+from runner.config.values import dtype_name, one_of
+from runner.config.variations import JOB_KEYS, PLURALS, Variations, beside, take_variations
 from runner.errors import UsageError, blaming, unknown
+from runner.job import TASKS
 
-KEYS = ("cases", "baseline")
+KEYS = ("cases", "matrix", "exclude", *PLURALS, *JOB_KEYS, "whole_model")
 
 
 @dataclass(frozen=True)
-class Suite:
-    cases: tuple[Declared, ...]
+class Entry:
+    case: Declared | Workload
+    variations: Variations = field(default_factory=Variations)
+    baselines: Mapping[str, str] = field(default_factory=dict)  # by backend
 
 
-def load_suite(library: Library, reference: str) -> Suite:
+def load_suite(library: Library, reference: str) -> list[Entry]:
     _, path = library.find("suite", reference)
+    fields = fields_of_any_op(library)
+    if path.suffix.lower() in SHEETS:
+        return [Entry(case) for case in read_sheet(path, fields)]
     content = read_yaml(path)
     content = content if isinstance(content, dict) else {"cases": content}
     if "op" in content:
         raise UsageError(f"{path} is one case, not a list of them: use +case=.")
-    for key in content:
-        if key not in KEYS:
-            raise unknown("key", key, KEYS, f" in {path}")
-    entries = content.get("cases")
-    if not isinstance(entries, list) or not entries:
+    for key in (key for key in content if key not in KEYS):
+        with blaming(place(path, content, key)):
+            raise unknown("key", key, KEYS)
+    shared, baselines = take_variations(content, path, fields, top=True), _baselines(library, path, content)
+    listed = content.get("cases") or ([{}] if "op" in shared.axes else [])
+    cases = []
+    for number, entry in enumerate(listed if isinstance(listed, list) else [listed], start=1):
+        cases += _entry(library, path, number, entry, fields)
+    if "whole_model" in content:
+        with blaming(place(path, content, "whole_model")):
+            cases.append((Workload.of(content["whole_model"]), Variations()))
+    if not cases:
         raise UsageError(f"{path} lists no cases.")
-    baselines = content.get("baseline") or {}
-    if not isinstance(baselines, dict):
-        raise UsageError(f"{path}: baseline must give a kernel for each backend, as in {{cuda: flash_attn}}.")
-    for backend in baselines:
-        if backend not in library.names("backend"):
-            raise unknown("backend", backend, library.names("backend"), f" in {path}")
-    cases = (_entry(library, path, number, entry) for number, entry in enumerate(entries, start=1))
-    return Suite(tuple(replace(case, baselines=baselines) for case in cases))
+    entries = [Entry(case, shared | own, baselines) for case, own in cases]
+    names = [case.name for case, _ in cases if isinstance(case, Declared)] if "whole_model" not in content else None
+    catalogue = Catalogue(library)
+    for variations in (shared, *(own for _, own in cases)):
+        for axis in (*variations.axes.values(), *(axis for each in variations.exclusions for axis in each)):
+            with blaming(axis.where):
+                for value in axis.values:
+                    _check_name(axis.key, value, catalogue, names)
+    return entries
 
 
-def _entry(library: Library, path: Path, number: int, entry: Any) -> Declared:
-    """A case's name or path; or fields, over those of the case that `case:` names."""
-    origin = f"{path}, entry {number}"
-    with blaming(origin):
-        if not isinstance(entry, dict):
-            return load_case(library, str(entry), path.parent)
-        fields = dict(entry)
-        base = load_case(library, str(fields.pop("case")), path.parent) if "case" in fields else None
-        options = fields.pop("options", {})
-        if not isinstance(options, dict):
-            raise UsageError("options must be a mapping.")
-    name = fields.pop("name", None) or (base.name if base else f"{path.stem}_{number}")
-    return Declared(str(name), {**(base.fields if base else {}), **fields}, origin, options=options)
+def _baselines(library: Library, path: Path, content: dict[Any, Any]) -> dict[str, str]:
+    given = content.get("baseline") or {}
+    by_backend = given if isinstance(given, dict) else dict.fromkeys(library.names("backend"), given)
+    for backend in by_backend.keys() - library.names("backend").keys():
+        with blaming(place(path, content, "baseline")):
+            raise unknown("backend", backend, library.names("backend"))
+    return {backend: beside(path, "baseline", str(kernel)) for backend, kernel in by_backend.items()}
+
+
+def _check_name(key: str, value: Any, catalogue: Catalogue, cases: list[Any] | None) -> None:
+    """Here, where the line is known. A misspelt exclusion would otherwise just never apply."""
+    if key == "backend":
+        catalogue.backend(str(value))
+    elif key == "dtype":
+        dtype_name(value)
+    elif key == "task":
+        one_of("task", value, TASKS)
+    elif key == "kernel":
+        catalogue.kernel(value, next(iter(catalogue.backends.values())), "")
+    elif key == "case" and cases is not None and str(value) not in cases:
+        raise unknown("case", value, cases)
+
+
+def _entry(
+    library: Library, path: Path, number: int, entry: Any, fields: Names
+) -> list[tuple[Declared | Workload, Variations]]:
+    """A case's name or path; a sheet's path; or fields, over those of the case that `case:` names."""
+    if not isinstance(entry, dict):
+        with blaming(f"{path}, entry {number}"):
+            if Path(str(entry)).suffix.lower() in SHEETS:
+                _, sheet = library.find("suite", str(entry), path.parent)
+                return [(case, Variations()) for case in read_sheet(sheet, fields)]
+            return [(load_case(library, str(entry), path.parent), Variations())]
+    own = copy.copy(entry)  # an alias may stand for it elsewhere
+    variations = take_variations(own, path, fields, top=False)
+    with blaming(place(path, own, "case")):
+        base = load_case(library, str(own.pop("case")), path.parent) if "case" in own else None
+    options = own.pop("options", None) or {}
+    if not isinstance(options, dict):
+        raise UsageError(f"{place(path, own, 'options')}: options must be a mapping.")
+    name = next((value for key, value in own.items() if squeezed(key) == "name"), None)
+    name = (base.name if base else f"{path.stem}_{number}") if name is None else name
+    return [(Declared(str(name), (*(base.layers if base else ()), Layer(own, str(path))), options=options), variations)]

@@ -2,17 +2,17 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Sequence
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from runner.config import numerals
 from runner.errors import UsageError, unknown
 from runner.ops.formats import DTYPE_NAMES
 from runner.ops.shape import Shape
 
-BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+BOOLEANS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 
 
 @cache
@@ -26,10 +26,11 @@ def convert(name: str, value: Any, kind: Any) -> Any:
     if origin in (Union, UnionType):
         if value is None and NoneType in arguments:
             return None
-        fitting = [each for each in arguments if (get_origin(each) is tuple) == isinstance(value, list)]
+        fitting = [each for each in arguments if (get_origin(each) is tuple) == _is_list(value)]
         return convert(name, value, next((each for each in fitting if each is not NoneType), arguments[0]))
     if origin is tuple:
-        if not isinstance(value, list):
+        value = numerals.items(value) if isinstance(value, str) else value
+        if not isinstance(value, list | tuple):
             raise UsageError(f"{name} must be a list, such as [3,0,5], not {_shown(value)}.")
         return tuple(convert(name, item, arguments[0]) for item in value)
     if origin is Annotated:
@@ -37,7 +38,21 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         if rule == "dtype":
             return dtype_name(value)
         return whole_number(name, value, rule) if isinstance(rule, int) else one_of(name, value, rule)
-    return boolean(name, value) if kind is bool else number(name, value)
+    if kind is int:
+        return whole_number(name, value, -(2**63))
+    return boolean(name, value) if kind is bool else str(value) if kind is str else number(name, value)
+
+
+def _is_list(value: Any) -> bool:
+    """Text is one if it has brackets, or several parts that make no single number."""
+    if not isinstance(value, str):
+        return isinstance(value, list | tuple)
+    if value.lstrip().startswith(("[", "(")):
+        return True
+    try:
+        return len(numerals.items(value)) > 1 + ("," in value) and numerals.whole(value) is None
+    except numerals.Ambiguous:
+        return False
 
 
 def dtype_name(value: Any) -> str:
@@ -60,8 +75,12 @@ def some_of(name: str, value: Any, choices: Sequence[str]) -> tuple[str, ...]:
 
 def number(name: str, value: Any) -> float:
     try:
-        if not isinstance(value, bool) and math.isfinite(float(value)):
-            return float(value)
+        found = (numerals.whole(value) if value[-1:] in "kK" else None) if isinstance(value, str) else float(value)
+        found = numerals.real(value) if found is None else float(found)
+        if not isinstance(value, bool) and math.isfinite(found):
+            return found
+    except numerals.Ambiguous as error:
+        raise _ambiguous(name, value, error) from error
     except (TypeError, ValueError, OverflowError):
         pass
     raise UsageError(f"{name} must be a finite number, not {_shown(value)}.")
@@ -74,13 +93,16 @@ def positive(name: str, value: Any) -> float:
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, str) and (digits := re.fullmatch(r"\s*([-+]?\d(?:_?\d){0,30})(\.0{1,2})?\s*", value)):
-        value = int(digits[1])
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if type(value) is not int or not least <= value < 2**63:
+    written = getattr(value, "text", value)
+    try:
+        found = numerals.whole(written) if isinstance(written, str) else value
+    except numerals.Ambiguous as error:
+        raise _ambiguous(name, written, error) from error
+    if isinstance(found, float) and found.is_integer():
+        found = int(found)
+    if type(found) is not int or not least <= found < 2**63:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {_shown(value)}.")
-    return value
+    return found
 
 
 def boolean(name: str, value: Any) -> bool:
@@ -88,6 +110,10 @@ def boolean(name: str, value: Any) -> bool:
     if text not in BOOLEANS:
         raise UsageError(f"{name} must be true or false, not {_shown(value)}.")
     return BOOLEANS[text]
+
+
+def _ambiguous(name: str, value: Any, error: numerals.Ambiguous) -> UsageError:
+    return UsageError(f"{name} {_shown(value)} is ambiguous: {error}.")
 
 
 def _shown(value: Any) -> str:

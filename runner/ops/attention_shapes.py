@@ -33,9 +33,6 @@ class SoftmaxShape(Shape):
     def settings(self) -> dict[str, Any]:
         return {"scale": self.softmax_scale}
 
-    def needed_arguments(self) -> list[str]:
-        return super().needed_arguments() + ([] if self.scale is None else ["scale"])
-
     def boundaries(self) -> dict[str, Sequence[Any]]:
         return super().boundaries() | {"num_heads": usual.HEADS, "scale": usual.SCALES}
 

@@ -50,7 +50,6 @@ class Shape(Huntable, ABC):
     out_dtype: Dtype | None = None
     strided: bool = False
 
-    @abstractmethod
     def validate(self) -> None:
         """Raise ImpossibleShape if the fields do not go together."""
 
@@ -64,9 +63,12 @@ class Shape(Huntable, ABC):
     @abstractmethod
     def flops(self) -> int: ...
 
-    @abstractmethod
     def halved(self) -> "Shape | None":
         """A shape of about half the size, none of whose tensors is larger."""
+        for name in (name for name in self.counts if getattr(self, name) > 1):
+            changes: dict[str, Any] = {name: getattr(self, name) // 2}
+            return dataclasses.replace(self, **changes)
+        return None
 
     @property
     def half_is_front(self) -> bool:
@@ -83,7 +85,9 @@ class Shape(Huntable, ABC):
 
     def needed_arguments(self) -> list[str]:
         """The arguments that a kernel cannot be right without."""
-        return list(self.inputs())
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        changed = [name for name in self.settings() if name in defaults and getattr(self, name) != defaults[name]]
+        return [*self.inputs(), *changed]
 
     def row_lengths(self) -> tuple[int, ...] | None:
         """The length behind each index of the result's first axis, where they can differ."""

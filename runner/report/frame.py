@@ -12,7 +12,7 @@ from runner.timing.intervals import ratio_of
 Runs = Mapping[Path, Sequence[Record]]
 Row = dict[str, Any]
 
-IDENTITY = ("case", "op", "dtype", "backend", "kernel", "task", "seed")
+IDENTITY = ("case", "model", "tp", "op", "dtype", "backend", "kernel", "task", "seed")
 FIGURES = {
     "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share", "variation", "failed_checks"),
     "perf": (
@@ -107,5 +107,5 @@ class _Baselines:
 
     @staticmethod
     def _key(entry: Entry, kernel: str) -> object:
-        setting = [entry.record.get(name) for name in ("case", "shape", "dtype", "backend", "task", "seed")]
+        setting = [entry.record.get(name) for name in ("case", "model", "shape", "dtype", "backend", "task", "seed")]
         return entry.run, kernel, repr(setting)

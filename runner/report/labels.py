@@ -8,7 +8,7 @@ import pandas as pd
 from runner.report.text import value_text
 
 # Shown by their value alone.
-SELF_EVIDENT = ("case", "kernel", "backend", "dtype", "device", "run")
+SELF_EVIDENT = ("model", "case", "kernel", "backend", "dtype", "device", "run")
 # Shown only if the jobs could not be told apart otherwise.
 TIE_BREAKERS = ("baseline", "cache", "graph", "skip_checks", "run", "id")
 UNREMARKABLE = {"task": "all", "seed": "0", "shape.layout": "HND"}
@@ -18,7 +18,20 @@ class Labels:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
         declared = [name for name in frame.columns if name.startswith(("shape.", "options."))]
-        usual = ["case", "op", *declared, "dtype", "backend", "device", "kernel", "task", "seed", "precision"]
+        usual = [
+            "model",
+            "tp",
+            "case",
+            "op",
+            *declared,
+            "dtype",
+            "backend",
+            "device",
+            "kernel",
+            "task",
+            "seed",
+            "precision",
+        ]
         self.fields = [*usual, *TIE_BREAKERS, "host"]
         # Compared in full, since long lists are shown cut short.
         self._exact = frame[self.fields].map(lambda value: "" if value is None or value == [] else str(value))
@@ -30,9 +43,9 @@ class Labels:
                 self.varied.append(name)
 
     def _is_label(self, name: str) -> bool:
-        """A case's name stands for its shape, unless the shape was swept. So does a backend for its device."""
+        """A case and a model stand for a shape, unless that was swept. So does a backend for its device."""
         if name.startswith("shape.") or name == "op":
-            return self.varies(name, ["case"])
+            return self.varies(name, ["case", "model", "tp"])
         if name == "device":
             return bool(self._exact[self._exact[name] != ""].groupby("backend")[name].nunique().max() > 1)
         return True

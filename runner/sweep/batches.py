@@ -59,10 +59,12 @@ class BatchTask:
 
     folder: Path
     working_folder: str
+    search_path: list[str]  # which has the folders of the user's own ops and backends
 
     def __call__(self, config: Any) -> None:
         with contextlib.suppress(OSError):
             os.chdir(self.working_folder)
+        sys.path += [folder for folder in self.search_path if folder not in sys.path]
         file = self.folder / f"{config.batch}.pickle"
         if not file.exists():  # a later run in the folder has taken its jobs over
             return
@@ -110,7 +112,7 @@ def run_in_batches(
         (folder / f"{number}.pickle").write_bytes(pickle.dumps(Batch(batch, settings, hunt, baselines)))
 
     print(f"Sending {len(jobs):,} jobs in {len(batches)} batch{'es' * (len(batches) > 1)}.", file=sys.stderr)
-    submitted = launch(BatchTask(folder, os.getcwd()), len(batches), folder)
+    submitted = launch(BatchTask(folder, os.getcwd(), list(sys.path)), len(batches), folder)
     unseen, inbox = {job.id for job in jobs}, _Inbox(folder, run)
     try:
         running = True

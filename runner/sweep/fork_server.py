@@ -52,6 +52,10 @@ class ForkServer:
             )
         self._has_forked = False
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def fork(self, black_box: int, output: int) -> tuple[int, Connection, Connection]:
         """A worker's id, the line to it, and a line on which its exit code will come."""
         (ours, theirs), (ended, announce) = socket.socketpair(), socket.socketpair()
@@ -69,7 +73,8 @@ class ForkServer:
         return pid, line, exit_line
 
     def close(self) -> None:
-        self._control.close()
+        with self._control, contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)  # a child that the caller forked may hold it open too
         if not self._has_forked:
             self._process.kill()  # still importing, with nothing to tidy
         self._process.wait()

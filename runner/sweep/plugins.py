@@ -1,6 +1,5 @@
 """The Hydra sweeper and launcher. Hydra's own compose a config for each job; these apply plain values."""
 
-import itertools
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -18,12 +17,11 @@ from omegaconf import DictConfig, OmegaConf
 from runner.config.cells import Cell, Cells, defaults, make_cell
 from runner.config.library import BUNDLED, Library
 from runner.config.overrides import assignment, expand, key_of
-from runner.config.settings import RUN_KEYS
 from runner.errors import UsageError
 
 # Hydra takes plugins only from the package hydra_plugins.
 PLUGIN_MODULE = "hydra_plugins.shape_matrix"
-OWN_GROUPS = ("case", "suite", "backend", "model", "peaks")
+OWN_GROUPS = ("case", "suite", "backend", "model", "op", "peaks")
 
 
 def register_plugins() -> None:
@@ -57,17 +55,15 @@ class MatrixSweeper(Sweeper):
         assert self.hydra_context and self.config and self.launcher
         arguments = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
         axes = expand(arguments, library_of(self.hydra_context), self.config.get("max_jobs", defaults()["max_jobs"]))
-        for axis in (axis for axis in axes if len(axis) > 1):
-            key = key_of(axis[0])
-            if key.partition(".")[0] in RUN_KEYS:
-                raise UsageError(f"{key} holds for the whole run, and cannot be swept. A list is written [a,b].")
-            if self.config.hydra.mode != RunMode.MULTIRUN:
-                raise UsageError(f"{key} has several values: add -m to sweep them, or write [a,b] for one list.")
-        return self.launcher.launch(list(itertools.product(*axes)), initial_job_idx=0)
+        for axis in (axis for axis in axes if len(axis) > 1 and self.config.hydra.mode != RunMode.MULTIRUN):
+            raise UsageError(
+                f"{key_of(axis[0])} has several values: add -m to sweep them, or write [a,b] for one list."
+            )
+        return self.launcher.launch(axes, initial_job_idx=0)
 
 
 class PoolLauncher(Launcher):
-    """Hands all cells to the task function at once, which runs them on one pool of workers."""
+    """Takes a sweep's axes in place of its jobs, and hands all cells at once to the task, which runs them on a pool."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._context, self._task, self._config = hydra_context, task_function, config
@@ -77,7 +73,7 @@ class PoolLauncher(Launcher):
         result.return_value = self._task(self._cells(job_overrides))
         return [result]
 
-    def _cells(self, job_overrides: Sequence[Sequence[str]]) -> Cells:
+    def _cells(self, axes: Sequence[Sequence[str]]) -> Cells:
         loader = self._context.config_loader
 
         @cache
@@ -98,4 +94,4 @@ class PoolLauncher(Launcher):
             choices = tuple(text for text in overrides if is_users_group(key_of(text)))
             return make_cell(root(choices), (assignment(text) for text in overrides if text not in choices))
 
-        return Cells(job_overrides, cell)
+        return Cells(axes, cell)

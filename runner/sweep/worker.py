@@ -17,10 +17,12 @@ from typing import Any, NoReturn
 import torch
 
 from runner.accuracy.black_box import BlackBox
+from runner.config.kernels import Catalogue
+from runner.config.library import Library
 from runner.errors import Unavailable, UsageError, describe
 from runner.job import Job
 from runner.kernel_files import load_kernel, source_files
-from runner.ops import op_names
+from runner.ops import op_names, shape_class
 from runner.ops.common.draw import load_op
 from runner.repro.script import write_repro
 from runner.sweep.fork_server import adopt_orphans
@@ -38,7 +40,12 @@ LIBC = ctypes.CDLL(None)
 def preload() -> None:
     """What a fresh worker would otherwise import for its first job."""
     for op in op_names():
-        load_op(op)
+        load_op(shape_class(op))
+    # Also so that no package of the caller's can take the place of the bundled backends'.
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    for backend in Catalogue(Library()).backends.values():
+        importlib.import_module(backend.ref.target.partition(".")[0])
+    del sys.path[0]
 
 
 def work(line: Connection, black_box_descriptor: int, output: int) -> NoReturn:
@@ -65,7 +72,7 @@ def work(line: Connection, black_box_descriptor: int, output: int) -> NoReturn:
             LIBC.fflush(None)
             # A hunt's trials are not timed, and loading their kernel again may take seconds.
             running = not request.job.is_trial and leftovers.are_running()
-            leaked = request.action == "run" and (leftovers.hold_memory() or executor.holds_device_memory())
+            leaked = request.action == "run" and (leftovers.hold_memory() or executor.is_spoilt())
             line.send((answer, running or leaked))
     except EOFError:
         code = 0

@@ -1,5 +1,6 @@
 """Runs one job in this process, and turns whatever happens into its record."""
 
+import os
 import sys
 import traceback
 from dataclasses import dataclass, field, replace
@@ -33,9 +34,11 @@ class Executor:
     black_box: BlackBox = field(default_factory=BlackBox)
     _backends: dict[BackendRef, Backend] = field(default_factory=dict)
     _free_at_first: dict[Backend, int] = field(default_factory=dict)
+    _settings_at_load: object = None
 
     def run(self, job: Job, references: Path | None = None) -> Record:
         self.black_box.clear()
+        self._settings_at_load = None
         self.black_box.note(doing="while loading the kernel", loading=True)
         record = make_record(job, "pass", plan=plan(job.shape), env={"torch": str(torch.__version__)})
         try:
@@ -51,9 +54,11 @@ class Executor:
                 record |= {"too_big": isinstance(error, TooBig), "call": note.get("call"), "loading": note["loading"]}
         return record
 
-    def holds_device_memory(self) -> bool:
-        """Whether much has leaked. Asking also gives back what is merely cached."""
+    def is_spoilt(self) -> bool:
+        """Whether the last kernel changed a setting or leaked device memory. Asking gives back what is cached."""
         try:
+            if self._settings_at_load not in (None, _process_settings()):
+                return True
             return any(backend.free_memory() < KEPT_FREE * free for backend, free in self._free_at_first.items())
         except Exception:  # the device has faulted
             return True
@@ -94,6 +99,7 @@ class Executor:
             return
         backend, kernel = self.load(job)
         self.black_box.note(loading=False)
+        self._settings_at_load = _process_settings()
         kernel.check_accepts(job, facts)
         if backend.immutable and (buffers := kernel.names & {"out", "scratch"}):
             raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
@@ -162,6 +168,16 @@ class Executor:
         traceback.print_exception(error, file=sys.stderr)
         fault = decode_fault(job.backend, str(error)) or _host_fault(error)
         return fault.status, f"{fault.meaning}, {self.black_box.read().get('doing', 'in the worker')}."
+
+
+def _process_settings() -> object:
+    """Those that would change what a later job computes."""
+    modes = torch.get_default_dtype(), torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
+    try:
+        precision = torch.get_float32_matmul_precision()
+    except RuntimeError:  # once it has been set through torch's newer interface
+        precision = "mixed"
+    return os.getcwd(), modes, precision
 
 
 def _is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:

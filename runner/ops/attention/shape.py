@@ -46,15 +46,6 @@ class Attention(HeadsShape):
         mask = {"causal": self.causal, "window": self.window, "bias": None}
         return super().settings() | mask | {"return_lse": self.return_lse, "layout": self.layout}
 
-    def needed_arguments(self) -> list[str]:
-        in_use = {
-            "causal": self.causal,
-            "window": self.window,
-            "return_lse": self.return_lse,
-            "layout": self.layout != "HND",
-        }
-        return super().needed_arguments() + [name for name, used in in_use.items() if used]
-
     def visible_pairs(self) -> int:
         """How many (query, key) pairs of one head the mask allows."""
         window = self.window or self.kv_len + self.q_len

@@ -55,6 +55,23 @@ def with_result_rounding(arithmetic: Arithmetic, total: Tensor, error: Tensor) -
     return error + arithmetic.result.step * (total + error) + 4 * arithmetic.result.floor
 
 
+def expected_sum(
+    value: Tensor, arithmetic: Arithmetic, terms: int, spread: Tensor | None = None, roundings: int = 0
+) -> Expected:
+    """The budget for a float64 `value`, each element of which rests on a float32 sum of so many terms.
+
+    If terms can cancel, `spread` is the root of the sum of their squares. `roundings` counts how often a kernel may
+    round to the case's dtype on the way, beside the rounding of its result.
+    """
+    total = value.abs().float()
+    rss = total if spread is None else spread.float()
+    error = accumulation(arithmetic, torch.tensor(terms), total, rss)
+    if roundings:
+        mass = total if spread is None else rss * math.sqrt(terms)
+        error += term_rounding([arithmetic.storage.step] * roundings, total, rss, mass)
+    return Expected(value, with_result_rounding(arithmetic, total, error))
+
+
 def common_gain(arithmetic: Arithmetic, count: int) -> float | None:
     """Roundings differ from row to row. Only truncation and lost small terms pull every row one way."""
     if arithmetic.declared:

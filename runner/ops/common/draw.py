@@ -114,6 +114,9 @@ Reference = Callable[[Any, Tensors, Arithmetic, str], dict[str, Expected]]
 
 
 @cache
-def load_op(op: str) -> tuple[Inputs, Reference]:
-    inputs, reference = (importlib.import_module(f"runner.ops.{op}.{part}") for part in ("inputs", "reference"))
+def load_op(kind: type[Shape]) -> tuple[Inputs, Reference]:
+    """From the modules beside the shape's `shape.py`, or else from the shape's own."""
+    package, _, own = kind.__module__.rpartition(".")
+    names = [f"{package}.{part}" if package and own == "shape" else kind.__module__ for part in ("inputs", "reference")]
+    inputs, reference = map(importlib.import_module, names)
     return inputs.INPUTS, reference.reference

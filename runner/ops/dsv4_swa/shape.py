@@ -35,7 +35,7 @@ class SlidingWindow(DeepSeekV4Shape):
         return super().settings() | {"window": self.window, "sinks": None}
 
     def needed_arguments(self) -> list[str]:
-        return [*super().needed_arguments(), "window"]
+        return list(dict.fromkeys([*super().needed_arguments(), "window"]))
 
     def flops(self) -> int:
         return 4 * self.num_heads * self.head_dim * self.pairs(self.window)

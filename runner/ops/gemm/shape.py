@@ -14,9 +14,6 @@ class Gemm(Shape):
     n: Size
     k: Size
 
-    def validate(self) -> None:
-        """Any three sizes go together."""
-
     def inputs(self) -> dict[str, TensorSpec]:
         return {"a": TensorSpec((self.m, self.k), self.dtype), "b": TensorSpec((self.k, self.n), self.dtype)}
 

@@ -34,9 +34,6 @@ class RaggedPagedAttention(RaggedShape, HeadsShape):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"window": self.window}
 
-    def needed_arguments(self) -> list[str]:
-        return super().needed_arguments() + ["window"] * bool(self.window)
-
     def flops(self) -> int:
         return 4 * self.num_heads * self.head_dim * self.pairs(self.window)
 

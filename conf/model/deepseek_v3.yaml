@@ -1,0 +1,14 @@
+# DeepSeek-V3
+num_attention_heads: 128
+hidden_size: 7168
+kv_lora_rank: 512
+q_lora_rank: 1536
+qk_nope_head_dim: 128
+qk_rope_head_dim: 64
+v_head_dim: 128
+intermediate_size: 18432
+first_k_dense_replace: 3
+n_routed_experts: 256
+num_experts_per_tok: 8
+n_shared_experts: 1
+moe_intermediate_size: 2048

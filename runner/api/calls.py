@@ -1,0 +1,132 @@
+"""check, run and load. None of them touches the caller's Hydra, logging, signals or random state."""
+
+import atexit
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.api.keywords import cells_of
+from runner.config.library import Library
+from runner.config.matrix import Matrix
+from runner.config.settings import RunSettings
+from runner.errors import UsageError
+from runner.hunt.hunt import hunt
+from runner.record import FAILED, Record, exit_status, read_records
+from runner.sweep.fork_server import ForkServer
+from runner.sweep.run import run_jobs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+LOG_LINES = 30
+_servers: dict[int, ForkServer] = {}  # by process, as a forked child must not share its parent's
+
+
+def check(kernel: Callable[..., Any] | str, case: PathLike | Mapping[str, Any], *overrides: str, **keys: Any) -> None:
+    """Raise AssertionError, with the diagnosis, unless the kernel passes every check. It takes what `run` takes.
+
+    A job that could not run has not passed.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller
+    with _finished(("task=accuracy", *overrides), {"kernel": kernel, "case": case} | keys) as (
+        folder,
+        records,
+        is_kept,
+    ):
+        message = _diagnosis(folder, records, is_kept) if exit_status(records, strict=True) else None
+    if message:
+        raise AssertionError(message)
+
+
+def run(*overrides: str | Sequence[str], **keys: Any) -> list[Record]:
+    """Run a matrix and return its records. Nothing is kept on disk unless `out` is given, or it is a hunt.
+
+    `overrides` are as on the command line, and may sweep. Each keyword is a key of the command line, a case's field,
+    or `config_dir`. A kernel may be a function, and a case a mapping. Bad input raises ValueError.
+    """
+    words = [word for each in overrides for word in ([each] if isinstance(each, str) else each)]
+    with _finished(words, keys) as (_, records, is_kept):
+        return records if is_kept else [record | {"log": None} for record in records]
+
+
+def load(run: PathLike, *more: PathLike) -> "pd.DataFrame":
+    """Stored runs as one DataFrame, with a row for each job and the columns of `report --format csv`."""
+    from runner.report.frame import merged, to_frame
+
+    paths = [Path(each).expanduser() for each in (run, *more)]
+    with _as_value_error():
+        return to_frame(merged({path: read_records(path) for path in paths})).infer_objects()
+
+
+@contextlib.contextmanager
+def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tuple[Path, list[Record], bool]]:
+    """The run's folder, its records, and whether the folder is there to stay."""
+    keys = dict(keys)
+    folder = keys.pop("config_dir", None)
+    with tempfile.TemporaryDirectory() as scratch, _as_value_error(), _search_path_restored():
+        library = Library([Path(folder).expanduser()] if folder else [])
+        cells = cells_of(overrides, keys, library, Path(scratch))
+        settings, jobs = RunSettings.of(next(iter(cells)), library), Matrix(library).jobs(cells)
+        is_kept = bool(settings.out) or any(job.hunt for job in jobs)
+        done = run_jobs(jobs, settings if is_kept else replace(settings, out=Path(scratch, "run")), _server(), hunt)
+        if done.interrupted:
+            raise KeyboardInterrupt
+        if done.missing:
+            raise OSError(f"{done.missing} of {done.jobs} jobs have no record, as {done.folder} cannot be written to")
+        records = read_records(done.folder)
+        if is_kept:
+            from runner.report.contents import Report
+            from runner.report.page import write_page
+
+            write_page(Report({done.folder: records}), done.folder)
+            if not settings.out:
+                print(f"Results: {done.folder}", file=sys.stderr)
+        yield done.folder, records, is_kept
+
+
+def _diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
+    from runner.report.contents import Report
+    from runner.report.prose import for_terminal
+
+    report = Report({folder: records if is_kept else [record | {"log": None} for record in records]})
+    text = for_terminal([], [], report.notes, [report.summary])
+    for record in [record for record in records if record["status"] in FAILED and record["log"]][:1]:
+        lines = (folder / record["log"]).read_text(errors="replace").strip().splitlines()[:-1]
+        text += "\n".join(["\nThe first failure's log ends:", *lines[-LOG_LINES:]]) * bool(lines)
+    return text
+
+
+def _server() -> ForkServer:
+    """Started once, so that only the first call waits for torch to be imported."""
+    if (server := _servers.get(os.getpid())) is None or not server.is_alive:
+        server = _servers[os.getpid()] = ForkServer()
+    return server
+
+
+@atexit.register
+def _close_server() -> None:
+    if server := _servers.pop(os.getpid(), None):
+        server.close()
+
+
+@contextlib.contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _search_path_restored() -> Iterator[None]:
+    before = list(sys.path)
+    try:
+        yield
+    finally:
+        sys.path[:] = before

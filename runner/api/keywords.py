@@ -1,0 +1,71 @@
+"""From a Python call's arguments to the cells of a sweep."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from runner.api.functions import reference_to
+from runner.config.cells import Cells, defaults, make_cell
+from runner.config.field_names import meanings
+from runner.config.library import Library
+from runner.config.operations import fields_of_any_op
+from runner.config.overrides import Assignment, assignment, expand, is_for_hydra
+from runner.errors import UsageError
+from runner.job import KernelRef
+
+# A list for one of these sweeps it. For any other key, a list is one value.
+SWEPT_BY_LIST = ("case", "suite", "model", "tp", "dtype", "backend", "kernel", "baseline", "task", "seed")
+
+
+def cells_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Library, scratch: Path) -> Cells:
+    words = [word for word in overrides if word not in ("-m", "--multirun")]
+    for word in filter(is_for_hydra, words):
+        raise UsageError(f"{word} is for the command line: from Python, jobs run on this machine.")
+    texts = expand(words, library, keys.get("max_jobs", defaults()["max_jobs"]))
+    axes = {assignment(axis[0]).key: list(map(assignment, axis)) for axis in texts}
+    is_hunt = "hunt" in str([keys.get("task"), axes.get("task")])
+    named: dict[str, KernelRef] = {}
+    for name, given in keys.items():
+        key = f"case.{name}" if name not in defaults() and "." not in name and _is_field(name, library) else name
+        values = list(given) if key in SWEPT_BY_LIST and isinstance(given, list | tuple | range) else [given]
+        if not values:
+            raise UsageError(f"{name} has no values.")
+        axes[key] = [
+            Assignment(key, _kernel(value, scratch, is_hunt, named) if callable(value) else _plain(value))
+            for value in values
+        ]
+    return Cells(list(axes.values()), lambda chosen: make_cell({}, chosen))
+
+
+def _is_field(name: str, library: Library) -> bool:
+    return bool(meanings(name, fields_of_any_op(library)))
+
+
+def _kernel(function: Any, scratch: Path, is_hunt: bool, named: dict[str, KernelRef]) -> KernelRef:
+    """Records tell kernels apart by name, so two functions never share one."""
+    reference = first = reference_to(function, scratch, by_name=is_hunt)
+    number = 1
+    while named.setdefault(reference.name, reference) != reference:
+        number += 1
+        reference = KernelRef(f"{first.name} #{number}", first.target)
+    return reference
+
+
+def _plain(value: Any) -> Any:
+    """As the command line would give it."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(_plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if type(value).__name__ == "dtype":
+        return str(value)
+    raise UsageError(
+        f"cannot take a {type(value).__name__} as a setting. Bind it to the kernel with functools.partial."
+    )

@@ -1,0 +1,57 @@
+"""The keys of a cell that say how a job is run, whatever its case and kernel."""
+
+import math
+from typing import Any
+
+from runner.checks import CHECKS, NOT_WAIVABLE
+from runner.config.cells import Cell
+from runner.config.values import boolean, number, one_of, positive, some_of, whole_number
+from runner.errors import UsageError
+from runner.job import SANITIZERS, TASKS, HuntSettings, PerfSettings
+from runner.ops.formats import PRECISIONS
+
+
+def job_settings(cell: Cell) -> dict[str, Any]:
+    """As a Job takes them."""
+    task, perf = one_of("task", cell["task"], TASKS), _perf(cell["perf"])
+    skip_checks = some_of("check", cell["skip_checks"], CHECKS)
+    for check in set(skip_checks) & set(NOT_WAIVABLE):
+        raise UsageError(f"the check {check} cannot be waived. To live with a failure, list it in known=FILE.")
+    return {
+        "task": task,
+        "seed": whole_number("seed", cell["seed"], 0),
+        "interpret": boolean("interpret", cell["interpret"]),
+        "sanitize": one_of("sanitizer", cell["sanitize"], SANITIZERS) if cell["sanitize"] else None,
+        "precision": some_of("precision", cell["precision"], PRECISIONS),
+        "skip_checks": skip_checks,
+        "hunt": _hunt(cell["hunt"]) if task == "hunt" else None,
+        "perf": perf if task in ("all", "perf") else PerfSettings(),
+    }
+
+
+def _hunt(given: dict[str, Any]) -> HuntSettings:
+    ends = {}
+    for end in ("min", "max"):
+        if not isinstance(given[end], dict):
+            raise UsageError(f"hunt.{end} takes fields, as in hunt.{end}.batch=64.")
+        ends[end] = {name: number(f"hunt.{end}.{name}", value) for name, value in given[end].items()}
+        for name in ends[end].keys() & {"op", "name", "dtype", "out_dtype", "layout"}:
+            raise UsageError(f"hunt.{end}.{name}: only numbers can be bounded. Use hunt.fix=[{name}].")
+    for name in ends["min"]:
+        if ends["min"][name] > ends["max"].get(name, math.inf):
+            raise UsageError(f"hunt.min.{name} is above hunt.max.{name}.")
+    return HuntSettings(
+        positive("hunt.seconds", given["seconds"]),
+        whole_number("hunt.failures", given["failures"], 1),
+        tuple(map(str, given["fix"] if isinstance(given["fix"], list) else [given["fix"]])),
+        tuple(ends["min"].items()),
+        tuple(ends["max"].items()),
+    )
+
+
+def _perf(given: dict[str, Any]) -> PerfSettings:
+    return PerfSettings(
+        given["cache"] and one_of("perf.cache", given["cache"], ("cold", "warm")),
+        boolean("perf.graph", given["graph"]),
+        None if given["seconds"] is None else positive("perf.seconds", given["seconds"]),
+    )

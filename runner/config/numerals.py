@@ -1,0 +1,55 @@
+"""Numbers as people write them. One that could mean two things is refused."""
+
+import re
+from decimal import Decimal
+
+_SUFFIXES = {"": 1, "k": 2**10, "m": 2**20}
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.\s'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]0{1,2})?")  # noqa: RUF001
+_PLAIN = re.compile(r"([-+]?\d[\d_]{0,30}(?:[.,]\d{1,30})?)(?:\s?([km])|e\+?(\d{1,2}))?", re.IGNORECASE)
+_THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Ambiguous(ValueError):
+    """Its message gives the ways to read the text."""
+
+
+class WrittenFloat(float):
+    """A file's float, with its spelling: 8.000 may be someone's eight thousand."""
+
+    text: str
+
+    def __new__(cls, value: float, text: str = "") -> "WrittenFloat":
+        made = super().__new__(cls, value)
+        made.text = text
+        return made
+
+
+class DecimalComma(str):
+    """A cell of a sheet whose commas may be decimal ones."""
+
+
+def whole(text: str) -> int | None:
+    comma_may_be_decimal, text = isinstance(text, DecimalComma), text.strip()
+    if _THREE_DECIMALS.fullmatch(text) and ("." in text or (comma_may_be_decimal and text.endswith(",000"))):
+        raise Ambiguous(f"write {text[:-4]}{text[-3:]} if it has a thousands separator")
+    if grouped := _GROUPED.fullmatch(text):
+        return int(re.split(r"[.,]", text.replace(grouped[1], ""))[0])
+    if not (plain := _PLAIN.fullmatch(text)):
+        return None
+    digits, exponent = plain[1].replace(",", "."), int(plain[3] or 0)
+    if 0 < len(digits.partition(".")[2]) < exponent and "E+" in text:
+        raise Ambiguous("a spreadsheet may have rounded it, so write all its digits")
+    value = Decimal(digits) * 10**exponent * _SUFFIXES[(plain[2] or "").lower()]
+    return int(value) if value == int(value) else None
+
+
+def real(text: str) -> float:
+    if _THREE_DECIMALS.fullmatch(text.strip().lstrip("-")) and "," in text and not isinstance(text, DecimalComma):
+        raise Ambiguous(f"write {text.replace(',', '.')} or {text.replace(',', '')}")
+    return float(text.replace(",", ".").replace("−", "-"))
+
+
+def items(text: str) -> list[str]:
+    """Of a list that is written in one piece of text, with or without its brackets."""
+    inside = text.strip().lstrip("[(").rstrip("])").strip()
+    return re.split(r"\s*[,;]\s*|\s+", inside) if inside else []

@@ -1,0 +1,140 @@
+"""A suite's own matrix: the values that it sweeps, and the combinations that it leaves out."""
+
+import itertools
+import math
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner.config.cases import Layer
+from runner.config.field_names import Names, field_meant, meanings, squeezed
+from runner.config.files import Located, place
+from runner.config.operations import fields_of
+from runner.config.values import convert, dtype_name, field_types, whole_number
+from runner.errors import UsageError, blaming, unknown
+from runner.job import Job
+
+JOB_KEYS = ("dtype", "backend", "kernel", "baseline", "model", "tp", "task", "seed", "precision", "skip_checks")
+PLURALS = {"dtypes": "dtype", "backends": "backend", "kernels": "kernel", "models": "model"}
+
+
+@dataclass(frozen=True)
+class Axis:
+    key: str  # one of JOB_KEYS, options.NAME, or a field as it was written
+    values: tuple[Any, ...]
+    where: str
+
+    @property
+    def is_field(self) -> bool:
+        return self.key not in JOB_KEYS and not self.key.startswith("options.")
+
+
+@dataclass(frozen=True)
+class Variations:
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    exclusions: tuple[tuple[Axis, ...], ...] = ()
+
+    def __or__(self, other: "Variations") -> "Variations":
+        return Variations({**self.axes, **other.axes}, self.exclusions + other.exclusions)
+
+    def open_axes(self, given: Collection[str], fields: Names) -> list[Axis]:
+        """Those that the command line has not set, and that an op with these fields has."""
+        return [axis for axis in self.axes.values() if _meaning(axis, fields) not in (None, *given)]
+
+    def excludes(self, job: Job, kernel: str, given: Collection[str]) -> bool:
+        """`kernel` is as it was written. What the command line asks for in so many words is never left out."""
+        fields = fields_of(type(job.shape))
+        return any(
+            all(_holds(axis, job, kernel) for axis in exclusion)
+            and not all(_meaning(axis, fields) in given for axis in exclusion)
+            for exclusion in self.exclusions
+        )
+
+
+def count_of(axes: Collection[Axis]) -> int:
+    return math.prod(len(axis.values) for axis in axes)
+
+
+def choices_of(axes: list[Axis]) -> Iterator[tuple[dict[str, Any], list[Layer]]]:
+    """For each combination, the keys that it sets and the fields."""
+    for values in itertools.product(*(axis.values for axis in axes)):
+        chosen = list(zip(axes, values, strict=True))
+        keys = {axis.key: value for axis, value in chosen if not axis.is_field}
+        yield keys, [Layer({axis.key: value}, axis.where) for axis, value in chosen if axis.is_field]
+
+
+def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: bool) -> Variations:
+    """Takes their keys out of a suite, or out of one of its entries."""
+    shortcuts = [key for key in content if key in PLURALS or (top and key in JOB_KEYS and key != "baseline")]
+    axes = [_axis(content, key, path, fields) for key in shortcuts]
+    matrix, exclude = content.get("matrix") or Located(), content.get("exclude") or []
+    if not isinstance(matrix, dict):
+        raise UsageError(f"{place(path, content, 'matrix')}: matrix must give each key its values, as in batch: [1, 8]")
+    exclude = exclude if isinstance(exclude, list) else [exclude]
+    if not all(isinstance(each, dict) and each for each in exclude):
+        raise UsageError(f"{place(path, content, 'exclude')}: exclude must list mappings, as in - {{batch: 8}}")
+    unique: dict[str, Axis] = {}
+    for axis in axes + [_axis(matrix, key, path, fields) for key in matrix]:
+        name = meanings(axis.key, fields)[0] if axis.is_field else axis.key
+        if unique.setdefault(name, axis) is not axis:
+            raise UsageError(f"{axis.where}: duplicate key: {name} has its values already.")
+    for key in (*shortcuts, "matrix", "exclude"):
+        content.pop(key, None)
+    return Variations(
+        unique, tuple(tuple(_axis(each, key, path, (*fields, "case")) for key in each) for each in exclude)
+    )
+
+
+def _axis(mapping: Mapping[Any, Any], written: object, path: Path, fields: Names) -> Axis:
+    where, given = place(path, mapping, written), mapping[written]
+    text = str(written).strip()
+    key = PLURALS.get(text.lower()) or next((name for name in JOB_KEYS if squeezed(name) == squeezed(text)), text)
+    values = given if isinstance(given, list) else [given]
+    axis = Axis(key, tuple(beside(path, key, value) for value in values), where)
+    with blaming(where):
+        if axis.is_field and not meanings(key, fields):
+            raise unknown("key", key, [*fields, *JOB_KEYS, "options.NAME"])
+        if not values:
+            raise UsageError(f"{text} has no values.")
+    return axis
+
+
+def beside(suite: Path, key: str, value: Any) -> Any:
+    """A file is looked for in the suite's folder first."""
+    if key not in ("kernel", "baseline", "model") or not isinstance(value, str):
+        return value
+    file = value.rpartition(":")[0] if key != "model" else value
+    return str(suite.parent / value) if file and os.path.exists(suite.parent / file) else value
+
+
+def _meaning(axis: Axis, fields: Names) -> str | None:
+    with blaming(axis.where):
+        return field_meant("name" if axis.key == "case" else axis.key, fields) if axis.is_field else axis.key
+
+
+def _holds(axis: Axis, job: Job, kernel: str) -> bool:
+    shape, types = job.shape, field_types(type(job.shape))
+    key = _meaning(axis, fields_of(type(shape)))
+    with blaming(axis.where):
+        if key == "dtype":
+            return shape.dtype in map(dtype_name, axis.values)
+        if key in types:
+            return getattr(shape, key) in [convert(key, value, types[key]) for value in axis.values]
+        if key in ("tp", "seed"):
+            return (job.seed if key == "seed" else job.case.tp) in [whole_number(key, each, 0) for each in axis.values]
+    if key is None or key.startswith("options."):
+        return key is not None and job.options.get(key.removeprefix("options.")) in axis.values
+    actual: dict[str, Collection[object]] = {
+        "name": [job.case.name],
+        "op": [shape.op],
+        "backend": [job.backend.name],
+        "kernel": [job.kernel.name, kernel],
+        "model": [job.case.model],
+        "precision": job.precision,
+        "skip_checks": job.skip_checks,
+        "task": [job.task],
+        "baseline": [job.baseline],
+    }
+    return any(str(value).strip() in actual[key] for value in axis.values)

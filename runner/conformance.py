@@ -1,0 +1,148 @@
+"""What every backend and every op must do, as classes for pytest to collect once they are inherited."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import runner
+from runner.accuracy.black_box import BlackBox
+from runner.accuracy.judge import judge
+from runner.accuracy.samples import Master, Sample
+from runner.accuracy.slots import torch_dtype
+from runner.api.keywords import cells_of
+from runner.config.library import Library
+from runner.config.matrix import Matrix
+from runner.ops.common.draw import RANDOM, bits
+from runner.ops.formats import Arithmetic
+from runner.record import Record
+
+_KERNELS = """
+import ctypes, time
+
+def right(a, b):
+    return (a.float() @ b.float()).to(a.dtype)
+
+def slow(a, b):
+    result = right(a, b)
+    result.cpu()
+    time.sleep(0.02)
+    return result + 0
+
+def wrong(a, b):
+    return right(a[:, 1:], b[1:])
+
+def overwrites(a, b):
+    result = right(a, b)
+    b[0, 0] = 7
+    return result
+
+def on_the_host(a, b):
+    return right(a, b).cpu()
+
+def raises(a, b):
+    raise ValueError("no good")
+
+def writes_past_the_end(a, b, out):
+    out.copy_(right(a, b))
+    if out.storage_offset():
+        out.as_strided((out.numel() + 1,), (1,))[-1] = 1
+    else:
+        ctypes.memset(out.data_ptr() + out.nbytes, 1, 2)
+"""
+
+
+class BackendConformance:
+    backend: str
+    config_dir: Path | None = None
+    timer = "device_events"  # as its records name it
+    has_own_memory = True  # so that a result on the host is in the wrong place
+    # For a backend whose kernels do not take torch tensors.
+    _kernels, _plain_kernel, _kernels_can_write = _KERNELS, "torch", True
+
+    def _run(self, **keys: Any) -> list[Record]:
+        return runner.run(backend=self.backend, config_dir=self.config_dir, perf={"seconds": 0.02}, **keys)
+
+    def _gemm(self, folder: Path, names: list[str], **keys: Any) -> list[Record]:
+        (folder / "kernels.py").write_text(self._kernels)
+        return self._run(case="gemm", kernel=[f"{folder / 'kernels.py'}:{name}" for name in names], **keys)
+
+    def test_the_plain_kernels_pass_every_op_and_option(self) -> None:
+        for record in self._run(suite="smoke", kernel=self._plain_kernel):
+            assert record["status"] == "pass", f"{record['case']}: {record['reason']}"
+            assert record["perf"]["timer"] == self.timer, f"the timer is {record['perf']['timer']}"
+            assert record["perf"]["median_ms"] > 0 and record["env"]["device"] and record["accuracy"]["calls"] >= 21
+
+    def test_faults_are_told_apart_and_spoil_no_later_job(self, tmp_path: Path) -> None:
+        oversteps = {"overwrites": "overwrote its input b", "writes_past_the_end": "wrote after the end of out"}
+        expected = {
+            "wrong": ("fail", "Failed random"),
+            **{name: ("fail", words) for name, words in oversteps.items() if self._kernels_can_write},
+            "raises": ("error", "ValueError: no good"),
+            "on_the_host": ("fail" if self.has_own_memory else "pass", ""),
+            "right": ("pass", ""),
+        }
+        for record, (status, words) in zip(self._gemm(tmp_path, list(expected)), expected.values(), strict=True):
+            found = f"{record['kernel']} is {record['status']}: {record['reason']}"
+            assert record["status"] == status and words in found, found
+            assert (record["perf"] is not None) == (status == "pass"), found
+
+    def test_time_is_in_milliseconds_and_covers_the_call(self, tmp_path: Path) -> None:
+        [record] = self._gemm(tmp_path, ["slow"], task="perf")
+        assert record["perf"] and 20 <= record["perf"]["median_ms"] < 20_000, record["reason"] or record["perf"]
+
+    def test_a_case_too_big_for_the_device_is_refused(self) -> None:
+        [record] = self._run(case="qwen3_b256", batch=10**6, context_len=32768, kernel=self._plain_kernel)
+        assert record["status"] == "unsupported" and "are free" in record["reason"], record["reason"]
+
+
+class OpConformance:
+    case: str  # a small one
+    config_dir: Path | None = None
+
+    def _master(self, folder: Path) -> tuple[Master, list[Sample]]:
+        """With a sample for the plain draw and for each probe."""
+        library, search_path = Library([self.config_dir] if self.config_dir else []), list(sys.path)
+        try:
+            [job] = Matrix(library).jobs(cells_of([], {"case": self.case}, library, folder))
+            master, arithmetic = Master(job, "cpu", BlackBox()), Arithmetic.of(job.shape.dtype, job.shape.result_dtype)
+        finally:
+            sys.path[:] = search_path
+        probes = [RANDOM, *master.inputs.probes(job.shape, arithmetic, False)]
+        return master, [Sample(job.shape, probe, number, arithmetic) for number, probe in enumerate(probes)]
+
+    def test_its_default_kernel_passes_in_every_dtype(self) -> None:
+        runner.check("default", self.case, dtype=["bf16", "fp16", "fp32"], config_dir=self.config_dir)
+
+    def test_the_budget_admits_a_rounded_result_and_no_wrong_one(self, tmp_path: Path) -> None:
+        master, samples = self._master(tmp_path)
+        dtype = torch_dtype(master.job.shape.outputs()["out"])
+        for sample in samples:
+            master.load(sample)
+            verdict = judge({"out": sample.expected["out"].value.nan_to_num(0).to(dtype)}, sample.expected)
+            assert verdict.right, f"the rounded reference fails {sample.probe.check}"
+        right = samples[0].expected["out"].value.nan_to_num(0)
+        wrong = {"zeros": right * 0, "a result 10% too large": right * 1.1, "shifted values": right.roll(1, -1)}
+        for name, result in wrong.items():
+            assert not judge({"out": result.to(dtype)}, samples[0].expected).right, f"{name} would pass"
+
+    def test_draws_repeat_and_mirroring_negates_the_result(self, tmp_path: Path) -> None:
+        master, (plain, *_) = self._master(tmp_path)
+        fresh = partial(Sample, plain.shape, plain.probe, plain.number, plain.arithmetic)
+        master.load(plain)
+        first = {name: bits(tensor).clone() for name, tensor in master.tensors.items()}
+        master.draw(fresh())
+        assert all(torch.equal(first[name], bits(tensor)) for name, tensor in master.tensors.items())
+        master.load(mirrored := fresh(mirrored=True))
+        values = [sample.expected["out"].value for sample in (plain, mirrored)]
+        assert torch.allclose(values[0], -values[1], equal_nan=True), "negating the mirrored inputs must negate out"
+
+    def test_it_has_a_cost_and_a_smaller_shape(self, tmp_path: Path) -> None:
+        shape = self._master(tmp_path)[0].job.shape
+        assert shape.flops() > 0 and shape.bytes_moved() > 0
+        assert shape.boundaries(), "name the shape's counts or extents, or a hunt has nothing to vary"
+        if half := shape.halved():
+            half.validate()
+            assert all(spec.nbytes <= shape.tensors()[name].nbytes for name, spec in half.tensors().items())

@@ -1,0 +1,121 @@
+"""Sheets and YAML as people save them give the jobs of the clean file."""
+
+import shlex
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
+HEADER = "name,op,dtype,batch,num_heads,num_kv_heads,head_dim,block_size,context_len,q_len,kv_len,scale"
+ROWS = ["größe,paged_decode,bf16,4,8,2,64,16,8192,,,0.125", "fill,attention,fp16,1,8,8,64,,,1024,16384,"]
+CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
+SEMICOLONS = CLEAN.replace(",", ";")
+FORMS = {
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "a stated separator": "sep=;\n" + SEMICOLONS,
+    "decimal commas": SEMICOLONS.replace("0.125", "0,125").replace("8192", "8192,0"),
+    "a quoted decimal comma": CLEAN.replace("0.125", '"0,125"'),
+    "padding": CLEAN.replace(",", " ,\u00a0 "),
+    "cased headers": CLEAN.replace(HEADER, HEADER.title().replace("_", " ")),
+    "cased values": CLEAN.replace("bf16", "BF16").replace("attention", "Attention"),
+    "a title": "Nightly shapes, by batch,,,\n\n" + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "a comment": CLEAN + "# more to come\n",
+    "an empty trailing column": CLEAN.replace("\n", ",\n"),
+    "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    "thousands": CLEAN.replace("8192", '"8,192"').replace("16384", "16\u202f384"),
+    "thousands beside semicolons": SEMICOLONS.replace("8192", '"8,192"'),
+    "whole floats": CLEAN.replace("8192", "8192.0").replace(",4,", ",4.00,"),
+    "k": CLEAN.replace("8192", "8k").replace("16384", "16K").replace("1024", "1 k"),
+    "numbers kept as text": CLEAN.replace("8192", "'8192"),
+    "neighbours' names": CLEAN.replace("num_kv_heads", "kv_head_num")
+    .replace("batch", "batch_size")
+    .replace("block_size", "page_size")
+    .replace("q_len", "qo_len"),
+    "one length for both ops": CLEAN.replace("context_len,q_len,kv_len", "kv_seq,q_len")
+    .replace("8192,,,", "8192,,")
+    .replace(",,,1024,16384", ",,16384,1024"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_sheet_saved_another_way_gives_the_same_jobs(jobs, write, form):
+    write("s.csv", CLEAN)
+    write("mes données/s é.TSV", FORMS[form])
+    clean = jobs("+suite=s.csv")
+    assert jobs("+suite=mes données/s é.TSV") == clean
+    assert [(job["case"]["name"], job["case"].get("context_len"), job["case"].get("scale")) for job in clean] == [
+        ("größe", 8192, 0.125),
+        ("fill", None, None),
+    ]
+
+
+def test_yaml_takes_the_same_spellings(jobs, write):
+    common = "op: paged_decode, dtype: bf16, num_heads: 8, head_dim: 64"
+    write("a/s.yaml", f"- {{{common}, batch: 4, num_kv_heads: 2, block_size: 16, context_len: 8192}}")
+    write("b/s.yml", f"- {{{common}, Batch_Size: '4', kv_head_num: \"2\", page_size: 16.0, kv_seq: 8k}}")
+    assert jobs("+suite=b/s.yml") == jobs("+suite=a/s.yaml")
+
+
+def test_the_command_line_gives_the_op_and_wins(jobs, write):
+    write("s.csv", "M,N,K,options.tile\n1,2,3,64\n4,5,6,\n")
+    found = jobs("+suite=s.csv", "case.op=gemm", "dtype=fp16", "case.n=1k")
+    assert [(job["case"]["name"], job["case"]["m"], job["case"]["n"], job["options"]) for job in found] == [
+        ("s_1", 1, 1024, {"tile": 64}),
+        ("s_2", 4, 1024, {}),
+    ]
+
+
+@pytest.mark.parametrize("cell", ['"[300, 0, 1k, 17]"', "300 0 1024 17", '"300,0,1024,17"'])
+def test_a_cell_can_hold_a_list(jobs, write, cell):
+    write("s.csv", CLEAN.replace("8192", cell))
+    assert jobs("+suite=s.csv")[0]["case"]["context_len"] == [300, 0, 1024, 17]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (CLEAN.replace("head_dim", "head_dm"), "line 1: unknown column 'head_dm'. Did you mean 'head_dim'"),
+        (CLEAN.replace("scale", "Batch"), "line 1: duplicate column"),
+        (CLEAN.replace("scale", "batch_size"), "line 2: duplicate key: 'batch' and 'batch_size'"),
+        (CLEAN.replace("batch", "bs"), "line 2: 'bs' could mean batch or block_size"),
+        (CLEAN.replace("8192", "8.192"), "line 2: context_len '8.192' is ambiguous"),
+        (SEMICOLONS.replace("8192", "8,000"), "line 2: context_len '8,000' is ambiguous"),
+        (CLEAN.replace("0.125", '"1,250"'), "line 2: scale '1,250' is ambiguous"),
+        (CLEAN.replace("8192", "1.05E+06"), "may have rounded"),
+        (CLEAN.replace("8192", '"8,19"'), "line 2: context_len must be a whole number"),
+        (CLEAN.replace("8192", "8,192"), "line 2: '0.125' is in column 13, which has no header"),
+        (CLEAN.replace("64,,,", "64,16,,"), "line 3: unknown field 'block_size' for op attention"),
+        (CLEAN.replace("1024", ""), "line 3: op attention also needs q_len"),
+        (CLEAN.replace(",8,2,", ",8,3,"), "line 2: num_heads (8) is not divisible"),
+        (CLEAN.replace("fill", '"fill'), "line 3: a quote is never closed"),
+        (ROWS[0] + "\n" + CLEAN, "line 1: this looks like a case"),
+        (CLEAN.replace("8192", "${oc.env:HOME}"), "not '${oc.env:HOME}'"),
+        (CLEAN.replace("8192", "${case.batch}"), "not '${case.batch}'"),
+        (HEADER, "lists no cases"),
+        ("1,2,3\n", "no header"),
+        (b"PK\x03\x04", "save it as CSV"),
+        (CLEAN * 30_000, "larger than 4 MiB"),
+    ],
+    ids=lambda value: value[:30] if len(value) < 90 else "",
+)
+def test_a_bad_sheet_names_the_line_and_the_cause(refusal, write, content, said):
+    write("s.csv", content)
+    message = refusal("+suite=s.csv")
+    assert "s.csv" in message and said in message
+
+
+def test_text_in_a_cell_is_never_evaluated(cli, write, tmp_path):
+    write("k.py", "def f(a, b, note):\n    raise KeyError(note)")
+    write("s.csv", "name,op,dtype,m,n,k,options.note\n${oc.env:HOME},gemm,bf16,1,1,1,${oc.env:HOME}")
+    [record] = cli("+suite=s.csv", "kernel=k.py:f").records
+    assert record["case"] == record["options"]["note"] == "${oc.env:HOME}" and "${oc.env:HOME}" in record["reason"]
+    [again] = cli(*shlex.split(record["rerun"])[3:]).records
+    assert again["id"] == record["id"]
