@@ -40,7 +40,7 @@ def test_a_crash_is_an_assertion_with_its_log():
 
 
 def test_a_job_that_could_not_run_has_not_passed():
-    with pytest.raises(AssertionError, match="the case needs causal"):
+    with pytest.raises(AssertionError, match="The case needs causal"):
         runner.check(lambda q, k, v: q, "attention", causal=True)
 
 

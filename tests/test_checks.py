@@ -1,5 +1,8 @@
 """The calling convention, waivers, known failures, and the reduced schedule of costly cases."""
 
+import math
+from dataclasses import replace
+
 import pytest
 import yaml
 
@@ -180,3 +183,8 @@ def test_a_kernel_that_may_overwrite_its_input_can_be_timed(source):
 def test_a_wrong_kernel_cannot_bow_out_later(source):
     record = source("def f(a, b):\n    if not a.any(): import no_such_module\n    return a @ b * 2", "gemm")
     assert record["status"] == "error" and "random" in record["accuracy"]["failed_checks"]
+
+
+def test_a_merge_whose_weights_underflow_raises_no_false_alarm():
+    job = replace(make_job("dsv4_hca", {"context_len": 4097}), hurry_after=math.inf)  # blended, as in a hunt
+    assert Executor().run(job)["status"] == "pass"

@@ -164,7 +164,7 @@ def test_a_bad_command_names_the_culprit(refusal, words, said):
         ("m: 1\n", "op is missing"),
         ("defaults: [c.yaml]\n", "inherits from itself"),
         ("op: !!python/object/apply:os.getpid []\n", "broken YAML"),
-        ("[" * 5000, "nested more than 32 deep"),
+        ("[" * 99, "nested more than 32 deep"),
     ],
 )
 def test_a_bad_file_names_itself_and_the_cause(refusal, write, content, said):

@@ -80,8 +80,8 @@ def test_each_way_to_go_wrong_costs_one_job(cli, workers):
     assert "said from C" in log and "in segfault" in log and records["segfault"]["log"] in result.out
 
 
-def test_a_hang_inside_c_times_out_with_its_children(cli, tmp_path):
-    result = cli(*sweep_of("hangs", "right"), "timeout=5")
+def test_a_hang_inside_c_times_out_with_its_children(command, tmp_path):
+    result = command(*sweep_of("hangs", "right"), "timeout=5")
     assert result.statuses == ["timeout", "pass"] and "in the kernel" in result.records[0]["reason"]
     eventually(lambda: all(gone(int(pid)) for pid in (tmp_path / "hanging").read_text().split()))
 

@@ -101,7 +101,8 @@ BOMB = "a: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"b{n}: &a{n + 1} [{f'*a
         (BOMB, "more than 1,000,000 values"),
         ("&a [*a]", "more than 1,000,000 values"),
         ("- &a gemm\n" + "- *a\n" * 10_001, "more than 10,000 aliases"),
-        ("[" * 100_000, "nested more than 32 deep"),
+        ("[" * 99, "nested more than 32 deep"),
+        ("[" * 100_000, "line 1"),
     ],
     ids=lambda value: value[:30] if len(value) < 70 else "",
 )

@@ -32,7 +32,7 @@ SWEEPS = [
     "seed=range(1,10,4) options.tile=range(0.5,2,0.5)",
     "seed=range(3) options.tile=range(8,0,-4)",
     "seed=choice(3,1) options.tile=sort(4,1,2,reverse=true) options.stages=sort(range(3,0,-1))",
-    "options.tile=int(1.5,2.5) options.stages=str(range(1,3)) seed=tag(a,b,choice(1,2))",
+    "options.tile=int(1.5,2.5) options.stages=float(range(1,3)) seed=tag(a,b,choice(1,2))",
     "precision=[tf32],[fp8,tf32],[] options.tile=[1,[2,3]],null",
     "+options.new=1,2 ++options.tile=3,4 ++options.other=true",
     "~options.tile seed=1,2",
