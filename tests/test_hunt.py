@@ -135,8 +135,8 @@ def test_a_hunt_that_is_nearly_all_refusals_is_no_pass(cli, tmp_path, refusal):
 
 def test_a_big_slow_shape_is_skipped_not_called_a_hang(cli, tmp_path):
     (tmp_path / "k.py").write_text("import time\ndef f(a, b):\n    time.sleep(len(a) * 2e-4)\n" + RIGHT)
-    words = ["case.m=32", "case.n=1", "case.k=1", "hunt.fix=[n,k]", "hunt.min.m=65537", "timeout=3"]
-    result = cli("+case=gemm", "kernel=k.py:f", "task=hunt", "hunt.seconds=400", *words)
+    words = ["case.m=32", "case.n=1", "case.k=1", "hunt.fix=[n,k]", "hunt.min.m=65537", "hunt.max.m=65537"]
+    result = cli("+case=gemm", "kernel=k.py:f", "task=hunt", "hunt.seconds=60", "timeout=3", *words)
     assert result.statuses == ["pass"] and result.records[0]["hunt"]["skipped"] >= 1 and "too big or slow" in result.out
 
 

@@ -133,7 +133,7 @@ def test_a_plan_lowers_full_size_kernels_for_a_named_chip(cli):
 
 
 def test_both_suites_have_the_same_36_cases_at_the_published_sizes(cli):
-    full, small = (cli(f"+suite={name}", "task=plan").records for name in ("jaxbench", "jaxbench_small"))
+    full, small = (cli(f"+suite={name}", "task=plan").latest for name in ("jaxbench", "jaxbench_small"))
     assert [(each["case"], each["op"]) for each in full] == [(each["case"], each["op"]) for each in small]
     assert len(full) == 36 and {each["status"] for each in full + small} == {"planned"}
     tensors = {each["case"]: each["plan"]["tensors"] for each in full}

@@ -22,22 +22,26 @@ shape-matrix checks and times accelerator kernels over declared shapes.
   python -m runner -m +case=qwen3_b256 case.batch=1,16 dtype=bf16,fp16 backend=cpu,cuda
       Sweep: with -m, a,b runs each value, and the run ends in a comparison table.
   python -m runner list
-      Show the cases, suites, ops, backends and kernels.
+      Show the cases, suites, models, ops, backends and kernels.
   python -m runner report outputs/RUN --format md
-      Rebuild a run's tables, as table, md, csv or json.
+      Rebuild and merge runs' tables, as table, md, csv, json, junit or html.
 
 Keys
-  +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
+  +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml|FILE.csv   case.FIELD=VALUE   dtype=bf16|fp16|fp32
+  +model=NAME|config.json|hf:ORG/NAME   tp=N   (with +suite=model, the whole model)
   backend=cpu|cuda|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
   task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
   hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N
+  perf.cache=cold|warm   perf.graph=true   perf.seconds=N   peaks.chip=NAME
   interpret=true   sanitize=memcheck|racecheck|initcheck
-  out=FOLDER   timeout=SECONDS   seed=N   workers=N   strict=true
+  out=FOLDER   timeout=SECONDS   seed=N   strict=true   resume=true   retry=[crash,timeout]
+  workers=N   devices=all|[0,1]   shard=K/N   hydra/launcher=submitit_slurm|ray   batches=N   max_jobs=N
 
 Flags
-  -m sweeps. --config-dir DIR adds DIR/case/ and DIR/suite/. --cfg job shows the jobs without running
-  them. --hydra-help lists Hydra's other flags.
+  -m sweeps. --config-dir DIR adds your own cases, suites, models, ops and backends. --cfg job shows the
+  jobs without running them. --hydra-help lists Hydra's other flags.
 
+`compare OLD_RUN NEW_RUN` exits with 1 if a job got slower or stopped passing.
 `jaxbench FOLDER [--against FOLDER]` runs workload modules in JAXBench's format.
 
 Exit status: 0 nothing failed, 1 a job failed, 2 bad command or config, 3 nothing could run.

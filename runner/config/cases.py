@@ -143,7 +143,7 @@ def _merged(kind: type[Shape], layers: Sequence[Layer], strict: bool) -> dict[st
         for key, value in layer.fields.items():
             where = layer.place(key)
             with blaming(where):
-                if (field := field_meant(key, valid)) is None:
+                if (field := field_meant(key, valid, of_one_op=strict)) is None:
                     if strict:
                         raise unknown("field", key, valid, f" for op {kind.op}")
                     continue

@@ -36,12 +36,15 @@ class Cells:
     def __iter__(self) -> Iterator[Cell]:
         return map(self.make, itertools.product(*self.axes))
 
-    def along_each_axis(self) -> Iterator[Cell]:
-        """The first cell, and those that differ from it in one choice."""
+    def values_of(self, key: str) -> set[Any]:
+        """Without making every cell."""
         first = [axis[0] for axis in self.axes]
-        yield self.make(first)
+        found = {self.make(first)[key]}
         for number, axis in enumerate(self.axes):
-            yield from (self.make([*first[:number], choice, *first[number + 1 :]]) for choice in axis[1:])
+            values = (self.make([*first[:number], choice, *first[number + 1 :]])[key] for choice in axis[1:])
+            if (second := next(values, None)) not in (None, *found):
+                found |= {second, *values}
+        return found
 
 
 @cache

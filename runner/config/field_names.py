@@ -18,14 +18,17 @@ OTHER_NAMES = {
     "head_dim": ("head_size",),
     "block_size": ("page_size", "bs"),
     "num_blocks": ("num_pages",),
-    "context_len": ("kv_len", "context_lens", *_LENGTHS),
-    "kv_len": ("context_len", *_LENGTHS),
+    "context_len": ("context_lens", *_LENGTHS),
+    "kv_len": _LENGTHS,
     "q_len": ("qo_len", "q_seq", "q_seq_len", "query_len", "seqlen_q", "seq_len", "seqlen"),
     "causal": ("is_causal",),
     "window": ("sliding_window",),
     "scale": ("sm_scale", "softmax_scale", "scale_value"),
     "num_groups": ("num_experts",),
 }
+
+# In a case of one op these stand for each other. On the command line each is for the ops that have it.
+COUNTERPARTS = {"kv_len": "context_len", "context_len": "kv_len"}
 
 
 def squeezed(name: object) -> str:
@@ -40,8 +43,10 @@ def meanings(written: object, valid: Names) -> list[str]:
     return own or [field for field in valid if name in map(squeezed, OTHER_NAMES.get(field, ()))]
 
 
-def field_meant(written: object, valid: Names) -> str | None:
+def field_meant(written: object, valid: Names, of_one_op: bool = False) -> str | None:
     found = meanings(written, valid)
+    if of_one_op and not found:
+        found = [COUNTERPARTS[name] for name in meanings(written, tuple(COUNTERPARTS)) if COUNTERPARTS[name] in valid]
     if len(found) > 1:
         raise UsageError(f"'{written}' could mean {' or '.join(found)}: use one of those names.")
     return found[0] if found else None

@@ -36,7 +36,7 @@ class Matrix:
 
     def _check_size(self, cells: Cells) -> None:
         first = next(iter(cells))
-        suites = {cell["suite"] for cell in cells.along_each_axis()}
+        suites = cells.values_of("suite")
         sizes = [self._cases.count(first | {"suite": suite}) for suite in suites]
         check_size(len(cells) // len(suites) * sum(sizes), first["max_jobs"])
 

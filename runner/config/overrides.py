@@ -81,6 +81,9 @@ def _least_size(override: Override, argument: str) -> int:
 
 @cache
 def assignment(text: str) -> Assignment:
+    # The grammar's parser takes longer over each value of a long range than a small job does to plan.
+    if whole := re.fullmatch(r"\+{0,2}([\w.]+)=(0|[1-9]\d*)", text):
+        return Assignment(whole[1], int(whole[2]))
     override = _parse(text)
     return Assignment(override.key_or_group, None if override.is_delete() else override.value(), override.is_delete())
 
