@@ -18,6 +18,7 @@ def heads(job):
 
 def test_a_model_split_four_ways_is_planned(cli):
     [record] = cli("+case=qwen3_b256", "+model=qwen3_8b", "tp=4", "task=plan").records
+    assert "num_heads=8 num_kv_heads=2" in cli("+suite=model", "+model=qwen3_8b", "tp=4", "task=plan").out
     assert (record["status"], record["shape"]["num_heads"], record["shape"]["num_kv_heads"]) == ("planned", 8, 2)
     assert (record["model"], record["tp"]) == ("qwen3_8b", 4)
 

@@ -10,7 +10,7 @@ from runner.report.notes import Note, notes, summary
 from runner.report.pivot import asked_pivot, usual_pivot
 from runner.report.rankings import Rankings
 from runner.report.selection import Selection, field_named, matching, metric_named
-from runner.report.tables import Table, jobs_table
+from runner.report.tables import Table, jobs_table, shapes_table
 
 
 class Report:
@@ -36,6 +36,10 @@ class Report:
     @cached_property
     def jobs(self) -> Table | None:
         return jobs_table(self.frame, self.labels) if self.entries else None
+
+    @cached_property
+    def shapes(self) -> Table | None:
+        return shapes_table(self.frame, self.labels) if self.entries else None
 
     @cached_property
     def pivot(self) -> Table | None:

@@ -41,6 +41,7 @@ class Labels:
         for name in TIE_BREAKERS:
             if self.varies(name, self.varied):
                 self.varied.append(name)
+        self.implied = [name for name in declared if name not in (*self._shared, *self.varied)]
 
     def _is_label(self, name: str) -> bool:
         """A case and a model stand for a shape, unless that was swept. So does a backend for its device."""

@@ -31,7 +31,9 @@ def render(report: Report, form: str) -> str:
     if form == "csv":
         frame = report.frame
         return _csv([_titles(asked), *_values(asked)] if asked else [frame.columns, *frame.to_numpy()])
-    tables = [asked] if asked else [table for table in (report.jobs, report.pivot, report.best_settings) if table]
+    # A model's shapes are written in no file that the reader could look at.
+    shapes = report.shapes if report.frame["model"].any() else None
+    tables = [asked] if asked else list(filter(None, [shapes, report.jobs, report.pivot, report.best_settings]))
     write = in_markdown if form == "md" else for_terminal
     return write(report.heading, tables, report.notes, [*report.mean_speedups, report.summary])
 

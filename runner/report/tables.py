@@ -8,7 +8,7 @@ import pandas as pd
 
 from runner.report.labels import Labels, title_of
 from runner.report.metrics import METRICS
-from runner.report.text import percent, times
+from runner.report.text import percent, shape_text, times
 
 MEASURED = (
     *("rel_err", "budget_share", "median_ms", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity"),
@@ -46,6 +46,21 @@ def label_columns(labels: Labels, fields: Sequence[str], jobs: Sequence[int] | N
     return [
         Column(title_of(name), text if jobs is None else [text[job] for job in jobs]) for name, text in texts.items()
     ]
+
+
+def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:
+    """The fields that neither the heading nor the rows show, as each case's name stands for them."""
+    if not labels.implied:
+        return None
+    fields = [name for name in ("model", "tp", "case") if name in labels.varied]
+    firsts = list(labels.groups(fields).drop_duplicates().index)
+    shapes = [
+        shape_text(
+            {title_of(name): value for name, value in zip(labels.implied, row, strict=True) if value is not None}
+        )
+        for row in frame.loc[firsts, labels.implied].to_numpy()
+    ]
+    return Table("Shapes", [*label_columns(labels, [*fields, "op"], firsts), Column("shape", shapes)])
 
 
 def statuses(frame: pd.DataFrame) -> list[str]:
