@@ -1,6 +1,6 @@
 """What a backend or an op of your own is built from. docs/extending.md has an example of each."""
 
-from runner.adapter import Backend, Fault
+from runner.backend import Backend, Fault
 from runner.errors import Unavailable
 from runner.ops.common.budget import Expected, expected_sum
 from runner.ops.common.plain_inputs import plain_inputs

@@ -10,9 +10,10 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from runner.adapter import Kernel, load_backend
+from runner.backend import load_backend
 from runner.errors import UsageError, unknown
 from runner.job import Job
+from runner.kernel import Kernel
 
 _NOT_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parent) + os.sep)
 _users_modules: dict[str, dict[str, ModuleType]] = {}  # what each source brought in

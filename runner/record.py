@@ -120,14 +120,15 @@ def stored_records(run: Path) -> Iterator[Record]:
         text = content.decode(json.detect_encoding(content), errors="replace")
     except OSError as error:
         raise UsageError(f"{run} is not a run folder: cannot read {path} ({error.strerror}).") from error
-    lines = text.split("\n")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
         try:
             record = _DECODER.decode(line)
         except (ValueError, RecursionError) as error:
-            if number < len(lines) or not line.startswith("{"):
+            # After a power cut, a file may end in zeros. Two records in one line are not a torn one.
+            if number < len(lines) or not line.startswith(("{", "\0")) or "Extra data" in str(error):
                 raise UsageError(f"{path}, line {number}: not a JSON record.") from error
             print(f"warning: {path}, line {number}: left out a last line that was cut off.", file=sys.stderr)
         else:

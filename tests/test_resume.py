@@ -119,3 +119,10 @@ def test_shards_split_a_sweep_and_report_merges_them(cli):
 @pytest.mark.parametrize("word", ["resume=true", "shard=0/2", "shard=3/2", "retry=[pass]", "devices=[0,0]"])
 def test_bad_settings_are_refused(cli, tmp_path, word):
     assert cli("+case=gemm", word).status == 2 and not (tmp_path / "outputs").exists()
+
+
+@pytest.mark.parametrize(("ending", "status"), [(b"\r", 0), (b"\r\n", 0), (b"", 2)])
+def test_whole_records_are_never_taken_for_a_torn_line(cli, tmp_path, ending, status):
+    results = cli(*sweep_of("1,2", "out=run")).folder / "results.jsonl"
+    results.write_bytes(saved := results.read_bytes().replace(b"\n", ending))
+    assert cli(*sweep_of("1,2", "out=run", "resume=true")).status == status and results.read_bytes() == saved

@@ -6,7 +6,7 @@ from statistics import median
 
 import pytest
 
-from runner.adapter import Stopwatch
+from runner.backend import Stopwatch
 from runner.config.library import Library
 from runner.config.peaks import PeakBook
 from runner.timing import sampling

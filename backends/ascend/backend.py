@@ -3,7 +3,7 @@ from typing import Any
 import torch
 
 from backends.common.torch_device import TorchAccelerator
-from runner.adapter import require
+from runner.backend import require
 from runner.errors import Unavailable
 
 

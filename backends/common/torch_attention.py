@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from runner.adapter import kernel
+from runner.kernel import kernel
 from runner.ops.shape import ceil_div
 
 SCORES_AT_A_TIME = 2**24

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from runner.adapter import Backend, Call, Stopwatch
+from runner.backend import Backend, Call, Stopwatch
 
 # Twice the last-level cache is overwritten, and this much where the runtime does not give its size.
 UNKNOWN_CACHE_BYTES = 192 * 2**20

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from backends.common.limits import demand
 from backends.common.mqa_schedule import check_schedule, make_schedule
-from runner.adapter import kernel, require
+from runner.backend import require
+from runner.kernel import kernel
 from runner.ops.shape import ceil_div
 
 SMALLEST_DOT = 16

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from runner.adapter import Backend, Call
+from runner.backend import Backend, Call
 from runner.host import free_host_memory, last_level_cache_bytes, processor_name
 from runner.ops.shape import Shape
 

@@ -4,7 +4,7 @@ import torch
 
 from backends.common.torch_device import TorchAccelerator
 from backends.cuda.sanitizer import ComputeSanitizer
-from runner.adapter import Call, Sanitizer
+from runner.backend import Call, Sanitizer
 from runner.errors import Unavailable
 
 

@@ -1,4 +1,4 @@
-from runner.adapter import Facts
+from runner.kernel import Facts
 
 
 def sm(device_facts: Facts) -> int | None:

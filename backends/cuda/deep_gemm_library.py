@@ -6,7 +6,8 @@ from types import ModuleType
 import torch
 
 from backends.cuda.capability import sm
-from runner.adapter import Facts, require
+from runner.backend import require
+from runner.kernel import Facts
 
 
 def library() -> ModuleType:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from backends.common.limits import demand
 from backends.cuda.deep_gemm_library import is_sm100, library, supported_gpu
-from runner.adapter import Facts, kernel
+from runner.kernel import Facts, kernel
 from runner.ops.formats import E4M3
 from runner.ops.gemm.shape import Gemm
 from runner.ops.grouped_gemm.shape import GroupedGemm

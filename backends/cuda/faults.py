@@ -2,7 +2,7 @@
 
 import re
 
-from runner.adapter import Fault
+from runner.backend import Fault
 
 # After these, every later call in the process fails too.
 STICKY = {

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from backends.jax.profiling import covered, device_times_ms, trace
-from runner.adapter import Backend, Call, Stopwatch, require
+from runner.backend import Backend, Call, Stopwatch, require
 from runner.host import free_host_memory, processor_name
 
 COMPILE_EVENTS = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")

@@ -8,7 +8,7 @@ import jax
 from jax.experimental.pallas import tpu as pltpu
 
 from backends.common.limits import demand
-from runner.adapter import Function, Kernel, kernel
+from runner.kernel import Function, Kernel, kernel
 from runner.ops.shape import Shape
 
 CHIPS = {"v5e": "TPU v5e", "v5p": "TPU v5p", "v6e": "TPU v6e", "v7": "TPU7x"}

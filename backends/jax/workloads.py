@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from backends.jax.workload_modules import HARNESS_TOLERANCE, Original, load_adapted, load_original
-from runner.adapter import Backend
+from runner.backend import Backend
 from runner.errors import RuleBroken
 from runner.job import Job
 from runner.record import Record

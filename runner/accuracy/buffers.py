@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from runner.adapter import Backend
+from runner.backend import Backend
 from runner.ops.shape import ceil_div
 
 PAGE = mmap.PAGESIZE

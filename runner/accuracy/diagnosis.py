@@ -34,6 +34,7 @@ class Finding:
 
 def describe(check: str, verdict: Verdict, sample: Sample, circumstance: str) -> Finding:
     expected, axes = sample.expected[verdict.name], sample.shape.outputs()[verdict.name].axes
+    axes = axes or tuple(f"axis-{number} position" for number in range(verdict.actual.dim()))
     share = shares(verdict.actual, expected.value, expected.budget)
     index = tuple(int(i) for i in np.unravel_index(int(share.argmax()), share.shape))
     where = dict(zip(axes, index, strict=True))

@@ -11,8 +11,9 @@ from runner.accuracy.buffers import allocate
 from runner.accuracy.results import host_results, update_fault
 from runner.accuracy.samples import Master
 from runner.accuracy.slots import CANARY, POISON, Slot, capacity, fill_bytes
-from runner.adapter import Backend, Kernel, offered_by
+from runner.backend import Backend
 from runner.job import Job
+from runner.kernel import Kernel, offered_by
 from runner.ops.common.draw import bits
 from runner.ops.shape import TensorSpec
 

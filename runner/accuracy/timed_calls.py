@@ -10,8 +10,9 @@ from runner.accuracy.examination import Examination
 from runner.accuracy.results import WrongResultType
 from runner.accuracy.rig import Rig
 from runner.accuracy.slots import POISON, fill_bytes
-from runner.adapter import Call, Kernel
+from runner.backend import Call
 from runner.errors import describe as describe_error
+from runner.kernel import Kernel
 from runner.ops.common.draw import RANDOM
 from runner.timing.sampling import measure
 

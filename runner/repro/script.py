@@ -12,9 +12,10 @@ from torch import Tensor
 
 from runner.accuracy.samples import Master, Sample
 from runner.accuracy.slots import layout
-from runner.adapter import Backend, Kernel, offered_by
+from runner.backend import Backend
 from runner.checks import FAMILY_OF
 from runner.job import Job
+from runner.kernel import Kernel, offered_by
 from runner.ops.common.draw import RANDOM, Probe
 from runner.ops.formats import PRECISIONS, Arithmetic
 from runner.record import Record

@@ -3,7 +3,7 @@
 import signal
 from pathlib import Path
 
-from runner.adapter import decode_fault
+from runner.backend import decode_fault
 from runner.record import Record, make_record
 from runner.sweep.requests import Death, Request
 from runner.tasks.plan import plan

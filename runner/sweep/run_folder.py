@@ -66,7 +66,7 @@ class RunFolder:
             raise UsageError(f"{self._file} cannot be added to, as it is not UTF-8.")
         for record in stored_records(self._file):
             self.stored[str(record.get("id"))] = Stored.of(record)
-        last_line = content.rpartition(b"\n")[2]
+        last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
         try:
             json.loads(last_line)
             self._results.write(b"\n")

@@ -15,10 +15,11 @@ from runner.accuracy.precision_hint import precision_to_declare
 from runner.accuracy.rig import Rig
 from runner.accuracy.samples import Master
 from runner.accuracy.timed_calls import time_and_check
-from runner.adapter import Backend, Fault, Kernel, decode_fault, load_backend
+from runner.backend import Backend, Fault, decode_fault, load_backend
 from runner.checks import CHECKS
 from runner.errors import RuleBroken, Unavailable, describe, first_line
 from runner.job import BackendRef, Job, as_override
+from runner.kernel import Kernel
 from runner.kernel_files import load_baseline, load_kernel
 from runner.ops.formats import PRECISIONS
 from runner.record import Record, fail, make_record
@@ -185,7 +186,7 @@ def _is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:
 
 
 def _host_fault(error: BaseException) -> Fault:
-    exhausted = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or "can't allocate memory" in str(error)
+    exhausted = type(error).__name__.endswith("MemoryError") or "can't allocate memory" in str(error)
     return Fault("oom", f"Out of memory ({describe(error)})") if exhausted else Fault("error", describe(error))
 
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from runner.adapter import Backend
+from runner.backend import Backend
 from runner.host import free_host_memory
 from runner.ops.shape import Shape, TensorSpec
 

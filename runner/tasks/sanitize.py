@@ -8,9 +8,10 @@ import torch
 
 from runner.accuracy.samples import Master, Sample
 from runner.accuracy.slots import torch_dtype
-from runner.adapter import load_backend, offered_by
+from runner.backend import load_backend
 from runner.errors import Unavailable
 from runner.job import Job
+from runner.kernel import offered_by
 from runner.ops.common.draw import RANDOM
 from runner.ops.formats import Arithmetic
 from runner.tasks.execute import Executor

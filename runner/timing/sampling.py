@@ -8,7 +8,7 @@ from statistics import median
 from time import monotonic
 from typing import Any
 
-from runner.adapter import Stopwatch
+from runner.backend import Stopwatch
 from runner.timing.intervals import FEWEST_SAMPLES, Estimate, median_of
 
 # Shorter calls are timed several in a row, so that the clock's own cost and grain do not show.

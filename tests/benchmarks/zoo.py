@@ -15,7 +15,7 @@ from tabulate import tabulate
 
 from runner.accuracy.black_box import BlackBox
 from runner.accuracy.samples import Master, Sample
-from runner.adapter import offered_by
+from runner.kernel import offered_by
 from runner.kernel_files import load_kernel
 from runner.ops.common.draw import RANDOM, bits
 from runner.ops.formats import Arithmetic
