@@ -1,6 +1,9 @@
 """What every backend and every op must do, as classes for pytest to collect once they are inherited."""
 
-import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +15,17 @@ from runner.accuracy.black_box import BlackBox
 from runner.accuracy.judge import judge
 from runner.accuracy.samples import Master, Sample
 from runner.accuracy.slots import torch_dtype
+from runner.api.calls import search_path_restored, shared_server
 from runner.api.keywords import cells_of
+from runner.backend import Backend
 from runner.config.library import Library
 from runner.config.matrix import Matrix
+from runner.job import Job
 from runner.ops.common.draw import RANDOM, bits
 from runner.ops.formats import Arithmetic
 from runner.record import Record
+from runner.sweep.pool import Pool
+from runner.sweep.requests import Request
 
 _KERNELS = """
 import ctypes, time
@@ -54,9 +62,23 @@ def writes_past_the_end(a, b, out):
 """
 
 
+@contextmanager
+def _job(case: str, config_dir: Path | str | None, folder: Path, **keys: Any) -> Iterator[Job]:
+    library = Library([Path(config_dir)] if config_dir else [])
+    with search_path_restored():
+        yield Matrix(library).jobs(cells_of([], {"case": case} | keys, library, folder))[0]
+
+
+def _time_five_calls(job: Job, backend: Backend, record: Record) -> None:
+    """In a worker."""
+    start = time.perf_counter()
+    found = backend.time_ms(partial(time.sleep, 0.02), 5)
+    record["times_ms"] = found, 1e3 * (time.perf_counter() - start)
+
+
 class BackendConformance:
     backend: str
-    config_dir: Path | None = None
+    config_dir: Path | str | None = None
     timer = "device_events"  # as its records name it
     has_own_memory = True  # so that a result on the host is in the wrong place
     # For a backend whose kernels do not take torch tensors.
@@ -93,6 +115,16 @@ class BackendConformance:
         [record] = self._gemm(tmp_path, ["slow"], task="perf")
         assert record["perf"] and 20 <= record["perf"]["median_ms"] < 20_000, record["reason"] or record["perf"]
 
+    def test_time_ms_gives_the_total_of_its_calls(self, tmp_path: Path) -> None:
+        with (
+            _job("gemm", self.config_dir, tmp_path, backend=self.backend) as job,
+            Pool(shared_server(), 1, 120) as pool,
+        ):
+            [(_, record)] = pool.map([Request("run", replace(job, driver=f"{__name__}:_time_five_calls"))])
+        assert record["status"] == "pass", record["reason"]
+        found, outside = record["times_ms"]
+        assert 90 <= found <= outside + 1, f"five calls that took {outside:.0f} ms in all were timed at {found:.3g} ms"
+
     def test_a_case_too_big_for_the_device_is_refused(self) -> None:
         [record] = self._run(case="qwen3_b256", batch=10**6, context_len=32768, kernel=self._plain_kernel)
         assert record["status"] == "unsupported" and "are free" in record["reason"], record["reason"]
@@ -100,16 +132,12 @@ class BackendConformance:
 
 class OpConformance:
     case: str  # a small one
-    config_dir: Path | None = None
+    config_dir: Path | str | None = None
 
     def _master(self, folder: Path) -> tuple[Master, list[Sample]]:
         """With a sample for the plain draw and for each probe."""
-        library, search_path = Library([self.config_dir] if self.config_dir else []), list(sys.path)
-        try:
-            [job] = Matrix(library).jobs(cells_of([], {"case": self.case}, library, folder))
+        with _job(self.case, self.config_dir, folder) as job:
             master, arithmetic = Master(job, "cpu", BlackBox()), Arithmetic.of(job.shape.dtype, job.shape.result_dtype)
-        finally:
-            sys.path[:] = search_path
         probes = [RANDOM, *master.inputs.probes(job.shape, arithmetic, False)]
         return master, [Sample(job.shape, probe, number, arithmetic) for number, probe in enumerate(probes)]
 

@@ -40,6 +40,11 @@ class KernelRef:
     target: str | None  # file.py:function or module:function; None if the built-in lacks this op
     builtin: bool = False
 
+    @property
+    def can_be_typed(self) -> bool:
+        """A function that was handed over in Python may have no name that a command could give."""
+        return self.builtin or (":" in self.name and self.name.rpartition(":")[2].isidentifier())
+
 
 @dataclass(frozen=True)
 class HuntSettings:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from runner.job import Job
@@ -46,9 +46,9 @@ class Callee:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-        # A torch module's signature is that of its forward method.
-        signature = inspect.signature(getattr(function, "forward", function))
-        named = [parameter for parameter in signature.parameters.values() if parameter.kind in by_keyword]
+        # What the caller has bound is part of the kernel, and is not set again.
+        bound = function.keywords if isinstance(function, partial) else {}
+        named = [each for each in _parameters(function) if each.kind in by_keyword and each.name not in bound]
         self.names = frozenset(parameter.name for parameter in named)
         self.required = [parameter.name for parameter in named if parameter.default is parameter.empty]
 
@@ -63,12 +63,33 @@ class Callee:
         return self.function(**self.select(offered))
 
 
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    """Of a function, a torch module, a custom operator or a scripted function."""
+    for holder in ("forward", "_init_fn"):
+        if callable(inner := getattr(function, holder, None)):
+            return _parameters(inner)
+    if type(function).__name__ in ("OpOverload", "ScriptFunction", "ScriptMethod"):
+        arguments = (getattr(function, "_schema", None) or function.schema).arguments
+        defaults = {each.name: None if each.has_default_value() else inspect.Parameter.empty for each in arguments}
+        kind = inspect.Parameter.KEYWORD_ONLY
+        return [inspect.Parameter(name, kind, default=default) for name, default in defaults.items() if name != "self"]
+    return list(inspect.signature(function).parameters.values())
+
+
+def _prepare_of(function: Any) -> Callable[..., Any] | None:
+    prepare = getattr(function, "prepare", None)
+    if prepare or not isinstance(function, partial) or not (prepare := _prepare_of(function.func)):
+        return prepare
+    named = Callee(prepare).names
+    return partial(prepare, **{name: value for name, value in function.keywords.items() if name in named})
+
+
 class Kernel:
     """A kernel's function, with its optional `prepare` step and traits."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.main = Callee(function)
-        prepare = getattr(function, "prepare", None)
+        prepare = _prepare_of(function)
         self.prepare = Callee(prepare) if prepare else None
         self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
 

@@ -69,7 +69,10 @@ def _source(job: Job) -> str:
 @cache
 def _import_users(source: str, backend_package: ModuleType) -> ModuleType:
     before = set(sys.modules)
-    module = _import_source(source, backend_package)
+    for folder in (Path.cwd(), Path(source).parent):
+        if (namesake := folder / backend_package.__name__).is_dir() and hasattr(backend_package, "__path__"):
+            backend_package.__path__.append(str(namesake.absolute()))
+    module = import_source(source)
     _users_modules[source] = {
         name: each for name, each in list(sys.modules.items()) if name not in before and is_users(each)
     }
@@ -83,13 +86,10 @@ def is_users(module: ModuleType) -> bool:
     return not file.startswith(_NOT_USERS) and not {"site-packages", "dist-packages"} & set(Path(file).parts)
 
 
-def _import_source(source: str, backend_package: ModuleType) -> ModuleType:
+def import_source(source: str) -> ModuleType:
     # Cached bytecode is matched by size and second, so it can outlive a quick edit.
     sys.dont_write_bytecode = True
     sys.path.append(str(Path.cwd()))
-    for folder in (Path.cwd(), Path(source).parent):
-        if (namesake := folder / backend_package.__name__).is_dir():
-            backend_package.__path__.append(str(namesake.absolute()))
     if source.endswith(".py"):
         return _import_file(Path(source))
     local = Path(*source.split(".")).with_suffix(".py")
@@ -114,6 +114,8 @@ def _import_file(path: Path) -> ModuleType:
         return importlib.import_module(".".join(path.relative_to(top.parent).with_suffix("").parts))
 
     name = path.stem
+    if getattr(sys.modules.get(name), "__file__", None) == str(path):
+        return sys.modules[name]
     if name in sys.modules or not name.isidentifier():
         name = f"kernel_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     spec = importlib.util.spec_from_file_location(name, path)

@@ -35,7 +35,7 @@ _FIGURES = {
     "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share"),
     "perf": (
         *("median_ms", "tflops", "gb_per_s", "compile_ms", "first_call_ms", "intensity", "bound_share"),
-        *("peak_memory_bytes", "speedup"),
+        *("peak_memory_bytes", "speedup", "baseline_ms"),
     ),
     "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),

@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 LOG_LINES = 30
+_one_at_a_time = threading.Lock()  # or one thread's jobs would disturb another's timings
 _servers: dict[int, ForkServer] = {}  # by process, as a forked child must not share its parent's
 
 
@@ -34,11 +36,15 @@ def check(kernel: Callable[..., Any] | str, case: PathLike | Mapping[str, Any], 
     A job that could not run has not passed.
     """
     __tracebackhide__ = True  # pytest then points at the caller
+    if kernel is None:
+        raise ValueError(f"there is no kernel to check: it is {kernel!r}.")
     with _finished(("task=accuracy", *overrides), {"kernel": kernel, "case": case} | keys) as (
         folder,
         records,
         is_kept,
     ):
+        if any(record["task"] == "plan" for record in records):
+            raise ValueError("task=plan runs nothing, and so checks nothing: use runner.run for it.")
         message = _diagnosis(folder, records, is_kept) if exit_status(records, strict=True) else None
     if message:
         raise AssertionError(message)
@@ -69,12 +75,14 @@ def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tup
     """The run's folder, its records, and whether the folder is there to stay."""
     keys = dict(keys)
     folder = keys.pop("config_dir", None)
-    with tempfile.TemporaryDirectory() as scratch, _as_value_error(), _search_path_restored():
+    with _one_at_a_time, tempfile.TemporaryDirectory() as scratch, _as_value_error(), search_path_restored():
         library = Library([Path(folder).expanduser()] if folder else [])
         cells = cells_of(overrides, keys, library, Path(scratch))
         settings, jobs = RunSettings.of(next(iter(cells)), library), Matrix(library).jobs(cells)
         is_kept = bool(settings.out) or any(job.hunt for job in jobs)
-        done = run_jobs(jobs, settings if is_kept else replace(settings, out=Path(scratch, "run")), _server(), hunt)
+        done = run_jobs(
+            jobs, settings if is_kept else replace(settings, out=Path(scratch, "run")), shared_server(), hunt
+        )
         if done.interrupted:
             raise KeyboardInterrupt
         if done.missing:
@@ -102,7 +110,7 @@ def _diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
     return text
 
 
-def _server() -> ForkServer:
+def shared_server() -> ForkServer:
     """Started once, so that only the first call waits for torch to be imported."""
     if (server := _servers.get(os.getpid())) is None or not server.is_alive:
         server = _servers[os.getpid()] = ForkServer()
@@ -124,7 +132,7 @@ def _as_value_error() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _search_path_restored() -> Iterator[None]:
+def search_path_restored() -> Iterator[None]:
     before = list(sys.path)
     try:
         yield

@@ -2,61 +2,135 @@
 
 import contextlib
 import hashlib
+import importlib
+import io
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from runner.errors import UsageError, describe
 from runner.job import KernelRef
-from runner.kernel_files import is_users
+from runner.kernel_files import import_source, is_users
+
+Settings = dict[str, dict[str, Any]]  # file → global → value
 
 
 def reference_to(function: Callable[..., Any], folder: Path, by_name: bool) -> KernelRef:
-    """By value, with the globals as they are now. Failing that, the worker imports it afresh.
+    """By value, with the globals as they are now. Failing that, the worker imports it.
 
-    `by_name` prefers the import, as a repro script must follow changes to the kernel's file.
+    `by_name` prefers a plain import, as a repro script must follow changes to the kernel's file.
     """
     inner = function.func if isinstance(function, partial) else function
-    module = sys.modules.get(getattr(inner, "__module__", ""))
-    imported = _importable(function, module)
+    home = sys.modules.get(getattr(inner, "__module__", None) or "")
+    imported = _importable(function, home)
     if imported and by_name:
         return imported
     try:
-        pickled = _pickled(function, module)
+        recipe = _pickled(function, home)
     except Exception as error:
-        if imported:
-            return imported
-        raise UsageError(
-            f"cannot send {function!r} to a worker ({describe(error)}): define it at the top level of a module."
-        ) from error
-    file = folder / f"kernel_{hashlib.sha256(pickled).hexdigest()[:12]}.py"
-    file.write_text(f"import pickle\n\nkernel = pickle.loads({pickled!r})\n")
+        if not imported:
+            raise UsageError(
+                f"cannot send {function!r} to a worker ({describe(error)}): "
+                "give it a name at the top level of a module that can be imported."
+            ) from error
+        recipe = pickle.dumps(_Import(str(imported.target)))
+    source = (
+        f"from runner.api.functions import restore\n\nkernel = restore({recipe!r}, {pickle.dumps(_settings(home))!r})\n"
+    )
+    file = folder / f"kernel_{hashlib.sha256(source.encode()).hexdigest()[:12]}.py"
+    folder.mkdir(parents=True, exist_ok=True)
+    file.write_text(source)
     return KernelRef(imported.name if imported else getattr(inner, "__name__", type(inner).__name__), f"{file}:kernel")
 
 
-def _importable(function: Callable[..., Any], module: ModuleType | None) -> KernelRef | None:
-    """Importing a script would run it again."""
-    file = getattr(module, "__file__", None)
-    if not module or not file or module.__name__ == "__main__":
-        return None
-    name = next((name for name, value in vars(module).items() if value is function), None)
-    if name is None:
-        return None
-    if not is_users(module):
-        return KernelRef(f"{module.__name__}:{name}", f"{module.__name__}:{name}")
-    shown = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
-    return KernelRef(f"{shown}:{name}", f"{file}:{name}")
+def restore(recipe: bytes, settings: bytes) -> Any:
+    """In the worker."""
+    function, values = pickle.loads(recipe), pickle.loads(settings)
+    for module in filter(is_users, list(sys.modules.values())):
+        vars(module).update(values.get(module.__file__, {}))
+    return function
 
 
-def _pickled(function: Callable[..., Any], module: ModuleType | None) -> bytes:
-    with contextlib.ExitStack() as stack:
-        if module and is_users(module) and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(module)
-            stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return cloudpickle.dumps(function)
+class _Import:
+    """Unpickles as what a target names."""
+
+    def __init__(self, target: str) -> None:
+        self._target = target
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self._target,)
+
+
+def _named(target: str) -> Any:
+    source, _, name = target.rpartition(":")
+    return getattr(import_source(source), name)
+
+
+def _registered_ops(home: str | None, libraries: list[str]) -> Any:
+    """Custom operators exist in a process once the code that registers them has run there."""
+    ops = importlib.import_module("torch").ops
+    for library in libraries:
+        ops.load_library(library)
+    if home:
+        import_source(home)
+    return ops
+
+
+def _file_of(module: ModuleType | None) -> str | None:
+    """If it may be imported: importing a script would run it again."""
+    return module.__file__ if module and is_users(module) and module.__name__ != "__main__" else None
+
+
+def _importable(function: Callable[..., Any], home: ModuleType | None) -> KernelRef | None:
+    """A decorator's product may claim the decorator's module as its own."""
+    for module in [*filter(None, [home]), *filter(_file_of, list(sys.modules.values()))]:
+        name = next((name for name, value in vars(module).items() if value is function), None)
+        if name and (file := _file_of(module)):
+            shown = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
+            return KernelRef(f"{shown}:{name}", f"{file}:{name}")
+        if name and module.__name__ != "__main__":
+            return KernelRef(f"{module.__name__}:{name}", f"{module.__name__}:{name}")
+    return None
+
+
+def _pickled(function: Callable[..., Any], home: ModuleType | None) -> bytes:
+    ops = getattr(sys.modules.get("torch"), "ops", None)
+
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if ops is not None and value is ops:
+                return _registered_ops, (_file_of(home), sorted(ops.loaded_libraries))
+            return super().reducer_override(value)
+
+    with contextlib.ExitStack() as stack, io.BytesIO() as file:
+        if home and is_users(home) and home.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(home)
+            stack.callback(cloudpickle.unregister_pickle_by_value, home)
+        Pickler(file).dump(function)
+        return file.getvalue()
+
+
+def _settings(home: ModuleType | None) -> Settings:
+    """The numbers, texts and switches of the user's modules that `home` reaches. An import would reset them."""
+    found: Settings = {}
+    waiting = [home]
+    while waiting:
+        module = waiting.pop()
+        if module and is_users(module) and str(module.__file__) not in found:
+            own = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+            found[str(module.__file__)] = {
+                name: each for name, each in own.items() if type(each) in (bool, int, float, str)
+            }
+            for value in own.values():
+                is_code = isinstance(value, FunctionType | type)
+                waiting.append(
+                    sys.modules.get(value.__module__) if is_code else value if type(value) is ModuleType else None
+                )
+    return found

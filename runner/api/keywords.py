@@ -12,6 +12,7 @@ from runner.config.library import Library
 from runner.config.operations import fields_of_any_op
 from runner.config.overrides import Assignment, assignment, expand, is_for_hydra
 from runner.errors import UsageError
+from runner.host import cache_folder
 from runner.job import KernelRef
 
 # A list for one of these sweeps it. For any other key, a list is one value.
@@ -44,7 +45,8 @@ def _is_field(name: str, library: Library) -> bool:
 
 def _kernel(function: Any, scratch: Path, is_hunt: bool, named: dict[str, KernelRef]) -> KernelRef:
     """Records tell kernels apart by name, so two functions never share one."""
-    reference = first = reference_to(function, scratch, by_name=is_hunt)
+    # A hunt's repro outlives the call.
+    reference = first = reference_to(function, cache_folder() / "kernels" if is_hunt else scratch, by_name=is_hunt)
     number = 1
     while named.setdefault(reference.name, reference) != reference:
         number += 1

@@ -48,6 +48,7 @@ def _job_configs(cells: Cells, library: Library, _: object) -> list[dict[str, An
         | {"case": {"name": job.case.name, "op": job.shape.op, "dtype": job.shape.dtype} | job.shape.fields()}
         | {"dtype": job.shape.dtype, "backend": job.backend.name, "kernel": job.kernel.name, "options": job.options}
         | {"task": job.task, "seed": job.seed, "model": job.case.model, "tp": job.case.tp, "baseline": job.baseline}
+        | {"precision": job.precision, "skip_checks": job.skip_checks}
         for cell in cells
         for job in matrix.jobs_of(cell)
     ]

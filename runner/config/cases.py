@@ -1,7 +1,6 @@
 """Case files, and the step from a declared case plus changes to a valid shape."""
 
 import dataclasses
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config.field_names import field_meant, squeezed
 from runner.config.files import DEEPEST, place, read_yaml
 from runner.config.library import Library
-from runner.config.numerals import items
+from runner.config.numerals import items, may_be_list
 from runner.config.operations import fields_of, names_of_ops, shape_class_named
 from runner.config.values import convert, field_types
 from runner.errors import UsageError, blaming, first_line, unknown
@@ -154,17 +153,16 @@ def _merged(kind: type[Shape], layers: Sequence[Layer], strict: bool) -> dict[st
                 elif layer.literal and field != "name":
                     value = None
             merged[field] = value, where
-        if layer.literal:
-            _warn_of_possible_lists(layer, spellings, merged)
+        _refuse_possible_lists(layer, spellings, merged.get("batch", (None,))[0])
     return merged
 
 
-def _warn_of_possible_lists(layer: Layer, spellings: Mapping[str, object], merged: Mapping[str, Any]) -> None:
-    """128,256 is a number, but at a batch of two it may have been meant as the two lengths."""
-    for field in {"context_len", "q_len"} & spellings.keys():
-        text, (value, where) = str(layer.fields[spellings[field]]), merged[field]
-        if type(value) is int and value % 1024 and len(items(text)) == merged.get("batch", (0,))[0] > 1:
-            print(f"warning: {where}: {field} {text} is read as {value}. A list is written [{text}].", file=sys.stderr)
+def _refuse_possible_lists(layer: Layer, spellings: Mapping[str, object], batch: object) -> None:
+    for key in (spellings[field] for field in ("context_len", "q_len") if field in spellings):
+        text = layer.fields[key]
+        if may_be_list(text) and str(len(items(text))) == str(batch):
+            both = f"write [{','.join(items(text))}] for a length for each sequence, or {''.join(items(text))} for one"
+            raise UsageError(f"{layer.place(key)}: {key} '{text}' is ambiguous: {both}.")
 
 
 def interpolated(config: dict[str, Any], section: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from runner.config.files import existing_file
 from runner.config.library import Library
 from runner.config.operations import read_extension
+from runner.config.values import one_of
 from runner.errors import UsageError, unknown
 from runner.job import BackendRef, KernelRef
 
@@ -28,9 +29,7 @@ class Catalogue:
         return {name: _read_backend(name, self._library) for name in self._library.names("backend")}
 
     def backend(self, name: str) -> BackendConfig:
-        if name not in self.backends:
-            raise unknown("backend", name, self.backends)
-        return self.backends[name]
+        return self.backends.get(name) or self.backends[one_of("backend", name, tuple(self.backends))]
 
     def folders_behind(self, backend: BackendConfig, op: str) -> list[Path]:
         """The config folders without which a job could not be run again."""

@@ -43,8 +43,13 @@ class Matrix:
     def jobs_of(self, cell: Cell) -> Iterator[Job]:
         for choice in self._cases.of(cell):
             job, *baselines = self._job_and_baseline(choice)
-            if choice.entry.variations.excludes(job, str(choice.cell["kernel"]), choice.given):
+            if choice.entry.variations.excludes(job, choice.cell, choice.given):
                 continue
+            as_baseline = choice.cell | {"kernel": job.baseline}
+            if baselines and choice.entry.variations.excludes(
+                baselines[0], as_baseline, set(choice.given) - {"kernel"}
+            ):
+                job, baselines = replace(job, baseline=None), []
             is_paired = job.timed and baselines and baselines[0].kernel != job.kernel
             yield replace(job, against=baselines[0]) if is_paired else job
             yield from baselines

@@ -35,8 +35,9 @@ class Workload:
         return cls(*(tuple(whole_number(name, value, 1) for value in given[name]) for name in names))
 
     def cases(self, model: Model) -> list[Declared]:
-        if not model.hidden:
-            raise UsageError(f"the config of {model.name} has no hidden_size, which its projections need.")
+        if not model.hidden or not (model.dense_width or model.experts):
+            lacking = "intermediate_size" if model.hidden else "hidden_size"
+            raise UsageError(f"the config of {model.name} has no {lacking}, which its projections need.")
         named = [*self._decode(model), *self._prefill(model), *self._products(model, model.hidden)]
         return [Declared(name, (Layer({"dtype": "bfloat16"} | own, model.name),)) for name, own in named]
 

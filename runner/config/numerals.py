@@ -49,6 +49,14 @@ def real(text: str) -> float:
     return float(text.replace(",", ".").replace("−", "-"))
 
 
+def may_be_list(text: object) -> bool:
+    """128,256 may be one number or two. 8,192 and 1,000 are taken to be one."""
+    if not isinstance(text, str) or not _GROUPED.fullmatch(text.strip()) or "." in text:
+        return False
+    parts = items(text)
+    return len(parts) > 1 and not any(part.startswith("0") for part in parts) and bool((whole(text) or 0) % 1024)
+
+
 def items(text: str) -> list[str]:
     """Of a list that is written in one piece of text, with or without its brackets."""
     inside = text.strip().lstrip("[(").rstrip("])").strip()

@@ -9,7 +9,7 @@ from typing import Any
 from runner.config.files import read_yaml
 from runner.config.library import Library
 from runner.config.values import field_types, one_of
-from runner.errors import UsageError, describe
+from runner.errors import UsageError, describe, unknown
 from runner.ops import op_names, shape_class
 from runner.ops.shape import Shape
 
@@ -30,6 +30,12 @@ def shape_class_named(library: Library, op: object) -> type[Shape]:
         raise UsageError(f"{path}: cannot load its _target_ ({describe(error)}).") from error
     if not (isinstance(found, type) and issubclass(found, Shape) and getattr(found, "op", None) == name):
         raise UsageError(f"{path}: _target_ must be a subclass of runner.extend.Shape whose op is '{name}'.")
+    if "__dataclass_fields__" not in vars(found):
+        raise UsageError(f"{path}: {attribute} needs the decorator @dataclass(frozen=True, kw_only=True).")
+    if found.__abstractmethods__:
+        raise UsageError(f"{path}: {attribute} lacks the method {min(found.__abstractmethods__)}.")
+    for field in {*found.counts, *found.extents} - set(fields_of(found)):
+        raise unknown("field", field, fields_of(found), f" in the counts or extents of {attribute}")
     return found
 
 

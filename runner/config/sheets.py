@@ -5,7 +5,6 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 from runner.config.cases import Declared, Layer
 from runner.config.field_names import Names, meanings, squeezed
 from runner.config.files import read_text
-from runner.config.numerals import DecimalComma, real
+from runner.config.numerals import Ambiguous, DecimalComma, real, whole
 from runner.config.values import BOOLEANS
 from runner.errors import UsageError, blaming, unknown
 
@@ -37,19 +36,37 @@ def read_sheet(path: Path, fields: Names) -> list[Declared]:
     with blaming(f"{path}, line {header_line}"):
         _check_header(header, fields)
     decimal_commas = delimiter == ";" or any(re.fullmatch(r"\d+,\d\d?|0,\d+", c) for _, cells in rows for c in cells)
+    body = [cells for line, cells in rows if line > header_line and not _is_comment(cells)]
+    numbering = [cells[0] for cells in body] if not header[0] else []
+    is_numbered = numbering in (
+        [str(number + start) for number in range(len(body))] for start in (0, 1)
+    )  # as by pandas
     cases: list[Declared] = []
+    seen: dict[tuple[str, ...], int] = {}
     for line, cells in rows:
         where, filled = f"{path}, line {line}", list(filter(None, cells))
-        if line < header_line and len(filled) > 2 and sum(cell.isdigit() for cell in filled) > 1:
+        if line < header_line and body and set() < _numeric_columns(body[0]) <= _numeric_columns(cells):
             raise UsageError(f"{where}: this looks like a case, but the header comes later, in line {header_line}.")
-        if line < header_line or (len(filled) == 1 and cells[0].startswith("#")):
+        if line < header_line or _is_comment(cells):
             print(f"note: {where} is taken for a title or a comment.", file=sys.stderr)
         elif filled != list(filter(None, header)):
+            cells[0] = "" if is_numbered else cells[0]
+            if seen.setdefault(tuple(cells), line) != line:
+                print(f"note: {where} repeats line {seen[tuple(cells)]}.", file=sys.stderr)
             cells = list(map(DecimalComma, cells)) if decimal_commas else cells
             cases.append(_case(header, cells, where, f"{path.stem}_{len(cases) + 1}"))
     if not cases:
         raise UsageError(f"{path} lists no cases.")
     return cases
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A case may be named #1."""
+    return cells[0].startswith("#") and not _numeric_columns(cells)
+
+
+def _numeric_columns(cells: list[str]) -> set[int]:
+    return {number for number, cell in enumerate(cells) if re.fullmatch(r"\d[\d.,\s]*[kK]?", cell)}
 
 
 def _rows(text: str, delimiter: str, path: Path | None = None) -> Iterator[Row]:
@@ -89,9 +106,10 @@ def _check_header(header: list[str], fields: Names) -> None:
     for title in filter(None, header):
         if not _option_in(title) and not meanings(title, fields):
             raise unknown("column", title, [*fields, "options.NAME"])
-        if squeezed(title) in seen:
+        key = "name" if meanings(title, ("name",)) else squeezed(title)
+        if key in seen:
             raise UsageError(f"duplicate column '{title}'.")
-        seen.add(squeezed(title))
+        seen.add(key)
 
 
 def _option_in(title: str) -> str | None:
@@ -111,15 +129,20 @@ def _case(header: list[str], cells: list[str], where: str, name: str) -> Declare
         elif cell.lower() in UNSET:
             continue
         elif option := _option_in(title):
-            options[option] = _option_value(cell)
+            with blaming(where):
+                options[option] = _option_value(title, cell)
         else:
             fields[title] = cell
     return Declared(name, (Layer(fields, where, literal=True),), options=options)
 
 
-def _option_value(cell: str) -> Any:
-    """An option has no declared type."""
-    for read in (int, real):
-        with suppress(ValueError):
-            return read(cell)
-    return BOOLEANS[cell.lower()] if cell.lower() in ("true", "false") else str(cell)
+def _option_value(title: str, cell: str) -> Any:
+    if cell.lower() in ("true", "false"):
+        return BOOLEANS[cell.lower()]
+    try:
+        has_decimal_point = re.fullmatch(r"\d+\.\d{3}", cell) and not isinstance(cell, DecimalComma)
+        return real(cell) if has_decimal_point or whole(cell) is None else whole(cell)
+    except Ambiguous as error:
+        raise UsageError(f"{title} '{cell}' is ambiguous: {error}.") from error
+    except ValueError:
+        return str(cell)

@@ -1,23 +1,26 @@
 """Suite files: cases, and what to run them with."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from runner.config.cases import Declared, Layer, load_case
+from runner.config.cells import make_cell
 from runner.config.field_names import Names, squeezed
 from runner.config.files import place, read_yaml
+from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
 from runner.config.library import SHEETS, Library
+from runner.config.model_config import find_model
 from runner.config.model_suite import Workload
-from runner.config.operations import fields_of_any_op
+from runner.config.operations import fields_of_any_op, shape_class_named
 from runner.config.sheets import read_sheet
-from runner.config.values import dtype_name, one_of
+from runner.config.values import dtype_name, option_value, whole_number
 from runner.config.variations import JOB_KEYS, PLURALS, Variations, beside, take_variations
 from runner.errors import UsageError, blaming, unknown
-from runner.job import TASKS
 
 KEYS = ("cases", "matrix", "exclude", *PLURALS, *JOB_KEYS, "whole_model")
 
@@ -52,18 +55,16 @@ def load_suite(library: Library, reference: str) -> list[Entry]:
     if not cases:
         raise UsageError(f"{path} lists no cases.")
     entries = [Entry(case, shared | own, baselines) for case, own in cases]
-    names = [case.name for case, _ in cases if isinstance(case, Declared)] if "whole_model" not in content else None
-    catalogue = Catalogue(library)
-    for variations in (shared, *(own for _, own in cases)):
-        for axis in (*variations.axes.values(), *(axis for each in variations.exclusions for axis in each)):
-            with blaming(axis.where):
-                for value in axis.values:
-                    _check_name(axis.key, value, catalogue, names)
+    _check_values(library, entries)
     return entries
 
 
 def _baselines(library: Library, path: Path, content: dict[Any, Any]) -> dict[str, str]:
     given = content.get("baseline") or {}
+    if isinstance(given, list):
+        raise UsageError(
+            f"{place(path, content, 'baseline')}: baseline is one kernel. To sweep it, put it under matrix."
+        )
     by_backend = given if isinstance(given, dict) else dict.fromkeys(library.names("backend"), given)
     for backend in by_backend.keys() - library.names("backend").keys():
         with blaming(place(path, content, "baseline")):
@@ -71,18 +72,41 @@ def _baselines(library: Library, path: Path, content: dict[Any, Any]) -> dict[st
     return {backend: beside(path, "baseline", str(kernel)) for backend, kernel in by_backend.items()}
 
 
-def _check_name(key: str, value: Any, catalogue: Catalogue, cases: list[Any] | None) -> None:
+def _check_values(library: Library, entries: list[Entry]) -> None:
     """Here, where the line is known. A misspelt exclusion would otherwise just never apply."""
-    if key == "backend":
-        catalogue.backend(str(value))
-    elif key == "dtype":
-        dtype_name(value)
-    elif key == "task":
-        one_of("task", value, TASKS)
-    elif key == "kernel":
+    catalogue, cases = Catalogue(library), [entry.case for entry in entries if isinstance(entry.case, Declared)]
+    swept = {axis.where + axis.key: axis for entry in entries for axis in entry.variations.axes.values()}
+    excluded = {
+        axis.where + axis.key: axis for entry in entries for each in entry.variations.exclusions for axis in each
+    }
+    options = {f"options.{name}" for case in cases for name in case.options} | {axis.key for axis in swept.values()}
+
+    def kernel(value: Any) -> None:
         catalogue.kernel(value, next(iter(catalogue.backends.values())), "")
-    elif key == "case" and cases is not None and str(value) not in cases:
-        raise unknown("case", value, cases)
+
+    def case(value: Any) -> None:
+        if len(cases) == len(entries) and str(value) not in (names := [str(each.name) for each in cases]):
+            raise unknown("case", value, names)
+
+    checks: dict[str, Callable[[Any], object]] = {
+        "backend": lambda value: catalogue.backend(str(value)),
+        "dtype": dtype_name,
+        "kernel": kernel,
+        "baseline": kernel,
+        "case": case,
+        "op": partial(shape_class_named, library),
+        "model": lambda value: str(value).startswith("hf:") or find_model(library, str(value)),
+        "tp": lambda value: whole_number("tp", value, 1),
+    }
+    for axis in (*swept.values(), *excluded.values()):
+        with blaming(axis.where):
+            if axis.key.startswith("options.") and axis.key not in options:
+                raise unknown("option", axis.key, sorted(key for key in options if key.startswith("options.")))
+            for value in (value for value in axis.values if value is not None):
+                if axis.key in checks:
+                    checks[axis.key](value)
+                elif axis.key in JOB_KEYS:
+                    job_settings(make_cell({axis.key: value}, ()))
 
 
 def _entry(
@@ -91,6 +115,8 @@ def _entry(
     """A case's name or path; a sheet's path; or fields, over those of the case that `case:` names."""
     if not isinstance(entry, dict):
         with blaming(f"{path}, entry {number}"):
+            if entry is None or isinstance(entry, list):
+                raise UsageError("an entry is a case's name, a path, or a mapping of fields.")
             if Path(str(entry)).suffix.lower() in SHEETS:
                 _, sheet = library.find("suite", str(entry), path.parent)
                 return [(case, Variations()) for case in read_sheet(sheet, fields)]
@@ -102,6 +128,7 @@ def _entry(
     options = own.pop("options", None) or {}
     if not isinstance(options, dict):
         raise UsageError(f"{place(path, own, 'options')}: options must be a mapping.")
+    options = {key: option_value(value) for key, value in options.items()}
     name = next((value for key, value in own.items() if squeezed(key) == "name"), None)
     name = (base.name if base else f"{path.stem}_{number}") if name is None else name
     return [(Declared(str(name), (*(base.layers if base else ()), Layer(own, str(path))), options=options), variations)]

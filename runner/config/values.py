@@ -1,7 +1,9 @@
 """Checks one value, from a file or the command line, against the type that its field declares."""
 
 import dataclasses
+import itertools
 import math
+import re
 from collections.abc import Sequence
 from functools import cache
 from types import NoneType, UnionType
@@ -12,7 +14,9 @@ from runner.errors import UsageError, unknown
 from runner.ops.formats import DTYPE_NAMES
 from runner.ops.shape import Shape
 
-BOOLEANS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+BOOLEANS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "no", "n", "0", "0.0"), False
+)
 
 
 @cache
@@ -32,6 +36,7 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         value = numerals.items(value) if isinstance(value, str) else value
         if not isinstance(value, list | tuple):
             raise UsageError(f"{name} must be a list, such as [3,0,5], not {_shown(value)}.")
+        check_unsplit(name, value)
         return tuple(convert(name, item, arguments[0]) for item in value)
     if origin is Annotated:
         rule = arguments[1]
@@ -41,6 +46,18 @@ def convert(name: str, value: Any, kind: Any) -> Any:
     if kind is int:
         return whole_number(name, value, -(2**63))
     return boolean(name, value) if kind is bool else str(value) if kind is str else number(name, value)
+
+
+def check_unsplit(name: str, values: Sequence[Any]) -> None:
+    """In a list, 1,024 falls apart into two entries, which only the leading zero gives away."""
+    for before, value in itertools.pairwise(values):
+        if isinstance(value, str) and re.fullmatch(r"0\d\d", value):
+            raise UsageError(f"{name} has {before},{value} in a list: write it without the thousands separator.")
+
+
+def option_value(value: Any) -> Any:
+    """An option has no declared type, so text that spells a whole number is taken for one."""
+    return numerals.whole(value) if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,17}[kK]?", value) else value
 
 
 def _is_list(value: Any) -> bool:
@@ -61,7 +78,7 @@ def dtype_name(value: Any) -> str:
 
 def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     for choice in choices:
-        if str(value).strip().lower() == choice.lower():
+        if re.sub(r"[\s-]+", "_", str(value).strip().lower()) == choice.lower().replace("-", "_"):
             return choice
     raise unknown(name, value, choices)
 

@@ -4,15 +4,16 @@ import itertools
 import math
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from runner.config.cases import Layer
 from runner.config.field_names import Names, field_meant, meanings, squeezed
 from runner.config.files import Located, place
+from runner.config.numerals import may_be_list
 from runner.config.operations import fields_of
-from runner.config.values import convert, dtype_name, field_types, whole_number
+from runner.config.values import check_unsplit, convert, dtype_name, field_types, option_value, whole_number
 from runner.errors import UsageError, blaming, unknown
 from runner.job import Job
 
@@ -43,11 +44,14 @@ class Variations:
         """Those that the command line has not set, and that an op with these fields has."""
         return [axis for axis in self.axes.values() if _meaning(axis, fields) not in (None, *given)]
 
-    def excludes(self, job: Job, kernel: str, given: Collection[str]) -> bool:
-        """`kernel` is as it was written. What the command line asks for in so many words is never left out."""
+    def excludes(self, job: Job, written: Mapping[str, Any], given: Collection[str]) -> bool:
+        """`written` has the kernel and the model as they were named.
+
+        What the command line asks for in so many words is never left out.
+        """
         fields = fields_of(type(job.shape))
         return any(
-            all(_holds(axis, job, kernel) for axis in exclusion)
+            all(_holds(axis, job, written) for axis in exclusion)
             and not all(_meaning(axis, fields) in given for axis in exclusion)
             for exclusion in self.exclusions
         )
@@ -69,6 +73,11 @@ def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: boo
     """Takes their keys out of a suite, or out of one of its entries."""
     shortcuts = [key for key in content if key in PLURALS or (top and key in JOB_KEYS and key != "baseline")]
     axes = [_axis(content, key, path, fields) for key in shortcuts]
+    # As on the command line, these are one list. Under `matrix` they are swept.
+    axes = [
+        replace(each, values=(list(each.values),)) if each.key in ("precision", "skip_checks") else each
+        for each in axes
+    ]
     matrix, exclude = content.get("matrix") or Located(), content.get("exclude") or []
     if not isinstance(matrix, dict):
         raise UsageError(f"{place(path, content, 'matrix')}: matrix must give each key its values, as in batch: [1, 8]")
@@ -92,12 +101,18 @@ def _axis(mapping: Mapping[Any, Any], written: object, path: Path, fields: Names
     text = str(written).strip()
     key = PLURALS.get(text.lower()) or next((name for name in JOB_KEYS if squeezed(name) == squeezed(text)), text)
     values = given if isinstance(given, list) else [given]
+    values = list(map(option_value, values)) if key.startswith("options.") else values
     axis = Axis(key, tuple(beside(path, key, value) for value in values), where)
     with blaming(where):
         if axis.is_field and not meanings(key, fields):
             raise unknown("key", key, [*fields, *JOB_KEYS, "options.NAME"])
         if not values:
             raise UsageError(f"{text} has no values.")
+        if may_be_list(given):
+            raise UsageError(
+                f"{text} '{given}' is ambiguous: write [{given}] for several values, or one without commas."
+            )
+        check_unsplit(text, given if isinstance(given, list) else [])
     return axis
 
 
@@ -114,7 +129,7 @@ def _meaning(axis: Axis, fields: Names) -> str | None:
         return field_meant("name" if axis.key == "case" else axis.key, fields) if axis.is_field else axis.key
 
 
-def _holds(axis: Axis, job: Job, kernel: str) -> bool:
+def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
     shape, types = job.shape, field_types(type(job.shape))
     key = _meaning(axis, fields_of(type(shape)))
     with blaming(axis.where):
@@ -130,11 +145,17 @@ def _holds(axis: Axis, job: Job, kernel: str) -> bool:
         "name": [job.case.name],
         "op": [shape.op],
         "backend": [job.backend.name],
-        "kernel": [job.kernel.name, kernel],
-        "model": [job.case.model],
+        "kernel": [job.kernel.name, written["kernel"]],
+        "model": [job.case.model, written["model"]],
         "precision": job.precision,
         "skip_checks": job.skip_checks,
         "task": [job.task],
         "baseline": [job.baseline],
     }
-    return any(str(value).strip() in actual[key] for value in axis.values)
+    same = str if key == "name" else _in_one_spelling
+    return not {same(value) for value in axis.values}.isdisjoint(map(same, actual[key]))
+
+
+def _in_one_spelling(name: object) -> str:
+    text = str(name)
+    return os.path.abspath(os.path.expanduser(text)) if os.path.exists(text.partition(":")[0]) else squeezed(text)

@@ -17,7 +17,7 @@ FIGURES = {
     "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share", "variation", "failed_checks"),
     "perf": (
         *("median_ms", "noisy", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity", "bound"),
-        *("bound_share", "suspect", "peak_memory_bytes", "timer", "cache", "graph"),
+        *("bound_share", "suspect", "baseline_ms", "peak_memory_bytes", "timer", "cache", "graph"),
     ),
     "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),

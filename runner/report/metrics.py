@@ -26,6 +26,7 @@ METRICS = {
     "intensity": Metric("FLOP/B", figure),
     "bound_share": Metric("of bound", percent, "Share of the bound"),
     "peak_memory_bytes": Metric("peak memory", byte_size, "Peak memory"),
+    "baseline_ms": Metric("baseline ms", figure, "The baseline's ms, when timed alongside"),
     "speedup": Metric("speed-up", times, "Speed-up"),
     "tried": Metric("shapes tried", lambda value: f"{value:,}", "Shapes tried"),
     "memory_bytes": Metric("memory", byte_size, "Memory"),

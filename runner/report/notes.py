@@ -114,7 +114,7 @@ def _hunt_notes(entry: Entry, row: int, label: str) -> Iterator[Note]:
             if failure["repro"]
             else ("Rerun", failure["rerun"])
         )
-        yield Note(f"{failure['status']}: {label} {failure['boundary']}", lines, command, row)
+        yield Note(f"{failure['status']}: {label}, which {failure['boundary']}", lines, command, row)
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:

@@ -14,6 +14,7 @@ MEASURED = (
     *("rel_err", "budget_share", "median_ms", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity"),
     *("bound_share", "peak_memory_bytes", "tried", "speedup"),
 )
+DRIFT = 0.2
 PLANNED = ("memory_bytes", "flops", "bytes", "floor_ms")
 # In this order they give way in a terminal.
 DISPENSABLE = ("FLOP/B", "peak memory", "first ms", "budget", "of bound")
@@ -74,9 +75,19 @@ def jobs_table(frame: pd.DataFrame, labels: Labels) -> Table:
     columns = [*label_columns(labels, labels.varied), Column("status", statuses(frame), jobs=range(len(frame)))]
     planned = (frame["status"] == "planned").any() or (frame["status"] == "unavailable").all()
     for name in MEASURED + PLANNED * bool(planned):
+        if name == "speedup" and _baseline_has_drifted(frame, labels):
+            columns += _figure_columns(frame, "baseline_ms")
         if frame[name].notna().any():
             columns += _figure_columns(frame, name)
     return Table("", columns)
+
+
+def _baseline_has_drifted(frame: pd.DataFrame, labels: Labels) -> bool:
+    """Whether a speed-up would seem to contradict the baseline's own row, which was timed at another moment."""
+    groups = labels.groups([name for name in labels.varied if name != "kernel" and not name.startswith("options.")])
+    rows = list(zip(groups, frame[["kernel", "baseline", "median_ms", "baseline_ms"]].to_numpy(), strict=True))
+    own = {group: ms for group, (kernel, baseline, ms, _) in rows if kernel == baseline and ms}
+    return any(abs(beside / own[group] - 1) > DRIFT for group, (*_, beside) in rows if beside and group in own)
 
 
 def _figure_columns(frame: pd.DataFrame, name: str) -> list[Column]:
@@ -88,7 +99,7 @@ def _figure_columns(frame: pd.DataFrame, name: str) -> list[Column]:
         cells = ["" if share is None else f"{percent(share)} {bound}" for share, bound in rows("bound")]
     elif name == "speedup":
         cells = [
-            "" if value is None else times(value) + (f" ±{percent(_spread(value, low, high))}" if low else "")
+            "" if value is None else times(value) + (f" ±{_half_width(_spread(value, low, high))}" if low else "")
             for value, low, high in rows("speedup_low", "speedup_high")
         ]
     else:
@@ -97,7 +108,7 @@ def _figure_columns(frame: pd.DataFrame, name: str) -> list[Column]:
     if name == "median_ms" and frame["low_ms"].notna().any():
         spreads = [_spread(*row) if all(row) else None for row in rows("low_ms", "high_ms")]
         cells = [
-            "" if spread is None else f"{doubt} {percent(spread)}".strip()
+            "" if spread is None else f"{doubt} {_half_width(spread)}".strip()
             for spread, doubt in zip(spreads, doubts(frame), strict=True)
         ]
         columns.append(Column("±", cells, spreads))
@@ -108,6 +119,10 @@ def doubts(frame: pd.DataFrame) -> list[str]:
     """A word for each timing that is not to be taken at face value."""
     marks = zip(frame["suspect"], frame["noisy"], strict=True)
     return ["suspect" if suspect else "noisy" if noisy else "" for suspect, noisy in marks]
+
+
+def _half_width(spread: float) -> str:
+    return percent(spread) if spread < 1 else ">99%"
 
 
 def _spread(value: float, low: float, high: float) -> float:

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from runner.errors import UsageError, unknown
@@ -25,12 +27,14 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
             raise UsageError(signature.usage_error)
     digests = {kernel: _digest(kernel, signature.files) for kernel, signature in signatures.items()}
     given: set[str] = set()
+    offered: set[str] = set()
     taken: set[str] = set()
 
     def narrowed(job: Job) -> Job:
         options_json = job.options_json
         if options := job.options:
             given.update(set(options) - set(job.case.option_names))
+            offered.update(options)
             named = signatures[job.kernel].names if job.kernel.target else frozenset()
             own = (set(options) if named is None else named) - {*RESERVED, *job.shape.inputs(), *job.shape.settings()}
             taken.update(own)
@@ -43,8 +47,11 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
     unique: dict[str, Job] = {}
     for job in map(narrowed, jobs):
         unique.setdefault(job.id, job)
-    for name in sorted(given - taken):
-        raise unknown("option", name, sorted(taken), ": no kernel of this run takes it")
+    for name in sorted(offered - taken):
+        # A suite may offer options to kernels that this run does not use, but a near miss is a typo.
+        if name in given or get_close_matches(name.lower(), taken - offered, cutoff=0.7):
+            raise unknown("option", name, sorted(taken), ": no kernel of this run takes it")
+        print(f"note: no kernel of this run takes the suite's option {name}.", file=sys.stderr)
     return list(unique.values())
 
 

@@ -29,7 +29,7 @@ def run_here(
     host, host_peaks = describe_host(), _host_peaks(jobs, pool)
     for job, record in _records(jobs, settings, pool, folder, hunt, ended):
         record["env"] |= host
-        record["rerun"] = job.command() if record["status"] != "pass" else None
+        record["rerun"] = job.command() if record["status"] != "pass" and job.kernel.can_be_typed else None
         # A plan opens no device.
         device = record["env"].get("device") or (processor_name() if job.backend.on_cores else None)
         on_host = (device or "").startswith(processor_name())
