@@ -94,7 +94,7 @@ class BackendConformance:
     def test_the_plain_kernels_pass_every_op_and_option(self) -> None:
         for record in self._run(suite="smoke", kernel=self._plain_kernel):
             assert record["status"] == "pass", f"{record['case']}: {record['reason']}"
-            assert record["perf"]["timer"] == self.timer, f"the timer is {record['perf']['timer']}"
+            assert record["perf"]["timer"].startswith(self.timer), f"the timer is {record['perf']['timer']}"
             assert record["perf"]["median_ms"] > 0 and record["env"]["device"] and record["accuracy"]["calls"] >= 21
 
     def test_faults_are_told_apart_and_spoil_no_later_job(self, tmp_path: Path) -> None:

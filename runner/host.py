@@ -26,6 +26,11 @@ def free_host_memory() -> int:
     return free
 
 
+def unfiled_memory() -> int:
+    """What this process holds, apart from the files that it has mapped. 0 where the system does not say."""
+    return 1024 * sum(_counter("/proc/self/status", name) for name in ("RssAnon:", "RssShmem:"))
+
+
 def out_of_memory_kills() -> int:
     """How many processes Linux has killed for want of memory."""
     return _counter("/proc/vmstat", "oom_kill")

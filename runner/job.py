@@ -115,14 +115,20 @@ class Job:
     def timed(self) -> bool:
         return self.task in ("all", "perf")
 
+    @property
+    def settings(self) -> dict[str, object]:
+        """Those of the lesser keys that are set."""
+        switches = {"interpret": self.interpret, "sanitize": self.sanitize}
+        sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
+        return {key: value for key, value in switches.items() if value} | sections
+
     @cached_property
     def id(self) -> str:
         """A digest of what runs, the same on every machine."""
         case: list[object] = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
         case += filter(None, [self.case.model, self.case.tp])
         how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
-        how += filter(None, [self.hunt and self.hunt.overrides(), self.perf.overrides(), self.baseline])
-        text = json.dumps([case, how, self.precision, self.skip_checks, self.interpret, self.sanitize], sort_keys=True)
+        text = json.dumps([case, how, self.precision, self.skip_checks, self.baseline, self.settings], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def command(self) -> str:
@@ -132,14 +138,11 @@ class Job:
         optional = {
             "precision": self.precision,
             "skip_checks": self.skip_checks,
-            "interpret": self.interpret,
-            "sanitize": self.sanitize,
             "seed": self.seed,
             "task": self.task != "all" and self.task,
         }
         settings |= {key: as_override(value) for key, value in optional.items() if value}
-        sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
-        settings |= {key: as_override(value) for key, value in sections.items()}
+        settings |= {key: as_override(value) for key, value in self.settings.items()}
         words = [*self.case.arguments, *(f"{key}={value}" for key, value in settings.items())]
         return shlex.join(["python", "-m", "runner", *words])
 

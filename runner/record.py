@@ -21,8 +21,8 @@ Record = dict[str, Any]
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 _REQUIRED = {"case": str, "op": str, "dtype": str, "backend": str, "kernel": str, "task": str, "status": str}
-_SECTIONS = ("shape", "options", "accuracy", "perf", "plan", "hunt", "env")
-_TEXTS = ("id", "model", "reason", "baseline", "rerun", "log")
+_SECTIONS = ("shape", "options", "settings", "sweep", "accuracy", "perf", "plan", "hunt", "env")
+_TEXTS = ("id", "source", "model", "reason", "baseline", "rerun", "log")
 _LISTS = ("precision", "skip_checks", "warnings")
 _KINDS: dict[str, Any] = {
     **_REQUIRED,
@@ -39,6 +39,7 @@ _FIGURES = {
     ),
     "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),
+    "sweep": ("jobs",),
 }
 _NUMBERS = {int, float}
 
@@ -63,6 +64,7 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         "precision": list(job.precision),
         "skip_checks": list(job.skip_checks),
         "baseline": job.baseline,
+        "settings": job.settings,
         "status": status,
         "reason": reason,
         "known": False,
@@ -107,9 +109,29 @@ def what_ran(record: Record) -> str:
 
 
 def read_records(run: Path) -> list[Record]:
-    """Each job's last record, in the order of the sweep."""
-    latest = {(what_ran(record), record["task"], str(record.get("id"))): record for record in stored_records(run)}
-    return sorted(latest.values(), key=lambda record: record.get("position") or 0)
+    """Each job's last record, in the order of the sweep, unless its kernel has run since in another version."""
+    latest: dict[object, Record] = {}
+    versions: dict[object, str] = {}
+    for record in stored_records(run):
+        latest[what_ran(record), record["task"], record.get("id") or repr(record.get("settings"))] = record
+        versions |= _versions(record)
+    current = [record for record in latest.values() if _versions(record).items() <= versions.items()]
+    if stale := len(latest) - len(current):
+        print(
+            f"warning: {run}: left out {stale:,} record{'s' * (stale > 1)} of a kernel that has changed.",
+            file=sys.stderr,
+        )
+    return sorted(current, key=lambda record: record.get("position") or 0)
+
+
+def _versions(record: Record) -> dict[object, str]:
+    """Of its kernel, and of the baseline that it was to be timed beside. A built-in's name has a file for each op."""
+    names, digests = (record["kernel"], record.get("baseline") or ""), (record.get("source") or "").split("+")
+    return {
+        name if ":" in name else (name, record["op"], record["backend"]): digest
+        for name, digest in zip(names, digests, strict=False)
+        if digest
+    }
 
 
 def stored_records(run: Path) -> Iterator[Record]:

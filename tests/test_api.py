@@ -22,7 +22,19 @@ def product(a, b, tile=8):
 
 def locked(a, b):
     with LOCK:
-        return a @ b
+        return a @ b * FACTOR
+
+
+def prepared(a, packed, sign=1):
+    return a @ packed.T * sign
+
+
+prepared.prepare = lambda b, factor=1: {"packed": b.T * factor}
+
+
+@torch.library.custom_op("test_api::mm", mutates_args=())
+def custom(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return a @ b
 
 
 def test_check_passes_in_silence_and_fails_with_the_diagnosis(capfd, tmp_path):
@@ -46,8 +58,28 @@ def test_a_job_that_could_not_run_has_not_passed():
 
 def test_the_kernel_is_the_one_that_the_caller_has_now(monkeypatch):
     monkeypatch.setitem(globals(), "FACTOR", 2)
-    records = runner.run(case="gemm", kernel=product, task="accuracy", m=4)
-    assert [record["status"] for record in records] == ["fail"]
+    records = runner.run(case="gemm", kernel=[product, locked], task="accuracy", m=4)
+    assert [record["status"] for record in records] == ["fail", "fail"]
+
+
+def test_custom_operators_and_partials_with_a_prepare_step():
+    kernels = [custom, lambda a, b: torch.ops.test_api.mm(a, b), partial(prepared, sign=1), partial(prepared, sign=-1)]
+    records = runner.run(case="gemm", kernel=kernels, task="accuracy", m=4)
+    assert [record["status"] for record in records] == ["pass", "pass", "pass", "fail"]
+
+
+def test_what_a_partial_has_bound_is_not_set_again():
+    def attend(q, k, v, scale):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=scale, enable_gqa=True)
+
+    with pytest.raises(AssertionError, match="Failed random"):
+        runner.check(partial(attend, scale=1.0), "attention", q_len=4, kv_len=4)
+
+
+def test_the_repro_of_a_lambda_outlives_the_hunt(tmp_path):
+    [record] = runner.run(case="gemm", kernel=lambda a, b: -a @ b, task="hunt", hunt={"failures": 1}, out="run")
+    done = subprocess.run([sys.executable, f"run/{record['hunt']['repro']}"], env=environment(), capture_output=True)
+    assert b"AssertionError: out[" in done.stderr and record["rerun"] is None
 
 
 def test_closures_partials_and_what_cannot_be_pickled():
@@ -77,6 +109,8 @@ def test_run_takes_overrides_and_load_gives_a_frame(tmp_path):
         (partial(runner.check, product, "gemm", bakend="cpu"), "Did you mean 'backend'"),
         (partial(runner.check, partial(locked), "gemm"), "top level of a module"),
         (partial(runner.run, "+case=gemm", "hydra/launcher=ray"), "for the command line"),
+        (partial(runner.check, None, "gemm"), "no kernel to check"),
+        (partial(runner.check, product, "gemm", task="plan"), "checks nothing"),
         (partial(runner.load, "nowhere"), "not a run folder"),
     ],
 )

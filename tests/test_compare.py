@@ -50,6 +50,21 @@ def test_jobs_are_matched_by_what_ran_and_the_rest_are_listed(compare):
     assert status == 0 and "2 same" in out and "only in the old run:\n  m=1" in out and "new run:\n  m=4" in out
 
 
+def test_a_large_slowdown_of_most_calls_is_one():
+    new = record()
+    new["perf"]["samples_ms"] = [1, 5, 5, 5, 5] * 30
+    assert Comparison([record()], [new], 0.05).regressed
+
+
+def test_warm_is_never_held_against_cold():
+    warm, cold, cold_again = record(1, id="a"), record(9, id="b"), record(9, id="c")
+    cold["perf"]["cache"] = cold_again["perf"]["cache"] = "cold"
+    assert [Comparison(old, [cold_again], 0.05).pairs[0].verdict for old in ([warm, cold], [warm])] == [
+        "same",
+        "undecided",
+    ]
+
+
 def test_a_gate_that_compared_nothing_is_not_green(compare):
     status, _, err = compare([record(m=1)], [record(m=2)])
     assert status == 3 and "no job in common" in err

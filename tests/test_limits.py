@@ -5,7 +5,7 @@ import pytest
 from tests.test_isolation import eventually, gone
 
 KERNELS = """
-import os, pathlib, subprocess, threading, time, torch
+import mmap, os, pathlib, resource, subprocess, sys, threading, time, torch
 
 kept = []
 
@@ -38,6 +38,30 @@ def leaves_a_daemon(a, b):
         assert not os.path.exists("/proc/" + pathlib.Path("daemon").read_text().strip() + "/exe")
     return tidy(a, b)
 
+def leaks_shared_memory(a, b):
+    if len(b) == 2 and not kept:
+        kept.append(torch.frombuffer(mmap.mmap(-1, 600 * 2**20), dtype=torch.uint8).fill_(1))
+    return tidy(a, b)
+
+def leaks_files(a, b):
+    if len(b) == 2:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        kept.extend(open(os.devnull) for _ in range(4))
+    return tidy(a, b)
+
+def closes_stdout(a, b):
+    if len(b) == 2:
+        sys.stdout.close()
+    return tidy(a, b)
+
+def sets_a_variable(a, b):
+    os.environ["TILE"] = "1"
+    return tidy(a, b)
+
+def minds_the_variable(a, b):
+    assert "TILE" not in os.environ
+    return a @ b
+
 def changes_torch(a, b):
     if len(b) == 2:
         torch.set_default_dtype(torch.float64)
@@ -68,12 +92,28 @@ def test_tidy_jobs_share_a_worker_and_make_no_folder(cli, tmp_path):
     assert sorted(path.name for path in result.folder.iterdir()) == ["report.html", "results.jsonl"]
 
 
-@pytest.mark.parametrize("kernel", ["leaks", "leaves_a_thread", "leaves_a_daemon", "changes_torch"])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        "leaks",
+        "leaks_shared_memory",
+        "leaks_files",
+        "closes_stdout",
+        "leaves_a_thread",
+        "leaves_a_daemon",
+        "changes_torch",
+    ],
+)
 def test_the_job_after_one_that_leaves_something_gets_a_new_worker(cli, tmp_path, kernel):
     assert cli(*SWEEP, f"kernel=k.py:{kernel}").statuses == ["pass"] * 3
     assert (tmp_path / "job-1").read_text() != (tmp_path / "job-3").read_text()
     if kernel == "leaves_a_daemon":
         eventually(lambda: gone(int((tmp_path / "daemon").read_text())))
+
+
+def test_a_variable_that_one_kernel_sets_reaches_no_other(cli, tmp_path):
+    assert cli(*SWEEP, "kernel=k.py:sets_a_variable,k.py:minds_the_variable").statuses == ["pass"] * 6
+    assert len({path.read_text() for path in tmp_path.glob("job-*")}) == 1
 
 
 COUNTING = """

@@ -48,7 +48,7 @@ def test_the_commands_work(cli, page):
         else:
             # Two short timings on a busy machine may well differ.
             allowed = (0, 1) if words[0] == "compare" else (0, 3) if "backend=ascend" in words else (0,)
-            assert result.status in allowed and result.out, f"{words}\n{result.out}{result.err}"
+            assert result.status in allowed and (result.out or "-o" in words), f"{words}\n{result.out}{result.err}"
 
 
 def test_the_python_example_works(tmp_path):

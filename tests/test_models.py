@@ -58,6 +58,9 @@ def test_each_op_takes_its_own_part(jobs, case, model, expected):
         ({"n_head": 12, "n_embd": 768, "n_inner": None}, (12, 12, 64), None),
         ({"n_head": 48, "n_embd": 6144, "multi_query": True}, (48, 1, 128), None),
         ({"d_model": 6144, "n_heads": 48, "attn_config": {"kv_n_heads": 8}}, (48, 8, 128), None),
+        (PLAIN | {"num_attention_groups": 1}, (16, 1, 128), None),
+        (PLAIN | {"sliding_window": 8192, "max_position_embeddings": 4096}, (16, 16, 128), None),
+        ({"text_config": {"model_type": "mistral"}}, (32, 8, 128), None),
         (PLAIN | {"sliding_window": 4096, "num_key_value_heads": "4"}, (16, 4, 128), 4096),
         (PLAIN | {"sliding_window": 4096, "use_sliding_window": False}, (16, 16, 128), None),
         (PLAIN | {"sliding_window": 4096, "layer_types": ["full_attention"]}, (16, 16, 128), None),
@@ -126,6 +129,13 @@ def test_a_bad_config_names_the_cause(refusal, write, content, said):
     write("c.json", content)
     message = refusal("+case=attention", "+model=c.json")
     assert "c.json" in message and said in message
+
+
+def test_nothing_is_guessed_or_passed_over_in_silence(cli, refusal, write):
+    write("c.json", json.dumps(PLAIN | {"kv_share_factor": 4}))
+    assert "kv_share_factor may bear on the shapes" in cli("+case=attention", "+model=c.json", "task=plan").err
+    write("c.json", json.dumps(PLAIN))
+    assert "no intermediate_size" in refusal("+suite=model", "+model=c.json")
 
 
 def test_a_whole_model(jobs):

@@ -67,6 +67,56 @@ def test_two_runs_of_one_job_are_both_shown(report):
     assert json.loads(text) == [{"run0": 1, "run1": 2}]
 
 
+def test_a_run_that_failed_stands_beside_one_that_passed(report):
+    text = report([record(1, scatter=0)], [record(status="crash")], "--metric", "ms", "--format", "json")
+    assert json.loads(text) == [{"run0": 1, "run1": "crash"}]
+
+
+def test_a_swept_setting_is_a_column_also_for_jobs_that_failed(report):
+    records = [
+        record(1, status, kernel=status, settings={"perf.cache": cache}, scatter=0)
+        for status in ("pass", "fail")
+        for cache in ("warm", "cold")
+    ]
+    table = cells(report(records, "--rows", "kernel", "--columns", "cache", "--format", "csv"))
+    assert table == [["kernel", "perf.cache=warm", "perf.cache=cold"], ["pass", "1.0", "1.0"], ["fail", "fail", "fail"]]
+
+
+def test_long_lists_and_clashing_names_stay_apart(report):
+    lists = [[*range(7), last] for last in (8, 900)]
+    records = [record(1, shape={"m": each}, options={"m": m}, scatter=0) for each in lists for m in (1, 2)]
+    assert (
+        len(
+            {each.get("name") for each in ElementTree.fromstring(report(records, "--format", "junit")).iter("testcase")}
+        )
+        == 4
+    )
+    chosen = report(records, "--where", f"m={lists[1]}", "--where", "noisy=False", "--format", "json")
+    assert [each["shape"]["m"] for each in json.loads(chosen)] == [lists[1]] * 2
+    assert json.loads(report(records, "--metric", "ms", "--format", "json"))[3] == {
+        "m": lists[1],
+        "options.m": 2,
+        "ms": 1,
+    }
+
+
+def test_a_speed_up_shows_its_own_baseline_time_if_that_has_drifted(report):
+    mine, base = (record(ms, kernel=kernel, baseline="torch", scatter=0) for ms, kernel in ((1, "mine"), (8, "torch")))
+    for beside, is_shown in ((7.5, False), (0.25, True)):
+        mine["perf"] |= {"speedup": beside, "baseline_ms": beside}
+        assert ("baseline ms" in report([mine, base])) == is_shown
+    base["perf"]["suspect"] = True
+    assert "no geometric mean, 1 row left out" in report([mine, base])
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_hunt_with_few_fields_can_be_reported(report, form):
+    failure = {"smallest": {"m": 65}, "repro": "repro/a.py"}
+    assert "fail" in report(
+        [record(status="fail", hunt={"tried": 3, "failures": [failure], **failure})], "--format", form
+    )
+
+
 def test_rows_columns_metric_and_where(report):
     words = ["--rows", "kernel", "--columns", "case.n", "--metric", "speedup", "--format", "csv"]
     table = cells(report(list(sweep(80)), *words, "--where", "dtype=fp32,m>1", "--where", "n<=1k and kernel!=*_3"))

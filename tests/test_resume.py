@@ -96,6 +96,27 @@ def test_records_of_a_kernel_that_has_changed_are_not_reused(cli, tmp_path, file
     assert again.statuses == ["fail", "pass"] and len(again.records) == 3 and "has changed" in again.err
 
 
+def test_no_record_of_an_older_version_is_shown(cli, tmp_path):
+    cli(*sweep_of("1,2,4", "out=run"))
+    (tmp_path / "helper.py").write_text("FACTOR = 2")
+    result = cli(*sweep_of("1", "out=run", "resume=true"))
+    assert result.out.endswith("1 job: 1 fail\n") and "left out 2 records" in result.err
+
+
+def test_a_kernel_that_did_not_load_can_be_mended(cli, tmp_path):
+    words = sweep_of("1", "kernel=k.py:gemm,k.py:tiled", "options.tile=1,2", "out=run", "resume=true")
+    (tmp_path / "k.py").write_text("typo")
+    assert cli(*words).statuses == ["error"] * 4
+    (tmp_path / "k.py").write_text(MIXED + "def tiled(a, b, tile): return a @ b")
+    assert cli(*words).statuses == ["pass"] * 3
+
+
+def test_todays_known_failures_hold_for_stored_records(cli, tmp_path):
+    (tmp_path / "known.yaml").write_text("- reason: not yet mended")
+    words = sweep_of("5", "out=run", "resume=true")
+    assert [cli(*words, *more).status for more in ([], ["known=known.yaml"], [])] == [1, 0, 1]
+
+
 def test_two_runs_cannot_write_to_one_folder(cli, tmp_path):
     words = sweep_of("2,17", "out=run", "resume=true")
     first = start(tmp_path, words)
@@ -112,6 +133,8 @@ def test_shards_split_a_sweep_and_report_merges_them(cli):
     words = sweep_of("range(1,8)", "baseline=default")
     shards = [cli(*words, f"shard={part}/3", f"out=part{part}") for part in (1, 2, 3)]
     assert [len(shard.records) for shard in shards] == [6, 4, 4]
+    assert "the sweep has 4 more jobs" in cli("report", "part1", "part3").out
+    assert "Incomplete" not in cli("report", "part1", "part2", "part3").out
     merged, whole = json.loads(cli("report", "part3", "part1", "part2", "--format", "json").out), cli(*words).latest
     assert [(each["id"], each["status"]) for each in merged] == [(each["id"], each["status"]) for each in whole]
 

@@ -27,7 +27,9 @@ FORMS = {
     "cased values": CLEAN.replace("bf16", "BF16").replace("attention", "Attention"),
     "a title": "Nightly shapes, by batch,,,\n\n" + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
-    "a comment": CLEAN + "# more to come\n",
+    "a comment": CLEAN + "# more to come, soon\n",
+    "a title with figures": "Shapes for Q3,2026,12\n" + CLEAN,
+    "pandas' index": "\n".join(f"{number},{line}" for number, line in zip(("", 0, 1), CLEAN.splitlines(), strict=True)),
     "an empty trailing column": CLEAN.replace("\n", ",\n"),
     "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
     "thousands": CLEAN.replace("8192", '"8,192"').replace("16384", "16\u202f384"),
@@ -65,10 +67,10 @@ def test_yaml_takes_the_same_spellings(jobs, write):
 
 
 def test_the_command_line_gives_the_op_and_wins(jobs, write):
-    write("s.csv", "M,N,K,options.tile\n1,2,3,64\n4,5,6,\n")
+    write("s.csv", "M,N,K,options.tile\n1,2,3,1k\n4,5,6,\n")
     found = jobs("+suite=s.csv", "case.op=gemm", "dtype=fp16", "case.n=1k")
     assert [(job["case"]["name"], job["case"]["m"], job["case"]["n"], job["options"]) for job in found] == [
-        ("s_1", 1, 1024, {"tile": 64}),
+        ("s_1", 1, 1024, {"tile": 1024}),
         ("s_2", 4, 1024, {}),
     ]
 
@@ -89,6 +91,8 @@ def test_a_cell_can_hold_a_list(jobs, write, cell):
         (CLEAN.replace("8192", "8.192"), "line 2: context_len '8.192' is ambiguous"),
         (SEMICOLONS.replace("8192", "8,000"), "line 2: context_len '8,000' is ambiguous"),
         (CLEAN.replace("0.125", '"1,250"'), "line 2: scale '1,250' is ambiguous"),
+        (CLEAN.replace("8192", '"128,256,512,640"'), "'128,256,512,640' is ambiguous"),
+        (CLEAN.replace("8192", '"[1,024,8,8]"'), "has 1,024 in a list"),
         (CLEAN.replace("8192", "1.05E+06"), "may have rounded"),
         (CLEAN.replace("8192", '"8,19"'), "line 2: context_len must be a whole number"),
         (CLEAN.replace("8192", "8,192"), "line 2: '0.125' is in column 13, which has no header"),

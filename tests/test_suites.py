@@ -77,6 +77,23 @@ def test_a_matrix_alone_and_models_in_one(jobs, write):
     assert jobs("+suite=b.yaml", "+model=qwen3_32b", "tp=1")[0]["case"]["head_dim"] == 128
 
 
+def test_an_exclusion_matches_in_any_spelling_and_also_a_baseline(jobs, write):
+    exclusions = "[{model: Qwen3-8B}, {op: Paged Decode, kernel: triton, dtype: half}]"
+    keys = "cases: [paged_decode]\nmodels: [qwen3_8b, qwen3_32b]\ndtypes: [bf16, fp16]\nbaseline: triton"
+    write("s.yaml", f"{keys}\nexclude: {exclusions}")
+    found = [(job["model"], job["dtype"], job["kernel"]) for job in jobs("+suite=s.yaml")]
+    assert found == [
+        ("qwen3_32b", *each) for each in (("bfloat16", "torch"), ("bfloat16", "triton"), ("float16", "torch"))
+    ]
+
+
+def test_a_misspelt_option_is_refused(cli, write):
+    write("k.py", "def f(a, b, tile=1): return a @ b")
+    write("s.yaml", "- {case: gemm, options: {tlie: 4}}")
+    result = cli("+suite=s.yaml", "kernel=k.py:f")
+    assert result.status == 2 and "Did you mean 'tile'" in result.err
+
+
 BOMB = "a: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"b{n}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 
 
@@ -90,6 +107,10 @@ BOMB = "a: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"b{n}: &a{n + 1} [{f'*a
         (NIGHTLY.replace("[7]", "[]"), "line 7: m has no values"),
         (NIGHTLY.replace("[7]", "[7.5]"), "line 7: m must be a whole number"),
         (NIGHTLY.replace("[7]", "[7.000]"), "line 7: m '7.000' is ambiguous"),
+        (NIGHTLY.replace("[7]", "64,128,256"), "line 7: m '64,128,256' is ambiguous"),
+        (NIGHTLY.replace("m: [7]", "seed: [x]"), "line 7: seed must be"),
+        (NIGHTLY.replace("case: gemm", "op: gem"), "line 13: unknown op"),
+        (NIGHTLY.replace("case: gemm", "options.tile: 1"), "line 13: unknown option"),
         (NIGHTLY.replace("fp16]", "fp17]"), "line 8: unknown dtype"),
         (NIGHTLY.replace("[default]", "[tourch]"), "line 10: unknown kernel"),
         (NIGHTLY.replace("backend: cpu", "backend: gpu"), "line 12: unknown backend"),

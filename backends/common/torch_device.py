@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from statistics import median
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from runner.backend import Backend, Call, Stopwatch
 # Twice the last-level cache is overwritten, and this much where the runtime does not give its size.
 UNKNOWN_CACHE_BYTES = 192 * 2**20
 # A call leaves work on another stream if the device stays busy for this long after its own stream is done.
-LEFT_MS, LEFT_SHARE, LEFT_TRIES = 0.01, 0.02, 3
+LEFT_MS, LEFT_SHARE, LEFT_TRIES = 0.01, 0.02, 5
 
 
 class TorchAccelerator(Backend):
@@ -79,9 +80,13 @@ class TorchAccelerator(Backend):
         return [start.elapsed_time(end) for start, end in pairs]
 
     def _leaves_work(self, call: Call) -> bool:
-        idle_ms = min(self._own_and_left_ms(lambda: None)[1] for _ in range(LEFT_TRIES))
+        def waited_for() -> None:
+            call()
+            self.synchronize()
+
+        usual = median(self._own_and_left_ms(waited_for)[1] for _ in range(LEFT_TRIES))
         tries = (self._own_and_left_ms(call) for _ in range(LEFT_TRIES))
-        return all(left > idle_ms + LEFT_MS + LEFT_SHARE * own for own, left in tries)
+        return all(left > usual + LEFT_MS + LEFT_SHARE * own for own, left in tries)
 
     def _own_and_left_ms(self, call: Call) -> tuple[float, float]:
         start, own_end, end = self._events(3)

@@ -4,7 +4,7 @@ import math
 import sys
 
 from runner.cli.parser import Parser, path
-from runner.cli.report import write
+from runner.cli.report import SUFFIXES, write
 from runner.errors import UsageError
 from runner.record import read_records
 from runner.report.comparison import Comparison
@@ -17,14 +17,15 @@ def main(words: list[str]) -> int:
     parser.add_argument("old", type=path, metavar="OLD_RUN")
     parser.add_argument("new", type=path, metavar="NEW_RUN")
     parser.add_argument("--threshold", default="5%", help="the least change that counts, as 5%% (the default) or 0.05")
-    parser.add_argument("--format", choices=("table", "md"), default="table")
+    parser.add_argument("--format", choices=("table", "md"), help="by default md for a .md file, or else table")
     parser.add_argument("-o", "--output", type=path, metavar="FILE", help="write here, not to standard output")
     flags = parser.parse_intermixed_args(words)
 
     comparison = Comparison(read_records(flags.old), read_records(flags.new), _share(flags.threshold))
     for warning in comparison.warnings():
         print(f"warning: {plain(warning)}", file=sys.stderr)
-    show = in_markdown if flags.format == "md" else for_terminal
+    form = flags.format or SUFFIXES.get(flags.output.suffix.lower() if flags.output else "")
+    show = in_markdown if form == "md" else for_terminal
     write(show(*comparison.contents()), flags.output, [flags.old, flags.new])
     if not comparison.pairs:
         print("error: the runs have no job in common, so nothing was compared.", file=sys.stderr)

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 
 from runner.report.contents import Report
 from runner.report.drawing import COLOURS, FAINT, INK, MARKERS, Chart, drawing, log_ticks, short
-from runner.report.labels import title_of
 from runner.report.text import figure, percent, times
 
 SERIES = ("kernel", "backend", "device", "run", "dtype")
@@ -81,7 +80,7 @@ class Charts:
         for job in sorted(jobs, key=lambda job: places[texts[job]]):
             lines.setdefault(line_of[job], []).append(job)
         shown = _spread_out(list(lines.values()), MOST_LINES)
-        chart = Chart(f"Time against {title_of(axis)}", _sampled(len(shown), len(lines), "curves"))
+        chart = Chart(f"Time against {self._labels.title(axis)}", _sampled(len(shown), len(lines), "curves"))
         crowded = len(shown) > 3 * len(COLOURS)
         with drawing(chart) as axes:
             for line in shown:
@@ -102,7 +101,7 @@ class Charts:
             named = _spread_out(list(places), MOST_TICKS)
             axes.set_xticks([places[text] for text in named], [short(text, 70 // len(named) + 2) for text in named])
             axes.minorticks_off()
-            axes.set(xlabel=short(title_of(axis), LONGEST_LABEL), ylabel="median ms")
+            axes.set(xlabel=short(self._labels.title(axis), LONGEST_LABEL), ylabel="median ms")
             _scale(axes, "y", [point[1] for point in chart.points])
         if axis in self._coloured:  # a curve runs through several colours' settings, so name the rest alone
             plain_names = self._labels.names([name for name in self._coloured if name != axis])

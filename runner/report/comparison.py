@@ -15,6 +15,7 @@ from runner.timing.intervals import Estimate, ratio_of
 
 SLOWER, STOPPED = "slower", "stopped passing"
 FEWEST_SAMPLES = 3
+BEYOND_DOUBT = 1.5
 HOW_TIMED = ("timer", "cache", "graph")
 # Facts about a run that say nothing of its speed.
 INCIDENTAL = ("git_commit", "host", "device_index")
@@ -99,6 +100,7 @@ def _match(
 
     keys: list[Callable[[Record], object]] = [
         lambda record: (what_ran(record), record["task"], record.get("id")),
+        lambda record: (what_ran(record), kind(record), _how_timed(record)),
         lambda record: (what_ran(record), kind(record)),
         lambda record: (what_ran(record | {"case": None}), kind(record)),
     ]
@@ -125,19 +127,25 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
         return Pair(old, new, "known failure" if new.get("known") else STOPPED if passed else "still not passing")
     if not passed:
         return Pair(old, new, "now passes")
-    if _median(old) is None and _median(new) is None:
+    if _median(old) is None or _median(new) is None:
         return Pair(old, new, "not timed")
     before, after = ((record.get("perf") or {}).get("samples_ms") or [] for record in (old, new))
-    if min(len(before), len(after)) < FEWEST_SAMPLES or min(*before, *after) <= 0:
+    if min(len(before), len(after)) < FEWEST_SAMPLES or min(*before, *after) <= 0 or _how_timed(old) != _how_timed(new):
         return Pair(old, new, "undecided")
     ratio, limit = ratio_of(after, before), 1 + threshold
     # A busy machine slows many calls, but seldom the best of them. A slower kernel slows those too.
     best = _lowest_decile(after) / _lowest_decile(before)
-    if ratio.low > limit and best > limit:
+    if ratio.low > limit and (best > limit or ratio.low > BEYOND_DOUBT):
         return Pair(old, new, SLOWER, ratio)
-    if ratio.high < 1 / limit and best < 1 / limit:
+    if ratio.high < 1 / limit and (best < 1 / limit or ratio.high < 1 / BEYOND_DOUBT):
         return Pair(old, new, "faster", ratio)
     return Pair(old, new, "same" if 1 / limit <= ratio.low and ratio.high <= limit else "undecided", ratio)
+
+
+def _how_timed(record: Record) -> tuple[bool, bool]:
+    """Whether with a cold cache, and whether as a graph."""
+    perf = record.get("perf") or {}
+    return perf.get("cache") == "cold", bool(perf.get("graph"))
 
 
 def _lowest_decile(samples: Sequence[float]) -> float:

@@ -4,7 +4,7 @@ from functools import cached_property
 from itertools import compress
 
 from runner.errors import UsageError
-from runner.report.frame import Runs, merged, to_frame
+from runner.report.frame import Runs, jobs_lacking, merged, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note, notes, summary
 from runner.report.pivot import asked_pivot, usual_pivot
@@ -17,7 +17,10 @@ class Report:
     def __init__(self, runs: Runs, selection: Selection | None = None) -> None:
         self.runs, self.selection = list(runs), selection or Selection()
         self.entries = merged(runs)
-        self.frame = to_frame(self.entries)
+        self.frame, lacking = to_frame(self.entries), jobs_lacking(self.entries)
+        self.gaps = [
+            f"Incomplete: the sweep has {lacking:,} more job{'s' * (lacking > 1)}, with no record here."
+        ] * bool(lacking)
         if self.selection.where and self.entries:
             chosen = matching(self.frame, self.selection.where)
             if not any(chosen):

@@ -23,6 +23,7 @@ FIGURES = {
     "hunt": ("tried",),
     "env": ("device", "host"),
 }
+DECLARED = ("shape.", "options.", "settings.")
 OUTCOME = ("precision", "skip_checks", "status", "known")
 DERIVED = ("low_ms", "high_ms", "speedup", "speedup_low", "speedup_high", "baseline", "reason", "id", "run")
 
@@ -45,14 +46,27 @@ def merged(runs: Runs) -> list[Entry]:
     return entries
 
 
+def jobs_lacking(entries: Sequence[Entry]) -> int:
+    """How many jobs of the runs' sweeps have no record in any of them."""
+    sweeps: dict[Path, dict[str, Any]] = {}
+    for run, record in entries:  # a resumed run may have been widened
+        if (_part(record, "sweep").get("jobs") or 0) > sweeps.setdefault(run, {"jobs": 0})["jobs"]:
+            sweeps[run] = record["sweep"]
+    present: dict[tuple[str, int], set[object]] = {}
+    for run, record in entries:
+        present.setdefault((str(sweeps[run].get("id")), sweeps[run]["jobs"]), set()).add(record.get("id"))
+    return sum(max(0, jobs - len(ids)) for (_, jobs), ids in present.items())
+
+
 def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
-    """Shape fields and options get the columns shape.NAME and options.NAME. What is absent is None."""
+    """Each shape field, option and setting gets a column, such as shape.batch. What is absent is None."""
     devices = {(run, record["backend"]): device for run, record in entries if (device := _device(record))}
     baselines = _Baselines(entries)
     rows, declared = [], dict[str, None]()
     for entry in entries:
         run, record = entry
         fields = {f"{key}.{name}": value for key in ("shape", "options") for name, value in _part(record, key).items()}
+        fields |= {f"settings.{key}": value for key, value in _part(record, "settings").items()}
         declared |= dict.fromkeys(fields)
         row = fields | {name: record.get(name) for name in (*IDENTITY, *OUTCOME, "baseline", "reason", "id")}
         for section, names in FIGURES.items():
@@ -64,7 +78,13 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         row["speedup"], row["speedup_low"], row["speedup_high"] = baselines.speedup(entry)
         rows.append(row)
     figures = [name for names in FIGURES.values() for name in names]
-    columns = [*IDENTITY, *sorted(declared, key=lambda name: name[0] == "o"), *OUTCOME, *figures, *DERIVED]
+    columns = [
+        *IDENTITY,
+        *sorted(declared, key=lambda name: DECLARED.index(name.partition(".")[0] + ".")),
+        *OUTCOME,
+        *figures,
+        *DERIVED,
+    ]
     return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
 
 
@@ -92,20 +112,28 @@ class _Baselines:
             return None, None, None
         if record["baseline"] == record["kernel"]:
             return 1.0, None, None
-        if own.get("speedup"):
+        theirs = self._baselines_own(entry)
+        if own.get("speedup") and not theirs.get("suspect"):
             low, high = own.get("speedup_interval") or (None, None)
             return own["speedup"], low, high
-        options = _part(record, "options")
-        # A baseline that takes the swept options is compared setting by setting.
-        for its_options, theirs in self._perfs.get(self._key(entry, record["baseline"]), []):
-            alike = all(options.get(name, value) == value for name, value in its_options.items())
-            if alike and theirs.get("median_ms") and theirs.get("cache") == own.get("cache"):
-                top, bottom = (perf.get("samples_ms") or [0] for perf in (theirs, own))
-                interval = ratio_of(top, bottom)[1:] if min(*top, *bottom) > 0 else (None, None)
-                return theirs["median_ms"] / own["median_ms"], *interval
-        return None, None, None
+        if not theirs.get("median_ms") or theirs.get("suspect"):
+            return None, None, None
+        top, bottom = (perf.get("samples_ms") or [0] for perf in (theirs, own))
+        interval = ratio_of(top, bottom)[1:] if min(*top, *bottom) > 0 else (None, None)
+        return theirs["median_ms"] / own["median_ms"], *interval
+
+    def _baselines_own(self, entry: Entry) -> dict[str, Any]:
+        """A baseline that takes the swept options is compared setting by setting."""
+        options = _part(entry.record, "options")
+        for its_options, perf in self._perfs.get(self._key(entry, entry.record["baseline"]), []):
+            if all(options.get(name, value) == value for name, value in its_options.items()):
+                return perf
+        return {}
 
     @staticmethod
     def _key(entry: Entry, kernel: str) -> object:
-        setting = [entry.record.get(name) for name in ("case", "model", "shape", "dtype", "backend", "task", "seed")]
+        setting = [
+            entry.record.get(name)
+            for name in ("case", "model", "shape", "dtype", "backend", "task", "seed", "settings")
+        ]
         return entry.run, kernel, repr(setting)

@@ -1,23 +1,27 @@
 """What tells a report's jobs apart, and what they all share."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
+from zlib import crc32
 
 import pandas as pd
 
+from runner.report.frame import DECLARED
 from runner.report.text import value_text
 
 # Shown by their value alone.
 SELF_EVIDENT = ("model", "case", "kernel", "backend", "dtype", "device", "run")
 # Shown only if the jobs could not be told apart otherwise.
-TIE_BREAKERS = ("baseline", "cache", "graph", "skip_checks", "run", "id")
+TIE_BREAKERS = ("run", "baseline", "skip_checks", "id")
 UNREMARKABLE = {"task": "all", "seed": "0", "shape.layout": "HND"}
 
 
 class Labels:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
-        declared = [name for name in frame.columns if name.startswith(("shape.", "options."))]
+        declared = [name for name in frame.columns if name.startswith(DECLARED)]
         usual = [
             "model",
             "tp",
@@ -42,6 +46,7 @@ class Labels:
             if self.varies(name, self.varied):
                 self.varied.append(name)
         self.implied = [name for name in declared if name not in (*self._shared, *self.varied)]
+        self._titles = Counter(map(title_of, self.fields))
 
     def _is_label(self, name: str) -> bool:
         """A case and a model stand for a shape, unless that was swept. So does a backend for its device."""
@@ -63,11 +68,24 @@ class Labels:
 
     def text(self, name: str) -> list[str]:
         if name not in self._texts:
-            self._texts[name] = ["" if value == [] else value_text(value) for value in self._frame[name]]
+            texts, exact = ["" if value == [] else value_text(value) for value in self._frame[name]], self._exact[name]
+            if len(set(texts)) < exact.nunique():  # lists that begin alike
+                texts = [
+                    f"{text}#{crc32(full.encode()):08x}" if "..." in text else text
+                    for text, full in zip(texts, exact, strict=True)
+                ]
+            self._texts[name] = texts
         return self._texts[name]
 
+    def values(self, name: str) -> list[Any]:
+        return list(self._frame[name])
+
+    def title(self, name: str) -> str:
+        """An option may have the name of a field."""
+        return name if self._titles[title_of(name)] > 1 and name.startswith("options.") else title_of(name)
+
     def names(self, fields: Sequence[str]) -> list[str]:
-        prefixes = ["" if name in SELF_EVIDENT else f"{title_of(name)}=" for name in fields]
+        prefixes = ["" if name in SELF_EVIDENT else f"{self.title(name)}=" for name in fields]
         rows = zip(*map(self.text, fields), strict=True) if fields else [()] * len(self._frame)
         return [" ".join(prefix + value for prefix, value in zip(prefixes, row, strict=True) if value) for row in rows]
 
@@ -79,9 +97,13 @@ class Labels:
         first = {name: self.text(name)[0] for name in self._shared if name != "device"}
         shown = {name: text for name, text in first.items() if text not in ("", UNREMARKABLE.get(name))}
         devices = self._frame[["backend", "device"]].dropna().drop_duplicates().itertuples(index=False)
-        baselines = ", ".join(self._frame["baseline"].dropna().unique())
+        baselines = ", ".join(self._frame["baseline"][self._frame["speedup"].notna()].unique())
         lines = [
-            " ".join(f"{name}={text}" for name, text in shown.items() if not name.startswith("shape.")),
+            " ".join(
+                f"{name.removeprefix('settings.')}={text}"
+                for name, text in shown.items()
+                if not name.startswith("shape.")
+            ),
             " ".join(
                 f"{title_of(name)}={text}"
                 for name, text in shown.items()

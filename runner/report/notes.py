@@ -12,6 +12,7 @@ from runner.report.text import byte_size, runs_of, shape_text
 
 MOST_NAMED = 3
 MOST_PLANS = 4
+TRIALS = {"passed": "passed", "failed": "failed", "declined": "declined", "skipped": "skipped as too big or slow"}
 FALLBACK_BACKEND = "cpu"
 
 
@@ -88,33 +89,28 @@ def _failure(entry: Entry, row: int, label: str) -> Note:
 def _hunt_notes(entry: Entry, row: int, label: str) -> Iterator[Note]:
     folder, record = entry.folder, entry.record
     hunt = record["hunt"]
-    counts = f"{hunt['passed']:,} passed, {hunt['failed']:,} failed, {hunt['declined']:,} declined"
-    counts += f", {hunt['skipped']:,} skipped as too big or slow"
-    note = Note(f"hunt: {label}", [f"Tried {hunt['tried']:,} shapes: {counts}."])
-    if hunt["waived"]:
+    counts = ", ".join(f"{hunt[kind]:,} {words}" for kind, words in TRIALS.items() if isinstance(hunt.get(kind), int))
+    note = Note(f"hunt: {label}", [f"Tried {hunt.get('tried') or 0:,} shapes{': ' * bool(counts)}{counts}."])
+    if hunt.get("waived"):
         note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt['waived'])}.")
     if record["status"] in NOT_RUN:
         note.lines.append(record["reason"])
-    elif not hunt["failures"]:
+    elif not hunt.get("failures"):
         note.lines += [
             "Nothing broke. It passed at:",
-            *(f"{name}: {runs_of(values)}" for name, values in hunt["covered"].items()),
+            *(f"{name}: {runs_of(values)}" for name, values in (hunt.get("covered") or {}).items()),
         ]
     if record.get("known"):
         note.lines.append(f"Known: {record.get('known_reason')}")
     yield note
-    for failure in hunt["failures"]:
-        lines = [
-            f"Smallest: {shape_text(failure['smallest'])}",
-            failure["reason"],
-            f"Case file: {folder / failure['case_file']}",
-        ]
-        command = (
-            ("Repro", shlex.join(["python", str(folder / failure["repro"])]))
-            if failure["repro"]
-            else ("Rerun", failure["rerun"])
-        )
-        yield Note(f"{failure['status']}: {label}, which {failure['boundary']}", lines, command, row)
+    for own in hunt.get("failures") or []:
+        failure = {name: record.get(name) for name in ("status", "reason", "rerun")} | own
+        lines = [f"Smallest: {shape_text(failure.get('smallest') or {})}", failure["reason"] or ""]
+        lines += [f"Case file: {folder / failure['case_file']}"] if failure.get("case_file") else []
+        command = ("Rerun", failure["rerun"]) if failure["rerun"] else None
+        if failure.get("repro"):
+            command = "Repro", shlex.join(["python", str(folder / failure["repro"])])
+        yield Note(f"{failure['status']}: {label}, which {failure.get('boundary', 'fails')}", lines, command, row)
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:

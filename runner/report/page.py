@@ -76,7 +76,7 @@ class _View:
         self.remarks = [note for note in report.notes if note.job is None]
         self._anchors = {note.job: f"failure-{number}" for number, note in reversed(list(enumerate(self.failures, 1)))}
         self.counts = Counter(zip(self._statuses, self._tones, strict=True))
-        self.tone = "bad" if "bad" in self._tones else "good" if "good" in self._tones else "idle"
+        self.tone = "bad" if "bad" in self._tones else "good" if "good" in self._tones and not report.gaps else "idle"
         self.pivot_is_small = report.pivot and len(report.pivot.columns[0].cells) <= MOST_AT_A_GLANCE
         self.chips_are_named = len(self._tones) <= MOST_AT_A_GLANCE
         self.jobs_a_square = math.ceil(len(self._tones) / MOST_SQUARES)

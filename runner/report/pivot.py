@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from runner.report.labels import Labels, title_of
+from runner.report.labels import Labels
 from runner.report.metrics import METRICS
 from runner.report.tables import Column, Table, doubts, label_columns, statuses
 
-SIDE_BY_SIDE = ("kernel", "backend", "device", "run", "dtype")
+SIDE_BY_SIDE = ("kernel", "backend", "device", "run", "dtype", "settings.perf.cache", "settings.perf.graph")
 WIDEST = 100  # characters, of the columns of figures
 
 
@@ -27,7 +27,7 @@ def asked_pivot(
     columns = columns or _usual_columns(labels, rows)
     rest = _rest(labels, rows, columns)
     if rows and rest:
-        added = ", ".join(map(title_of, rest))
+        added = ", ".join(map(labels.title, rest))
         print(f"warning: the rows also have {added}, or jobs would share a cell. --where picks one.", file=sys.stderr)
     return _pivot(frame, labels, [*rows, *rest], columns, metric or _usual_metric(frame) or "status")
 
@@ -71,6 +71,10 @@ def _pivot(frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Se
     for job, (row, column) in enumerate(zip(row_of, column_of, strict=True)):
         grid[column][row] = job
     values, cells = _cells(frame, metric)
+    exported = [
+        cell if value is None else f"suspect {value}" if cell.startswith("suspect") else value
+        for value, cell in zip(values, cells, strict=True)
+    ]
     title, _, caption = METRICS.get(metric, ("status", str, "Status"))
     names = labels.names(columns)
     heads = list(column_of.drop_duplicates().index)
@@ -83,10 +87,11 @@ def _pivot(frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Se
             ["" if job is None else cells[job] for job in jobs],
             [None if job is None else values[job] for job in jobs],
             jobs,
+            [None if job is None else exported[job] for job in jobs],
         )
         for first, jobs in ordered
     ]
-    by = " and ".join(title_of(name) for name in columns)
+    by = " and ".join(map(labels.title, columns))
     return Table((caption or title) + f" by {by}" * bool(by), [*label_columns(labels, rows, firsts), *figures])
 
 

@@ -15,7 +15,7 @@ from runner.report.text import figure, percent, times
 class Rankings:
     def __init__(self, frame: pd.DataFrame, labels: Labels) -> None:
         self._labels = labels
-        jobs = frame[["status", "kernel", "baseline", "median_ms", "low_ms", "high_ms", "suspect", "speedup"]]
+        jobs = frame[["status", "task", "kernel", "baseline", "median_ms", "low_ms", "high_ms", "suspect", "speedup"]]
         self._rows: list[Any] = list(jobs.itertuples(index=False))
         options = [name for name in labels.varied if name.startswith("options.")]
         self._others = [name for name in labels.varied if name not in options]
@@ -54,7 +54,7 @@ class Rankings:
         )
         contenders: dict[tuple[str, str], list[int]] = {}
         for job, row in enumerate(self._rows):
-            if row.baseline and row.baseline != row.kernel and row.status != "planned":
+            if row.baseline and row.baseline != row.kernel and row.task in ("all", "perf"):
                 contenders.setdefault((names[job], str(row.baseline)), []).append(job)
         for (name, baseline), jobs in contenders.items():
             omissions = {job: why for job in jobs if (why := self._why_left_out(job))}

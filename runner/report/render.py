@@ -35,7 +35,7 @@ def render(report: Report, form: str) -> str:
     shapes = report.shapes if report.frame["model"].any() else None
     tables = [asked] if asked else list(filter(None, [shapes, report.jobs, report.pivot, report.best_settings]))
     write = in_markdown if form == "md" else for_terminal
-    return write(report.heading, tables, report.notes, [*report.mean_speedups, report.summary])
+    return write(report.heading, tables, report.notes, [*report.mean_speedups, *report.gaps, report.summary])
 
 
 def _titles(table: Table) -> list[str]:
@@ -43,12 +43,7 @@ def _titles(table: Table) -> list[str]:
 
 
 def _values(table: Table) -> Iterable[Sequence[Any]]:
-    """Figures in full, and the text of each cell that has none."""
-    columns = (
-        [cell if value is None else value for cell, value in zip(each.cells, each.values or each.cells, strict=True)]
-        for each in table.columns
-    )
-    return zip(*columns, strict=True)
+    return zip(*(column.data or column.cells for column in table.columns), strict=True)
 
 
 def _csv(rows: Iterable[Iterable[Any]]) -> str:

@@ -36,7 +36,13 @@ class Selection:
 def field_named(name: str, fields: Sequence[str]) -> str:
     """A shape's field may be given as on the command line, or without its prefix; so may an option."""
     name = name.strip()
-    for candidate in (name, f"shape.{name.removeprefix('case.')}", f"options.{name}"):
+    for candidate in (
+        name,
+        f"shape.{name.removeprefix('case.')}",
+        f"options.{name}",
+        f"settings.{name}",
+        f"settings.perf.{name}",
+    ):
         if candidate in fields:
             return candidate
     raise unknown("field", name, [field if field.startswith("options.") else title_of(field) for field in fields])
@@ -68,7 +74,7 @@ def _test(field: str, sign: str, text: str) -> Callable[[Any], bool]:
         if (bound := _number(text)) is None:
             raise UsageError(f"--where {title_of(field)}{sign} takes a number, not '{text}'.")
         return lambda value: type(value) in (int, float) and ORDERINGS[sign](value, bound)
-    patterns = [part.strip().strip("'\"") for part in (text, *text.split(","))]
+    patterns = [part.strip().strip("'\"") for part in (text, *([] if text.startswith("[") else text.split(",")))]
     if field.endswith("dtype"):
         patterns = [DTYPE_NAMES.get(part.lower(), part) for part in patterns]
     numbers = set(map(_number, patterns)) - {None}
@@ -76,7 +82,11 @@ def _test(field: str, sign: str, text: str) -> Callable[[Any], bool]:
     def is_among(value: Any) -> bool:
         if type(value) in (int, float):
             return value in numbers
+        if isinstance(value, list):
+            return any(map(is_among, value)) or f"[{','.join(map(value_text, value))}]" == text.replace(" ", "")
         shown = value_text(value)
+        if isinstance(value, bool):
+            return shown in map(str.lower, patterns)
         return shown in patterns or any("*" in pattern and fnmatchcase(shown, pattern) for pattern in patterns)
 
     return (lambda value: not is_among(value)) if sign == "!=" else is_among

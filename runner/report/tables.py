@@ -26,6 +26,7 @@ class Column:
     cells: Sequence[str]
     values: Sequence[Any] | None = None  # for a column of figures, what lies behind each cell
     jobs: Sequence[int | None] | None = None  # for one whose cells show how jobs ended, the row of each in the frame
+    data: Sequence[Any] | None = None  # the cells in full, for CSV and JSON
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ class Table:
 
 
 def label_columns(labels: Labels, fields: Sequence[str], jobs: Sequence[int] | None = None) -> list[Column]:
-    texts = {name: labels.text(name) for name in fields}
-    return [
-        Column(title_of(name), text if jobs is None else [text[job] for job in jobs]) for name, text in texts.items()
-    ]
+    def chosen(values: list[Any]) -> list[Any]:
+        return values if jobs is None else [values[job] for job in jobs]
+
+    return [Column(labels.title(name), chosen(labels.text(name)), data=chosen(labels.values(name))) for name in fields]
 
 
 def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:

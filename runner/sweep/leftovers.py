@@ -2,13 +2,14 @@
 
 import gc
 import os
+import resource
 import threading
 
 import psutil
 
-from runner.host import free_host_memory
+from runner.host import free_host_memory, unfiled_memory
 
-LEAKED_BYTES = 2**29
+LEAKED_BYTES, LEAKED_SHARE_OF_FILES = 2**29, 0.25
 
 
 class Leftovers:
@@ -25,6 +26,10 @@ class Leftovers:
             return threading.active_count() > self._threads
         return True
 
+    def hold_files(self) -> bool:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return limit > 0 and self._process.num_fds() > LEAKED_SHARE_OF_FILES * limit
+
     def hold_memory(self) -> bool:
         if self._holds_too_much():
             gc.collect()
@@ -32,7 +37,6 @@ class Leftovers:
         return False
 
     def _holds_too_much(self) -> bool:
-        memory = self._process.memory_info()
-        own = memory.rss - getattr(memory, "shared", 0)
+        own = unfiled_memory() or self._process.memory_info().rss
         self._usual_memory = min(own, self._usual_memory or own)
         return own > self._usual_memory + LEAKED_BYTES or (own > LEAKED_BYTES and own > free_host_memory() / 8)

@@ -68,7 +68,7 @@ class Pool:
     def start(self, request: Request) -> None:
         """At once, on the device that it names."""
         self._stop_idle([worker for worker in self._idle if worker.is_dead])
-        worker = next((worker for worker in self._idle if worker.affinity == request.affinity), None)
+        worker = next((worker for worker in self._idle if worker.suits(request)), None)
         if worker:
             self._idle.remove(worker)
         else:

@@ -1,11 +1,13 @@
 """One run, from validated jobs to the records in its folder."""
 
 import contextlib
+import hashlib
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.config.known import mark_known
 from runner.config.settings import RunSettings
 from runner.job import Job
 from runner.record import FAILED
@@ -36,18 +38,23 @@ def run_jobs(
     refuse_existing_run(None if settings.resume else settings.out)
     with Pool(server, 1, settings.job_timeout) as pool:
         jobs = inspected(jobs, pool)
+        sweep = {
+            "id": hashlib.sha256("".join(sorted(job.id for job in jobs)).encode()).hexdigest()[:12],
+            "jobs": len(jobs),
+        }
         if settings.shard:
             jobs = dealt(jobs, settings.shard[1])[settings.shard[0] - 1]
         if not launch:
             pin_devices(jobs, settings.devices, pool)
         with contextlib.closing(RunFolder(settings.out, settings.resume)) as folder:
-            missing, interrupted = len(jobs), False
+            folder.sweep, missing, interrupted = sweep, len(jobs), False
             try:
                 collect_leftovers(folder)
                 ended = _ended(jobs, folder, settings)
                 to_run = [job for job in jobs if job.id not in ended]
                 missing = len(to_run)
                 folder.forget_logs(to_run)
+                _apply_known(folder, ended, settings)
                 if launch:
                     pool.retire_all()
                     records = run_in_batches(to_run, settings, folder, hunt, ended, launch)
@@ -62,6 +69,15 @@ def run_jobs(
             except CannotWrite as error:
                 print(f"error: {error}.", file=sys.stderr)
     return Run(folder.path, len(jobs), missing, settings.strict, interrupted)
+
+
+def _apply_known(folder: RunFolder, ended: dict[str, str], settings: RunSettings) -> None:
+    """Today's list of known failures also holds for the records that stand."""
+    for stored in (record for record in folder.stored_failures if ended.get(str(record.get("id"))) == record["status"]):
+        record = {key: value for key, value in stored.items() if key != "known_reason"} | {"known": False}
+        mark_known(record, settings.known)
+        if record != stored:
+            folder.write(record)
 
 
 def _ended(jobs: Sequence[Job], folder: RunFolder, settings: RunSettings) -> dict[str, str]:

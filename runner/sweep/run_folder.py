@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from runner.errors import UsageError
 from runner.job import Job
-from runner.record import FAILED, RESULTS_FILE, Record, stored_records, to_line
+from runner.record import FAILED, RESULTS_FILE, Record, read_records, to_line
 
 
 class CannotWrite(Exception):
@@ -51,6 +51,8 @@ class RunFolder:
             raise UsageError(f"cannot write the run folder {path or 'outputs'}: {error.strerror}.") from error
         self._is_whole_run = results == RESULTS_FILE
         self.stored: dict[str, Stored] = {}
+        self.stored_failures: list[Record] = []
+        self.sweep: dict[str, object] | None = None  # goes into each record, so that a report can tell what it lacks
         try:
             if not lock(self._results.fileno()):
                 raise UsageError(f"another run is writing to {self.path}: wait for it, or choose another out=.")
@@ -64,8 +66,9 @@ class RunFolder:
         content = self._file.read_bytes()
         if not json.detect_encoding(content).startswith("utf-8"):
             raise UsageError(f"{self._file} cannot be added to, as it is not UTF-8.")
-        for record in stored_records(self._file):
+        for record in read_records(self._file):
             self.stored[str(record.get("id"))] = Stored.of(record)
+            self.stored_failures += [record] * (record["status"] in FAILED)
         last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
         try:
             json.loads(last_line)
@@ -92,7 +95,7 @@ class RunFolder:
         self.write(record)
 
     def write(self, record: Record) -> None:
-        line = to_line(record).encode()
+        line = to_line(record | {"sweep": self.sweep}).encode()
         try:
             while line:
                 line = line[self._results.write(line) :]

@@ -72,8 +72,10 @@ def work(line: Connection, black_box_descriptor: int, output: int) -> NoReturn:
             LIBC.fflush(None)
             # A hunt's trials are not timed, and loading their kernel again may take seconds.
             running = not request.job.is_trial and leftovers.are_running()
-            leaked = request.action == "run" and (leftovers.hold_memory() or executor.is_spoilt())
-            line.send((answer, running or leaked))
+            leaked = request.action == "run" and (
+                leftovers.hold_memory() or leftovers.hold_files() or executor.is_spoilt()
+            )
+            line.send((answer, running or leaked, executor.has_changed_environment))
     except EOFError:
         code = 0
     except BaseException:

@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.accuracy.black_box import SIZE, BlackBox
 from runner.host import out_of_memory_kills
+from runner.job import KernelRef
 from runner.sweep.fork_server import ForkServer, kill_group
 from runner.sweep.job_log import JobLog
 from runner.sweep.requests import Death, Request
@@ -22,6 +23,7 @@ class Worker:
     def __init__(self, server: ForkServer, request: Request) -> None:
         self.request, self.affinity = request, request.affinity
         self.spoilt = False  # by what a job left behind
+        self._kept_for: KernelRef | None = None
         self._log = JobLog(None)
         self._output, theirs = os.pipe()
         os.set_blocking(self._output, False)
@@ -39,6 +41,9 @@ class Worker:
         self._kills_before = out_of_memory_kills()
         with contextlib.suppress(OSError):  # a death is noticed when the answer is awaited
             self._line.send((request, threads))
+
+    def suits(self, request: Request) -> bool:
+        return self.affinity == request.affinity and self._kept_for in (None, request.job.kernel)
 
     def lines(self) -> list[Any]:
         """To wait on."""
@@ -65,7 +70,9 @@ class Worker:
         """Once it has ended."""
         with contextlib.suppress(EOFError, OSError):
             if self._line.poll():
-                answer, self.spoilt = self._line.recv()
+                answer, self.spoilt, has_changed_environment = self._line.recv()
+                if has_changed_environment:  # as libraries do on first use, so the same kernel may go on here
+                    self._kept_for = self.request.job.kernel
                 self._close_log()
                 return answer
         late = not self._line.poll() and not self._exit_line.poll()

@@ -36,10 +36,11 @@ class Executor:
     _backends: dict[BackendRef, Backend] = field(default_factory=dict)
     _free_at_first: dict[Backend, int] = field(default_factory=dict)
     _settings_at_load: object = None
+    _environment_at_load: dict[str, str] | None = None
 
     def run(self, job: Job, references: Path | None = None) -> Record:
         self.black_box.clear()
-        self._settings_at_load = None
+        self._settings_at_load = self._environment_at_load = None
         self.black_box.note(doing="while loading the kernel", loading=True)
         record = make_record(job, "pass", plan=plan(job.shape), env={"torch": str(torch.__version__)})
         try:
@@ -63,6 +64,10 @@ class Executor:
             return any(backend.free_memory() < KEPT_FREE * free for backend, free in self._free_at_first.items())
         except Exception:  # the device has faulted
             return True
+
+    @property
+    def has_changed_environment(self) -> bool:
+        return self._environment_at_load not in (None, dict(os.environ))
 
     def why_unavailable(self, job: Job) -> str | None:
         try:
@@ -100,7 +105,7 @@ class Executor:
             return
         backend, kernel = self.load(job)
         self.black_box.note(loading=False)
-        self._settings_at_load = _process_settings()
+        self._settings_at_load, self._environment_at_load = _process_settings(), dict(os.environ)
         kernel.check_accepts(job, facts)
         if backend.immutable and (buffers := kernel.names & {"out", "scratch"}):
             raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
@@ -178,7 +183,7 @@ def _process_settings() -> object:
         precision = torch.get_float32_matmul_precision()
     except RuntimeError:  # once it has been set through torch's newer interface
         precision = "mixed"
-    return os.getcwd(), modes, precision
+    return os.getcwd(), modes, precision, [(stream, stream.closed) for stream in (sys.stdout, sys.stderr)]
 
 
 def _is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:
