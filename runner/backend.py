@@ -89,6 +89,10 @@ class Backend(ABC):
             cache = "warm"
         return Stopwatch(self.timer, cache, totals_ms)
 
+    def yardsticks(self, is_parallel: bool) -> dict[str, Call]:
+        """Small fixed pieces of work, where others can slow the device. `is_parallel` is said of the kernel."""
+        return {}
+
     def capture(self, call: Call) -> Call:
         """A replay of the call's work on the device, which returns the same tensors each time."""
         raise NotImplementedError("this backend has none")

@@ -175,6 +175,10 @@ def _validated(record: Any, where: str) -> Record:
         is_list = isinstance(values, list) and set(map(type, values)) <= _NUMBERS
         if not is_list or ("interval" in name and len(values) not in (0, 2)):
             raise UsageError(f"{where}: the record's perf.{name} is not a list of numbers.")
+    pace = (record.get("perf") or {}).get("pace") or {}
+    for times in pace.values() if isinstance(pace, dict) else [None]:
+        if not isinstance(times, list) or len(times) != 3 or not set(map(type, times)) <= _NUMBERS:
+            raise UsageError(f"{where}: the record's perf.pace does not hold lists of three times.")
     return record
 
 

@@ -56,6 +56,18 @@ def test_a_large_slowdown_of_most_calls_is_one():
     assert Comparison([record()], [new], 0.05).regressed
 
 
+@pytest.mark.parametrize(
+    ("host", "wobble", "ms", "verdict"),
+    [(1.4, 1.1, 1.3, "undecided"), (1.4, 1.1, 2, "slower"), (1.4, 1.001, 1.1, "slower"), (1, 1.1, 1.3, "slower")],
+)
+def test_a_change_that_the_machine_explains_is_undecided(compare, host, wobble, ms, verdict):
+    old, new = record(1), record(ms)
+    for each, own, pace in ((old, 1, 1), (new, ms, host)):
+        each["perf"]["pace"] = {"kernel": [own, own, own * wobble], "one_thread": [pace, pace, pace * 1.1]}
+    _, out, err = compare([old], [new])
+    assert out.endswith(f"1 {verdict}\n") and ("own speed varied" in err) == (verdict == "undecided")
+
+
 def test_warm_is_never_held_against_cold():
     warm, cold, cold_again = record(1, id="a"), record(9, id="b"), record(9, id="c")
     cold["perf"]["cache"] = cold_again["perf"]["cache"] = "cold"

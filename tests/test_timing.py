@@ -139,6 +139,7 @@ def test_a_baseline_is_timed_by_turns(cli, tmp_path):
     low, high = mine["perf"]["speedup_interval"]
     assert len(turns(tmp_path)) > 6
     assert low <= mine["perf"]["speedup"] <= high and mine["perf"]["first_call_ms"] > 0
+    assert mine["perf"]["pace"].keys() >= {"kernel", "one_thread"}
 
 
 def test_no_worker_runs_beside_a_timed_job(cli, tmp_path):

@@ -40,6 +40,12 @@ class CpuBackend(Backend):
             call()
         return (perf_counter_ns() - start) / 1e6
 
+    def yardsticks(self, is_parallel: bool) -> dict[str, Call]:
+        """Threads that have worked go on spinning, and would disturb a kernel that has no use for them."""
+        few, square = torch.ones(4, dtype=torch.float32), torch.ones(2, 160, 160, dtype=torch.float32)
+        serial: dict[str, Call] = {"one_thread": lambda: [torch.add(few, few) for _ in range(30)]}
+        return serial | ({"all_threads": lambda: torch.mm(square[0], square[0], out=square[1])} if is_parallel else {})
+
     def evict_cache(self) -> None:
         self._sweep.add_(1)  # a plain fill may bypass the cache
 

@@ -43,7 +43,7 @@ def time_and_check(examination: Examination, baseline: Kernel | None, warnings: 
     graphs = _graphs(rig, calls, warnings) if job.perf.graph else None
     timed = [LastResult(call) for call in graphs or calls]
     cache = job.perf.cache or backend.usual_cache
-    timing, *others = measure([backend.stopwatch(call, cache) for call in timed], job.perf.seconds)
+    timing, *others = measure([backend.stopwatch(call, cache) for call in timed], job.perf.seconds, backend.yardsticks)
 
     perf = timing.figures(job.shape.flops(), job.shape.bytes_moved())
     perf |= {"first_call_ms": 1e3 * rig.first_call_s, "peak_memory_bytes": peak_memory, "graph": bool(graphs)}

@@ -12,6 +12,7 @@ from runner.report.notes import Note
 from runner.report.tables import Column, Table, label_columns
 from runner.report.text import figure
 from runner.timing.intervals import Estimate, ratio_of
+from runner.timing.pace import handicap
 
 SLOWER, STOPPED = "slower", "stopped passing"
 FEWEST_SAMPLES = 3
@@ -27,6 +28,7 @@ class Pair:
     new: Record
     verdict: str
     ratio: Estimate | None = None  # of the new time to the old
+    host_explains_it: bool = False
 
 
 class Comparison:
@@ -48,7 +50,11 @@ class Comparison:
             for name in before
             if name in after and before[name] != after[name]
         )
-        return list(dict.fromkeys(differences))
+        unsteady = [
+            "the machine's own speed varied enough to explain a change, which is left undecided. "
+            "Time the old kernel as baseline=, or use a quieter machine."
+        ] * any(pair.host_explains_it for pair in self.pairs)
+        return [*dict.fromkeys(differences), *unsteady]
 
     def contents(self) -> tuple[list[str], list[Table], list[Note], list[str]]:
         """The heading, tables, notes and summary."""
@@ -135,10 +141,13 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
     ratio, limit = ratio_of(after, before), 1 + threshold
     # A busy machine slows many calls, but seldom the best of them. A slower kernel slows those too.
     best = _lowest_decile(after) / _lowest_decile(before)
-    if ratio.low > limit and (best > limit or ratio.low > BEYOND_DOUBT):
-        return Pair(old, new, SLOWER, ratio)
-    if ratio.high < 1 / limit and (best < 1 / limit or ratio.high < 1 / BEYOND_DOUBT):
-        return Pair(old, new, "faster", ratio)
+    for verdict, least, at_best, slow, fast in (
+        (SLOWER, ratio.low, best, new, old),
+        ("faster", 1 / ratio.high, 1 / best, old, new),
+    ):
+        if least > limit and (at_best > limit or least > BEYOND_DOUBT):
+            is_explained = least <= limit * handicap(slow["perf"], fast["perf"])
+            return Pair(old, new, "undecided" if is_explained else verdict, ratio, is_explained)
     return Pair(old, new, "same" if 1 / limit <= ratio.low and ratio.high <= limit else "undecided", ratio)
 
 

@@ -94,7 +94,8 @@ class Labels:
         return self.names(self.varied or ["case"])
 
     def heading(self) -> list[str]:
-        first = {name: self.text(name)[0] for name in self._shared if name != "device"}
+        quiet = ("device", "settings.hunt", "settings.perf.seconds")
+        first = {name: self.text(name)[0] for name in self._shared if not name.startswith(quiet)}
         shown = {name: text for name, text in first.items() if text not in ("", UNREMARKABLE.get(name))}
         devices = self._frame[["backend", "device"]].dropna().drop_duplicates().itertuples(index=False)
         baselines = ", ".join(self._frame["baseline"][self._frame["speedup"].notna()].unique())

@@ -110,7 +110,7 @@ def _hunt_notes(entry: Entry, row: int, label: str) -> Iterator[Note]:
         command = ("Rerun", failure["rerun"]) if failure["rerun"] else None
         if failure.get("repro"):
             command = "Repro", shlex.join(["python", str(folder / failure["repro"])])
-        yield Note(f"{failure['status']}: {label}, which {failure.get('boundary', 'fails')}", lines, command, row)
+        yield Note(f"{failure['status']}: {label}: {failure.get('boundary', 'the kernel fails')}", lines, command, row)
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:

@@ -49,7 +49,9 @@ def _usual_columns(labels: Labels, rows: Sequence[str]) -> list[str]:
     def width() -> int:
         return sum(max(len(name), 8) + 4 for name in set(labels.names(swept + options)))
 
-    while len(swept + options) > 1 and swept and width() > WIDEST:
+    # Options that only some kernels take would leave holes in the rows.
+    are_shared = all(all(labels.text(name)) for name in options)
+    while len(swept + options) > 1 and swept and width() > WIDEST * (1 if are_shared else 2):
         swept, options = (swept, []) if options else (swept[:-1], [])
     return swept + options if swept else []
 

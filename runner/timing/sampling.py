@@ -2,14 +2,15 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
-from time import monotonic
+from time import monotonic, perf_counter, process_time
 from typing import Any
 
-from runner.backend import Stopwatch
+from runner.backend import Call, Stopwatch
 from runner.timing.intervals import FEWEST_SAMPLES, Estimate, median_of
+from runner.timing.pace import deciles
 
 # Shorter calls are timed several in a row, so that the clock's own cost and grain do not show.
 SHORTEST_SAMPLE_S = 2e-4
@@ -21,6 +22,8 @@ SHORTEST_SAMPLING_S, USUAL_CAP_S = 0.25, 0.35
 TURNS_IN_CAP, LONGEST_CAP_S = 30, 3.0
 TIGHT, NOISY = 0.01, 0.05
 MOST_KEPT = 150
+PARALLEL_CORES = 1.3
+Yardsticks = Callable[[bool], Mapping[str, Call]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Timing:
     cache: str = "warm"
     settled: bool = True
     turns_ms: Sequence[float] = ()  # the median of each turn
+    yardsticks_ms: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @property
     def median_ms(self) -> float:
@@ -38,7 +42,7 @@ class Timing:
 
     def figures(self, flops: float | None, bytes_moved: int) -> dict[str, Any]:
         """As a record's `perf`."""
-        time = median_of(self.samples_ms)
+        time, paced = median_of(self.samples_ms), {"kernel": self.turns_ms, **self.yardsticks_ms}
         return {
             "median_ms": time.value,
             "interval_ms": [time.low, time.high],
@@ -49,6 +53,7 @@ class Timing:
             "gb_per_s": bytes_moved / time.value / 1e6 if time.value else None,
             "timer": self.timer,
             "cache": self.cache,
+            "pace": {name: deciles(times) for name, times in paced.items()} if self.yardsticks_ms else None,
         }
 
     def speedup_over(self, other: "Timing") -> Estimate | None:
@@ -91,42 +96,53 @@ class _Series:
         medians = self.medians()
         return max(medians[-max(3, len(medians) // 6) :]) < STILL_FALLING * median(medians)
 
-    def timing(self, settled: bool) -> Timing:
+    def timing(self, settled: bool, yardsticks_ms: Mapping[str, Sequence[float]]) -> Timing:
         samples = [time for turn in self.turns for time in turn]
         # At random, as every n-th might keep step with a kernel that is slow in every n-th call.
         kept = sorted(random.Random(0).sample(range(len(samples)), min(len(samples), MOST_KEPT)))
         rounded = [float(f"{samples[index]:.6g}") for index in kept]
-        return Timing(rounded, self.repeats, self.watch.timer, self.watch.cache, settled, self.medians())
+        return Timing(rounded, self.repeats, self.watch.timer, self.watch.cache, settled, self.medians(), yardsticks_ms)
 
 
-def measure(watches: Sequence[Stopwatch], cap_s: float | None = None) -> list[Timing]:
+def measure(
+    watches: Sequence[Stopwatch], cap_s: float | None = None, yardsticks: Yardsticks | None = None
+) -> list[Timing]:
     """Times the calls by turns. `cap_s` is the longest that each is sampled for."""
     everyone = [_Series(watch) for watch in watches]
     warm_up_ends = monotonic() + LONGEST_WARM_UP_S * len(everyone)
+    start, used = perf_counter(), process_time()
     for series in everyone:
         series.warm_up(warm_up_ends)
+    pieces = yardsticks(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if yardsticks else {}
     while True:
-        _sample(everyone, cap_s)
+        yardsticks_ms = _sample(everyone, cap_s, pieces)
         falling = any(series.is_falling() for series in everyone)
         if not falling or monotonic() > warm_up_ends:
-            return [series.timing(settled=not falling) for series in everyone]
+            return [series.timing(not falling, yardsticks_ms) for series in everyone]
         for series in everyone:  # that was still the warm-up
             series.turns.clear()
 
 
-def _sample(everyone: list[_Series], cap_s: float | None) -> None:
+def _sample(everyone: list[_Series], cap_s: float | None, yardsticks: Mapping[str, Call]) -> dict[str, list[float]]:
+    """Gives the yardsticks' times."""
+    paces: dict[str, list[float]] = {name: [] for name in yardsticks}
     start, rounds, next_look = monotonic(), 0, 0.0
     while True:
         # A B, B A: neither always follows the other.
         for series in everyone[:: -1 if rounds % 2 else 1]:
             series.turns.append(series.take_turn())
+        for name, work in yardsticks.items():
+            work()  # into the cache
+            before = perf_counter()
+            work()
+            paces[name].append(1e3 * (perf_counter() - before))
         rounds += 1
         seconds = (monotonic() - start) / len(everyone)
         if rounds < FEWEST_SAMPLES:
             continue
         if seconds >= (cap_s or min(max(USUAL_CAP_S, TURNS_IN_CAP * seconds / rounds), LONGEST_CAP_S)):
-            return
+            return paces
         if seconds >= max(SHORTEST_SAMPLING_S, next_look):
             next_look = 1.1 * seconds
             if all(median_of(series.medians()).spread <= TIGHT for series in everyone):
-                return
+                return paces

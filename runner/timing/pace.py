@@ -1,0 +1,37 @@
+"""How fast the host itself was while a kernel was timed on it.
+
+A shared machine's speed can change by half from one second to the next. No interval from one run shows that, so small
+fixed pieces of work are timed between the kernel's turns.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# A kernel that wobbles by less than this share of what the host does is not bound by it, as when it waits.
+BOUND_BY_HOST = 0.25
+
+
+def deciles(times: Sequence[float]) -> list[float]:
+    """The first, the fifth and the ninth."""
+    ordered = sorted(times)
+    return [float(f"{ordered[len(ordered) * tenth // 10]:.6g}") for tenth in (1, 5, 9)]
+
+
+def handicap(perf: Mapping[str, Any], other: Mapping[str, Any]) -> float:
+    """The factor by which the host may have slowed one timing, beside the other."""
+    own, others = perf.get("pace") or {}, other.get("pace") or {}
+    pieces = [
+        (own[name], others[name])
+        for name in (own.keys() & others.keys()) - {"kernel"}
+        if min(*own[name], *others[name]) > 0
+    ]
+    if not pieces or not all(min(each.get("kernel", [0]), default=0) > 0 for each in (own, others)):
+        return 1.0
+    if _wobble(own["kernel"], others["kernel"]) < BOUND_BY_HOST * min(_wobble(*piece) for piece in pieces):
+        return 1.0
+    return max(ours[1] / min(ours[0], theirs[0]) for ours, theirs in pieces)
+
+
+def _wobble(*timings: Sequence[float]) -> float:
+    return sum(math.log(high / low) for low, _, high in timings)
