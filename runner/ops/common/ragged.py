@@ -92,22 +92,34 @@ def attend_ragged(
         Expected.unjudged(shape.outputs()["out"].dims, 0.0, gain),
         *(Expected.unjudged(q.shape[:2], math.nan) for _ in range(3)),
     )
-    for sequence, tokens in _tiles(shape):
-        positions, counts = select(tokens)
-        if not len(positions):
-            continue
-        pages = tensors["block_table"][sequence, positions // shape.block_size].long()
-        k, v = (part.to(device) for part in read(pages * shape.block_size + positions % shape.block_size))
-        # The heads of a group are further rows for their keys. A key that counts n times has log n more.
-        rows = q[tokens].unflatten(1, (len(k), -1)).transpose(0, 1).flatten(1, 2).to(device)
-        counts = counts.repeat_interleave(shape.num_heads // len(k), 0).to(device)
+    for tokens, slots, counts in _alike_tiles(shape, tensors, select, q.shape[-1]):
+        # [tiles, G, keys, D]. The heads of a group are further rows for their keys.
+        k, v = (part.unflatten(1, slots.shape).transpose(0, 1).to(device) for part in read(slots.flatten()))
+        rows = q[tokens].unflatten(2, (k.shape[1], -1)).transpose(1, 2).flatten(2, 3).to(device)
+        counts = counts.repeat_interleave(shape.num_heads // k.shape[1], 1)[:, None].to(device)
+        # A key that counts n times has log n more.
         bias = None if counts.dtype == torch.bool else counts.double().clamp(min=1).log()
         for whole, part in zip(results, softmax.attend(rows, k, v, counts > 0, bias), strict=True):
             for target, values in ((whole.value, part.value), (whole.budget, part.budget)):
-                target[tokens] = (
-                    values.unflatten(1, (tokens.stop - tokens.start, -1)).transpose(0, 1).flatten(1, 2).cpu()
-                )
+                target[tokens] = values.unflatten(2, (tokens.shape[1], -1)).transpose(1, 2).flatten(2, 3).cpu()
     return results
+
+
+def _alike_tiles(shape: RaggedShape, tensors: Tensors, select: Select, width: int) -> Iterator[tuple[Tensor, ...]]:
+    """Tokens, their keys' slots and how often each counts, stacked over small tiles that are of one size."""
+    waiting: dict[torch.Size, list[tuple[Tensor, ...]]] = {}
+    held = 0
+    for sequence, tokens in _tiles(shape):
+        positions, counts = select(tokens)
+        if len(positions):
+            pages = tensors["block_table"][sequence, positions // shape.block_size].long()
+            slots = pages * shape.block_size + positions % shape.block_size
+            waiting.setdefault(counts.shape, []).append((torch.arange(tokens.start, tokens.stop), slots, counts))
+            held += shape.num_heads * (counts.numel() + len(positions) * width)
+        if held > 4 * TILE:
+            yield from (tuple(map(torch.stack, zip(*tiles, strict=True))) for tiles in waiting.values())
+            waiting, held = {}, 0
+    yield from (tuple(map(torch.stack, zip(*tiles, strict=True))) for tiles in waiting.values())
 
 
 def _tiles(shape: RaggedShape) -> Iterator[tuple[int, slice]]:
