@@ -8,8 +8,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-# A kernel that wobbles by less than this share of what the host does is not bound by it, as when it waits.
-BOUND_BY_HOST = 0.25
+# A kernel whose times wobble this little in two runs together, and by less than this share of what the host's do, is
+# not bound by the host's speed, as when it waits.
+STEADY, SHARE_OF_HOST = 0.08, 0.25
 
 
 def deciles(times: Sequence[float]) -> list[float]:
@@ -28,7 +29,7 @@ def handicap(perf: Mapping[str, Any], other: Mapping[str, Any]) -> float:
     ]
     if not pieces or not all(min(each.get("kernel", [0]), default=0) > 0 for each in (own, others)):
         return 1.0
-    if _wobble(own["kernel"], others["kernel"]) < BOUND_BY_HOST * min(_wobble(*piece) for piece in pieces):
+    if _wobble(own["kernel"], others["kernel"]) < min(STEADY, SHARE_OF_HOST * min(_wobble(*piece) for piece in pieces)):
         return 1.0
     return max(ours[1] / min(ours[0], theirs[0]) for ours, theirs in pieces)
 
