@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from tests.jobs import run_job
+from tests.jobs import make_job, run_job
 
 needs_sage = pytest.mark.skipif(
     not (importlib.util.find_spec("sageattention") and importlib.util.find_spec("triton")),
@@ -76,10 +76,10 @@ def test_int8_qk_passes_the_suite(cli):
 
 
 @pytest.mark.parametrize("smooth_k", [True, False])
-def test_int8_qk_has_the_published_error_and_finer_groups_less(smooth_k):
+def test_int8_qk_has_the_published_error_and_finer_groups_less(isolated, smooth_k):
     fields = {"dtype": "fp16", "batch": 1, "q_len": 256, "kv_len": 256, "return_lse": True}
     records = [
-        run_job("attention", fields, kernel="int8_qk", options={"granularity": each, "smooth_k": smooth_k})
+        isolated(make_job("attention", fields, kernel="int8_qk", options={"granularity": each, "smooth_k": smooth_k}))
         for each in ("per_block", "per_warp", "per_thread")
     ]
     errors = [record["accuracy"]["rel_l1"] for record in records]
