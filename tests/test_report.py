@@ -43,6 +43,14 @@ def test_a_stored_schema_1_run_opens_whole(report, form):
     assert all(record["kernel"] in text for record in records) and "fail" in text and "unavailable" in text
 
 
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_stored_run_with_a_baseline_a_hunt_and_a_model_opens_whole(report, form):
+    run = SCHEMA_1.with_name("run_schema_1_full")
+    text = report(run, "--format", form)
+    assert [each["status"] for each in read_records(run)].count("fail") == 2 and len(read_records(run)) == 6
+    assert "qwen3_8b" in text and "my_gemms.py:whole_tiles" in text and not report.err
+
+
 def test_what_all_rows_share_moves_to_the_heading(report):
     heading, table = report(SCHEMA_1).split("\n\n")[:2]
     assert "head_dim=64" in heading and "head_dim" not in table and "kernel" in table
