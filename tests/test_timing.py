@@ -56,6 +56,12 @@ def test_an_erratic_kernel_is_marked_and_still_ends(clock):
     assert found["noisy"] and clock.now < 5
 
 
+@pytest.mark.parametrize(("all_threads_ms", "noisy"), [(0.1, False), (8, True)])
+def test_steady_times_are_noisy_if_the_threads_were_starved(all_threads_ms, noisy):
+    pace = {"one_thread": [0.05], "all_threads": [all_threads_ms]}
+    assert sampling.Timing([24] * 9, 1, "made_up", turns_ms=[24], yardsticks_ms=pace).figures(1, 1)["noisy"] == noisy
+
+
 def test_short_calls_are_batched(clock):
     found = figures(clock.watch(lambda now: 0.002))
     assert found["calls_per_sample"] >= 100 and found["median_ms"] == pytest.approx(0.002)

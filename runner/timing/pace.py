@@ -11,12 +11,19 @@ from typing import Any
 # A kernel whose times wobble this little in two runs together, and by less than this share of what the host's do, is
 # not bound by the host's speed, as when it waits.
 STEADY, SHARE_OF_HOST = 0.08, 0.25
+STARVED_FACTOR = 20
 
 
 def deciles(times: Sequence[float]) -> list[float]:
     """The first, the fifth and the ninth."""
     ordered = sorted(times)
     return [float(f"{ordered[len(ordered) * tenth // 10]:.6g}") for tenth in (1, 5, 9)]
+
+
+def is_starved(yardsticks_ms: Mapping[str, Sequence[float]]) -> bool:
+    """The pieces are of about one size. Threads that wait for a core that another process has take far longer."""
+    medians = [deciles(times)[1] for times in yardsticks_ms.values()]
+    return bool(medians) and max(medians) > STARVED_FACTOR * min(medians)
 
 
 def handicap(perf: Mapping[str, Any], other: Mapping[str, Any]) -> float:

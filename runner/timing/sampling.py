@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.backend import Call, Stopwatch
 from runner.timing.intervals import FEWEST_SAMPLES, Estimate, median_of
-from runner.timing.pace import deciles
+from runner.timing.pace import deciles, is_starved
 
 # Shorter calls are timed several in a row, so that the clock's own cost and grain do not show.
 SHORTEST_SAMPLE_S = 2e-4
@@ -46,7 +46,7 @@ class Timing:
         return {
             "median_ms": time.value,
             "interval_ms": [time.low, time.high],
-            "noisy": time.spread > NOISY or not self.settled,
+            "noisy": time.spread > NOISY or not self.settled or is_starved(self.yardsticks_ms),
             "samples_ms": self.samples_ms,
             "calls_per_sample": self.calls_per_sample,
             "tflops": flops / time.value / 1e9 if time.value and flops is not None else None,
