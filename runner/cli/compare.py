@@ -4,7 +4,7 @@ import math
 import sys
 
 from runner.cli.parser import Parser, path
-from runner.cli.report import SUFFIXES, write
+from runner.cli.report import format_of, write
 from runner.errors import UsageError
 from runner.record import read_records
 from runner.report.comparison import Comparison
@@ -24,7 +24,7 @@ def main(words: list[str]) -> int:
     comparison = Comparison(read_records(flags.old), read_records(flags.new), _share(flags.threshold))
     for warning in comparison.warnings():
         print(f"warning: {plain(warning)}", file=sys.stderr)
-    form = flags.format or SUFFIXES.get(flags.output.suffix.lower() if flags.output else "")
+    form = flags.format or format_of(flags.output)
     show = in_markdown if form == "md" else for_terminal
     write(show(*comparison.contents()), flags.output, [flags.old, flags.new])
     if not comparison.pairs:

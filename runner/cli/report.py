@@ -27,7 +27,7 @@ def main(words: list[str]) -> int:
         "--where", action="append", default=[], metavar="CONDITION", help="as in dtype=bf16,fp16 or 'batch>=16'"
     )
     flags = parser.parse_intermixed_args(words)
-    form = flags.format or SUFFIXES.get(flags.output.suffix.lower() if flags.output else "", "table")
+    form = flags.format or format_of(flags.output)
     selection = Selection(flags.rows, flags.columns, flags.metric, flags.where)
     if form == "junit" and selection.asks_for_table:
         print("warning: junit has no table, so --rows, --columns and --metric have no effect.", file=sys.stderr)
@@ -40,6 +40,10 @@ def main(words: list[str]) -> int:
         gc.enable()
     write(text, flags.output, runs)
     return 0
+
+
+def format_of(output: Path | None) -> str:
+    return SUFFIXES.get(output.suffix.lower() if output else "", "table")
 
 
 def write(text: str, output: Path | None, runs: Sequence[Path]) -> None:

@@ -12,7 +12,7 @@ from runner.report.notes import Note
 from runner.report.tables import Column, Table, label_columns
 from runner.report.text import figure
 from runner.timing.intervals import Estimate, ratio_of
-from runner.timing.pace import handicap
+from runner.timing.pace import deciles, handicap
 
 SLOWER, STOPPED = "slower", "stopped passing"
 FEWEST_SAMPLES = 3
@@ -99,7 +99,7 @@ class Comparison:
 def _match(
     old: Sequence[Record], new: Sequence[Record]
 ) -> tuple[list[tuple[Record, Record]], list[Record], list[Record]]:
-    """The very same job first; then one whose task or waivers differ; then one whose case was renamed."""
+    """The very same job first; then one that differs in lesser keys, timed alike if possible; then a renamed case."""
 
     def kind(record: Record) -> str:
         return record["task"] if record["task"] in ("plan", "hunt") else "run"
@@ -140,7 +140,7 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
         return Pair(old, new, "undecided")
     ratio, limit = ratio_of(after, before), 1 + threshold
     # A busy machine slows many calls, but seldom the best of them. A slower kernel slows those too.
-    best = _lowest_decile(after) / _lowest_decile(before)
+    best = deciles(after)[0] / deciles(before)[0]
     for verdict, least, at_best, slow, fast in (
         (SLOWER, ratio.low, best, new, old),
         ("faster", 1 / ratio.high, 1 / best, old, new),
@@ -155,10 +155,6 @@ def _how_timed(record: Record) -> tuple[bool, bool]:
     """Whether with a cold cache, and whether as a graph."""
     perf = record.get("perf") or {}
     return perf.get("cache") == "cold", bool(perf.get("graph"))
-
-
-def _lowest_decile(samples: Sequence[float]) -> float:
-    return sorted(samples)[len(samples) // 10]
 
 
 def _median(record: Record) -> float | None:
