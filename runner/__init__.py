@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from runner.api.calls import check, load, run
 
+__version__ = "0.2.0"
 __all__ = ["check", "load", "run"]
 
 

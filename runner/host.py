@@ -9,6 +9,8 @@ from typing import Any
 
 import psutil
 
+from runner import __version__
+
 USUAL_CACHE_BYTES = 2**25
 # For each version of cgroups: the file with the limit, the file with the usage, and the usage's name in it.
 CGROUP_FILES = (
@@ -64,6 +66,7 @@ def describe_host() -> dict[str, Any]:
     except (OSError, subprocess.CalledProcessError):
         commit = ""
     return {
+        "shape_matrix": __version__,
         "host": platform.node(),
         "python": platform.python_version(),
         "git_commit": commit.strip() or None,

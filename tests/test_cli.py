@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import runner
 from tests.conftest import environment
 
 SCALED = """
@@ -136,7 +137,7 @@ def test_list_and_help(cli):
     assert cli("--help").out.count("python -m runner") == 5
 
 
-@pytest.mark.parametrize("flags", [["--hydra-help"], ["--info", "searchpath"], ["--cfg", "hydra"], ["--version"]])
+@pytest.mark.parametrize("flags", [["--hydra-help"], ["--info", "searchpath"], ["--cfg", "hydra"]])
 def test_hydras_own_flags_work(cli, flags):
     result = cli("+case=gemm", *flags)
     assert result.status == 0 and "hydra" in result.out.lower()
@@ -147,3 +148,8 @@ def test_a_terminal_shows_progress(tmp_path):
     command = [sys.executable, "-m", "runner", "-m", "+case=gemm", "case.m=1,2", "task=plan"]
     done = subprocess.run(command, cwd=tmp_path, env=environment(TERM="xterm"), stdout=subprocess.PIPE, stderr=theirs)
     assert b"2/2" in os.read(ours, 2**16) and b"2/2" not in done.stdout
+
+
+def test_the_version_is_shown_and_recorded(cli):
+    version = cli("+case=gemm", "task=plan").records[0]["env"]["shape_matrix"]
+    assert cli("--version").out == f"shape-matrix {version}\n" and version == runner.__version__

@@ -9,8 +9,9 @@ from runner.cli import main
 from runner.record import read_records, to_line
 from runner.report.render import FORMATS
 from tests.made_up import record, store, sweep
+from tests.released import RUNS
 
-SCHEMA_1 = Path(__file__).parent / "data" / "run_schema_1"
+SCHEMA_1 = RUNS / "mixed_statuses"
 HOSTILE = "=cmd|' /C calc'!A0 <script>*x*\n\x1b[31m\x00\ud800 $a$ ]]>"
 
 
@@ -45,7 +46,7 @@ def test_a_stored_schema_1_run_opens_whole(report, form):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_a_stored_run_with_a_baseline_a_hunt_and_a_model_opens_whole(report, form):
-    run = SCHEMA_1.with_name("run_schema_1_full")
+    run = SCHEMA_1.with_name("baseline_hunt_and_model")
     text = report(run, "--format", form)
     assert [each["status"] for each in read_records(run)].count("fail") == 2 and len(read_records(run)) == 6
     assert "qwen3_8b" in text and "my_gemms.py:whole_tiles" in text and not report.err

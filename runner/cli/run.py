@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 
+from runner import __version__
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
 from runner.record import exit_status, read_records
@@ -50,11 +51,11 @@ Exit status: 0 nothing failed, 1 a job failed, 2 bad command or config, 3 nothin
 
 def main(words: list[str]) -> int:
     flags = _parser().parse_intermixed_args(words)
-    if flags.help:
-        print(HELP, end="")
+    if flags.help or flags.version:
+        print(HELP if flags.help else f"shape-matrix {__version__}\n", end="")
         return 0
     flags.folders = [folder for folder in (flags.config_path, flags.config_dir) if folder]
-    if flags.cfg or flags.info or flags.hydra_help or flags.shell_completion or flags.version:
+    if flags.cfg or flags.info or flags.hydra_help or flags.shell_completion:
         from runner.cli.show import show
 
         return show(flags)

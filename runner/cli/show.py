@@ -3,7 +3,6 @@
 import argparse
 from typing import Any
 
-import hydra as hydra_package
 import yaml
 
 from runner.config.cases import plain_data
@@ -19,9 +18,7 @@ from runner.sweep.hydra_app import hydra_for, sweep
 def show(flags: argparse.Namespace) -> int:
     own = [text for text in flags.overrides if is_for_hydra(text)]
     with hydra_for(flags) as hydra:
-        if flags.version:
-            print(f"Hydra {hydra_package.__version__}")
-        elif flags.hydra_help:
+        if flags.hydra_help:
             from hydra._internal.utils import get_args_parser
 
             hydra.hydra_help(flags.config_name, get_args_parser(), argparse.Namespace(overrides=own))
