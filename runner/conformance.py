@@ -11,21 +11,21 @@ from typing import Any
 import torch
 
 import runner
-from runner.accuracy.black_box import BlackBox
-from runner.accuracy.judge import judge
-from runner.accuracy.samples import Master, Sample
-from runner.accuracy.slots import torch_dtype
 from runner.api.calls import search_path_restored, shared_server
-from runner.api.keywords import cells_of
-from runner.backend import Backend
-from runner.config.library import Library
+from runner.api.keywords import points_of
 from runner.config.matrix import Matrix
-from runner.job import Job
-from runner.ops.common.draw import RANDOM, bits
-from runner.ops.formats import Arithmetic
-from runner.record import Record
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Request
+from runner.config.readers.library import Library
+from runner.core.backend import Backend
+from runner.core.crash_context import CrashContext
+from runner.core.job import Job
+from runner.core.record import Record
+from runner.harness.guarded_tensor import torch_dtype
+from runner.inputs.draw import RANDOM, bits
+from runner.inputs.host_inputs import HostInputs, InputSet
+from runner.numerics.formats import Arithmetic
+from runner.numerics.judge import judge
+from runner.workers.pool import Pool
+from runner.workers.requests import Request
 
 _KERNELS = """
 import ctypes, time
@@ -66,7 +66,7 @@ def writes_past_the_end(a, b, out):
 def _job(case: str, config_dir: Path | str | None, folder: Path, **keys: Any) -> Iterator[Job]:
     library = Library([Path(config_dir)] if config_dir else [])
     with search_path_restored():
-        yield Matrix(library).jobs(cells_of([], {"case": case} | keys, library, folder))[0]
+        yield Matrix(library).jobs(points_of([], {"case": case} | keys, library, folder))[0]
 
 
 def _time_five_calls(job: Job, backend: Backend, record: Record) -> None:
@@ -134,21 +134,24 @@ class OpConformance:
     case: str  # a small one
     config_dir: Path | str | None = None
 
-    def _master(self, folder: Path) -> tuple[Master, list[Sample]]:
+    def _master(self, folder: Path) -> tuple[HostInputs, list[InputSet]]:
         """With a sample for the plain draw and for each probe."""
         with _job(self.case, self.config_dir, folder) as job:
-            master, arithmetic = Master(job, "cpu", BlackBox()), Arithmetic.of(job.shape.dtype, job.shape.result_dtype)
-        probes = [RANDOM, *master.inputs.probes(job.shape, arithmetic, False)]
-        return master, [Sample(job.shape, probe, number, arithmetic) for number, probe in enumerate(probes)]
+            host_inputs, arithmetic = (
+                HostInputs(job, "cpu", CrashContext()),
+                Arithmetic.of(job.shape.dtype, job.shape.result_dtype),
+            )
+        probes = [RANDOM, *host_inputs.inputs.probes(job.shape, arithmetic, False)]
+        return host_inputs, [InputSet(job.shape, probe, number, arithmetic) for number, probe in enumerate(probes)]
 
     def test_its_default_kernel_passes_in_every_dtype(self) -> None:
         runner.check("default", self.case, dtype=["bf16", "fp16", "fp32"], config_dir=self.config_dir)
 
     def test_the_budget_admits_a_rounded_result_and_no_wrong_one(self, tmp_path: Path) -> None:
-        master, samples = self._master(tmp_path)
-        dtype = torch_dtype(master.job.shape.outputs()["out"])
+        host_inputs, samples = self._master(tmp_path)
+        dtype = torch_dtype(host_inputs.job.shape.outputs()["out"])
         for sample in samples:
-            master.load(sample)
+            host_inputs.load(sample)
             verdict = judge({"out": sample.expected["out"].value.nan_to_num(0).to(dtype)}, sample.expected)
             assert verdict.right, f"the rounded reference fails {sample.probe.check}"
         right = samples[0].expected["out"].value.nan_to_num(0)
@@ -157,13 +160,13 @@ class OpConformance:
             assert not judge({"out": result.to(dtype)}, samples[0].expected).right, f"{name} would pass"
 
     def test_draws_repeat_and_mirroring_negates_the_result(self, tmp_path: Path) -> None:
-        master, (plain, *_) = self._master(tmp_path)
-        fresh = partial(Sample, plain.shape, plain.probe, plain.number, plain.arithmetic)
-        master.load(plain)
-        first = {name: bits(tensor).clone() for name, tensor in master.tensors.items()}
-        master.draw(fresh())
-        assert all(torch.equal(first[name], bits(tensor)) for name, tensor in master.tensors.items())
-        master.load(mirrored := fresh(mirrored=True))
+        host_inputs, (plain, *_) = self._master(tmp_path)
+        fresh = partial(InputSet, plain.shape, plain.probe, plain.number, plain.arithmetic)
+        host_inputs.load(plain)
+        first = {name: bits(tensor).clone() for name, tensor in host_inputs.tensors.items()}
+        host_inputs.draw(fresh())
+        assert all(torch.equal(first[name], bits(tensor)) for name, tensor in host_inputs.tensors.items())
+        host_inputs.load(mirrored := fresh(mirrored=True))
         values = [sample.expected["out"].value for sample in (plain, mirrored)]
         assert torch.allclose(values[0], -values[1], equal_nan=True), "negating the mirrored inputs must negate out"
 

@@ -16,11 +16,11 @@ import yaml
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 from runner.cli import main
-from runner.record import read_records
-from runner.sweep.deaths import death_record
-from runner.sweep.fork_server import ForkServer
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
+from runner.core.record import read_records
+from runner.workers.exits import exit_record
+from runner.workers.fork_server import ForkServer
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
 from tests.standins import LIBRARIES
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -40,7 +40,7 @@ def isolated(server):
 
         def run(job):
             [(request, answer)] = pool.map([Request("run", job)])
-            return death_record(request, answer, TIMEOUT) if isinstance(answer, Death) else answer
+            return exit_record(request, answer, TIMEOUT) if isinstance(answer, WorkerExit) else answer
 
         yield run
 

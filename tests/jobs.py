@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from runner.config.cells import make_cell
-from runner.config.library import Library
 from runner.config.matrix import Matrix
 from runner.config.overrides import Assignment
+from runner.config.readers.library import Library
+from runner.config.sweep_points import make_point
 from runner.tasks.execute import Executor
 
 
@@ -17,7 +17,7 @@ def _matrix():
 def make_job(case, fields=None, **keys):
     """`case` is a bundled name, and `fields` override it."""
     keys = {"case": case, "task": "accuracy"} | keys | {f"case.{name}": value for name, value in (fields or {}).items()}
-    job = next(_matrix().jobs_of(make_cell({}, [Assignment(key, value) for key, value in keys.items()])))
+    job = next(_matrix().jobs_of(make_point({}, [Assignment(key, value) for key, value in keys.items()])))
     assert not job.case.impossible, job.case.impossible
     return job
 

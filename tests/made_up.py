@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from runner.record import to_line
+from runner.core.record import to_line
 from runner.timing.roofline import Peaks, add_roofline
 from runner.timing.sampling import Timing
 

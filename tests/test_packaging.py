@@ -31,7 +31,7 @@ def test_an_installed_copy_runs_beside_a_users_own_conf_and_backends(repository,
 
     result = command("-m", "+case=gemm", "kernel=default,k.py:f", env=env)
     assert result.statuses == ["pass", "pass"] and str(site) in (result.folder / result.records[1]["log"]).read_text()
-    assert (site / "runner" / "accuracy" / "fault_address.c").exists()
+    assert (site / "runner" / "core" / "fault_address.c").exists()
     script = subprocess.run(
         [site / "bin" / "shape-matrix", "list", "cases"], cwd=tmp_path, env=env, capture_output=True
     )

@@ -3,8 +3,8 @@ from typing import Any
 import torch
 
 from backends.common.torch_device import TorchAccelerator
-from runner.backend import require
-from runner.errors import Unavailable
+from runner.core.backend import require
+from runner.core.errors import Unavailable
 
 
 class AscendBackend(TorchAccelerator):

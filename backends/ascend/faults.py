@@ -2,7 +2,7 @@
 
 import re
 
-from runner.backend import Fault
+from runner.core.backend import Fault
 
 # The device is taken as lost after these. CANN publishes no such list, so doubt counts as lost.
 STICKY = {

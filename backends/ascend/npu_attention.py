@@ -7,8 +7,8 @@ from torch import Tensor
 
 from backends.common.limits import demand, half_and_contiguous
 from backends.common.torch_attention import visible_keys
-from runner.errors import Unavailable, first_line
-from runner.kernel import kernel
+from runner.core.errors import Unavailable, first_line
+from runner.core.kernel import kernel
 from runner.ops.attention.shape import Attention
 from runner.ops.attention_shapes import HeadsShape
 from runner.ops.paged_decode.shape import PagedDecode

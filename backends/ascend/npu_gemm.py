@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from backends.common.limits import demand, half_and_contiguous
-from runner.kernel import kernel
+from runner.core.kernel import kernel
 from runner.ops.grouped_gemm.shape import GroupedGemm
 
 ONE_RESULT = 2  # a value of split_item

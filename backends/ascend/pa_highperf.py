@@ -11,8 +11,8 @@ from torch import Tensor
 
 from backends.ascend.pa_tiler import WORKSPACES, library_file, plan_launch
 from backends.common.limits import demand, half_and_contiguous
-from runner.errors import RuleBroken, Unavailable, first_line
-from runner.kernel import Facts, kernel
+from runner.core.errors import RuleBroken, Unavailable, first_line
+from runner.core.kernel import Facts, kernel
 from runner.ops.paged_decode.shape import PagedDecode
 
 USUAL_CORES = 24

@@ -11,7 +11,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from runner.errors import Unavailable
+from runner.core.errors import Unavailable
 
 WORKSPACES = ("s", "p", "o_tmp", "go", "o_core_tmp", "l", "k16", "v16")  # in the order of the arguments
 KEY_WORD, SPLITS_WORD = 16, 24

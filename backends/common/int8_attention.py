@@ -5,7 +5,7 @@ from torch import Tensor
 
 from backends.common.limits import demand
 from backends.common.torch_attention import grouped_product, softmax_times_values, tiles_of_rows, visible_keys
-from runner.kernel import kernel
+from runner.core.kernel import kernel
 
 # For Q and then K: which rows share a scale.
 GROUPS = {

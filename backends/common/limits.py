@@ -1,6 +1,6 @@
 """Refusing a case that a library's documentation rules out."""
 
-from runner.ops.shape import Shape
+from runner.opspec.shape import Shape
 
 HALF = ("bfloat16", "float16")
 

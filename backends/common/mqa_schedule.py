@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from runner.errors import RuleBroken
+from runner.core.errors import RuleBroken
 
 # A row, and a segment of it. Processor s works from entry s up to, but not including, entry s + 1.
 Entry = tuple[int, int]

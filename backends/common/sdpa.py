@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from backends.common.limits import demand
 from backends.common.torch_attention import visible_keys
-from runner.kernel import kernel
+from runner.core.kernel import kernel
 from runner.ops.attention.shape import Attention
 
 IMPLEMENTATIONS = {

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from runner.kernel import kernel
-from runner.ops.shape import ceil_div
+from runner.core.kernel import kernel
+from runner.opspec.shape import ceil_div
 
 SCORES_AT_A_TIME = 2**24
 KEYS_AT_A_TIME = 2**20  # in elements: about what a core's cache holds

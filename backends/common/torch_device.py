@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from runner.backend import Backend, Call, Stopwatch
+from runner.core.backend import Backend, Call, Stopwatch
 
 # Twice the last-level cache is overwritten, and this much where the runtime does not give its size.
 UNKNOWN_CACHE_BYTES = 192 * 2**20

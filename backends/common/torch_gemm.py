@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.kernel import kernel
+from runner.core.kernel import kernel
 
 WIDENED_AT_A_TIME = 2**21
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.kernel import kernel
-from runner.ops.shape import ceil_div
+from runner.core.kernel import kernel
+from runner.opspec.shape import ceil_div
 
 TOKENS_ON_HOST, TOKENS_ON_DEVICE = 2**12, 2**17  # at a time
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from backends.common.torch_attention import SCORES_AT_A_TIME
 from backends.common.torch_mqa import widen_e4m3
-from runner.kernel import kernel
+from runner.core.kernel import kernel
 from runner.ops.dsv4_csa.shape import ROPE_DIM, SCALE_BLOCK
 
 SPARSE_TOKENS_AT_A_TIME = 8

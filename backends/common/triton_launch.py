@@ -9,9 +9,9 @@ from torch import Tensor
 
 from backends.common.limits import demand
 from backends.common.mqa_schedule import check_schedule, make_schedule
-from runner.backend import require
-from runner.kernel import kernel
-from runner.ops.shape import ceil_div
+from runner.core.backend import require
+from runner.core.kernel import kernel
+from runner.opspec.shape import ceil_div
 
 SMALLEST_DOT = 16
 # Few, so that the interpreter is quick, but enough that it has splits to merge and shares to cross rows.

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from runner.backend import Backend, Call
-from runner.host import free_host_memory, last_level_cache_bytes, processor_name
-from runner.ops.shape import Shape
+from runner.core.backend import Backend, Call
+from runner.core.host import free_host_memory, last_level_cache_bytes, processor_name
+from runner.opspec.shape import Shape
 
 # Measured with Triton 3.9.
 INTERPRETER_FAULTS = {
@@ -40,7 +40,7 @@ class CpuBackend(Backend):
             call()
         return (perf_counter_ns() - start) / 1e6
 
-    def yardsticks(self, is_parallel: bool) -> dict[str, Call]:
+    def calibration(self, is_parallel: bool) -> dict[str, Call]:
         """Threads that have worked go on spinning, and would disturb a kernel that has no use for them."""
         few, square = torch.ones(4, dtype=torch.float32), torch.ones(2, 160, 160, dtype=torch.float32)
         serial: dict[str, Call] = {"one_thread": lambda: [torch.add(few, few) for _ in range(30)]}

@@ -4,8 +4,8 @@ import torch
 
 from backends.common.torch_device import TorchAccelerator
 from backends.cuda.sanitizer import ComputeSanitizer
-from runner.backend import Call, Sanitizer
-from runner.errors import Unavailable
+from runner.core.backend import Call, Sanitizer
+from runner.core.errors import Unavailable
 
 
 class CudaBackend(TorchAccelerator):

@@ -1,4 +1,4 @@
-from runner.kernel import Facts
+from runner.core.kernel import Facts
 
 
 def sm(device_facts: Facts) -> int | None:

@@ -6,8 +6,8 @@ from types import ModuleType
 import torch
 
 from backends.cuda.capability import sm
-from runner.backend import require
-from runner.kernel import Facts
+from runner.core.backend import require
+from runner.core.kernel import Facts
 
 
 def library() -> ModuleType:

@@ -9,10 +9,10 @@ from backends.common.limits import demand
 from backends.common.mqa_schedule import check_schedule
 from backends.cuda.capability import sm
 from backends.cuda.deep_gemm_library import is_sm100, library, release, supported_gpu
-from runner.errors import RuleBroken
-from runner.kernel import Facts, kernel
+from runner.core.errors import RuleBroken
+from runner.core.kernel import Facts, kernel
 from runner.ops.paged_mqa_logits.shape import PagedMqaLogits
-from runner.ops.shape import ceil_div
+from runner.opspec.shape import ceil_div
 
 SEGMENT = 256
 

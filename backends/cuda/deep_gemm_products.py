@@ -7,11 +7,11 @@ from torch import Tensor
 
 from backends.common.limits import demand
 from backends.cuda.deep_gemm_library import is_sm100, library, supported_gpu
-from runner.kernel import Facts, kernel
-from runner.ops.formats import E4M3
+from runner.core.kernel import Facts, kernel
+from runner.numerics.formats import E4M3
 from runner.ops.gemm.shape import Gemm
 from runner.ops.grouped_gemm.shape import GroupedGemm
-from runner.ops.shape import ceil_div
+from runner.opspec.shape import ceil_div
 
 BLOCK = 128
 PADDING_ROW = -1

@@ -2,7 +2,7 @@
 
 import re
 
-from runner.backend import Fault
+from runner.core.backend import Fault
 
 # After these, every later call in the process fails too.
 STICKY = {

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from backends.common.limits import demand, half_and_contiguous
 from backends.cuda.capability import at_least
-from runner.backend import require
-from runner.kernel import Facts, kernel
+from runner.core.backend import require
+from runner.core.kernel import Facts, kernel
 from runner.ops.paged_decode.shape import PagedDecode
 
 WORKSPACE_BYTES = 128 * 2**20

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from backends.common.limits import HALF, demand
 from backends.cuda.capability import sm
-from runner.backend import require
-from runner.errors import Unavailable
-from runner.kernel import Facts, kernel
+from runner.core.backend import require
+from runner.core.errors import Unavailable
+from runner.core.kernel import Facts, kernel
 from runner.ops.attention.shape import Attention
 
 FORK = "sageattn_qk_int8_pv_fp16_cuda_sm75"

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from runner.errors import Unavailable
+from runner.core.errors import Unavailable
 
 MARK = "========="
 MOST_FINDINGS = 20

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from backends.jax.profiling import covered, device_times_ms, trace
-from runner.backend import Backend, Call, Stopwatch, require
-from runner.host import free_host_memory, processor_name
+from runner.core.backend import Backend, Call, Stopwatch, require
+from runner.core.host import free_host_memory, processor_name
 
 COMPILE_EVENTS = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
 CALLS_IN_TRACE = 8
@@ -56,7 +56,7 @@ class JaxBackend(Backend):
     def free_memory(self) -> int:
         if stats := self.chip.memory_stats():
             return stats["bytes_limit"] - stats["bytes_in_use"]
-        # The host also holds the master copy and the staged one, and XLA's temporaries.
+        # The host also holds the host_inputs copy and the staged one, and XLA's temporaries.
         return free_host_memory() // 4
 
     def synchronize(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from runner.backend import Fault
+from runner.core.backend import Fault
 
 # After these a TPU's runtime is not to be trusted.
 FATAL = ("DATA_LOSS", "Core halted", "HALTED", "TPU initialization failed")

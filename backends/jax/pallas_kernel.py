@@ -8,8 +8,8 @@ import jax
 from jax.experimental.pallas import tpu as pltpu
 
 from backends.common.limits import demand
-from runner.kernel import Function, Kernel, kernel
-from runner.ops.shape import Shape
+from runner.core.kernel import Function, Kernel, kernel
+from runner.opspec.shape import Shape
 
 CHIPS = {"v5e": "TPU v5e", "v5p": "TPU v5p", "v6e": "TPU v6e", "v7": "TPU7x"}
 USUAL_CHIP = "v6e"

@@ -11,7 +11,7 @@ from jax.experimental.pallas.ops.tpu import ragged_paged_attention as ragged
 
 from backends.common.limits import demand
 from backends.jax.pallas_kernel import pallas_kernel
-from runner.kernel import Facts
+from runner.core.kernel import Facts
 from runner.ops.paged_decode.shape import PagedDecode
 from runner.ops.ragged_paged_attention.shape import RaggedPagedAttention
 

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from backends.jax.workload_modules import HARNESS_TOLERANCE, Original, load_adapted, load_original
-from runner.backend import Backend
-from runner.errors import RuleBroken
-from runner.job import Job
-from runner.record import Record
+from runner.core.backend import Backend
+from runner.core.errors import RuleBroken
+from runner.core.job import Job
+from runner.core.record import Record
 from runner.timing.intervals import FEWEST_SAMPLES
 from runner.timing.sampling import Timing, measure
 

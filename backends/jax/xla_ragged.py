@@ -12,7 +12,7 @@ from jax import Array
 
 from backends.common.limits import demand
 from backends.jax.xla_parts import Partial, attend
-from runner.kernel import kernel
+from runner.core.kernel import kernel
 from runner.ops.dsv4_csa.shape import ROPE_DIM, SCALE_BLOCK
 from runner.ops.ragged_shapes import RaggedShape
 

@@ -1,5 +1,5 @@
 from backends.jax.backend import JaxBackend
-from runner.errors import Unavailable, first_line
+from runner.core.errors import Unavailable, first_line
 
 
 class TpuBackend(JaxBackend):

@@ -1,1 +1,1 @@
-"""Calls a kernel under probing conditions, judges what it returns, and explains what is wrong."""
+"""Chooses which calls to make, and explains a failure."""

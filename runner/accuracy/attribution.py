@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from runner.accuracy.diagnosis import Finding, describe, never_written
-from runner.accuracy.judge import Verdict, judge
-from runner.accuracy.rig import SIDES, Conditions, Rig
+from runner.harness.kernel_harness import SIDES, Conditions, KernelHarness
+from runner.numerics.judge import Verdict, judge
 
 CIRCUMSTANCES = {
     "nan_padding": "unused slots hold NaN",
@@ -19,10 +19,10 @@ CIRCUMSTANCES = {
 
 
 class Attribution:
-    """The inquiry into one wrong call. It leaves the master's values as they are."""
+    """The inquiry into one wrong call. It leaves the host_inputs's values as they are."""
 
-    def __init__(self, rig: Rig, previous: Tensor | None, retries: int) -> None:
-        self.rig, self.sample = rig, rig.master.sample
+    def __init__(self, harness: KernelHarness, previous: Tensor | None, retries: int) -> None:
+        self.harness, self.sample = harness, harness.host_inputs.sample
         self.previous = previous  # the last right result, if it was for other values
         self.retries = retries
 
@@ -35,14 +35,20 @@ class Attribution:
         if stale := self._stale(plain) or self._tied_to_addresses(plain):
             return [stale]
         finding = describe(self.sample.probe.check, plain, self.sample, self.sample.probe.note)
-        if finding.check == "random" and (mistake := self.rig.master.mistake_behind({plain.name: plain.actual})):
+        if finding.check == "random" and (
+            mistake := self.harness.host_inputs.mistake_behind({plain.name: plain.actual})
+        ):
             finding.patterns.insert(1, f"the result matches {mistake}")
-        if "poisoned_output" in conditions and "out" in self.rig.kernel.names and never_written(verdict, self.sample):
+        if (
+            "poisoned_output" in conditions
+            and "out" in self.harness.kernel.names
+            and never_written(verdict, self.sample)
+        ):
             finding.patterns.insert(1, "those elements of out were never written")
         return [finding]
 
-    def _try(self, conditions: Conditions, rig: Rig | None = None) -> Verdict:
-        outcome = (rig or self.rig).call(conditions, self.sample.probe.check, rules=False)
+    def _try(self, conditions: Conditions, harness: KernelHarness | None = None) -> Verdict:
+        outcome = (harness or self.harness).call(conditions, self.sample.probe.check, rules=False)
         return judge(outcome.results, self.sample.expected)
 
     def _flaky(self, verdict: Verdict) -> Finding:
@@ -57,9 +63,11 @@ class Attribution:
         # A result that is only just wrong is no stale one, and a second set of buffers is dear.
         if self.previous is None or verdict.share < 2:
             return None
-        if self.rig.backend.free_memory() < 2 * sum(slot.buffer.capacity for slot in self.rig.slots()):
+        if self.harness.backend.free_memory() < 2 * sum(slot.buffer.capacity for slot in self.harness.slots()):
             return None
-        if not self._try({}, Rig(self.rig.master, self.rig.backend, self.rig.kernel, self.rig.job)).right:
+        if not self._try(
+            {}, KernelHarness(self.harness.host_inputs, self.harness.backend, self.harness.kernel, self.harness.job)
+        ).right:
             return None
         if self._try({}).right:
             return self._flaky(verdict)
@@ -87,7 +95,7 @@ class Attribution:
         if check == "strides":
             return f"{CIRCUMSTANCES[check]} ({conditions[check]})"
         if check == "guard_bands":
-            for name in [slot.name for slot in self.rig.slots()]:
+            for name in [slot.name for slot in self.harness.slots()]:
                 for side in SIDES:
                     if not self._try({check: (name, side)}).right:
                         edge = "start" if side == "before" else "end"

@@ -1,16 +1,16 @@
 """Says where a result is wrong, and what pattern the wrong elements make."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runner.accuracy.judge import Verdict, common_factor, shares
-from runner.accuracy.samples import Sample
-from runner.ops.common.budget import Expected
-from runner.ops.common.draw import bits
+from runner.inputs.draw import bits
+from runner.inputs.host_inputs import InputSet
+from runner.numerics.budget import Expected
+from runner.numerics.judge import Verdict, common_factor, shares
 
 # A few elements just over budget fall anywhere. Only errors well over it say something by where they lie.
 CLEARLY_WRONG = 2.0
@@ -32,10 +32,10 @@ class Finding:
         return "; ".join([f"{self.check}: {self.what}", *self.patterns])
 
 
-def describe(check: str, verdict: Verdict, sample: Sample, circumstance: str) -> Finding:
+def describe(check: str, verdict: Verdict, sample: InputSet, circumstance: str) -> Finding:
     expected, axes = sample.expected[verdict.name], sample.shape.outputs()[verdict.name].axes
     axes = axes or tuple(f"axis-{number} position" for number in range(verdict.actual.dim()))
-    share = shares(verdict.actual, expected.value, expected.budget)
+    share = shares(verdict.actual, expected)
     index = tuple(int(i) for i in np.unravel_index(int(share.argmax()), share.shape))
     where = dict(zip(axes, index, strict=True))
     actual, value = float(verdict.actual[index]), float(expected.value[index])
@@ -57,10 +57,10 @@ def describe(check: str, verdict: Verdict, sample: Sample, circumstance: str) ->
     return Finding(check, what, list(filter(None, patterns)), where, value, actual, verdict.share)
 
 
-def never_written(verdict: Verdict, sample: Sample) -> bool:
+def never_written(verdict: Verdict, sample: InputSet) -> bool:
     """Whether all that is wrong still holds the poison that `out` arrived with."""
     expected = sample.expected[verdict.name]
-    wrong = shares(verdict.actual, expected.value, expected.budget) > 1
+    wrong = shares(verdict.actual, expected) > 1
     return verdict.name == "out" and bool((bits(verdict.actual)[wrong] == -1).all())
 
 
@@ -78,13 +78,20 @@ def _kind_of_error(actual: Tensor, expected: Expected, wrong: Tensor) -> str | N
     if not bool(values.isfinite().all()):
         return None
     factor, _ = common_factor(actual, expected)
-    if float(shares(actual, expected.value * factor, expected.budget * max(1, abs(factor))).max()) <= 1:
+    if (
+        float(
+            shares(
+                actual, replace(expected, value=expected.value * factor, budget=expected.budget * max(1, abs(factor)))
+            ).max()
+        )
+        <= 1
+    ):
         return uniformly(factor)
     if actual.shape[-1] >= 8 and len(values) >= 8:
         value = expected.value.nan_to_num(0)
         factors = ((actual * value).sum(-1, keepdim=True) / value.square().sum(-1, keepdim=True)).nan_to_num(1)
         scaled = factors[wrong.any(-1)]
-        if float(shares(actual, expected.value * factors, expected.budget).max()) <= 1 and scaled.max() < 0.99:
+        if float(shares(actual, replace(expected, value=expected.value * factors)).max()) <= 1 and scaled.max() < 0.99:
             return f"whole rows are {scaled.min():.2f}× to {scaled.max():.2f}× too small, as if weight were lost"
     return None
 

@@ -11,15 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.api.keywords import cells_of
-from runner.config.library import Library
+from runner.api.keywords import points_of
 from runner.config.matrix import Matrix
+from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
-from runner.errors import UsageError
+from runner.core.errors import UsageError
+from runner.core.record import FAILED, Record, exit_status, read_records
 from runner.hunt.hunt import hunt
-from runner.record import FAILED, Record, exit_status, read_records
-from runner.sweep.fork_server import ForkServer
 from runner.sweep.run import run_jobs
+from runner.workers.fork_server import ForkServer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,8 +77,8 @@ def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tup
     folder = keys.pop("config_dir", None)
     with _one_at_a_time, tempfile.TemporaryDirectory() as scratch, _as_value_error(), search_path_restored():
         library = Library([Path(folder).expanduser()] if folder else [])
-        cells = cells_of(overrides, keys, library, Path(scratch))
-        settings, jobs = RunSettings.of(next(iter(cells)), library), Matrix(library).jobs(cells)
+        points = points_of(overrides, keys, library, Path(scratch))
+        settings, jobs = RunSettings.of(next(iter(points)), library), Matrix(library).jobs(points)
         is_kept = bool(settings.out) or any(job.hunt for job in jobs)
         done = run_jobs(
             jobs, settings if is_kept else replace(settings, out=Path(scratch, "run")), shared_server(), hunt
@@ -90,7 +90,7 @@ def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tup
         records = read_records(done.folder)
         if is_kept:
             from runner.report.contents import Report
-            from runner.report.page import write_page
+            from runner.report.html.page import write_page
 
             write_page(Report({done.folder: records}), done.folder)
             if not settings.out:

@@ -15,9 +15,9 @@ from typing import Any
 
 import cloudpickle
 
-from runner.errors import UsageError, describe
-from runner.job import KernelRef
-from runner.kernel_files import import_source, is_users
+from runner.core.errors import UsageError, describe
+from runner.core.job import KernelRef
+from runner.harness.kernel_files import import_source, is_users
 
 Settings = dict[str, dict[str, Any]]  # file → global → value
 

@@ -1,4 +1,4 @@
-"""From a Python call's arguments to the cells of a sweep."""
+"""From a Python call's arguments to the points of a sweep."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from runner.api.functions import reference_to
-from runner.config.cells import Cells, defaults, make_cell
-from runner.config.field_names import meanings
-from runner.config.library import Library
-from runner.config.operations import fields_of_any_op
 from runner.config.overrides import Assignment, assignment, expand, is_for_hydra
-from runner.errors import UsageError
-from runner.host import cache_folder
-from runner.job import KernelRef
+from runner.config.readers.field_names import meanings
+from runner.config.readers.library import Library
+from runner.config.readers.op_files import fields_of_any_op
+from runner.config.sweep_points import SweepPoints, defaults, make_point
+from runner.core.errors import UsageError
+from runner.core.host import cache_folder
+from runner.core.job import KernelRef
 
 # A list for one of these sweeps it. For any other key, a list is one value.
 SWEPT_BY_LIST = ("case", "suite", "model", "tp", "dtype", "backend", "kernel", "baseline", "task", "seed")
 
 
-def cells_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Library, scratch: Path) -> Cells:
+def points_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Library, scratch: Path) -> SweepPoints:
     words = [word for word in overrides if word not in ("-m", "--multirun")]
     for word in filter(is_for_hydra, words):
         raise UsageError(f"{word} is for the command line: from Python, jobs run on this machine.")
@@ -36,7 +36,7 @@ def cells_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Library
             Assignment(key, _kernel(value, scratch, is_hunt, named) if callable(value) else _plain(value))
             for value in values
         ]
-    return Cells(list(axes.values()), lambda chosen: make_cell({}, chosen))
+    return SweepPoints(list(axes.values()), lambda chosen: make_point({}, chosen))
 
 
 def _is_field(name: str, library: Library) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from runner.errors import UsageError, unknown
+from runner.core.errors import UsageError, unknown
 
 COMMANDS = {
     "report": "runner.cli.report",

@@ -5,8 +5,8 @@ import sys
 
 from runner.cli.parser import Parser, path
 from runner.cli.report import format_of, write
-from runner.errors import UsageError
-from runner.record import read_records
+from runner.core.errors import UsageError
+from runner.core.record import read_records
 from runner.report.comparison import Comparison
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.text import plain

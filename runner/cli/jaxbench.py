@@ -14,21 +14,21 @@ from tabulate import tabulate
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
 from runner.config.kernels import BackendConfig, Catalogue
-from runner.config.library import Library
-from runner.errors import UsageError, unknown
-from runner.host import describe_host
-from runner.job import Case, Job, KernelRef
-from runner.ops.shape import Shape, TensorSpec
-from runner.record import Record, exit_status, read_records
+from runner.config.readers.library import Library
+from runner.core.errors import UsageError, unknown
+from runner.core.host import describe_host
+from runner.core.job import Case, Job, KernelRef
+from runner.core.record import Record, exit_status, read_records
+from runner.opspec.shape import Shape, TensorSpec
 from runner.report.contents import Report
+from runner.report.html.page import write_page
 from runner.report.notes import summary
-from runner.report.page import write_page
 from runner.report.text import figure, plain
-from runner.sweep.deaths import death_record
-from runner.sweep.fork_server import ForkServer
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
-from runner.sweep.run_folder import RunFolder
+from runner.store.run_folder import RunFolder
+from runner.workers.exits import exit_record
+from runner.workers.fork_server import ForkServer
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ def _records(job: Job, pool: Pool, run: RunFolder, timeout: float) -> Iterator[t
         [(request, result)] = pool.map(
             [Request("run", replace(job, driver=f"{job.driver}:{function}"), run.log_for(job))]
         )
-        return death_record(request, result, timeout) if isinstance(result, Death) else result
+        return exit_record(request, result, timeout) if isinstance(result, WorkerExit) else result
 
     listed = answer(job, "list_configs")
     if listed["status"] != "pass":

@@ -9,19 +9,19 @@ from functools import cached_property
 from tabulate import tabulate
 
 from runner.cli.parser import Parser, path
-from runner.config.cases import Declared, load_case, resolve_case, shape_class_of
 from runner.config.kernels import Catalogue
-from runner.config.library import Library
-from runner.config.model_config import load_model
-from runner.config.operations import names_of_ops, shape_class_named
+from runner.config.models.model_config import load_model
+from runner.config.readers.cases import CaseSpec, load_case, resolve_case, shape_class_of
+from runner.config.readers.library import Library
+from runner.config.readers.op_files import names_of_ops, shape_class_named
+from runner.config.readers.values import one_of
 from runner.config.suites import load_suite
-from runner.config.values import one_of
-from runner.errors import UsageError, first_line
-from runner.job import Case, Job, KernelRef
+from runner.core.errors import UsageError, first_line
+from runner.core.job import Case, Job, KernelRef
 from runner.report.text import plain, shape_text
-from runner.sweep.fork_server import ForkServer
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
+from runner.workers.fork_server import ForkServer
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
 
 HEADERS = {
     "cases": ("case", "op", "dtype", "shape"),
@@ -68,7 +68,7 @@ class Listing:
     def suites(self) -> Rows:
         for name in self.library.names("suite"):
             try:
-                cases = [entry.case for entry in load_suite(self.library, name) if isinstance(entry.case, Declared)]
+                cases = [entry.case for entry in load_suite(self.library, name) if isinstance(entry.case, CaseSpec)]
                 ops = dict.fromkeys(shape_class_of(self.library, case).op for case in cases)
                 yield name, len(cases) or "", ", ".join(ops) or "those of +model="
             except UsageError as error:
@@ -143,6 +143,6 @@ class Listing:
         found: dict[str, dict[str, str | None]] = {name: {} for name in self.catalogue.backends}
         with contextlib.closing(ForkServer()) as server, Pool(server, 1, SECONDS_TO_ANSWER) as pool:
             for request, answer in pool.map(Request("check", job) for job in jobs.values()):
-                obstacle = "Loading it crashes or hangs." if isinstance(answer, Death) else answer
+                obstacle = "Loading it crashes or hangs." if isinstance(answer, WorkerExit) else answer
                 found[request.job.backend.name][request.job.kernel.name] = obstacle
         return found

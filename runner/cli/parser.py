@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-from runner.errors import UsageError
+from runner.core.errors import UsageError
 
 
 class Parser(argparse.ArgumentParser):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.cli.parser import Parser, path
-from runner.errors import UsageError
-from runner.record import RESULTS_FILE, read_records
+from runner.core.errors import UsageError
+from runner.core.record import RESULTS_FILE, read_records
 from runner.report.contents import Report
 from runner.report.render import FORMATS, render
 from runner.report.selection import Selection
@@ -35,7 +35,13 @@ def main(words: list[str]) -> int:
     # Records hold no cycles, and the collector would walk millions of their parts again and again.
     gc.disable()
     try:
-        text = render(Report({run: read_records(run) for run in runs}, selection), form)
+        report = Report({run: read_records(run) for run in runs}, selection)
+        if form == "html":
+            from runner.report.html.page import page  # its libraries are slow to import
+
+            text = page(report)
+        else:
+            text = render(report, form)
     finally:
         gc.enable()
     write(text, flags.output, runs)

@@ -9,8 +9,8 @@ import sys
 from runner import __version__
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
-from runner.record import exit_status, read_records
-from runner.sweep.fork_server import ForkServer
+from runner.core.record import exit_status, read_records
+from runner.workers.fork_server import ForkServer
 
 HELP = """\
 shape-matrix checks and times accelerator kernels over declared shapes.
@@ -67,21 +67,21 @@ def main(words: list[str]) -> int:
 
 
 def _run(flags: argparse.Namespace, server: ForkServer) -> int:
-    from runner.config.cells import Cells
-    from runner.config.library import Library
     from runner.config.matrix import Matrix
+    from runner.config.readers.library import Library
     from runner.config.settings import RunSettings
+    from runner.config.sweep_points import SweepPoints
     from runner.hunt.hunt import hunt
+    from runner.launchers.batches import Launch
+    from runner.launchers.hydra_app import hydra_for, sweep
     from runner.report.contents import Report
-    from runner.report.page import write_page
+    from runner.report.html.page import write_page
     from runner.report.render import render
-    from runner.sweep.batches import Launch
-    from runner.sweep.hydra_app import hydra_for, sweep
     from runner.sweep.run import Run, run_jobs
 
-    def task(cells: Cells, library: Library, launch: Launch | None) -> Run:
-        settings = RunSettings.of(next(iter(cells)), library)
-        return run_jobs(Matrix(library).jobs(cells), settings, server, hunt, launch)
+    def task(points: SweepPoints, library: Library, launch: Launch | None) -> Run:
+        settings = RunSettings.of(next(iter(points)), library)
+        return run_jobs(Matrix(library).jobs(points), settings, server, hunt, launch)
 
     with hydra_for(flags) as hydra:
         run = sweep(hydra, flags, task)

@@ -5,14 +5,14 @@ from typing import Any
 
 import yaml
 
-from runner.config.cases import plain_data
-from runner.config.cells import Cells
-from runner.config.library import Library
 from runner.config.matrix import Matrix
 from runner.config.overrides import is_for_hydra
+from runner.config.readers.cases import plain_data
+from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
-from runner.errors import unknown
-from runner.sweep.hydra_app import hydra_for, sweep
+from runner.config.sweep_points import SweepPoints
+from runner.core.errors import unknown
+from runner.launchers.hydra_app import hydra_for, sweep
 
 
 def show(flags: argparse.Namespace) -> int:
@@ -35,19 +35,19 @@ def show(flags: argparse.Namespace) -> int:
     return 0
 
 
-def _job_configs(cells: Cells, library: Library, _: object) -> list[dict[str, Any]]:
-    """Each cell as it is after its case has been read and overridden, once for each job."""
+def _job_configs(points: SweepPoints, library: Library, _: object) -> list[dict[str, Any]]:
+    """Each point as it is after its case has been read and overridden, once for each job."""
     matrix = Matrix(library)
-    matrix.jobs(cells)
-    RunSettings.of(next(iter(cells)), library)
+    matrix.jobs(points)
+    RunSettings.of(next(iter(points)), library)
     return [
-        {key: value for key, value in cell.items() if key not in ("fields", "given", "suite")}
+        {key: value for key, value in point.items() if key not in ("fields", "given", "suite")}
         | {"case": {"name": job.case.name, "op": job.shape.op, "dtype": job.shape.dtype} | job.shape.fields()}
         | {"dtype": job.shape.dtype, "backend": job.backend.name, "kernel": job.kernel.name, "options": job.options}
         | {"task": job.task, "seed": job.seed, "model": job.case.model, "tp": job.case.tp, "baseline": job.baseline}
         | {"precision": job.precision, "skip_checks": job.skip_checks}
-        for cell in cells
-        for job in matrix.jobs_of(cell)
+        for point in points
+        for job in matrix.jobs_of(point)
     ]
 
 

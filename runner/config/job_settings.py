@@ -1,30 +1,30 @@
-"""The keys of a cell that say how a job is run, whatever its case and kernel."""
+"""The keys of a point that say how a job is run, whatever its case and kernel."""
 
 import math
 from typing import Any
 
-from runner.checks import CHECKS, NOT_WAIVABLE
-from runner.config.cells import Cell
-from runner.config.values import boolean, number, one_of, positive, some_of, whole_number
-from runner.errors import UsageError
-from runner.job import SANITIZERS, TASKS, HuntSettings, PerfSettings
-from runner.ops.formats import PRECISIONS
+from runner.config.readers.values import boolean, number, one_of, positive, some_of, whole_number
+from runner.config.sweep_points import SweepPoint
+from runner.core.checks import CHECKS, NOT_WAIVABLE
+from runner.core.errors import UsageError
+from runner.core.job import SANITIZERS, TASKS, HuntSettings, PerfSettings
+from runner.numerics.formats import PRECISIONS
 
 
-def job_settings(cell: Cell) -> dict[str, Any]:
+def job_settings(point: SweepPoint) -> dict[str, Any]:
     """As a Job takes them."""
-    task, perf = one_of("task", cell["task"], TASKS), _perf(cell["perf"])
-    skip_checks = some_of("check", cell["skip_checks"], CHECKS)
+    task, perf = one_of("task", point["task"], TASKS), _perf(point["perf"])
+    skip_checks = some_of("check", point["skip_checks"], CHECKS)
     for check in set(skip_checks) & set(NOT_WAIVABLE):
         raise UsageError(f"the check {check} cannot be waived. To live with a failure, list it in known=FILE.")
     return {
         "task": task,
-        "seed": whole_number("seed", cell["seed"], 0),
-        "interpret": boolean("interpret", cell["interpret"]),
-        "sanitize": one_of("sanitizer", cell["sanitize"], SANITIZERS) if cell["sanitize"] else None,
-        "precision": some_of("precision", cell["precision"], PRECISIONS),
+        "seed": whole_number("seed", point["seed"], 0),
+        "interpret": boolean("interpret", point["interpret"]),
+        "sanitize": one_of("sanitizer", point["sanitize"], SANITIZERS) if point["sanitize"] else None,
+        "precision": some_of("precision", point["precision"], PRECISIONS),
         "skip_checks": skip_checks,
-        "hunt": _hunt(cell["hunt"]) if task == "hunt" else None,
+        "hunt": _hunt(point["hunt"]) if task == "hunt" else None,
         "perf": perf if task in ("all", "perf") else PerfSettings(),
     }
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from runner.config.files import existing_file
-from runner.config.library import Library
-from runner.config.operations import read_extension
-from runner.config.values import one_of
-from runner.errors import UsageError, unknown
-from runner.job import BackendRef, KernelRef
+from runner.config.readers.files import existing_file
+from runner.config.readers.library import Library
+from runner.config.readers.op_files import read_extension
+from runner.config.readers.values import one_of
+from runner.core.errors import UsageError, unknown
+from runner.core.job import BackendRef, KernelRef
 
 
 @dataclass(frozen=True)

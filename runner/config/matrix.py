@@ -1,4 +1,4 @@
-"""Turns the cells of a sweep into jobs, and refuses what is wrong with the sweep as a whole."""
+"""Turns the points of a sweep into jobs, and refuses what is wrong with the sweep as a whole."""
 
 import itertools
 import json
@@ -7,25 +7,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from runner.config.cases import interpolated
-from runner.config.cell_cases import CellCases, Choice
-from runner.config.cells import Cell, Cells
 from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
-from runner.config.library import Library
 from runner.config.overrides import check_size
-from runner.errors import UsageError, blaming
-from runner.job import Job
+from runner.config.point_cases import Choice, PointCases
+from runner.config.readers.cases import interpolated
+from runner.config.readers.library import Library
+from runner.config.sweep_points import SweepPoint, SweepPoints
+from runner.core.errors import UsageError, blaming
+from runner.core.job import Job
 
 
 class Matrix:
     def __init__(self, library: Library) -> None:
-        self._catalogue, self._cases = Catalogue(library), CellCases(library)
+        self._catalogue, self._cases = Catalogue(library), PointCases(library)
         self._positions = itertools.count()
 
-    def jobs(self, cells: Cells) -> list[Job]:
-        self._check_size(cells)
-        jobs = [job for cell in cells for job in self.jobs_of(cell)]
+    def jobs(self, points: SweepPoints) -> list[Job]:
+        self._check_size(points)
+        jobs = [job for point in points for job in self.jobs_of(point)]
         if not jobs:
             raise UsageError("the suite's exclusions leave no job.")
         hunts = {job.hunt for job in jobs if job.hunt}
@@ -34,18 +34,18 @@ class Matrix:
             raise UsageError(f"case {jobs[0].case.name}: {jobs[0].case.impossible}.")
         return jobs
 
-    def _check_size(self, cells: Cells) -> None:
-        first = next(iter(cells))
-        suites = cells.values_of("suite")
+    def _check_size(self, points: SweepPoints) -> None:
+        first = next(iter(points))
+        suites = points.values_of("suite")
         sizes = [self._cases.count(first | {"suite": suite}) for suite in suites]
-        check_size(len(cells) // len(suites) * sum(sizes), first["max_jobs"])
+        check_size(len(points) // len(suites) * sum(sizes), first["max_jobs"])
 
-    def jobs_of(self, cell: Cell) -> Iterator[Job]:
-        for choice in self._cases.of(cell):
+    def jobs_of(self, point: SweepPoint) -> Iterator[Job]:
+        for choice in self._cases.of(point):
             job, *baselines = self._job_and_baseline(choice)
-            if choice.entry.variations.excludes(job, choice.cell, choice.given):
+            if choice.entry.variations.excludes(job, choice.point, choice.given):
                 continue
-            as_baseline = choice.cell | {"kernel": job.baseline}
+            as_baseline = choice.point | {"kernel": job.baseline}
             if baselines and choice.entry.variations.excludes(
                 baselines[0], as_baseline, set(choice.given) - {"kernel"}
             ):
@@ -55,16 +55,16 @@ class Matrix:
             yield from baselines
 
     def _job_and_baseline(self, choice: Choice) -> list[Job]:
-        cell, backend = choice.cell, self._catalogue.backend(str(choice.cell["backend"]))
-        suites_baseline = None if "baseline" in cell["given"] else choice.entry.baselines.get(backend.ref.name)
-        baseline = cell["baseline"] or suites_baseline
-        names = [cell["kernel"], *filter(None, [baseline])]
+        point, backend = choice.point, self._catalogue.backend(str(choice.point["backend"]))
+        suites_baseline = None if "baseline" in point["given"] else choice.entry.baselines.get(backend.ref.name)
+        baseline = point["baseline"] or suites_baseline
+        names = [point["kernel"], *filter(None, [baseline])]
         kernels = [self._catalogue.kernel(name, backend, choice.case.shape.op) for name in names]
-        common: dict[str, Any] = job_settings(cell) | {"options_json": _options_json(choice)}
+        common: dict[str, Any] = job_settings(point) | {"options_json": _options_json(choice)}
         common["baseline"] = kernels[1].name if baseline else None
         # What a suite sets is for whichever kernel takes it, and the command line may have chosen one that does not.
-        by_suite = [*choice.options, *(name for name in cell["options"] if "kernel" in cell["given"])]
-        case = replace(choice.case, option_names=tuple(n for n in by_suite if f"options.{n}" not in cell["given"]))
+        by_suite = [*choice.options, *(name for name in point["options"] if "kernel" in point["given"])]
+        case = replace(choice.case, option_names=tuple(n for n in by_suite if f"options.{n}" not in point["given"]))
         if folders := self._catalogue.folders_behind(backend, case.shape.op):
             words = [
                 word
@@ -77,10 +77,10 @@ class Matrix:
 
 
 def _options_json(choice: Choice) -> str:
-    options: dict[str, Any] = choice.cell["options"]
+    options: dict[str, Any] = choice.point["options"]
     if options:
         with blaming("options"):
-            context = {"case": choice.case.shape.fields(), "seed": choice.cell["seed"], "options": options}
+            context = {"case": choice.case.shape.fields(), "seed": choice.point["seed"], "options": options}
             options = interpolated(context, "options")
     merged = choice.options | options
     return json.dumps(

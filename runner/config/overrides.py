@@ -12,10 +12,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
-from runner.config.library import Library
-from runner.config.values import whole_number
-from runner.errors import UsageError, first_line
-from runner.job import quoted
+from runner.config.readers.library import Library
+from runner.config.readers.values import whole_number
+from runner.core.errors import UsageError, first_line
+from runner.core.job import quoted
 
 SINGLE_PATHS = ("out", "known")
 PATHS = ("case", "suite", "model", "kernel", "baseline", *SINGLE_PATHS)

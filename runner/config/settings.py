@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.cells import Cell
-from runner.config.known import KnownFailure, load_known
-from runner.config.library import Library
-from runner.config.peaks import PeakBook
-from runner.config.values import boolean, positive, some_of, whole_number
-from runner.errors import UsageError
-from runner.record import FAILED, NOT_RUN
+from runner.config.readers.known import KnownFailure, load_known
+from runner.config.readers.library import Library
+from runner.config.readers.peaks import PeakBook
+from runner.config.readers.values import boolean, positive, some_of, whole_number
+from runner.config.sweep_points import SweepPoint
+from runner.core.errors import UsageError
+from runner.core.record import FAILED, NOT_RUN
 
 USUAL_TIMEOUT = 600.0
 
@@ -32,23 +32,23 @@ class RunSettings:
     batches: int | None
 
     @classmethod
-    def of(cls, cell: Cell, library: Library) -> "RunSettings":
-        retry = some_of("status to retry", cell["retry"], (*FAILED, *NOT_RUN))
-        resume = boolean("resume", cell["resume"]) or bool(retry)
-        if resume and not cell["out"]:
+    def of(cls, point: SweepPoint, library: Library) -> "RunSettings":
+        retry = some_of("status to retry", point["retry"], (*FAILED, *NOT_RUN))
+        resume = boolean("resume", point["resume"]) or bool(retry)
+        if resume and not point["out"]:
             raise UsageError("resume= and retry= need out=, the folder of the run to go on with.")
         return cls(
-            out=Path(os.path.expanduser(str(cell["out"]))) if cell["out"] else None,
-            known=load_known(str(cell["known"])) if cell["known"] else [],
-            timeout=None if cell["timeout"] is None else positive("timeout", cell["timeout"]),
-            workers=None if cell["workers"] is None else whole_number("workers", cell["workers"], 1),
-            strict=boolean("strict", cell["strict"]),
-            peaks=PeakBook.of(library, cell["peaks"]),
-            devices=_devices(cell["devices"]),
+            out=Path(os.path.expanduser(str(point["out"]))) if point["out"] else None,
+            known=load_known(str(point["known"])) if point["known"] else [],
+            timeout=None if point["timeout"] is None else positive("timeout", point["timeout"]),
+            workers=None if point["workers"] is None else whole_number("workers", point["workers"], 1),
+            strict=boolean("strict", point["strict"]),
+            peaks=PeakBook.of(library, point["peaks"]),
+            devices=_devices(point["devices"]),
             resume=resume,
             retry=retry,
-            shard=None if cell["shard"] is None else _shard(str(cell["shard"])),
-            batches=None if cell["batches"] is None else whole_number("batches", cell["batches"], 1),
+            shard=None if point["shard"] is None else _shard(str(point["shard"])),
+            batches=None if point["batches"] is None else whole_number("batches", point["batches"], 1),
         )
 
     @property

@@ -7,27 +7,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runner.config.cases import Declared, Layer, load_case
-from runner.config.cells import make_cell
-from runner.config.field_names import Names, squeezed
-from runner.config.files import place, read_yaml
 from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
-from runner.config.library import SHEETS, Library
-from runner.config.model_config import find_model
-from runner.config.model_suite import Workload
-from runner.config.operations import fields_of_any_op, shape_class_named
-from runner.config.sheets import read_sheet
-from runner.config.values import dtype_name, option_value, whole_number
+from runner.config.models.model_config import find_model
+from runner.config.models.model_suite import Workload
+from runner.config.readers.cases import CaseSpec, Layer, load_case
+from runner.config.readers.field_names import Names, squeezed
+from runner.config.readers.files import place, read_yaml
+from runner.config.readers.library import SHEETS, Library
+from runner.config.readers.op_files import fields_of_any_op, shape_class_named
+from runner.config.readers.sheets import read_sheet
+from runner.config.readers.values import dtype_name, option_value, whole_number
+from runner.config.sweep_points import make_point
 from runner.config.variations import JOB_KEYS, PLURALS, Variations, beside, take_variations
-from runner.errors import UsageError, blaming, unknown
+from runner.core.errors import UsageError, blaming, unknown
 
 KEYS = ("cases", "matrix", "exclude", *PLURALS, *JOB_KEYS, "whole_model")
 
 
 @dataclass(frozen=True)
 class Entry:
-    case: Declared | Workload
+    case: CaseSpec | Workload
     variations: Variations = field(default_factory=Variations)
     baselines: Mapping[str, str] = field(default_factory=dict)  # by backend
 
@@ -74,7 +74,7 @@ def _baselines(library: Library, path: Path, content: dict[Any, Any]) -> dict[st
 
 def _check_values(library: Library, entries: list[Entry]) -> None:
     """Here, where the line is known. A misspelt exclusion would otherwise just never apply."""
-    catalogue, cases = Catalogue(library), [entry.case for entry in entries if isinstance(entry.case, Declared)]
+    catalogue, cases = Catalogue(library), [entry.case for entry in entries if isinstance(entry.case, CaseSpec)]
     swept = {axis.where + axis.key: axis for entry in entries for axis in entry.variations.axes.values()}
     excluded = {
         axis.where + axis.key: axis for entry in entries for each in entry.variations.exclusions for axis in each
@@ -106,12 +106,12 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
                 if axis.key in checks:
                     checks[axis.key](value)
                 elif axis.key in JOB_KEYS:
-                    job_settings(make_cell({axis.key: value}, ()))
+                    job_settings(make_point({axis.key: value}, ()))
 
 
 def _entry(
     library: Library, path: Path, number: int, entry: Any, fields: Names
-) -> list[tuple[Declared | Workload, Variations]]:
+) -> list[tuple[CaseSpec | Workload, Variations]]:
     """A case's name or path; a sheet's path; or fields, over those of the case that `case:` names."""
     if not isinstance(entry, dict):
         with blaming(f"{path}, entry {number}"):
@@ -131,4 +131,4 @@ def _entry(
     options = {key: option_value(value) for key, value in options.items()}
     name = next((value for key, value in own.items() if squeezed(key) == "name"), None)
     name = (base.name if base else f"{path.stem}_{number}") if name is None else name
-    return [(Declared(str(name), (*(base.layers if base else ()), Layer(own, str(path))), options=options), variations)]
+    return [(CaseSpec(str(name), (*(base.layers if base else ()), Layer(own, str(path))), options=options), variations)]

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.cases import Layer
-from runner.config.field_names import Names, field_meant, meanings, squeezed
-from runner.config.files import Located, place
-from runner.config.numerals import may_be_list
-from runner.config.operations import fields_of
-from runner.config.values import check_unsplit, convert, dtype_name, field_types, option_value, whole_number
-from runner.errors import UsageError, blaming, unknown
-from runner.job import Job
+from runner.config.readers.cases import Layer
+from runner.config.readers.field_names import Names, field_meant, meanings, squeezed
+from runner.config.readers.files import Located, place
+from runner.config.readers.numerals import may_be_list
+from runner.config.readers.op_files import fields_of
+from runner.config.readers.values import check_unsplit, convert, dtype_name, field_types, option_value, whole_number
+from runner.core.errors import UsageError, blaming, unknown
+from runner.core.job import Job
 
 JOB_KEYS = ("dtype", "backend", "kernel", "baseline", "model", "tp", "task", "seed", "precision", "skip_checks")
 PLURALS = {"dtypes": "dtype", "backends": "backend", "kernels": "kernel", "models": "model"}

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from runner.hunt.space import Space, effort
-from runner.ops.boundaries import Changes
-from runner.ops.shape import Shape
+from runner.opspec.boundaries import Changes
+from runner.opspec.shape import Shape
 
 CHEAP, MODEST, MOST = 0.04, 0.15, 8.0  # of effort
 SHORTEST_BASE, FEWEST_IN_BASE = 128, 2

@@ -5,15 +5,15 @@ from typing import Any
 
 import yaml
 
+from runner.core.job import Case, Job
 from runner.hunt.shrinking import VERBS
 from runner.hunt.space import has_zero
 from runner.hunt.trials import Trial
-from runner.job import Case, Job
-from runner.ops.shape import Shape
+from runner.opspec.shape import Shape
 from runner.report.text import plain, shape_text
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Request
-from runner.sweep.run_folder import RunFolder
+from runner.store.run_folder import RunFolder
+from runner.workers.pool import Pool
+from runner.workers.requests import Request
 
 SECONDS_TO_WRITE = 120
 

@@ -4,19 +4,19 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.checks import NOT_WAIVABLE
+from runner.core.checks import NOT_WAIVABLE
+from runner.core.job import Job
+from runner.core.record import Record, make_record
 from runner.hunt.candidates import Candidates, Line, cheap_version, thin_version
 from runner.hunt.failures import Failure, write_up
 from runner.hunt.shrinking import Shrinker
 from runner.hunt.space import Space, has_zero
 from runner.hunt.trials import OutOfTime, Trial, Trials
-from runner.job import Job
-from runner.ops.shape import Shape
-from runner.record import Record, make_record
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
-from runner.sweep.run_folder import RunFolder
+from runner.opspec.shape import Shape
+from runner.store.run_folder import RunFolder
 from runner.tasks.plan import plan
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
 
 NEARLY_ALL = 0.9
 # Without timeout=, a shape gets this many times as long as the first one took, compiling included.
@@ -29,7 +29,7 @@ def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tupl
     """The record, and whether the user interrupted."""
     assert job.hunt is not None
     [(_, signature)] = pool.map([Request("inspect", job)])
-    space = Space(job.shape, job.hunt, None if isinstance(signature, Death) else signature.names)
+    space = Space(job.shape, job.hunt, None if isinstance(signature, WorkerExit) else signature.names)
     first_timeout = timeout or max(job.hunt.seconds / 2, 2 * SHORTEST_TIMEOUT)
     # The declared case is always seen through, however short the hunt.
     trials = Trials(

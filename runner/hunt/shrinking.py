@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from runner.checks import FAMILIES
+from runner.core.checks import FAMILIES
 from runner.hunt.space import Space, differences
 from runner.hunt.trials import Trial, Trials
-from runner.ops.boundaries import Changes, around
-from runner.ops.shape import Shape
+from runner.opspec.boundaries import Changes, around
+from runner.opspec.shape import Shape
 from runner.report.text import shape_text, value_text
 
 # Failures are often periodic, so these are climbed from below before the last gap is bisected.

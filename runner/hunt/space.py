@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from runner.config.values import convert, field_types
-from runner.errors import UsageError
-from runner.job import HuntSettings
-from runner.ops.shape import ImpossibleShape, Shape
+from runner.config.readers.values import convert, field_types
+from runner.core.errors import UsageError
+from runner.core.job import HuntSettings
+from runner.opspec.shape import ImpossibleShape, Shape
 
 
 class Space:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from runner.checks import CHECKS, FAMILY_OF
-from runner.job import Case, Job
-from runner.ops.shape import Shape
-from runner.record import Record
-from runner.sweep.deaths import death_record
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
+from runner.core.checks import CHECKS, FAMILY_OF
+from runner.core.job import Case, Job
+from runner.core.record import Record
+from runner.opspec.shape import Shape
+from runner.workers.exits import exit_record
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
 
 # A call counts as hung once it has taken this many times longer than its size can explain.
 HUNG_FACTOR = 10
@@ -108,7 +108,7 @@ class Trials:
         shape = request.job.shape
         started, timeout = self._started[shape]
         seconds = time.monotonic() - started
-        record = death_record(request, answer, timeout) if isinstance(answer, Death) else answer
+        record = exit_record(request, answer, timeout) if isinstance(answer, WorkerExit) else answer
         status = record["status"]
         if status == "pass":
             self._call_seconds.append((_sizes(shape), record["accuracy"]["slowest_call_s"]))

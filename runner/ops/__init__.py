@@ -4,7 +4,7 @@ import importlib
 from functools import cache
 from pathlib import Path
 
-from runner.ops.shape import Shape
+from runner.opspec.shape import Shape
 
 
 @cache

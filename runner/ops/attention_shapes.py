@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from runner.ops import boundaries as usual
-from runner.ops.boundaries import Changes
-from runner.ops.formats import PRECISIONS
-from runner.ops.shape import ImpossibleShape, Shape, Size
+from runner.numerics.formats import PRECISIONS
+from runner.opspec import boundaries as usual
+from runner.opspec.boundaries import Changes
+from runner.opspec.shape import ImpossibleShape, Shape, Size
 
 
 @dataclass(frozen=True, kw_only=True)

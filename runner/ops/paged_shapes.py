@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from runner.ops import boundaries as usual
-from runner.ops.boundaries import Changes
-from runner.ops.shape import Count, Counts, ImpossibleShape, Shape, Size, TensorSpec, ceil_div
+from runner.opspec import boundaries as usual
+from runner.opspec.boundaries import Changes
+from runner.opspec.shape import Count, Counts, ImpossibleShape, Shape, Size, TensorSpec, ceil_div
 
 # Pages that no sequence owns, for unused table entries to point at.
 SPARE_PAGES = 2

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from runner.ops.attention_shapes import SoftmaxShape
-from runner.ops.boundaries import Changes, uneven_lengths
 from runner.ops.paged_shapes import PagedShape
-from runner.ops.shape import Count, Counts, Dtype, ImpossibleShape, Shape, Size, TensorSpec, triangle
+from runner.opspec.boundaries import Changes, uneven_lengths
+from runner.opspec.shape import Count, Counts, Dtype, ImpossibleShape, Shape, Size, TensorSpec, triangle
 
 
 @dataclass(frozen=True, kw_only=True)

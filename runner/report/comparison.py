@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.record import Record, what_ran
+from runner.core.record import Record, what_ran
 from runner.report.frame import Entry, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note
 from runner.report.tables import Column, Table, label_columns
 from runner.report.text import figure
 from runner.timing.intervals import Estimate, ratio_of
-from runner.timing.pace import deciles, handicap
+from runner.timing.pace import deciles, host_slowdown
 
 SLOWER, STOPPED = "slower", "stopped passing"
 FEWEST_SAMPLES = 3
@@ -146,7 +146,7 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
         ("faster", 1 / ratio.high, 1 / best, old, new),
     ):
         if least > limit and (at_best > limit or least > BEYOND_DOUBT):
-            is_explained = least <= limit * handicap(slow["perf"], fast["perf"])
+            is_explained = least <= limit * host_slowdown(slow["perf"], fast["perf"])
             return Pair(old, new, "undecided" if is_explained else verdict, ratio, is_explained)
     return Pair(old, new, "same" if 1 / limit <= ratio.low and ratio.high <= limit else "undecided", ratio)
 

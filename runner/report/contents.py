@@ -3,7 +3,7 @@
 from functools import cached_property
 from itertools import compress
 
-from runner.errors import UsageError
+from runner.core.errors import UsageError
 from runner.report.frame import Runs, jobs_lacking, merged, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note, notes, summary

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from runner.record import Record
+from runner.core.record import Record
 from runner.timing.intervals import ratio_of
 
 Runs = Mapping[Path, Sequence[Record]]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from runner.record import FAILED, Record
+from runner.core.record import FAILED, Record
 from runner.report.contents import Report
 from runner.report.notes import Note
 from runner.report.text import plain

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from runner.checks import FAMILY_OF
-from runner.record import FAILED, NOT_RUN, Record
+from runner.core.checks import FAMILY_OF
+from runner.core.record import FAILED, NOT_RUN, Record
 from runner.report.frame import Entry
 from runner.report.text import byte_size, runs_of, shape_text
 

@@ -1,4 +1,4 @@
-"""A report in each output format."""
+"""A report in each text format."""
 
 import csv
 import io
@@ -16,10 +16,6 @@ FORMATS = ("table", "md", "csv", "json", "junit", "html")
 
 def render(report: Report, form: str) -> str:
     asked = report.pivot if report.selection.asks_for_table else None
-    if form == "html":
-        from runner.report.page import page  # its libraries are slow to import
-
-        return page(report)
     if form == "junit":
         from runner.report.junit import junit
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from runner.errors import UsageError, unknown
-from runner.ops.formats import DTYPE_NAMES
+from runner.core.errors import UsageError, unknown
+from runner.numerics.formats import DTYPE_NAMES
 from runner.report.labels import title_of
 from runner.report.metrics import METRICS
 from runner.report.text import value_text

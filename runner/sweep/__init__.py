@@ -1,1 +1,1 @@
-"""Fans jobs out to worker processes, and gathers their records."""
+"""Orders the jobs of a run, and resumes one."""

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runner.errors import UsageError
-from runner.job import Job
-from runner.record import FAILED, Record
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
+from runner.core.errors import UsageError
+from runner.core.job import Job
+from runner.core.record import FAILED, Record
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
 
 # A device that is being reset needs a moment, so each check waits a second longer than the one before.
 HEALTH_CHECKS, SECONDS_TO_ANSWER = 3, 60
@@ -23,7 +23,7 @@ def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool:
     if not samples:
         print("warning: devices= has no effect on this run. On the CPU, use workers=.", file=sys.stderr)
     for request, count in list(pool.map(Request("count_devices", job) for job in samples.values())):
-        if isinstance(count, Death) or not count:  # its jobs will say why
+        if isinstance(count, WorkerExit) or not count:  # its jobs will say why
             continue
         name, variable = request.job.backend.name, str(request.job.backend.visible_devices)
         listed = [part.strip() for part in os.environ.get(variable, "").split(",") if part.strip()]
@@ -51,7 +51,7 @@ def health_check(request: Request, failed_checks: int) -> Request:
     )
 
 
-def retirement(request: Request, problem: str | Death) -> str:
+def retirement(request: Request, problem: str | WorkerExit) -> str:
     why = problem if isinstance(problem, str) else "the check died or hung"
     device = "device" if request.device is None else f"device {request.device}"
     return f"The {request.job.backend.name} {device} was retired after {HEALTH_CHECKS} failed health checks ({why})."

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from runner.checks import FAMILY_OF
-from runner.job import Job
-from runner.record import NOT_RUN, Record, fail, make_record
-from runner.sweep.deaths import death_record
+from runner.core.checks import FAMILY_OF
+from runner.core.job import Job
+from runner.core.record import NOT_RUN, Record, fail, make_record
+from runner.store.run_folder import RunFolder
 from runner.sweep.devices import HEALTH_CHECKS, casts_doubt, health_check, retirement
 from runner.sweep.grouping import in_windows, inputs_of
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, NoDevice, Request
-from runner.sweep.run_folder import RunFolder
+from runner.workers.exits import exit_record
+from runner.workers.pool import Pool
+from runner.workers.requests import NoDevice, Request, WorkerExit
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Dispatch:
     # Each of these says whether the job has ended.
 
     def _after_run(self, entry: _Open, request: Request, answer: Any) -> bool:
-        entry.record = death_record(request, answer, self._pool.timeout) if isinstance(answer, Death) else answer
+        entry.record = exit_record(request, answer, self._pool.timeout) if isinstance(answer, WorkerExit) else answer
         if request.device is not None:
             entry.record["env"]["device_index"] = request.device
         if entry.record.pop("beside_baseline", False):
@@ -104,7 +104,7 @@ class Dispatch:
             return False
         return self._sanitized(entry)
 
-    def _after_health(self, entry: _Open, request: Request, problem: str | Death | None) -> bool:
+    def _after_health(self, entry: _Open, request: Request, problem: str | WorkerExit | None) -> bool:
         if problem is None:
             return self._sanitized(entry)
         self._pool.clear_device(request)
@@ -130,7 +130,7 @@ class Dispatch:
         self._pool.urge(replace(entry.request, action="sanitize", details=None))
         return False
 
-    def _after_sanitizer(self, entry: _Open, request: Request, findings: list[str] | str | Death) -> bool:
+    def _after_sanitizer(self, entry: _Open, request: Request, findings: list[str] | str | WorkerExit) -> bool:
         record, tool = entry.record, request.job.sanitize
         if isinstance(findings, list):
             record["sanitizer"] = {"tool": tool, "findings": findings}
@@ -146,6 +146,6 @@ class Dispatch:
 
 
 def _may_have_overrun(record: Record) -> bool:
-    """Then the references that it stored may be spoilt too."""
+    """Then the references that it stored may be tainted too."""
     failed = (record["accuracy"] or {}).get("failed_checks", [])
     return any(FAMILY_OF[check] == "bounds" for check in failed)

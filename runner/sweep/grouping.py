@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from runner.job import Job
+from runner.core.job import Job
 from runner.tasks.plan import JUDGING_BYTES
 
 # A job's references wait on disk for the others of its group. This many groups are open at a time, or as many as

@@ -8,10 +8,10 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from runner.errors import UsageError, unknown
-from runner.job import Job, KernelRef
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request, Signature
+from runner.core.errors import UsageError, unknown
+from runner.core.job import Job, KernelRef
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, Signature, WorkerExit
 
 # Arguments that the runner gives, beside an op's own.
 RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
@@ -22,7 +22,7 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
     signatures: dict[KernelRef, Signature] = {}
     samples = {job.kernel: job for job in jobs if job.kernel.target}
     for request, answer in pool.map(Request("inspect", replace(job, against=None)) for job in samples.values()):
-        signature = signatures[request.job.kernel] = Signature() if isinstance(answer, Death) else answer
+        signature = signatures[request.job.kernel] = Signature() if isinstance(answer, WorkerExit) else answer
         if signature.usage_error:
             raise UsageError(signature.usage_error)
     digests = {kernel: _digest(kernel, signature.files) for kernel, signature in signatures.items()}

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
-from runner.config.known import mark_known
+from runner.config.readers.known import mark_known
 from runner.config.settings import RunSettings
-from runner.host import core_count, describe_host, processor_name
-from runner.job import Job
-from runner.record import Record, make_record
+from runner.core.host import core_count, describe_host, processor_name
+from runner.core.job import Job
+from runner.core.record import Record, make_record
+from runner.store.run_folder import RunFolder
 from runner.sweep.dispatch import Dispatch
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
-from runner.sweep.run_folder import RunFolder
 from runner.timing.host_peaks import stored_host_peaks
 from runner.timing.roofline import Peaks, add_roofline
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
 
 MOST_WORKERS, MOST_HUNT_WORKERS = 32, 8
 # With fewer, one worker with all the cores is as quick as several that each load the kernel.
@@ -75,4 +75,4 @@ def _host_peaks(jobs: Sequence[Job], pool: Pool) -> Peaks | None:
     if (stored := stored_host_peaks()) or timed is None:
         return stored
     [(_, measured)] = pool.map([Request("measure_peaks", timed, timeout=SECONDS_FOR_PEAKS)])
-    return None if isinstance(measured, Death) else measured
+    return None if isinstance(measured, WorkerExit) else measured

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.config.known import mark_known
+from runner.config.readers.known import mark_known
 from runner.config.settings import RunSettings
-from runner.job import Job
-from runner.record import FAILED
-from runner.sweep.batches import Launch, collect_leftovers, run_in_batches
+from runner.core.job import Job
+from runner.core.record import FAILED
+from runner.launchers.batches import Launch, collect_leftovers, run_in_batches
+from runner.store.run_folder import CannotWrite, RunFolder, refuse_existing_run
 from runner.sweep.devices import pin_devices
-from runner.sweep.fork_server import ForkServer
 from runner.sweep.grouping import dealt
 from runner.sweep.inspection import inspected
 from runner.sweep.machine import Hunt, run_here
-from runner.sweep.pool import Pool
 from runner.sweep.progress import progress
-from runner.sweep.run_folder import CannotWrite, RunFolder, refuse_existing_run
+from runner.workers.fork_server import ForkServer
+from runner.workers.pool import Pool
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import torch
 
-from runner.accuracy.black_box import BlackBox
-from runner.accuracy.examination import DECLINES, Examination
+from runner.accuracy.accuracy_check import DECLINES, AccuracyCheck
 from runner.accuracy.precision_hint import precision_to_declare
-from runner.accuracy.rig import Rig
-from runner.accuracy.samples import Master
 from runner.accuracy.timed_calls import time_and_check
-from runner.backend import Backend, Fault, decode_fault, load_backend
-from runner.checks import CHECKS
-from runner.errors import RuleBroken, Unavailable, describe, first_line
-from runner.job import BackendRef, Job, as_override
-from runner.kernel import Kernel
-from runner.kernel_files import load_baseline, load_kernel
-from runner.ops.formats import PRECISIONS
-from runner.record import Record, fail, make_record
+from runner.core.backend import Backend, Fault, decode_fault, load_backend
+from runner.core.checks import CHECKS
+from runner.core.crash_context import CrashContext
+from runner.core.errors import RuleBroken, Unavailable, describe, first_line
+from runner.core.job import BackendRef, Job, as_override
+from runner.core.kernel import Kernel
+from runner.core.record import Record, fail, make_record
+from runner.harness.kernel_files import load_baseline, load_kernel
+from runner.harness.kernel_harness import KernelHarness
+from runner.inputs.host_inputs import HostInputs
+from runner.numerics.formats import PRECISIONS
 from runner.tasks.plan import TooBig, check_fits, plan
 
 KEPT_FREE = 0.8
@@ -32,16 +32,16 @@ KEPT_FREE = 0.8
 class Executor:
     """Keeps a backend open from job to job."""
 
-    black_box: BlackBox = field(default_factory=BlackBox)
+    crash_context: CrashContext = field(default_factory=CrashContext)
     _backends: dict[BackendRef, Backend] = field(default_factory=dict)
     _free_at_first: dict[Backend, int] = field(default_factory=dict)
     _settings_at_load: object = None
     _environment_at_load: dict[str, str] | None = None
 
     def run(self, job: Job, references: Path | None = None) -> Record:
-        self.black_box.clear()
+        self.crash_context.clear()
         self._settings_at_load = self._environment_at_load = None
-        self.black_box.note(doing="while loading the kernel", loading=True)
+        self.crash_context.note(doing="while loading the kernel", loading=True)
         record = make_record(job, "pass", plan=plan(job.shape), env={"torch": str(torch.__version__)})
         try:
             self._run(job, record, references)
@@ -49,14 +49,14 @@ class Executor:
             fail(record, error.check, str(error))
         except BaseException as error:  # a kernel may also call sys.exit
             record["status"], record["reason"] = self._classify(job, error)
-            if self.black_box.read().get("beside_baseline"):
+            if self.crash_context.read().get("beside_baseline"):
                 record["beside_baseline"] = True
             if job.is_trial:
-                note = self.black_box.read()
+                note = self.crash_context.read()
                 record |= {"too_big": isinstance(error, TooBig), "call": note.get("call"), "loading": note["loading"]}
         return record
 
-    def is_spoilt(self) -> bool:
+    def is_tainted(self) -> bool:
         """Whether the last kernel changed a setting or leaked device memory. Asking gives back what is cached."""
         try:
             if self._settings_at_load not in (None, _process_settings()):
@@ -104,7 +104,7 @@ class Executor:
             getattr(import_module(module), name)(job, self.open(job.backend), record)
             return
         backend, kernel = self.load(job)
-        self.black_box.note(loading=False)
+        self.crash_context.note(loading=False)
         self._settings_at_load, self._environment_at_load = _process_settings(), dict(os.environ)
         kernel.check_accepts(job, facts)
         if backend.immutable and (buffers := kernel.names & {"out", "scratch"}):
@@ -123,45 +123,45 @@ class Executor:
             record["warnings"] += ["Interpreted, so checked but not timed."]
             record["warnings"] += [] if job.kernel.builtin else backend.interpreter_warnings(job.shape)
             job = replace(job, task="accuracy")
-        master = Master(job, backend.reference_device, self.black_box, references)
-        self._examine(Examination(Rig(master, backend, kernel, job)), record)
+        host_inputs = HostInputs(job, backend.reference_device, self.crash_context, references)
+        self._examine(AccuracyCheck(KernelHarness(host_inputs, backend, kernel, job)), record)
 
-    def _examine(self, examination: Examination, record: Record) -> None:
-        job = examination.job
+    def _examine(self, accuracy: AccuracyCheck, record: Record) -> None:
+        job = accuracy.job
         torch.manual_seed(job.seed % 2**63)
         try:
-            examination.run(brief=job.task == "perf")
-            if job.timed and not examination.findings:
-                self._time(examination, record)
+            accuracy.run(brief=job.task == "perf")
+            if job.timed and not accuracy.findings:
+                self._time(accuracy, record)
         except (*DECLINES, Unavailable, ModuleNotFoundError) as error:
-            if job.is_trial and isinstance(error, DECLINES) and self.black_box.read().get("check"):
+            if job.is_trial and isinstance(error, DECLINES) and self.crash_context.read().get("check"):
                 raise NotImplementedError(describe(error)) from error
             # Bowing out on some values of a shape is no way to pass, or to shed what was found.
-            if examination.calls and not isinstance(error, ValueError | AssertionError):
+            if accuracy.calls and not isinstance(error, ValueError | AssertionError):
                 raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
             raise
         finally:
-            if examination.findings or (examination.calls and job.task != "perf"):
-                record["accuracy"] = examination.summary()
-        if examination.findings:
-            reason = examination.findings[examination.failed_checks[0]].sentence()
+            if accuracy.findings or (accuracy.calls and job.task != "perf"):
+                record["accuracy"] = accuracy.summary()
+        if accuracy.findings:
+            reason = accuracy.findings[accuracy.failed_checks[0]].sentence()
             if job.is_trial:
-                record["call"] = examination.failing_call
-            elif precision := precision_to_declare(examination):
+                record["call"] = accuracy.failing_call
+            elif precision := precision_to_declare(accuracy):
                 record["accuracy"]["precision_hint"] = list(precision)
                 value = as_override(precision[0] if len(precision) == 1 else precision)
                 reason += f"; lower precision explains it, so if that is meant, declare precision={value}"
             record.update(status="fail", reason=f"Failed {reason}.")
 
-    def _time(self, examination: Examination, record: Record) -> None:
-        job, baseline = examination.job, None
+    def _time(self, accuracy: AccuracyCheck, record: Record) -> None:
+        job, baseline = accuracy.job, None
         if job.against:
-            self.black_box.note(doing="while loading the baseline", beside_baseline=True)
+            self.crash_context.note(doing="while loading the baseline", beside_baseline=True)
             baseline = load_baseline(job)
-            if _is_interpreted(job.against, examination.rig.backend, baseline):
+            if _is_interpreted(job.against, accuracy.harness.backend, baseline):
                 baseline = None
-        perf = time_and_check(examination, baseline, record["warnings"])
-        if not examination.findings:
+        perf = time_and_check(accuracy, baseline, record["warnings"])
+        if not accuracy.findings:
             record["perf"] = perf
 
     def _classify(self, job: Job, error: BaseException) -> tuple[str, str]:
@@ -173,7 +173,7 @@ class Executor:
             return "unavailable", f"The kernel needs the module {error.name}, which is not installed."
         traceback.print_exception(error, file=sys.stderr)
         fault = decode_fault(job.backend, str(error)) or _host_fault(error)
-        return fault.status, f"{fault.meaning}, {self.black_box.read().get('doing', 'in the worker')}."
+        return fault.status, f"{fault.meaning}, {self.crash_context.read().get('doing', 'in the worker')}."
 
 
 def _process_settings() -> object:

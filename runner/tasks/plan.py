@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import Any
 
-from runner.backend import Backend
-from runner.host import free_host_memory
-from runner.ops.shape import Shape, TensorSpec
+from runner.core.backend import Backend
+from runner.core.host import free_host_memory
+from runner.opspec.shape import Shape, TensorSpec
 
 # For each element of a result: two float64 references with their float32 budgets, and copies of the result.
 JUDGING_BYTES = 2 * 12 + 3 * 4

@@ -6,14 +6,14 @@ import tempfile
 
 import torch
 
-from runner.accuracy.samples import Master, Sample
-from runner.accuracy.slots import torch_dtype
-from runner.backend import load_backend
-from runner.errors import Unavailable
-from runner.job import Job
-from runner.kernel import offered_by
-from runner.ops.common.draw import RANDOM
-from runner.ops.formats import Arithmetic
+from runner.core.backend import load_backend
+from runner.core.errors import Unavailable
+from runner.core.job import Job
+from runner.core.kernel import offered_by
+from runner.harness.guarded_tensor import torch_dtype
+from runner.inputs.draw import RANDOM
+from runner.inputs.host_inputs import HostInputs, InputSet
+from runner.numerics.formats import Arithmetic
 from runner.tasks.execute import Executor
 
 _BOOTSTRAP = (
@@ -42,10 +42,12 @@ def call_once(job_file: str) -> None:
         job: Job = pickle.load(file)
     executor, shape = Executor(), job.shape
     backend, kernel = executor.load(job)
-    master = Master(job, "cpu", executor.black_box)
-    master.draw(Sample(shape, RANDOM, 1, Arithmetic.of(shape.dtype, shape.result_dtype)))
+    host_inputs = HostInputs(job, "cpu", executor.crash_context)
+    host_inputs.draw(InputSet(shape, RANDOM, 1, Arithmetic.of(shape.dtype, shape.result_dtype)))
     out = shape.outputs()["out"]
-    offered = offered_by(job) | shape.settings() | {name: x.to(backend.device) for name, x in master.tensors.items()}
+    offered = (
+        offered_by(job) | shape.settings() | {name: x.to(backend.device) for name, x in host_inputs.tensors.items()}
+    )
     offered["out"] = torch.empty(out.dims, dtype=torch_dtype(out), device=backend.device)
     offered["scratch"] = lambda nbytes, name=None: torch.empty(nbytes, dtype=torch.uint8, device=backend.device)
     kernel.main(offered | ((kernel.prepare(offered) or {}) if kernel.prepare else {}))

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from runner.host import cache_folder, core_count, last_level_cache_bytes, processor_name
+from runner.core.host import cache_folder, core_count, last_level_cache_bytes, processor_name
 from runner.timing.roofline import Peaks
 
 SECONDS_FOR_EACH = 0.15

@@ -20,13 +20,13 @@ def deciles(times: Sequence[float]) -> list[float]:
     return [float(f"{ordered[len(ordered) * tenth // 10]:.6g}") for tenth in (1, 5, 9)]
 
 
-def is_starved(yardsticks_ms: Mapping[str, Sequence[float]]) -> bool:
+def is_starved(calibration_ms: Mapping[str, Sequence[float]]) -> bool:
     """The pieces are of about one size. Threads that wait for a core that another process has take far longer."""
-    medians = [deciles(times)[1] for times in yardsticks_ms.values()]
+    medians = [deciles(times)[1] for times in calibration_ms.values()]
     return bool(medians) and max(medians) > STARVED_FACTOR * min(medians)
 
 
-def handicap(perf: Mapping[str, Any], other: Mapping[str, Any]) -> float:
+def host_slowdown(perf: Mapping[str, Any], other: Mapping[str, Any]) -> float:
     """The factor by which the host may have slowed one timing, beside the other."""
     own, others = perf.get("pace") or {}, other.get("pace") or {}
     pieces = [

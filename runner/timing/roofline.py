@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runner.record import Record
+from runner.core.record import Record
 
 # What each declared precision lets the products be computed in.
 FASTER_FORMATS = {"tf32": "tf32", "fp8": "float8_e4m3fn", "int8_qk": "int8"}

@@ -8,7 +8,7 @@ from statistics import median
 from time import monotonic, perf_counter, process_time
 from typing import Any
 
-from runner.backend import Call, Stopwatch
+from runner.core.backend import Call, Stopwatch
 from runner.timing.intervals import FEWEST_SAMPLES, Estimate, median_of
 from runner.timing.pace import deciles, is_starved
 
@@ -23,7 +23,7 @@ TURNS_IN_CAP, LONGEST_CAP_S = 30, 3.0
 TIGHT, NOISY = 0.01, 0.05
 MOST_KEPT = 150
 PARALLEL_CORES = 1.3
-Yardsticks = Callable[[bool], Mapping[str, Call]]
+Calibration = Callable[[bool], Mapping[str, Call]]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Timing:
     cache: str = "warm"
     settled: bool = True
     turns_ms: Sequence[float] = ()  # the median of each turn
-    yardsticks_ms: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    calibration_ms: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @property
     def median_ms(self) -> float:
@@ -42,18 +42,18 @@ class Timing:
 
     def figures(self, flops: float | None, bytes_moved: int) -> dict[str, Any]:
         """As a record's `perf`."""
-        time, paced = median_of(self.samples_ms), {"kernel": self.turns_ms, **self.yardsticks_ms}
+        time, paced = median_of(self.samples_ms), {"kernel": self.turns_ms, **self.calibration_ms}
         return {
             "median_ms": time.value,
             "interval_ms": [time.low, time.high],
-            "noisy": time.spread > NOISY or not self.settled or is_starved(self.yardsticks_ms),
+            "noisy": time.spread > NOISY or not self.settled or is_starved(self.calibration_ms),
             "samples_ms": self.samples_ms,
             "calls_per_sample": self.calls_per_sample,
             "tflops": flops / time.value / 1e9 if time.value and flops is not None else None,
             "gb_per_s": bytes_moved / time.value / 1e6 if time.value else None,
             "timer": self.timer,
             "cache": self.cache,
-            "pace": {name: deciles(times) for name, times in paced.items()} if self.yardsticks_ms else None,
+            "pace": {name: deciles(times) for name, times in paced.items()} if self.calibration_ms else None,
         }
 
     def speedup_over(self, other: "Timing") -> Estimate | None:
@@ -96,16 +96,18 @@ class _Series:
         medians = self.medians()
         return max(medians[-max(3, len(medians) // 6) :]) < STILL_FALLING * median(medians)
 
-    def timing(self, settled: bool, yardsticks_ms: Mapping[str, Sequence[float]]) -> Timing:
+    def timing(self, settled: bool, calibration_ms: Mapping[str, Sequence[float]]) -> Timing:
         samples = [time for turn in self.turns for time in turn]
         # At random, as every n-th might keep step with a kernel that is slow in every n-th call.
         kept = sorted(random.Random(0).sample(range(len(samples)), min(len(samples), MOST_KEPT)))
         rounded = [float(f"{samples[index]:.6g}") for index in kept]
-        return Timing(rounded, self.repeats, self.watch.timer, self.watch.cache, settled, self.medians(), yardsticks_ms)
+        return Timing(
+            rounded, self.repeats, self.watch.timer, self.watch.cache, settled, self.medians(), calibration_ms
+        )
 
 
 def measure(
-    watches: Sequence[Stopwatch], cap_s: float | None = None, yardsticks: Yardsticks | None = None
+    watches: Sequence[Stopwatch], cap_s: float | None = None, calibration: Calibration | None = None
 ) -> list[Timing]:
     """Times the calls by turns. `cap_s` is the longest that each is sampled for."""
     everyone = [_Series(watch) for watch in watches]
@@ -113,25 +115,25 @@ def measure(
     start, used = perf_counter(), process_time()
     for series in everyone:
         series.warm_up(warm_up_ends)
-    pieces = yardsticks(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if yardsticks else {}
+    pieces = calibration(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if calibration else {}
     while True:
-        yardsticks_ms = _sample(everyone, cap_s, pieces)
+        calibration_ms = _sample(everyone, cap_s, pieces)
         falling = any(series.is_falling() for series in everyone)
         if not falling or monotonic() > warm_up_ends:
-            return [series.timing(not falling, yardsticks_ms) for series in everyone]
+            return [series.timing(not falling, calibration_ms) for series in everyone]
         for series in everyone:  # that was still the warm-up
             series.turns.clear()
 
 
-def _sample(everyone: list[_Series], cap_s: float | None, yardsticks: Mapping[str, Call]) -> dict[str, list[float]]:
-    """Gives the yardsticks' times."""
-    paces: dict[str, list[float]] = {name: [] for name in yardsticks}
+def _sample(everyone: list[_Series], cap_s: float | None, calibration: Mapping[str, Call]) -> dict[str, list[float]]:
+    """Gives the calibration' times."""
+    paces: dict[str, list[float]] = {name: [] for name in calibration}
     start, rounds, next_look = monotonic(), 0, 0.0
     while True:
         # A B, B A: neither always follows the other.
         for series in everyone[:: -1 if rounds % 2 else 1]:
             series.turns.append(series.take_turn())
-        for name, work in yardsticks.items():
+        for name, work in calibration.items():
             work()  # into the cache
             before = perf_counter()
             work()

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from runner.job import as_override
+from runner.core.job import as_override
 from runner.ops import op_names
 from tests.zoo.lurking import LURKING
 from tests.zoo.registry import specimens

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from runner.config.library import BUNDLED
-from runner.record import read_records
+from runner.config.readers.library import BUNDLED
+from runner.core.record import read_records
 
 CRASHES = 200
 TINY = ["-m", "+case=gemm", "task=accuracy", "case.k=16"]

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from runner.record import read_records
+from runner.core.record import read_records
 from runner.report.comparison import Comparison
 
 ROUNDS = 20

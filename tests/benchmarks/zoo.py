@@ -13,16 +13,16 @@ from collections import Counter
 import torch
 from tabulate import tabulate
 
-from runner.accuracy.black_box import BlackBox
-from runner.accuracy.samples import Master, Sample
-from runner.kernel import offered_by
-from runner.kernel_files import load_kernel
-from runner.ops.common.draw import RANDOM, bits
-from runner.ops.formats import Arithmetic
-from runner.sweep.fork_server import ForkServer
-from runner.sweep.pool import Pool
-from runner.sweep.requests import Death, Request
-from tests.test_zoo import RIGHT, SEEDS, WRONG, job_for
+from runner.core.crash_context import CrashContext
+from runner.core.kernel import offered_by
+from runner.harness.kernel_files import load_kernel
+from runner.inputs.draw import RANDOM, bits
+from runner.inputs.host_inputs import HostInputs, InputSet
+from runner.numerics.formats import Arithmetic
+from runner.workers.fork_server import ForkServer
+from runner.workers.pool import Pool
+from runner.workers.requests import Request, WorkerExit
+from tests.accuracy.test_zoo import RIGHT, SEEDS, WRONG, job_for
 from tests.zoo.parts import by_group, decode, mqa_logits, spread, visible
 from tests.zoo.ragged_parts import DEFINITIONS
 from tests.zoo.registry import KINDS
@@ -58,14 +58,14 @@ def roomy(tensor):
 
 
 def usual_rules_reject(job):
-    shape, kernel, master = job.shape, load_kernel(job), Master(job, "cpu", BlackBox())
-    master.load(Sample(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
-    for name, unused in master.inputs.padding(shape, master.tensors).items():
-        tensor = master.tensors[name]
+    shape, kernel, host_inputs = job.shape, load_kernel(job), HostInputs(job, "cpu", CrashContext())
+    host_inputs.load(InputSet(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
+    for name, unused in host_inputs.inputs.padding(shape, host_inputs.tensors).items():
+        tensor = host_inputs.tensors[name]
         if tensor.is_floating_point():
             bits(tensor)[unused] = bits(torch.randn(tensor.shape).to(tensor.dtype))[unused]
-    expected = master.sample.expected
-    offered = offered_by(job) | shape.settings() | {name: roomy(tensor) for name, tensor in master.tensors.items()}
+    expected = host_inputs.sample.expected
+    offered = offered_by(job) | shape.settings() | {name: roomy(tensor) for name, tensor in host_inputs.tensors.items()}
     offered["out"] = roomy(torch.zeros_like(expected["out"].value, dtype=getattr(torch, shape.result_dtype)))
     offered["scratch"] = lambda count: roomy(torch.zeros(count, dtype=torch.uint8))
     returned = kernel.main(offered | (kernel.prepare(offered) if kernel.prepare else {}))
@@ -79,7 +79,7 @@ def usual_rules_reject(job):
     )
     error, yardstick = (
         (found - expected["out"].value).masked_fill(expected["out"].value.isnan(), 0).abs().max()
-        for found in (results[0], plain(shape, master.tensors))
+        for found in (results[0], plain(shape, host_inputs.tensors))
     )
     return not close, not error <= 2 * yardstick + 1e-5
 
@@ -87,13 +87,13 @@ def usual_rules_reject(job):
 def verdicts(jobs, server):
     """For each job, whether each rule rejects it. Kernels keep state, so each job has a fresh process."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.test_zoo"])
+    context.set_forkserver_preload(["tests.accuracy.test_zoo"])
     with context.Pool(1, maxtasksperchild=1) as processes:
         usual = processes.map(usual_rules_reject, jobs, chunksize=1)
     with Pool(server, 1, 600) as pool:
         answers = [answer for _, answer in pool.map(Request("run", job) for job in jobs)]
     return [
-        (isinstance(answer, Death) or answer["status"] != "pass", *rest)
+        (isinstance(answer, WorkerExit) or answer["status"] != "pass", *rest)
         for answer, rest in zip(answers, usual, strict=True)
     ]
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from runner.inputs.draw import BLEND, Draw, Inputs, Mistake, Probe, Tensors
+from runner.numerics.formats import Arithmetic
 from runner.ops.attention.shape import Attention
-from runner.ops.common.draw import BLEND, Draw, Inputs, Mistake, Probe, Tensors
 from runner.ops.common.softmax_probes import Recipe, softmax_probes, without_scale
-from runner.ops.formats import Arithmetic
 
 
 def heads_first(shape: Attention, tensor: Tensor) -> Tensor:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import torch
 
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import Expected, common_gain
+from runner.numerics.formats import Arithmetic
 from runner.ops.attention.inputs import heads_first
 from runner.ops.attention.shape import Attention
-from runner.ops.common.budget import Expected, common_gain
-from runner.ops.common.draw import Tensors
 from runner.ops.common.softmax_reference import TILE, Softmax
-from runner.ops.formats import Arithmetic
 
 
 def reference(shape: Attention, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:

@@ -3,8 +3,8 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from runner.ops.attention_shapes import HeadsShape
-from runner.ops.boundaries import WINDOWS, Changes
-from runner.ops.shape import Count, Shape, Size, TensorSpec, triangle
+from runner.opspec.boundaries import WINDOWS, Changes
+from runner.opspec.shape import Count, Shape, Size, TensorSpec, triangle
 
 
 @dataclass(frozen=True, kw_only=True)

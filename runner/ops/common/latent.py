@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from runner.ops.common.budget import Expected, with_result_rounding
-from runner.ops.common.draw import BLEND, POOL, Probe, Tensors
+from runner.inputs.draw import BLEND, POOL, Probe, Tensors
+from runner.numerics.budget import Expected, with_result_rounding
+from runner.numerics.formats import FLOAT32, Arithmetic
 from runner.ops.common.pages import apply_by_position, page_positions
 from runner.ops.common.ragged import Select, attend_ragged, ragged_probes
 from runner.ops.common.softmax_probes import Recipe
 from runner.ops.common.softmax_reference import EXP_STEPS, Attended, Softmax
-from runner.ops.formats import FLOAT32, Arithmetic
 from runner.ops.ragged_shapes import DeepSeekV4Shape
 
 MOST_KEYS = 2**24
@@ -91,16 +91,20 @@ def merge(out: Expected, lse: Expected, tensors: Tensors, arithmetic: Arithmetic
         rest = tensors["window_acc"] * (top - rest_lse).exp()[..., None]
     # The keys' share of the weight, and how far the error of their LSE can move it.
     odds = (lse.value - rest_lse).masked_fill(blind, -math.inf)[..., None]
-    drift = FLOAT32.step * (4 * rest_lse.abs() + EXP_STEPS)[..., None]
+    drift = FLOAT32.unit_roundoff * (4 * rest_lse.abs() + EXP_STEPS)[..., None]
     slack = lse.budget.masked_fill(blind, 0)[..., None] + drift
     least, most = (odds - slack).sigmoid(), (odds + slack).sigmoid()
     value = odds.sigmoid() * out.value + (-odds).sigmoid() * rest
 
     error = most * out.budget.masked_fill(blind[..., None], 0)
     error += torch.maximum(most - odds.sigmoid(), odds.sigmoid() - least) * (out.value - rest).abs()
-    error += (slack - odds).sigmoid() * rest.abs() * (3 * arithmetic.storage.step + arithmetic.sums.step + drift)
+    error += (
+        (slack - odds).sigmoid()
+        * rest.abs()
+        * (3 * arithmetic.storage.unit_roundoff + arithmetic.sums.unit_roundoff + drift)
+    )
     # Beside a far heavier part, the other's share underflows before it is multiplied by that part's sums.
-    error += FLOAT32.floor * MOST_KEYS * (out.value.abs() + out.budget.masked_fill(blind[..., None], 0))
+    error += FLOAT32.underflow_error * MOST_KEYS * (out.value.abs() + out.budget.masked_fill(blind[..., None], 0))
     if "window_acc" in tensors:
-        error += FLOAT32.floor * tensors["window_acc"].abs()
+        error += FLOAT32.underflow_error * tensors["window_acc"].abs()
     return Expected(value, with_result_rounding(arithmetic, value.abs(), error).float(), out.gain)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from runner.numerics.formats import E4M3
 from runner.ops.dsv4_csa.shape import ROPE_DIM, SCALE_BLOCK
-from runner.ops.formats import E4M3
 
 LANES = 128
 SIGN = 0x80

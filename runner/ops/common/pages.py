@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from runner.ops.common.draw import Draw, Tensors
+from runner.inputs.draw import Draw, Tensors
 from runner.ops.common.softmax_probes import Pattern, Recipe
 from runner.ops.paged_shapes import PagedShape
-from runner.ops.shape import ceil_div
+from runner.opspec.shape import ceil_div
 
 ELEMENTS_AT_A_TIME = 2**21
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from runner.ops.common.draw import BLEND, Draw, Probe
-from runner.ops.common.patterns import absorbed_tail, balanced_needles, needle_phases
-from runner.ops.formats import Arithmetic
+from runner.inputs.draw import BLEND, Draw, Probe
+from runner.inputs.patterns import absorbed_tail, balanced_needles, needle_phases
+from runner.numerics.formats import Arithmetic
 
 # The needles' pattern repeats after this many rows or columns, which keeps its table small.
 MOST_SUMS = 256
@@ -28,7 +28,7 @@ def product_probes(m: int, n: int, k: int, arithmetic: Arithmetic, blended: bool
     ]
     return [
         *needles,
-        *([] if arithmetic.sums.step else same_sign),
+        *([] if arithmetic.sums.unit_roundoff else same_sign),
         Probe("small_values", note="when the inputs are small"),
         Probe("mixed_scales", note="when rows and columns differ widely in scale"),
         Probe("zeros", note="when the inputs are all zero"),
@@ -95,7 +95,7 @@ def _zero_channel(a: Tensor, b: Tensor, draw: Draw) -> None:
 def _blend(a: Tensor, b: Tensor, draw: Draw) -> None:
     """Bands of rows and columns take turns; each probe holds where its two bands cross."""
     checks = ["small_values", "mixed_scales", "zeros"]
-    checks += [] if draw.arithmetic.sums.step else ["large_values", "long_sum"]
+    checks += [] if draw.arithmetic.sums.unit_roundoff else ["large_values", "long_sum"]
     for band, check in enumerate(checks):
         rows, columns = a[band % len(a) :: len(checks)], b[..., band :: len(checks)]
         if check not in draw.waived and columns.numel():

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from runner.ops.common.budget import REACH, accumulation, term_rounding, with_result_rounding
-from runner.ops.formats import Arithmetic
+from runner.numerics.budget import REACH, accumulation, term_rounding, with_result_rounding
+from runner.numerics.formats import Arithmetic
 
 TILE = 1024
 DEPTH = 4096
@@ -24,7 +24,7 @@ def _tile(a: Tensor, b: Tensor, arithmetic: Arithmetic) -> tuple[Tensor, Tensor]
     squares, mass = torch.zeros((2, *exact.shape), dtype=torch.float32, device=a.device)
     operands = arithmetic.operands
     # An operand below its format's normal range errs as much as one at the edge of it.
-    least = operands.floor / operands.step if operands.step else 0.0
+    least = operands.underflow_error / operands.unit_roundoff if operands.unit_roundoff else 0.0
     for left, right in zip(a.split(DEPTH, 1), b.split(DEPTH, 0), strict=True):
         exact.addmm_(left.double(), right.double())
         sizes = [part.abs().float() for part in (left, right)]
@@ -36,7 +36,7 @@ def _tile(a: Tensor, b: Tensor, arithmetic: Arithmetic) -> tuple[Tensor, Tensor]
     # Adding zero is exact, which keeps the budget of a sparse probe small.
     count = torch.minimum((a != 0).sum(1, keepdim=True), (b != 0).sum(0, keepdim=True)).float()
     total, rss = exact.abs().float(), squares.sqrt_()
-    steps = [arithmetic.storage.step, operands.step, operands.step]
+    steps = [arithmetic.storage.unit_roundoff, operands.unit_roundoff, operands.unit_roundoff]
     error = term_rounding(steps, total, rss, mass) + accumulation(arithmetic, count, total, rss)
-    error += REACH * max(arithmetic.storage.floor, arithmetic.sums.floor) * count.sqrt()
+    error += REACH * max(arithmetic.storage.underflow_error, arithmetic.sums.underflow_error) * count.sqrt()
     return exact, with_result_rounding(arithmetic, total, error)

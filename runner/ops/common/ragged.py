@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from runner.ops.common.budget import Expected, common_gain
-from runner.ops.common.draw import BLEND, Draw, Probe, Tensors
+from runner.inputs.draw import BLEND, Draw, Probe, Tensors
+from runner.numerics.budget import Expected, common_gain
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.pages import fill_page_table, unused_slots
 from runner.ops.common.softmax_probes import Recipe, softmax_probes
 from runner.ops.common.softmax_reference import TILE, Attended, Softmax
-from runner.ops.formats import Arithmetic
 from runner.ops.ragged_shapes import RaggedShape
 
 # (slots [n]) → keys [G, n, D] and values [G, n, V]. A slot is page × block_size + offset.

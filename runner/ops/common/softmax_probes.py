@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from runner.inputs.draw import BLEND, Draw, Mistake, Probe, Tensors
+from runner.inputs.patterns import NEEDLES_PER_SUM, absorbed_tail, balanced_needles, needle_phases
+from runner.numerics.formats import Arithmetic
 from runner.ops.attention_shapes import SoftmaxShape
-from runner.ops.common.draw import BLEND, Draw, Mistake, Probe, Tensors
-from runner.ops.common.patterns import NEEDLES_PER_SUM, absorbed_tail, balanced_needles, needle_phases
-from runner.ops.formats import Arithmetic
 
 # Past exp's range in float16 and float32, and past the finite stand-ins for -inf (-1e4, -5e4, -65504).
 SHIFTS = ((200.0, 20.0), (-200.0, -20.0), (2.0**17, 2e4), (-(2.0**17), -2e4))
@@ -65,7 +65,11 @@ def softmax_probes(shape: SoftmaxShape, keys: int, arithmetic: Arithmetic, blend
         Probe("large_values", note="when V is large and of one sign"),
         Probe("small_values", note="when the inputs are small"),
         Probe("mixed_scales", note="when channels and keys differ widely in scale"),
-        *([] if arithmetic.sums.step else [Probe("long_sum", note="when many small terms follow a large one")]),
+        *(
+            []
+            if arithmetic.sums.unit_roundoff
+            else [Probe("long_sum", note="when many small terms follow a large one")]
+        ),
         Probe("zeros", note="when the inputs are all zero"),
         Probe("zero_channel", note="when a channel, a key or a query is all zero"),
     ]
@@ -193,7 +197,7 @@ class Recipe:
             ("needles", slice(0, None, 2), 0.0, self._needles((self.channels + 1) // 2, 0)),
             ("large_values", slice(1, None, 16), self._large() / 8, self._large()),
             ("small_values", slice(3, None, 16), self.arithmetic.small, 0.0),
-            ("long_sum", slice(5, None, 16), 0.0, 0.0 if self.arithmetic.sums.step else tail),
+            ("long_sum", slice(5, None, 16), 0.0, 0.0 if self.arithmetic.sums.unit_roundoff else tail),
             ("zero_channel", slice(7, None, 64), 0.0, 0.0),
         ):
             if check not in self.draw.waived:

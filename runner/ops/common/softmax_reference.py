@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from runner.ops.common.budget import REACH, Expected, accumulation, term_rounding, with_result_rounding
-from runner.ops.formats import FLOAT32, Arithmetic
+from runner.numerics.budget import REACH, Expected, accumulation, term_rounding, with_result_rounding
+from runner.numerics.formats import FLOAT32, Arithmetic
 
 # Elements of scores, and of keys or values, that are held in float64 at a time.
 TILE = 2**20
@@ -72,12 +72,12 @@ class Softmax:
         lse = top - top_weight
         top_reach = (log_weights.float() + reach).amax(-1, keepdim=True) - top_weight.float()
         # Weights made from a float32 LSE, as when splits are merged, share that LSE's rounding.
-        drift = FLOAT32.step * (4 * lse.abs().float() + EXP_STEPS)
+        drift = FLOAT32.unit_roundoff * (4 * lse.abs().float() + EXP_STEPS)
         out, budget, lse_reach = self._outputs(log_weights, reach, v, count, drift)
 
         one = torch.ones_like(drift)
-        denominator = 2 * self.arithmetic.storage.step + self.arithmetic.operands.step + drift
-        denominator += accumulation(self.arithmetic, count, one, one) + count * self.arithmetic.storage.floor
+        denominator = 2 * self.arithmetic.storage.unit_roundoff + self.arithmetic.operands.unit_roundoff + drift
+        denominator += accumulation(self.arithmetic, count, one, one) + count * self.arithmetic.storage.underflow_error
         blind = count == 0
         return Attended(
             Expected(out.masked_fill_(blind, 0), budget.masked_fill_(blind, math.inf)),
@@ -92,13 +92,13 @@ class Softmax:
         storage, operands = self.arithmetic.storage, self.arithmetic.operands
         scaled = q.double() * self.scale
         q_squared = scaled.float().square()
-        q_sizes = q_squared + (storage.floor / storage.step) ** 2
+        q_sizes = q_squared + (storage.underflow_error / storage.unit_roundoff) ** 2
         centre = _common_part(k)
         common = q_sizes @ centre.square().mT
 
         scores = scaled.new_empty(*q.shape[:-1], k.shape[-2])
         spread = torch.empty_like(scores, dtype=torch.float32)
-        lowered = torch.zeros_like(spread) if operands.step or self.arithmetic.int8_qk else None
+        lowered = torch.zeros_like(spread) if operands.unit_roundoff or self.arithmetic.int8_qk else None
         for keys in _key_tiles(k):
             tile = k[..., keys, :]
             scores[..., keys] = scaled @ self.widen(tile, torch.float64).mT
@@ -111,24 +111,24 @@ class Softmax:
             scores += bias
             sizes += bias.float().square()
         # Half-precision scores are rounded as products, when scaled, when biased and when shifted.
-        variance = (sizes + 1).mul_(4 * self.arithmetic.scores.step**2)
-        half_sums = min(self.arithmetic.scores.step, self.arithmetic.sums.step) ** 2 * q.shape[-1] / 8
-        summing = FLOAT32.step**2 * (q.shape[-1] + 4) + half_sums
+        variance = (sizes + 1).mul_(4 * self.arithmetic.scores.unit_roundoff**2)
+        half_sums = min(self.arithmetic.scores.unit_roundoff, self.arithmetic.sums.unit_roundoff) ** 2 * q.shape[-1] / 8
+        summing = FLOAT32.unit_roundoff**2 * (q.shape[-1] + 4) + half_sums
         variance.add_(sizes.add_(common, alpha=2).add_(spread, alpha=2), alpha=summing)
-        variance.add_(spread, alpha=storage.step**2)
+        variance.add_(spread, alpha=storage.unit_roundoff**2)
         if lowered is not None:
             variance += lowered
-        return scores, variance.sqrt_().mul_(REACH), REACH * storage.step * common.sqrt()
+        return scores, variance.sqrt_().mul_(REACH), REACH * storage.unit_roundoff * common.sqrt()
 
     def _operand_variance(self, q_squared: Tensor, k_squared: Tensor) -> Tensor:
         q_error, k_error = self.int8_errors
         variance = (q_error * self.scale) ** 2 * k_squared.sum(-1).unsqueeze(-2)
         variance = variance + k_error**2 * q_squared.sum(-1, keepdim=True)
         operands = self.arithmetic.operands
-        if operands.step:
-            least = (operands.floor / operands.step) ** 2
+        if operands.unit_roundoff:
+            least = (operands.underflow_error / operands.unit_roundoff) ** 2
             q_sizes = q_squared + least * max(1.0, self.scale**2)
-            variance += 2 * operands.step**2 * q_sizes @ (k_squared + least).mT
+            variance += 2 * operands.unit_roundoff**2 * q_sizes @ (k_squared + least).mT
         return variance
 
     def _outputs(
@@ -155,12 +155,17 @@ class Softmax:
         storage, operands = self.arithmetic.storage, self.arithmetic.operands
         rss = sums["p² v²"].sqrt()
         # The weights, the partial sums, their denominators and the values.
-        steps = [max(storage.step, operands.step), storage.step, storage.step, operands.step]
+        steps = [
+            max(storage.unit_roundoff, operands.unit_roundoff),
+            storage.unit_roundoff,
+            storage.unit_roundoff,
+            operands.unit_roundoff,
+        ]
         error += term_rounding([*steps, drift], total, rss, sums["p |v|"])
         error += accumulation(self.arithmetic, count, total, rss)
         # Weights below a format's normal range. FP8 weights are taken relative to the row's largest.
-        floor = storage.floor + operands.floor * p.amax(-1, keepdim=True)
-        error += floor * (sums["v"].abs() + REACH * sums["v²"].sqrt() + count * total) + operands.floor
+        floor = storage.underflow_error + operands.underflow_error * p.amax(-1, keepdim=True)
+        error += floor * (sums["v"].abs() + REACH * sums["v²"].sqrt() + count * total) + operands.underflow_error
         return out, with_result_rounding(self.arithmetic, total, error), lse_reach
 
 

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from runner.ops.common.draw import Draw, Inputs, Tensors
+from runner.inputs.draw import Draw, Inputs, Tensors
 from runner.ops.common.latent import fill_latent, fill_merged, latent_probes
 from runner.ops.common.packed_caches import SIGN, pack_sparse
 from runner.ops.common.pages import unused_slots

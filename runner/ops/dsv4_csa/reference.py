@@ -1,13 +1,13 @@
 import torch
 from torch import Tensor
 
-from runner.ops.common.budget import Expected
-from runner.ops.common.draw import Tensors
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import Expected
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.latent import attend_latent, merge
 from runner.ops.common.packed_caches import unpack_sparse
 from runner.ops.dsv4_csa.inputs import CACHES
 from runner.ops.dsv4_csa.shape import CompressedSparse
-from runner.ops.formats import Arithmetic
 
 
 def reference(shape: CompressedSparse, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:

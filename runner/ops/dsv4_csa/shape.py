@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.ops.boundaries import COUNTS
 from runner.ops.ragged_shapes import DeepSeekV4Shape
-from runner.ops.shape import Size, TensorSpec
+from runner.opspec.boundaries import COUNTS
+from runner.opspec.shape import Size, TensorSpec
 
 ROPE_DIM = 64
 SCALE_BLOCK = 64

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from runner.ops.ragged_shapes import DeepSeekV4Shape
-from runner.ops.shape import TensorSpec
+from runner.opspec.shape import TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-from runner.ops.common.draw import Draw, Inputs, Tensors
+from runner.inputs.draw import Draw, Inputs, Tensors
 from runner.ops.common.latent import fill_latent, fill_merged, latent_probes
 from runner.ops.common.packed_caches import join_bytes, split_bytes, split_sign_bits
 from runner.ops.common.ragged import begin_draw, new_slots, places, slots_before_update

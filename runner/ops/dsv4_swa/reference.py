@@ -1,12 +1,12 @@
 from torch import Tensor
 
-from runner.ops.common.budget import Expected
-from runner.ops.common.draw import Tensors
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import Expected
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.latent import attend_latent, merge
 from runner.ops.common.packed_caches import join_bytes
 from runner.ops.common.ragged import causal, with_new_tokens
 from runner.ops.dsv4_swa.shape import SlidingWindow
-from runner.ops.formats import Arithmetic
 
 
 def reference(shape: SlidingWindow, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:

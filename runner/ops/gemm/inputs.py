@@ -1,6 +1,6 @@
-from runner.ops.common.draw import Draw, Inputs, Probe, Tensors
+from runner.inputs.draw import Draw, Inputs, Probe, Tensors
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.product_probes import fill_operands, product_probes
-from runner.ops.formats import Arithmetic
 from runner.ops.gemm.shape import Gemm
 
 

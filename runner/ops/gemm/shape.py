@@ -1,6 +1,6 @@
 from dataclasses import dataclass, replace
 
-from runner.ops.shape import Shape, Size, TensorSpec
+from runner.opspec.shape import Shape, Size, TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

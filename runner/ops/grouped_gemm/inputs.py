@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from runner.ops.common.draw import Draw, Inputs, Probe, Tensors
+from runner.inputs.draw import Draw, Inputs, Probe, Tensors
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.product_probes import fill_operands, product_probes
-from runner.ops.formats import Arithmetic
 from runner.ops.grouped_gemm.shape import GroupedGemm
 
 

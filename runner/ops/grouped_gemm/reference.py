@@ -1,7 +1,7 @@
-from runner.ops.common.budget import Expected, common_gain
-from runner.ops.common.draw import Tensors
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import Expected, common_gain
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.product_reference import multiply
-from runner.ops.formats import Arithmetic
 from runner.ops.grouped_gemm.shape import GroupedGemm
 
 

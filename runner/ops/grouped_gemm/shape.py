@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from runner.ops.boundaries import Changes, repeated, uneven_lengths
-from runner.ops.shape import Count, Counts, ImpossibleShape, Shape, Size, TensorSpec
+from runner.opspec.boundaries import Changes, repeated, uneven_lengths
+from runner.opspec.shape import Count, Counts, ImpossibleShape, Shape, Size, TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

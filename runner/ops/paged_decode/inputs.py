@@ -1,7 +1,7 @@
-from runner.ops.common.draw import Draw, Inputs, Probe, Tensors
+from runner.inputs.draw import Draw, Inputs, Probe, Tensors
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.pages import fill_kv_caches, fill_page_table, kv_padding
 from runner.ops.common.softmax_probes import Recipe, softmax_probes, without_scale
-from runner.ops.formats import Arithmetic
 from runner.ops.paged_decode.shape import PagedDecode
 
 

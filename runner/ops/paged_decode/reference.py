@@ -2,12 +2,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from runner.ops.common.budget import Expected, common_gain
-from runner.ops.common.draw import Tensors
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import Expected, common_gain
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.pages import Gatherer, sequence_batches
 from runner.ops.common.softmax_reference import TILE, Softmax
 from runner.ops.common.threads import share_out
-from runner.ops.formats import Arithmetic
 from runner.ops.paged_decode.shape import PagedDecode
 
 

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from runner.ops.attention_shapes import HeadsShape
 from runner.ops.paged_shapes import PagedShape
-from runner.ops.shape import TensorSpec
+from runner.opspec.shape import TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from runner.ops.common.draw import Draw, Inputs, Tensors
+from runner.inputs.draw import Draw, Inputs, Tensors
 from runner.ops.common.pages import apply_by_position, page_positions
 from runner.ops.common.ragged import begin_draw, new_slots, ragged_probes, slots_before_update
 from runner.ops.common.softmax_probes import without_scale

@@ -1,11 +1,11 @@
 import torch
 from torch import Tensor
 
-from runner.ops.common.budget import Expected
-from runner.ops.common.draw import Tensors
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import Expected
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.ragged import attend_ragged, causal, with_new_tokens
 from runner.ops.common.softmax_reference import Softmax
-from runner.ops.formats import Arithmetic
 from runner.ops.paged_mla.inputs import new_rows
 from runner.ops.paged_mla.shape import PagedMla
 

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.ops.boundaries import HEAD_DIMS, Changes
 from runner.ops.ragged_shapes import RaggedShape
-from runner.ops.shape import Size, TensorSpec
+from runner.opspec.boundaries import HEAD_DIMS, Changes
+from runner.opspec.shape import Size, TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

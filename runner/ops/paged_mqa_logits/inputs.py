@@ -3,9 +3,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from runner.ops.common.draw import BLEND, Draw, Inputs, Probe, Tensors, bits
+from runner.inputs.draw import BLEND, Draw, Inputs, Probe, Tensors, bits
+from runner.numerics.formats import E4M3, Arithmetic
 from runner.ops.common.pages import fill_page_table, unused_slots
-from runner.ops.formats import E4M3, Arithmetic
 from runner.ops.paged_mqa_logits.shape import PagedMqaLogits
 
 # A key that was scaled to fill e4m3 has about this deviation.

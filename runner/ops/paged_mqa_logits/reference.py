@@ -3,11 +3,11 @@ import math
 import torch
 from torch import Tensor
 
-from runner.ops.common.budget import REACH, Expected, with_result_rounding
-from runner.ops.common.draw import Tensors
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import REACH, Expected, with_result_rounding
+from runner.numerics.formats import FLOAT32, Arithmetic
 from runner.ops.common.packed_caches import decode_e4m3
 from runner.ops.common.pages import Gatherer, sequence_batches
-from runner.ops.formats import FLOAT32, Arithmetic
 from runner.ops.paged_mqa_logits.shape import PagedMqaLogits
 
 TILE = 2**20
@@ -44,9 +44,13 @@ def _logits(q: Tensor, weights: Tensor, k: Tensor, scales: Tensor, arithmetic: A
     sizes = weights.abs()[..., None]
     rss = (sizes.sum(2) * ((sizes * q.square()).sum(2) @ k.square_().mT)).sqrt_()
 
-    dots = FLOAT32.step * (head_dim + 8) + (FP8_SUMS if "fp8" in arithmetic.declared else 0)
-    sums = FLOAT32.step * (heads + 8) + min(0.5, REACH / 2 * arithmetic.sums.step * math.sqrt(heads))
+    dots = FLOAT32.unit_roundoff * (head_dim + 8) + (FP8_SUMS if "fp8" in arithmetic.declared else 0)
+    sums = FLOAT32.unit_roundoff * (heads + 8) + min(0.5, REACH / 2 * arithmetic.sums.unit_roundoff * math.sqrt(heads))
     # Half-precision scores come with half-precision weights and products.
-    error = dots * (mass + rss) + (sums + 3 * arithmetic.scores.step) * mass + heads * arithmetic.result.floor
+    error = (
+        dots * (mass + rss)
+        + (sums + 3 * arithmetic.scores.unit_roundoff) * mass
+        + heads * arithmetic.result.underflow_error
+    )
     value = value * scales
     return value, with_result_rounding(arithmetic, value.abs(), error * scales).float()

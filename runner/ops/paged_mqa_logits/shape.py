@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runner.ops.boundaries import HEAD_DIMS, HEADS, Changes
 from runner.ops.paged_shapes import PagedShape
-from runner.ops.shape import Dtype, Size, TensorSpec
+from runner.opspec.boundaries import HEAD_DIMS, HEADS, Changes
+from runner.opspec.shape import Dtype, Size, TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

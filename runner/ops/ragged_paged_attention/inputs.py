@@ -1,4 +1,4 @@
-from runner.ops.common.draw import Draw, Inputs, Tensors
+from runner.inputs.draw import Draw, Inputs, Tensors
 from runner.ops.common.pages import fill_kv_caches, kv_padding
 from runner.ops.common.ragged import begin_draw, ragged_probes
 from runner.ops.common.softmax_probes import without_scale

@@ -1,10 +1,10 @@
 from torch import Tensor
 
-from runner.ops.common.budget import Expected
-from runner.ops.common.draw import Tensors
+from runner.inputs.draw import Tensors
+from runner.numerics.budget import Expected
+from runner.numerics.formats import Arithmetic
 from runner.ops.common.ragged import attend_ragged, causal
 from runner.ops.common.softmax_reference import Softmax
-from runner.ops.formats import Arithmetic
 from runner.ops.ragged_paged_attention.shape import RaggedPagedAttention
 
 

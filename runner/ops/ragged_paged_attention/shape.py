@@ -3,9 +3,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.ops.attention_shapes import HeadsShape
-from runner.ops.boundaries import WINDOWS
 from runner.ops.ragged_shapes import RaggedShape
-from runner.ops.shape import Size, TensorSpec
+from runner.opspec.boundaries import WINDOWS
+from runner.opspec.shape import Size, TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

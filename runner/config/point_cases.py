@@ -1,0 +1,154 @@
+"""The cases of a sweep's points: the files' fields, under the suite's matrix, the model and the command line."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from runner.config.models.model import Model
+from runner.config.models.model_config import load_model
+from runner.config.models.model_suite import Workload
+from runner.config.readers.cases import CaseSpec, Layer, load_case, resolve_case, shape_class_of
+from runner.config.readers.field_names import Names, field_meant, meanings
+from runner.config.readers.library import Library
+from runner.config.readers.op_files import fields_of, fields_of_any_op
+from runner.config.readers.values import dtype_name, whole_number
+from runner.config.suites import Entry, load_suite
+from runner.config.sweep_points import SweepPoint, with_keys
+from runner.config.variations import Axis, choices_of, count_of
+from runner.core.errors import UsageError, blaming, unknown
+from runner.core.job import Case
+from runner.opspec.shape import ImpossibleShape, Shape
+
+
+@dataclass(frozen=True)
+class Choice:
+    entry: Entry
+    point: SweepPoint  # with what the suite sets
+    case: Case
+    options: dict[str, Any]  # the suite entry's own
+    given: Collection[str]  # the keys and fields that the command line sets
+
+
+class PointCases:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._load_case = cache(partial(load_case, library))
+        self._load_suite = cache(partial(load_suite, library))
+        self._load_model = cache(partial(load_model, library))
+        self._any_fields = cache(partial(fields_of_any_op, library))
+        self._asked: dict[str, str] = {}  # fields, each with where it was named
+        self._kinds: dict[type[Shape], None] = {}
+        self._model_is_used: bool | None = None
+
+    def count(self, point: SweepPoint) -> int:
+        """Without making them. A whole model counts as one."""
+        return sum(count_of(self._axes(entry, point)) for entry in self._entries(point))
+
+    def of(self, point: SweepPoint) -> Iterator[Choice]:
+        self._asked |= dict.fromkeys(point["fields"], "case")
+        for entry in self._entries(point):
+            self._asked |= {axis.key: axis.where for axis in entry.variations.axes.values() if axis.is_field}
+            for keys, layers in choices_of(self._axes(entry, point)):
+                own = with_keys(point, keys)
+                for declared, case in self._cases(entry.case, own, layers):
+                    yield Choice(entry, own, case, dict(declared.options), _given(point, fields_of(type(case.shape))))
+
+    def check_all_was_used(self, hunted_fields: Collection[str]) -> None:
+        """Once every point has been seen. What no case has a use for is a mistake."""
+        valid = tuple(dict.fromkeys(field for kind in self._kinds for field in fields_of(kind)))
+        for name, where in self._asked.items():
+            if not meanings(name, valid):
+                with blaming(where):
+                    raise unknown("field", name, valid)
+        for name in set(hunted_fields) - set(valid):
+            raise unknown("field", name, valid, " under hunt")
+        if self._model_is_used is False:
+            raise UsageError("a model sets nothing in these cases. For its matrix products, use +suite=model.")
+
+    def _entries(self, point: SweepPoint) -> list[Entry]:
+        found = []
+        if isinstance(point["case"], dict):
+            found.append(Entry(CaseSpec(None, (Layer(point["case"], "case"),))))
+        elif point["case"] is not None:
+            found.append(Entry(self._load_case(str(point["case"]))))
+        if point["suite"] is not None:
+            found += self._load_suite(str(point["suite"]))
+        if not found and "op" not in point["fields"]:
+            raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
+        return found or [Entry(CaseSpec(None, ()))]
+
+    def _axes(self, entry: Entry, point: SweepPoint) -> list[Axis]:
+        if not entry.variations.axes:
+            return []
+        if isinstance(entry.case, Workload) or "op" in entry.variations.axes:
+            given = {field for name in point["fields"] for field in meanings(name, self._any_fields())} | point["given"]
+            return [axis for name, axis in entry.variations.axes.items() if name not in given]
+        fields = fields_of(shape_class_of(self._library, entry.case, [Layer(point["fields"], "case")]))
+        return entry.variations.open_axes(_given(point, fields), fields)
+
+    def _cases(
+        self, source: CaseSpec | Workload, point: SweepPoint, swept: list[Layer]
+    ) -> Iterator[tuple[CaseSpec, Case]]:
+        model, tp = self._model(point)
+        last = [Layer(point["fields"], "case")]
+        last += [] if point["dtype"] is None else [Layer({"dtype": dtype_name(point["dtype"])}, "dtype")]
+        if isinstance(source, CaseSpec):
+            found = [(source, self._resolved(source, swept, model, tp, last, "model" in point["given"]))]
+        elif model is None:
+            raise UsageError("this suite needs a model, as in +model=qwen3_8b. `list models` shows them.")
+        else:
+            self._model_is_used, impossible = True, None
+            try:
+                share = model.split(tp)
+            except ImpossibleShape as error:
+                share, impossible = model, str(error)
+            found = [(each, self._resolved(each, swept, None, tp, last)) for each in source.cases(share)]
+            found = [(each, replace(case, impossible=impossible or case.impossible)) for each, case in found]
+        for declared, case in found:
+            yield declared, replace(case, model=model.name, tp=tp) if model else case
+
+    def _model(self, point: SweepPoint) -> tuple[Model | None, int]:
+        if point["model"] is None:
+            if point["tp"] is not None:
+                raise UsageError("tp= splits a model: add +model=NAME.")
+            return None, 1
+        return self._load_model(str(point["model"])), whole_number("tp", 1 if point["tp"] is None else point["tp"], 1)
+
+    def _resolved(
+        self,
+        declared: CaseSpec,
+        swept: list[Layer],
+        model: Model | None,
+        tp: int,
+        last: list[Layer],
+        model_wins: bool = False,
+    ) -> Case:
+        kind = shape_class_of(self._library, declared, [*swept, *last])
+        self._kinds[kind], impossible = None, None
+        if model:
+            try:
+                fields = model.fields_for(kind, tp)
+            except ImpossibleShape as error:
+                fields, impossible = {}, str(error)
+            self._model_is_used = bool(self._model_is_used or fields or impossible)
+            swept = [*swept, Layer(fields, model.name)] if model_wins else [Layer(fields, model.name), *swept]
+        try:
+            case = resolve_case(kind, declared, [*swept, *last])
+        except UsageError as error:
+            raise UsageError(f"{impossible}.") if impossible else error from None
+        # Only swept values make a row that is merely unsupported. A file must be right.
+        if case.impossible and _impossible_as_declared(kind, declared) == case.impossible:
+            raise UsageError(f"{declared.origin}: {case.impossible}.")
+        return replace(case, impossible=impossible) if impossible else case
+
+
+def _given(point: SweepPoint, fields: Names) -> set[str]:
+    return point["given"] | {field for name in point["fields"] if (field := field_meant(name, fields))}
+
+
+def _impossible_as_declared(kind: type[Shape], declared: CaseSpec) -> str | None:
+    try:
+        return resolve_case(kind, declared).impossible
+    except UsageError:  # the command line supplies what the file lacks
+        return None

@@ -1,0 +1,189 @@
+"""Case files, and the step from a declared case plus changes to a valid shape."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config.readers.field_names import field_meant, squeezed
+from runner.config.readers.files import DEEPEST, place, read_yaml
+from runner.config.readers.library import Library
+from runner.config.readers.numerals import items, may_be_list
+from runner.config.readers.op_files import fields_of, names_of_ops, shape_class_named
+from runner.config.readers.values import convert, field_types
+from runner.core.errors import UsageError, blaming, first_line, unknown
+from runner.core.job import Case, as_override
+from runner.opspec.shape import ImpossibleShape, Shape
+
+# Each can double the length of what refers to it.
+MOST_INTERPOLATIONS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Fields as one file, row or command line spells them."""
+
+    fields: Mapping[Any, Any]
+    origin: str  # for messages
+    literal: bool = False  # whether `${...}` is mere text
+
+    def place(self, key: object = None) -> str:
+        return place(self.origin, self.fields, key)
+
+
+@dataclass(frozen=True)
+class CaseSpec:
+    """A case as a file or a suite gives it, before the command line has had its say."""
+
+    name: str | None
+    layers: tuple[Layer, ...]  # the last wins
+    arguments: tuple[str, ...] = ()  # the words that select it, if it has a file to itself
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def origin(self) -> str:
+        return self.layers[-1].place() if self.layers else "case"
+
+
+def load_case(library: Library, reference: str, beside: Path | None = None) -> CaseSpec:
+    name, path = library.find("case", reference, beside)
+    layers = _with_defaults(library, path, (), {})
+    folder = library.folder_of(path) if name == reference else None
+    selection = f"+case={name if name == reference else path}"
+    return CaseSpec(name, layers, ("--config-dir", str(folder), selection) if folder else (selection,))
+
+
+def _with_defaults(
+    library: Library, path: Path, heirs: tuple[Path, ...], loaded: dict[Path, tuple[Layer, ...]]
+) -> tuple[Layer, ...]:
+    """A file's fields, over those of the cases in its `defaults:` list."""
+    if path.resolve() in heirs or len(heirs) > DEEPEST:
+        raise UsageError(f"{path} inherits from itself, or through more than {DEEPEST} files.")
+    if path in loaded:
+        return loaded[path]
+    own = read_yaml(path)
+    if not isinstance(own, dict) or "cases" in own:
+        raise UsageError(f"{path} must be a mapping of fields. For a list of cases, use +suite=.")
+    parents = own.pop("defaults", None) or []
+    if not isinstance(parents, list):
+        raise UsageError(f"{place(path, own, 'defaults')}: defaults must be a list of cases.")
+    layers: list[Layer] = []
+    for parent in parents if "_self_" in parents else [*parents, "_self_"]:
+        if parent == "_self_":
+            layers.append(Layer(own, str(path)))
+            continue
+        sibling = path.with_name(f"{Path(str(parent)).name}.yaml")
+        with blaming(place(path, own, "defaults")):
+            if sibling == path or not sibling.is_file():
+                _, sibling = library.find("case", str(parent), path.parent)
+        layers += _with_defaults(library, sibling, (*heirs, path.resolve()), loaded)
+    loaded[path] = tuple(reversed(dict.fromkeys(reversed(layers))))
+    return loaded[path]
+
+
+def shape_class_of(library: Library, declared: CaseSpec, changes: Sequence[Layer] = ()) -> type[Shape]:
+    for layer in reversed([*declared.layers, *changes]):
+        for key, op in layer.fields.items():
+            if op is not None and (key == "op" or squeezed(key) == "op"):
+                with blaming(layer.place(key)):
+                    return shape_class_named(library, op)
+    ops = ", ".join(names_of_ops(library))
+    raise UsageError(f"{declared.origin}: the field op is missing: add it, or give case.op=.\nValid: {ops}")
+
+
+def resolve_case(kind: type[Shape], declared: CaseSpec, changes: Sequence[Layer] = ()) -> Case:
+    """Changes to fields that the op lacks are left out: they may be meant for another case of a suite."""
+    own, changed = _merged(kind, declared.layers, strict=True), _merged(kind, changes, strict=False)
+    found = own | changed
+    given_name = found.pop("name", (None,))[0]
+    name = declared.name or str(given_name or kind.op)
+    if given_name and "name" in changed:
+        name = str(given_name).replace("\\${", "${")  # as a rerun command escapes it
+    with blaming(declared.origin):
+        given = interpolated({"case": {field: value for field, (value, _) in found.items()}}, "case")
+        if kind.has_own_formats:
+            given.pop("dtype", None)
+        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+        required = [field for field, default in defaults.items() if default is dataclasses.MISSING]
+        if missing := [field for field in required if given.get(field) is None]:
+            raise UsageError(f"op {kind.op} also needs {', '.join(missing)}.")
+    values = {}
+    for field, field_type in field_types(kind).items():
+        if given.get(field) is not None:
+            with blaming(found[field][1]):
+                values[field] = convert(field, given[field], field_type)
+    shape = kind(**values)
+    try:
+        shape.validate()
+        impossible = None
+    except ImpossibleShape as error:
+        impossible = str(error)
+
+    if declared.arguments:
+        spelt = {field: values.get(field) for field in changed if field in given and field in defaults}
+        spelt |= {"name": name} if "name" in changed else {}
+        spelt |= {"op": kind.op} if "op" in changed else {}
+    else:
+        spelt = {"name": name, "op": kind.op} | ({} if kind.has_own_formats else {"dtype": shape.dtype})
+        spelt |= {field: value for field, value in shape.fields().items() if value != defaults[field]}
+    words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in spelt.items()]
+    return Case(name, shape, (*declared.arguments, *words), impossible)
+
+
+def _merged(kind: type[Shape], layers: Sequence[Layer], strict: bool) -> dict[str, tuple[Any, str]]:
+    """Each field by its own name, with its value and where that was written."""
+    valid, types, merged = fields_of(kind), field_types(kind), {}
+    for layer in layers:
+        spellings: dict[str, object] = {}
+        for key, value in layer.fields.items():
+            where = layer.place(key)
+            with blaming(where):
+                if (field := field_meant(key, valid, of_one_op=strict)) is None:
+                    if strict:
+                        raise unknown("field", key, valid, f" for op {kind.op}")
+                    continue
+                if spellings.setdefault(field, key) != key:
+                    raise UsageError(f"duplicate key: '{spellings[field]}' and '{key}' both set {field}.")
+                if layer.literal and field in types and not (field == "dtype" and kind.has_own_formats):
+                    value = convert(field, value, types[field])
+                elif layer.literal and field != "name":
+                    value = None
+            merged[field] = value, where
+        _refuse_possible_lists(layer, spellings, merged.get("batch", (None,))[0])
+    return merged
+
+
+def _refuse_possible_lists(layer: Layer, spellings: Mapping[str, object], batch: object) -> None:
+    for key in (spellings[field] for field in ("context_len", "q_len") if field in spellings):
+        text = layer.fields[key]
+        if may_be_list(text) and str(len(items(text))) == str(batch):
+            both = f"write [{','.join(items(text))}] for a length for each sequence, or {''.join(items(text))} for one"
+            raise UsageError(f"{layer.place(key)}: {key} '{text}' is ambiguous: {both}.")
+
+
+def interpolated(config: dict[str, Any], section: str) -> dict[str, Any]:
+    """One section, with `${case.FIELD}` and the like resolved."""
+    count = str(config[section]).count("${")
+    if not count:
+        return config[section]
+    if count > MOST_INTERPOLATIONS:
+        raise UsageError(f"more than {MOST_INTERPOLATIONS} interpolations.")
+    try:
+        resolved = OmegaConf.to_container(OmegaConf.create(plain_data(config))[section], resolve=True)
+    except OmegaConfBaseException as error:
+        raise UsageError(f"{first_line(error)}.") from error
+    assert isinstance(resolved, dict)
+    return {name: resolved[name] if "${" in str(value) else value for name, value in config[section].items()}
+
+
+def plain_data(value: Any) -> Any:
+    """Of the exact types that OmegaConf takes."""
+    if isinstance(value, dict):
+        return {key: plain_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain_data, value))
+    return float(value) if isinstance(value, float) else str(value) if isinstance(value, str) else value

@@ -1,0 +1,50 @@
+"""Finds the cases, suites, models, ops and backends that have names."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from runner.config.readers.files import existing_file
+from runner.core.errors import UsageError, unknown
+
+_PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel carries conf/ inside the package; a checkout has it alongside.
+BUNDLED = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+YAML, SHEETS = (".yaml", ".yml"), (".csv", ".tsv", ".txt")
+SUFFIXES = {"suite": YAML + SHEETS, "model": (*YAML, ".json")}
+
+
+class Library:
+    """The user's config folders, then the bundled one. The first to have a name wins."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        for folder in folders:
+            if not folder.is_dir():
+                raise UsageError(f"the config folder {folder} does not exist.")
+        self.user_folders = tuple(folders)
+        self.names = cache(self._names)
+
+    def _names(self, group: str) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for folder in (*self.user_folders, BUNDLED):
+            for path in sorted((folder / group).rglob("*")):
+                if path.suffix.lower() in SUFFIXES.get(group, YAML) and path.is_file():
+                    found.setdefault(path.relative_to(folder / group).with_suffix("").as_posix(), path)
+        return dict(sorted(found.items()))
+
+    def find(self, group: str, reference: str, beside: Path | None = None) -> tuple[str, Path]:
+        """The name and file that a name or a path refers to. Paths start at `beside`, if given."""
+        names, path = self.names(group), (beside or Path()) / os.path.expanduser(reference)
+        if path.suffix.lower() in SUFFIXES.get(group, YAML):
+            return path.stem, existing_file(f"{group} file", path)
+        if reference in names:
+            return reference, names[reference]
+        if os.path.isfile(path):
+            hint = " For a sheet of cases, use +suite=." * (group == "case" and path.suffix.lower() in SHEETS)
+            raise UsageError(f"{path}: a {group} file ends in {', '.join(SUFFIXES.get(group, YAML))}.{hint}")
+        raise unknown(group, reference, names)
+
+    def folder_of(self, path: Path) -> Path | None:
+        """The user's folder that a file was found in."""
+        return next((folder for folder in self.user_folders if path.is_relative_to(folder)), None)

@@ -1,0 +1,137 @@
+"""Checks one value, from a file or the command line, against the type that its field declares."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from runner.config.readers import numerals
+from runner.core.errors import UsageError, unknown
+from runner.numerics.formats import DTYPE_NAMES
+from runner.opspec.shape import Shape
+
+BOOLEANS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "no", "n", "0", "0.0"), False
+)
+
+
+@cache
+def field_types(shape_class: type[Shape]) -> dict[str, Any]:
+    hints = get_type_hints(shape_class, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(shape_class)}
+
+
+def convert(name: str, value: Any, kind: Any) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        if value is None and NoneType in arguments:
+            return None
+        fitting = [each for each in arguments if (get_origin(each) is tuple) == _is_list(value)]
+        return convert(name, value, next((each for each in fitting if each is not NoneType), arguments[0]))
+    if origin is tuple:
+        value = numerals.items(value) if isinstance(value, str) else value
+        if not isinstance(value, list | tuple):
+            raise UsageError(f"{name} must be a list, such as [3,0,5], not {_shown(value)}.")
+        check_unsplit(name, value)
+        return tuple(convert(name, item, arguments[0]) for item in value)
+    if origin is Annotated:
+        rule = arguments[1]
+        if rule == "dtype":
+            return dtype_name(value)
+        return whole_number(name, value, rule) if isinstance(rule, int) else one_of(name, value, rule)
+    if kind is int:
+        return whole_number(name, value, -(2**63))
+    return boolean(name, value) if kind is bool else str(value) if kind is str else number(name, value)
+
+
+def check_unsplit(name: str, values: Sequence[Any]) -> None:
+    """In a list, 1,024 falls apart into two entries, which only the leading zero gives away."""
+    for before, value in itertools.pairwise(values):
+        if isinstance(value, str) and re.fullmatch(r"0\d\d", value):
+            raise UsageError(f"{name} has {before},{value} in a list: write it without the thousands separator.")
+
+
+def option_value(value: Any) -> Any:
+    """An option has no declared type, so text that spells a whole number is taken for one."""
+    return numerals.whole(value) if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,17}[kK]?", value) else value
+
+
+def _is_list(value: Any) -> bool:
+    """Text is one if it has brackets, or several parts that make no single number."""
+    if not isinstance(value, str):
+        return isinstance(value, list | tuple)
+    if value.lstrip().startswith(("[", "(")):
+        return True
+    try:
+        return len(numerals.items(value)) > 1 + ("," in value) and numerals.whole(value) is None
+    except numerals.Ambiguous:
+        return False
+
+
+def dtype_name(value: Any) -> str:
+    return DTYPE_NAMES[one_of("dtype", str(value).strip().removeprefix("torch."), tuple(DTYPE_NAMES))]
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+    for choice in choices:
+        if re.sub(r"[\s-]+", "_", str(value).strip().lower()) == choice.lower().replace("-", "_"):
+            return choice
+    raise unknown(name, value, choices)
+
+
+def some_of(name: str, value: Any, choices: Sequence[str]) -> tuple[str, ...]:
+    """One name or a list of them, in the order of `choices`."""
+    given = [] if value is None else value if isinstance(value, list) else [value]
+    chosen = {one_of(name, item, choices) for item in given}
+    return tuple(choice for choice in choices if choice in chosen)
+
+
+def number(name: str, value: Any) -> float:
+    try:
+        found = (numerals.whole(value) if value[-1:] in "kK" else None) if isinstance(value, str) else float(value)
+        found = numerals.real(value) if found is None else float(found)
+        if not isinstance(value, bool) and math.isfinite(found):
+            return found
+    except numerals.Ambiguous as error:
+        raise _ambiguous(name, value, error) from error
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise UsageError(f"{name} must be a finite number, not {_shown(value)}.")
+
+
+def positive(name: str, value: Any) -> float:
+    if number(name, value) <= 0:
+        raise UsageError(f"{name} must be positive, not {value}.")
+    return number(name, value)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    written = getattr(value, "text", value)
+    try:
+        found = numerals.whole(written) if isinstance(written, str) else value
+    except numerals.Ambiguous as error:
+        raise _ambiguous(name, written, error) from error
+    if isinstance(found, float) and found.is_integer():
+        found = int(found)
+    if type(found) is not int or not least <= found < 2**63:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {_shown(value)}.")
+    return found
+
+
+def boolean(name: str, value: Any) -> bool:
+    text = str(value).strip().lower()
+    if text not in BOOLEANS:
+        raise UsageError(f"{name} must be true or false, not {_shown(value)}.")
+    return BOOLEANS[text]
+
+
+def _ambiguous(name: str, value: Any, error: numerals.Ambiguous) -> UsageError:
+    return UsageError(f"{name} {_shown(value)} is ambiguous: {error}.")
+
+
+def _shown(value: Any) -> str:
+    return "empty" if value in (None, "") else repr(value)[:60]

@@ -1,0 +1,120 @@
+"""The points of a sweep: the root config with one choice from each axis applied."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from runner.config.overrides import Assignment
+from runner.config.readers.field_names import meanings
+from runner.config.readers.files import read_yaml
+from runner.config.readers.library import BUNDLED
+from runner.config.readers.op_files import fields_of
+from runner.core.errors import UsageError, unknown
+from runner.ops import op_names, shape_class
+
+# Keys that hold keys of their own. Those of these that are mappings take any field's name.
+SECTIONS = ("hunt", "perf", "peaks")
+
+# Beside the config's keys: "fields" has the `case.FIELD=` overrides, and "given" the keys that were set.
+SweepPoint = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SweepPoints:
+    """Made one at a time, but counted beforehand."""
+
+    axes: Sequence[Sequence[Any]]
+    make: Callable[[Sequence[Any]], SweepPoint]  # from one choice on each axis
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    def __iter__(self) -> Iterator[SweepPoint]:
+        return map(self.make, itertools.product(*self.axes))
+
+    def values_of(self, key: str) -> set[Any]:
+        """Without making every point."""
+        first = [axis[0] for axis in self.axes]
+        found = {self.make(first)[key]}
+        for number, axis in enumerate(self.axes):
+            values = (self.make([*first[:number], choice, *first[number + 1 :]])[key] for choice in axis[1:])
+            if (second := next(values, None)) not in (None, *found):
+                found |= {second, *values}
+        return found
+
+
+@cache
+def defaults() -> dict[str, Any]:
+    content = json.loads(json.dumps(read_yaml(BUNDLED / "config.yaml")))  # as plain types
+    return {key: value for key, value in content.items() if key not in ("defaults", "hydra")}
+
+
+def make_point(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> SweepPoint:
+    for key in root:
+        if key not in defaults():
+            raise _unknown_key(key)
+    point: SweepPoint = {**defaults(), **root, "fields": {}}
+    point["given"] = {key for key, value in root.items() if value != defaults()[key]}
+    point["options"] = dict(point["options"] or {})
+    for section in SECTIONS:
+        _set_in_section(point, section, "", point[section], defaults()[section])
+    for each in assignments:
+        head, _, rest = each.key.partition(".")
+        if head == "case" and rest:
+            point["fields"][rest] = each.value
+        elif head == "options":
+            _set_option(point["options"], rest, each)
+        elif head in SECTIONS:
+            _set_in_section(point, head, rest, each.value, point[head])
+        elif each.key in defaults():
+            point[each.key] = defaults()[each.key] if each.value is None else each.value
+            point["given"].add(each.key)
+        else:
+            raise _unknown_key(each.key)
+    point["given"] |= {f"options.{name}" for name in point["options"]}
+    return point
+
+
+def with_keys(point: SweepPoint, keys: Mapping[str, Any]) -> SweepPoint:
+    """With what a suite sets, which does not count as given."""
+    options = {key.removeprefix("options."): value for key, value in keys.items() if key.startswith("options.")}
+    own = {key: value for key, value in keys.items() if key in point and value is not None}
+    return point | own | {"options": options | point["options"]}
+
+
+def _set_option(options: dict[str, Any], name: str, assignment: Assignment) -> None:
+    if name and assignment.deletes:
+        options.pop(name, None)
+    elif name:
+        options[name] = assignment.value
+    elif isinstance(assignment.value, dict):
+        options |= assignment.value
+    elif assignment.value is None:
+        options.clear()
+    else:
+        raise UsageError("options takes names, as in options.tile=64.")
+
+
+def _set_in_section(point: SweepPoint, section: str, key: str, value: Any, before: dict[str, Any]) -> None:
+    usual = defaults()[section]
+    point[section] = dict(before)
+    if not key and isinstance(value, dict | None):
+        for name, item in (usual if value is None else value).items():
+            _set_in_section(point, section, str(name), item, point[section])
+        return
+    name, _, field = key.partition(".")
+    if name not in usual or (field and not isinstance(usual[name], dict)):
+        valid = [f"{section}.{name}" + ".FIELD" * isinstance(item, dict) for name, item in usual.items()]
+        raise unknown("key", f"{section}.{key}".rstrip("."), valid)
+    point[section][name] = before[name] | {field: value} if field else usual[name] if value is None else value
+
+
+def _unknown_key(key: str) -> UsageError:
+    if any(meanings(key, fields_of(shape_class(op))) for op in op_names()):
+        return UsageError(f"unknown key '{key}'. Did you mean 'case.{key}'?")
+    head, dot, _ = key.partition(".")
+    return unknown("key", head if dot and head not in defaults() else key, defaults())

@@ -1,0 +1,163 @@
+"""What a backend looks like to the runner."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, Protocol
+
+from runner.core.errors import Unavailable, describe
+from runner.core.job import BackendRef
+from runner.opspec.shape import Shape
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A decoded runtime error."""
+
+    status: Literal["crash", "oom", "error"]
+    meaning: str
+
+
+class Stopwatch(NamedTuple):
+    """Times one call, again and again."""
+
+    timer: str
+    cache: str
+    totals_ms: Callable[[int, int], list[float]]  # (repeats, count) → `count` totals of `repeats` calls each
+    fewest_at_a_time: int = 1  # more, if each use of it is costly
+
+
+class Backend(ABC):
+    """A device and its runtime. It is built without the device; only `open` needs one."""
+
+    device: str  # the torch device of the kernel's tensors
+    reference_device = "cpu"  # the nearest torch device that has float64
+    shares_host_memory = False  # kernels work on the host's own tensors
+    immutable = False  # kernels get copies, which they cannot write to
+    interprets = False  # kernels that are written for an accelerator can only be interpreted here
+    timer: str
+    usual_cache = "warm"
+    # For a repro script: what starts the runtime, and its interpreter.
+    # If the backend is immutable, the first also defines `to_kernel` and `from_kernel`.
+    setup_source = interpreter_source = ""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Start the runtime, or raise Unavailable."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The device's name under "device", and the runtime's versions."""
+
+    @abstractmethod
+    def free_memory(self) -> int:
+        """Bytes that a job may still allocate on the device, once what is cached has been given back."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all work on the device, and raise any fault that it met."""
+
+    @abstractmethod
+    def time_ms(self, call: Call, repeats: int) -> float:
+        """The total time of `repeats` calls in a row."""
+
+    def evict_cache(self) -> None:
+        """Push the inputs out of the last-level cache."""
+        raise NotImplementedError
+
+    def stopwatch(self, call: Call, cache: str) -> Stopwatch:
+        """`cache` is "cold" or "warm". The stopwatch says which it gives."""
+
+        def cold_ms() -> float:
+            self.evict_cache()
+            return self.time_ms(call, 1)
+
+        def totals_ms(repeats: int, count: int) -> list[float]:
+            if cache == "cold":
+                return [sum(cold_ms() for _ in range(repeats)) for _ in range(count)]
+            return [self.time_ms(call, repeats) for _ in range(count)]
+
+        try:
+            if cache == "cold":
+                self.evict_cache()
+        except NotImplementedError:
+            cache = "warm"
+        return Stopwatch(self.timer, cache, totals_ms)
+
+    def calibration(self, is_parallel: bool) -> dict[str, Call]:
+        """Small fixed pieces of work, where others can slow the device. `is_parallel` is said of the kernel."""
+        return self.yardsticks(is_parallel)
+
+    def yardsticks(self, is_parallel: bool) -> dict[str, Call]:
+        """The name of `calibration` in release 0.1.0, which a subclass may still override."""
+        return {}
+
+    def capture(self, call: Call) -> Call:
+        """A replay of the call's work on the device, which returns the same tensors each time."""
+        raise NotImplementedError("this backend has none")
+
+    def peak_memory(self, call: Call) -> int | None:
+        """The most device memory that one call holds, beyond its arguments."""
+        return None
+
+    def device_count(self) -> int:
+        return 1
+
+    def compile_ms(self) -> float | None:
+        """The time spent compiling so far, where the runtime tells."""
+        return None
+
+    def to_kernel(self, tensor: Any) -> Any:
+        """A torch tensor on `device`, in the form that kernels take."""
+        return tensor
+
+    def from_kernel(self, returned: Any) -> Any:
+        """What a kernel returned, with its arrays as torch tensors on `device`."""
+        return returned
+
+    def bind(self, function: Callable[..., Any], arguments: dict[str, Any], updated: str | None) -> Callable[[], Any]:
+        """A call that can be repeated. `updated` names the argument that the kernel stores into."""
+        return partial(function, **arguments)
+
+    def start_interpreter(self) -> None:
+        """Have kernels that are imported from now on run interpreted."""
+        raise NotImplementedError("interpret=true is not for this backend: use backend=cpu")
+
+    def interpreter_warnings(self, shape: Shape) -> list[str]:
+        """Where the interpreter is known to get a user's kernel wrong."""
+        return []
+
+    def sanitizer(self, tool: str) -> "Sanitizer | None":
+        return None
+
+
+class Sanitizer(Protocol):
+    """A tool that watches another process's use of the device."""
+
+    def run(self, command: list[str]) -> list[str]:
+        """Run the command under the tool, and give its findings."""
+
+
+def load_backend(ref: BackendRef) -> Backend:
+    module, _, name = ref.target.rpartition(".")
+    return getattr(importlib.import_module(module), name)()
+
+
+def decode_fault(ref: BackendRef, text: str) -> Fault | None:
+    """What an exception's text or a dead worker's log means, if the backend's runtime wrote it."""
+    return importlib.import_module(ref.faults).decode(text) if ref.faults else None
+
+
+def require(module: str, remedy: str) -> ModuleType:
+    """Import a vendor's library, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"{error.name} is not installed: {remedy}") from error
+    except (ImportError, OSError, RuntimeError) as error:
+        raise Unavailable(f"{module} does not load ({describe(error)}): {remedy}") from error

@@ -1,0 +1,166 @@
+"""A job: one case on one backend with one kernel, as a frozen value."""
+
+import hashlib
+import json
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from runner.opspec.shape import Shape
+
+SANITIZERS = ("memcheck", "racecheck", "initcheck")
+TASKS = ("all", "accuracy", "perf", "plan", "hunt")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    shape: Shape
+    arguments: tuple[str, ...] = ()  # command-line words that select this case again
+    impossible: str | None = None  # why swept values do not go together
+    option_names: tuple[str, ...] = ()  # of the options that a suite offers to whichever kernel takes them
+    model: str | None = None
+    tp: int | None = None
+
+
+@dataclass(frozen=True)
+class BackendRef:
+    name: str
+    target: str  # the class, as module.Class
+    faults: str | None = None  # the module whose `decode(text)` gives a Fault; it must import without torch
+    on_cores: bool = False  # whether its device is the host's cores, so that more workers do more
+    visible_devices: str | None = None  # the environment variable that chooses its devices
+    exclusive: bool = False  # whether only one process at a time can open a device
+
+
+@dataclass(frozen=True)
+class KernelRef:
+    name: str  # as typed, or a built-in's real name
+    target: str | None  # file.py:function or module:function; None if the built-in lacks this op
+    builtin: bool = False
+
+    @property
+    def can_be_typed(self) -> bool:
+        """A function that was handed over in Python may have no name that a command could give."""
+        return self.builtin or (":" in self.name and self.name.rpartition(":")[2].isidentifier())
+
+
+@dataclass(frozen=True)
+class HuntSettings:
+    seconds: float
+    failures: int  # after this many distinct ones it stops
+    fix: tuple[str, ...] = ()
+    least: tuple[tuple[str, float], ...] = ()
+    most: tuple[tuple[str, float], ...] = ()
+
+    def overrides(self) -> dict[str, object]:
+        bounds = {
+            f"hunt.{end}.{name}": value
+            for end, pairs in (("min", self.least), ("max", self.most))
+            for name, value in pairs
+        }
+        return {
+            "hunt.seconds": self.seconds,
+            "hunt.failures": self.failures,
+            **({"hunt.fix": self.fix} if self.fix else {}),
+            **bounds,
+        }
+
+
+@dataclass(frozen=True)
+class PerfSettings:
+    cache: str | None = None  # None leaves it to the backend
+    graph: bool = False
+    seconds: float | None = None
+
+    def overrides(self) -> dict[str, object]:
+        return {f"perf.{name}": value for name, value in vars(self).items() if value}
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    backend: BackendRef
+    kernel: KernelRef
+    task: str = "all"
+    seed: int = 0
+    options_json: str = "{}"  # text, so that a job with a list among its options can be hashed
+    precision: tuple[str, ...] = ()
+    skip_checks: tuple[str, ...] = ()
+    baseline: str | None = None
+    against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
+    perf: PerfSettings = PerfSettings()
+    interpret: bool = False
+    sanitize: str | None = None
+    hunt: HuntSettings | None = None
+    hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up
+    driver: str | None = None  # module:function that runs the job, for a case that is not one of our ops
+    position: int = 0  # in its sweep
+    source: str | None = None  # a digest of the kernel's files
+
+    @property
+    def shape(self) -> Shape:
+        return self.case.shape
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return json.loads(self.options_json)
+
+    @property
+    def is_trial(self) -> bool:
+        return self.hurry_after is not None
+
+    @property
+    def timed(self) -> bool:
+        return self.task in ("all", "perf")
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """Those of the lesser keys that are set."""
+        switches = {"interpret": self.interpret, "sanitize": self.sanitize}
+        sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
+        return {key: value for key, value in switches.items() if value} | sections
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of what runs, the same on every machine."""
+        case: list[object] = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
+        case += filter(None, [self.case.model, self.case.tp])
+        how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
+        text = json.dumps([case, how, self.precision, self.skip_checks, self.baseline, self.settings], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def command(self) -> str:
+        """The shell command that runs this job alone."""
+        settings = {"backend": self.backend.name, "kernel": self.kernel.name}
+        settings |= {f"options.{name}": as_override(value) for name, value in self.options.items()}
+        optional = {
+            "precision": self.precision,
+            "skip_checks": self.skip_checks,
+            "seed": self.seed,
+            "task": self.task != "all" and self.task,
+        }
+        settings |= {key: as_override(value) for key, value in optional.items() if value}
+        settings |= {key: as_override(value) for key, value in self.settings.items()}
+        words = [*self.case.arguments, *(f"{key}={value}" for key, value in settings.items())]
+        return shlex.join(["python", "-m", "runner", *words])
+
+
+def as_override(value: object) -> str:
+    """A value in Hydra's override grammar."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_override, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if value.isascii() and value.isidentifier() and value.lower() not in ("true", "false", "null", "inf", "nan"):
+        return value
+    return quoted(value.replace("${", "\\${"))
+
+
+def quoted(text: str) -> str:
+    from hydra.core.override_parser.types import Quote, QuotedString  # workers have no other use for Hydra
+
+    return QuotedString(text, Quote.double).with_quotes()

@@ -1,0 +1,1 @@
+"""Loads a kernel, and calls it once in guarded memory."""

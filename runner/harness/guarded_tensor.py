@@ -1,0 +1,128 @@
+"""One argument of a kernel: a tensor laid out in a guarded buffer."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from runner.harness.buffers import Buffer, holds_only
+from runner.inputs.draw import INTEGERS, bits
+from runner.opspec.shape import TensorSpec
+
+# NaN in every float format, and -1 as an index.
+POISON = 0xFF
+# Around what a kernel writes: a tiny number, because adding to NaN would leave no mark.
+CANARY = 0xA5
+STRIDES = ("swapped", "permuted", "stepped", "padded")
+BYTES_AT_A_TIME = 2**28
+
+
+def torch_dtype(spec: TensorSpec) -> torch.dtype:
+    return getattr(torch, spec.dtype)
+
+
+def fill_bytes(tensor: Tensor, byte: int) -> None:
+    bits(tensor).fill_(int.from_bytes([byte] * tensor.element_size(), "little", signed=True))
+
+
+def layout(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[tuple[int, ...], int]:
+    """The strides of a view, and the elements that it spans. `salt` makes two tensors differ."""
+    order, step, gap = list(range(len(dims))), 1, 0
+    if strides == "swapped" and len(dims) > 1:
+        first = max(0, len(dims) - 3)
+        order[first : first + 2] = first + 1, first
+    elif strides == "permuted":
+        turn = 1 + salt % max(1, len(dims) - 1)
+        order = order[turn:] + order[:turn]
+    elif strides == "stepped":
+        step = 2
+    elif strides == "padded":
+        gap = 8 * (1 + salt)
+    result = [0] * len(dims)
+    for axis in reversed(order):
+        result[axis] = step
+        step, gap = step * max(1, dims[axis]) + gap, 0
+    span = 1 + sum((size - 1) * stride for size, stride in zip(dims, result, strict=True))
+    return tuple(result), span if math.prod(dims) else 0
+
+
+def capacity(spec: TensorSpec, strided: bool, salt: int) -> int:
+    spans = [layout(spec.dims, strides, salt)[1] for strides in (None, *(STRIDES if strided else ()))]
+    return max(spans) * torch_dtype(spec).itemsize
+
+
+@dataclass
+class GuardedTensor:
+    name: str
+    buffer: Buffer
+    salt: int = 0
+
+    def __post_init__(self) -> None:
+        self._placement: object = None
+        self._fills: dict[str, int] = {}
+
+    def arrange(
+        self, spec: TensorSpec, strides: str | None, guard: str | None, fills: dict[str, int], idle: int = 0
+    ) -> Tensor:
+        """The tensor, with the given byte on each side. While it stays in place it is the same object.
+
+        Its first `idle` rows are never touched; `live` is the rest.
+        """
+        if self._placement != (spec, strides, guard, idle):
+            self._placement, self._fills = (spec, strides, guard, idle), {}
+            steps, span = layout(spec.dims, strides, self.salt)
+            dtype = torch_dtype(spec)
+            self.buffer.place(span * dtype.itemsize, guard)
+            self._window = self.buffer.window()
+            self._flat = self._window.view(dtype) if span else self._window.new_empty(0, dtype=dtype)
+            self.tensor = self._flat.as_strided(spec.dims, steps)
+            self.live = self.tensor[idle:]
+            self._form = self._current_form()
+            self._sides = dict(self.buffer.surroundings())
+        if self._fills != fills:
+            self._fills = fills
+            for side, memory in self._sides.items():
+                memory.fill_(fills[side])
+        if self._has_gaps():
+            self._window.fill_(fills["after"])
+        return self.tensor
+
+    def reshaped(self) -> bool:
+        """Whether the kernel changed the tensor's sizes, strides or address."""
+        if self._current_form() == self._form:
+            return False
+        self._placement = None
+        return True
+
+    def differs_from(self, host_inputs: Tensor) -> bool:
+        if not host_inputs.numel():
+            return False
+        if not self.tensor.is_contiguous():
+            return not torch.equal(bits(self.tensor.cpu()), bits(host_inputs))
+        word = INTEGERS[math.gcd(host_inputs.nbytes, 8)]
+        ours, theirs = self._window[len(self._window) - host_inputs.nbytes :], host_inputs.view(-1).view(torch.uint8)
+        return not all(
+            torch.equal(ours[at : at + BYTES_AT_A_TIME].cpu().view(word), theirs[at : at + BYTES_AT_A_TIME].view(word))
+            for at in range(0, host_inputs.nbytes, BYTES_AT_A_TIME)
+        )
+
+    def stray_write(self) -> str | None:
+        """Where the kernel wrote outside the tensor. A view with gaps loses its contents to this check."""
+        found = None
+        for side, place in (("before", "before the start of"), ("after", "after the end of")):
+            if not holds_only(self._sides[side], self._fills[side]):
+                found = f"{place} {self.name}"
+        if not found and self._has_gaps():
+            fill_bytes(self.tensor, self._fills["after"])
+            if not holds_only(self._window, self._fills["after"]):
+                found = f"between the elements of {self.name}"
+        if found:
+            self._fills = {}
+        return found
+
+    def _has_gaps(self) -> bool:
+        return self._flat.numel() > self.tensor.numel()
+
+    def _current_form(self) -> object:
+        return self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr()

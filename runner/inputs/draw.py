@@ -1,0 +1,122 @@
+"""What an op is given to draw its inputs with, and what it says about them."""
+
+import importlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner.numerics.budget import Expected
+from runner.numerics.formats import Arithmetic
+from runner.opspec.shape import Shape
+
+Tensors = dict[str, Tensor]
+# A usual misreading of an op, and the shape and inputs whose right result is what it would give.
+Mistake = tuple[str, Shape, Tensors]
+
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+POOL = 2**20
+WIDEST_WINDOW = 2**16
+# Probes count on noise being bounded, to stay inside a format's range.
+NOISE_BOUND = 5.0
+
+# All value probes in one draw, for cases too costly to draw many times.
+BLEND = "blend"
+
+
+def bits(tensor: Tensor) -> Tensor:
+    """The same memory as integers, which every operation takes and on which NaN equals itself."""
+    return tensor.view(INTEGERS[tensor.element_size()])
+
+
+@dataclass(frozen=True)
+class Probe:
+    check: str
+    variant: int = 0
+    note: str = ""  # completes "wrong ..."
+    phases: int = 1  # how many draws share out the positions
+
+
+RANDOM = Probe("random", note="on standard-normal inputs")
+
+
+class Draw:
+    """The seeded source of one set of inputs."""
+
+    def __init__(
+        self,
+        probe: Probe,
+        arithmetic: Arithmetic,
+        seed: int,
+        number: int,
+        waived: frozenset[str] = frozenset(),
+    ) -> None:
+        self.probe = probe
+        self.arithmetic = arithmetic
+        self.number = number  # of this draw within its job; the first is the one that is timed
+        self.waived = waived
+        # The CPU generator keeps only 32 bits of its seed.
+        self.generator = torch.Generator().manual_seed((seed * 1_000_003 + number * 7919) % (2**32 - 5))
+
+    def randn(self, *dims: int) -> Tensor:
+        return torch.randn(dims, generator=self.generator, dtype=torch.float32).clamp_(-NOISE_BOUND, NOISE_BOUND)
+
+    def randint(self, low: int, high: int, *dims: int) -> Tensor:
+        return torch.randint(low, high, dims, generator=self.generator)
+
+    def randperm(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self.generator)
+
+    def powers_of_two(self, reach: int, *dims: int) -> Tensor:
+        return 2.0 ** self.randint(-reach, reach + 1, *dims)
+
+    def fill_normal(self, tensor: Tensor, change: Callable[[Tensor], Tensor] = lambda noise: noise) -> None:
+        """Fill a contiguous tensor. A large one gets windows into a pool, at a tenth of the cost."""
+        if tensor.numel() <= 2 * POOL:
+            tensor.copy_(change(self.randn(*tensor.shape)))
+            return
+        # A window never spans two indices of the first axis, so that no two pages are alike.
+        width = tensor.shape[-1]
+        for size in reversed(tensor.shape[1:-1]):
+            if width * size > WIDEST_WINDOW:
+                break
+            width *= size
+        rows = bits(tensor).view(-1, width)
+        starts = max(POOL, 1 << (len(rows) - 1).bit_length())
+        windows = bits(change(self.randn(starts + width)).to(tensor.dtype)).unfold(0, width, 1)
+        # An odd stride visits each start once; one near the golden ratio keeps neighbours far apart.
+        offsets = torch.arange(len(rows)) * (int(starts * 0.618) | 1) % starts
+        torch.index_select(windows, 0, offsets, out=rows)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How an op's inputs are made. Each `inputs.py` has one, named INPUTS."""
+
+    # The value probes for a shape. With `blended`, few draws that hold them all.
+    probes: Callable[[Any, Arithmetic, bool], list[Probe]]
+    fill: Callable[[Any, Tensors, Draw], None]
+    # Negating these inputs negates `out` and changes no other result: new values for no new reference.
+    mirrored: tuple[str, ...]
+    # For each tensor with undefined slots, a mask over its leading axes.
+    padding: Callable[[Any, Tensors], Tensors] = lambda shape, tensors: {}
+    # For each mirrored tensor that is packed into bytes, the sign bits along its last axis.
+    sign_bits: Callable[[Any], Tensors] = lambda shape: {}
+    # For an op that updates a cache: the indices of the rows that it writes, and those rows.
+    update: Callable[[Any, Tensors], tuple[tuple[Tensor, ...], Tensor]] | None = None
+    mistakes: Callable[[Any, Tensors], Iterable[Mistake]] = lambda shape, tensors: ()
+
+
+Reference = Callable[[Any, Tensors, Arithmetic, str], dict[str, Expected]]
+
+
+@cache
+def load_op(kind: type[Shape]) -> tuple[Inputs, Reference]:
+    """From the modules beside the shape's `shape.py`, or else from the shape's own."""
+    package, _, own = kind.__module__.rpartition(".")
+    names = [f"{package}.{part}" if package and own == "shape" else kind.__module__ for part in ("inputs", "reference")]
+    inputs, reference = map(importlib.import_module, names)
+    return inputs.INPUTS, reference.reference

@@ -1,0 +1,53 @@
+"""References that the jobs of one shape and seed leave for each other, as each kernel has a process of its own."""
+
+import contextlib
+import fcntl
+import hashlib
+import pickle
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from time import monotonic
+
+import torch
+
+from runner.numerics.budget import Expected
+
+References = dict[str, Expected]
+# What writing and reading one back costs. A reference that is quicker to compute is not stored.
+STORING_SECONDS, STORING_BYTES_PER_SECOND = 0.003, 1e9
+
+
+def shared(folder: Path | None, key: object, compute: Callable[[], References]) -> References:
+    """`key` must show all that the inputs and the budget depend on."""
+    if folder is None:
+        return compute()
+    path = folder / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+    with _alone(path.with_suffix(".lock")):
+        with contextlib.suppress(OSError, RuntimeError, pickle.UnpicklingError):
+            if path.exists():
+                return {name: Expected(*parts) for name, parts in torch.load(path, weights_only=True).items()}
+        start = monotonic()
+        references = compute()
+        nbytes = sum(each.value.nbytes + each.budget.nbytes for each in references.values())
+        if monotonic() - start > STORING_SECONDS + nbytes / STORING_BYTES_PER_SECOND:
+            _store(path, references, nbytes)
+        return references
+
+
+@contextlib.contextmanager
+def _alone(lock: Path) -> Iterator[None]:
+    """A job that needs a reference which another is computing waits for it."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            lock.parent.mkdir(exist_ok=True)
+            fcntl.flock(stack.enter_context(lock.open("w")), fcntl.LOCK_EX)
+        yield
+
+
+def _store(path: Path, references: References, nbytes: int) -> None:
+    with contextlib.suppress(OSError, RuntimeError):
+        if shutil.disk_usage(path.parent).free > 4 * nbytes + 2**28:
+            partial = path.with_suffix(".part")
+            torch.save({name: (each.value, each.budget, each.gain) for name, each in references.items()}, partial)
+            partial.replace(path)

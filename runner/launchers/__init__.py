@@ -1,0 +1,1 @@
+"""All contact with Hydra's plugins, Slurm and Ray."""

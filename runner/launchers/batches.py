@@ -1,0 +1,172 @@
+"""A run on a cluster: jobs go out in batches, whose records come back through the run folder."""
+
+import contextlib
+import fcntl
+import json
+import math
+import os
+import pickle
+import platform
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from runner.config.settings import RunSettings
+from runner.core.errors import UsageError
+from runner.core.job import Job
+from runner.core.record import Record
+from runner.store.run_folder import RunFolder, lock
+from runner.sweep.devices import pin_devices
+from runner.sweep.grouping import dealt
+from runner.sweep.machine import Hunt, run_here
+from runner.workers.fork_server import ForkServer
+from runner.workers.pool import Pool
+
+BATCHES_FOLDER = "batches"
+MOST_BATCHES = 256
+POLL_SECONDS = 0.25
+
+
+class Submitted(Protocol):
+    def any_left(self) -> bool:
+        """Whether a batch is still queued or running."""
+
+    def why_lost(self, number: int) -> str: ...
+
+    def cancel(self) -> None: ...
+
+
+# Has the task called with each number below the count, and keeps the engine's own files in the folder.
+Launch = Callable[[Callable[[Any], Any], int, Path], Submitted]
+
+
+@dataclass(frozen=True)
+class Batch:
+    jobs: list[Job]
+    settings: RunSettings
+    hunt: Hunt
+    ended: dict[str, str]
+
+
+@dataclass(frozen=True)
+class BatchTask:
+    """What Hydra's launcher calls on a node."""
+
+    folder: Path
+    working_folder: str
+    search_path: list[str]  # which has the folders of the user's own ops and backends
+
+    def __call__(self, config: Any) -> None:
+        with contextlib.suppress(OSError):
+            os.chdir(self.working_folder)
+        sys.path += [folder for folder in self.search_path if folder not in sys.path]
+        file = self.folder / f"{config.batch}.pickle"
+        if not file.exists():  # a later run in the folder has taken its jobs over
+            return
+        batch: Batch = pickle.loads(file.read_bytes())
+        run = self.folder.parent.parent
+        results = str(file.with_suffix(".jsonl").relative_to(run))
+        with (
+            contextlib.closing(ForkServer()) as server,
+            # An engine may start a batch again after losing it.
+            contextlib.closing(RunFolder(run, resume=True, results=results)) as folder,
+            self._turn_on_node(alone=any(job.timed and job.backend.on_cores for job in batch.jobs)),
+            Pool(server, 1, batch.settings.job_timeout) as pool,
+        ):
+            ended = batch.ended | {name: stored.status for name, stored in folder.stored.items()}
+            jobs = [job for job in batch.jobs if job.id not in ended]
+            pin_devices(jobs, batch.settings.devices, pool)
+            for _ in run_here(jobs, batch.settings, pool, folder, batch.hunt, ended):
+                pass
+
+    @contextlib.contextmanager
+    def _turn_on_node(self, alone: bool) -> Iterator[None]:
+        """No batch runs beside one that times the node's cores."""
+        with (self.folder / f"{platform.node()}.lock").open("a+") as file:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+            yield
+
+
+def run_in_batches(
+    jobs: Sequence[Job], settings: RunSettings, run: RunFolder, hunt: Hunt, ended: Mapping[str, str], launch: Launch
+) -> Generator[Record, None, None]:
+    """Each record, once it is in the run's own results."""
+    if not jobs:
+        return
+    count = min(len(jobs), settings.batches or min(math.ceil(math.sqrt(len(jobs)) / 2), MOST_BATCHES))
+    batches = [batch for batch in dealt(jobs, count) if batch]
+    (run.path / BATCHES_FOLDER).mkdir(exist_ok=True)
+    folder = Path(
+        tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=run.path / BATCHES_FOLDER)
+    ).absolute()
+    # The engine shares out a node's cores, so a batch starts no more workers than it is told to.
+    settings = replace(settings, workers=settings.workers or 1)
+    for number, batch in enumerate(batches):
+        baselines = {job.against.id: ended[job.against.id] for job in batch if job.against and job.against.id in ended}
+        (folder / f"{number}.pickle").write_bytes(pickle.dumps(Batch(batch, settings, hunt, baselines)))
+
+    print(f"Sending {len(jobs):,} jobs in {len(batches)} batch{'es' * (len(batches) > 1)}.", file=sys.stderr)
+    submitted = launch(BatchTask(folder, os.getcwd(), list(sys.path)), len(batches), folder)
+    unseen, inbox = {job.id for job in jobs}, _Inbox(folder, run)
+    try:
+        running = True
+        while running and unseen:
+            time.sleep(POLL_SECONDS)
+            running = submitted.any_left()
+            for record in inbox.collect():
+                unseen.discard(record["id"])
+                yield record
+    except BaseException:
+        submitted.cancel()
+        raise
+    for number, batch in enumerate(batches):
+        if lost := sum(job.id in unseen for job in batch):
+            why = submitted.why_lost(number)
+            print(f"error: batch {number} was lost, with {lost:,} of its {len(batch):,} jobs: {why}", file=sys.stderr)
+    inbox.discard()
+
+
+def collect_leftovers(run: RunFolder) -> None:
+    """Take in what the batches of an earlier run wrote after that run had gone."""
+    for folder in sorted((run.path / BATCHES_FOLDER).glob("*/")):
+        for results in folder.glob("*.jsonl"):
+            with results.open("ab") as file:
+                if not lock(file.fileno()):
+                    raise UsageError(f"a batch of an earlier run is still writing to {results}: wait, or cancel it.")
+        inbox = _Inbox(folder, run)
+        for _ in inbox.collect():
+            pass
+        inbox.discard()
+
+
+class _Inbox:
+    """Moves whole lines from the batches' files to the run's, each once."""
+
+    def __init__(self, folder: Path, run: RunFolder) -> None:
+        self._folder, self._run = folder, run
+        self._offsets: dict[Path, int] = {}
+
+    def collect(self) -> Iterator[Record]:
+        for path in self._folder.glob("*.jsonl"):
+            with path.open("rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                while (line := file.readline()).endswith(b"\n"):
+                    self._offsets[path] = file.tell()
+                    record = json.loads(line) | {"batch": f"{self._folder.name}/{path.stem}"}
+                    if (stored := self._run.stored.get(record["id"])) is None or stored.batch != record["batch"]:
+                        self._run.write(record)
+                        yield record
+
+    def discard(self) -> None:
+        """The engine's own logs stay."""
+        for pattern in ("*.pickle", "*.jsonl", "*.lock"):
+            for path in self._folder.glob(pattern):
+                path.unlink(missing_ok=True)
+        for numbered in self._folder.glob("[0-9]*/"):
+            shutil.rmtree(numbered, ignore_errors=True)

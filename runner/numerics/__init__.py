@@ -1,0 +1,1 @@
+"""Number formats, error budgets and judging. Pure functions."""

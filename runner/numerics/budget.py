@@ -1,0 +1,100 @@
+"""The terms of the error budget that every sum has. docs/checks.md derives them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner.numerics.formats import FLOAT32, Arithmetic
+
+# Independent roundings add in quadrature. Each has a deviation of at most 0.58 steps, so six is ten sigma.
+REACH = 6.0
+# Truncating loses 0.72 steps on average, and a kernel may truncate both its weights and its result.
+TRUNCATION_STEPS = 1.5
+
+
+@dataclass
+class Expected:
+    """A result in float64, and how far each element of a right kernel's may lie from it."""
+
+    value: Tensor  # an integer result may keep its own dtype
+    budget: Tensor  # infinite where any finite value is right
+    gain: float | None = None  # the relative error that all rows may have in common
+    judged: Tensor | None = None  # False where anything is right, NaN included; None judges every element
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Expected":
+        judged = None if self.judged is None else change(self.judged)
+        return replace(self, value=change(self.value), budget=change(self.budget), judged=judged)
+
+    def __getitem__(self, index: Any) -> "Expected":
+        return self.mapped(lambda tensor: tensor[index])
+
+    def informative(self) -> Tensor:
+        """True where a finite result can be wrong, and the right one is not NaN."""
+        known = ~self.value.isnan() & ~(self.budget.isinf() & self.value.isfinite())
+        return known if self.judged is None else known & self.judged
+
+    def unless_nan(self) -> "Expected":
+        """For a reference that marks undefined elements with NaN."""
+        undefined = self.value.isnan()
+        return replace(self, judged=~undefined) if self.judged is None and undefined.any() else self
+
+    @classmethod
+    def unjudged(cls, dims: Sequence[int], value: float, gain: float | None = None) -> "Expected":
+        return cls(
+            torch.full(tuple(dims), value, dtype=torch.float64),
+            torch.full(tuple(dims), math.inf, dtype=torch.float32),
+            gain,
+        )
+
+
+def term_rounding(steps: Sequence[float | Tensor], total: Tensor, rss: Tensor, mass: Tensor) -> Tensor:
+    """Each term of a sum is rounded once for each of `steps`.
+
+    `total` is the sum's size, `rss` the root of its squared terms, `mass` the sum of their sizes.
+    """
+    in_step = sum(steps)
+    scattered = REACH * sum(step**2 for step in steps) ** 0.5
+    return torch.minimum(in_step * mass, in_step * total + scattered * rss)
+
+
+def accumulation(arithmetic: Arithmetic, count: Tensor, total: Tensor, rss: Tensor) -> Tensor:
+    """A running sum takes in `count` terms, in any order."""
+    relative = FLOAT32.unit_roundoff * (count + 8)
+    if arithmetic.sums.unit_roundoff:
+        # Capped, since a sum that has lost half of its value is not right in any format.
+        relative = relative + (REACH / 2 * arithmetic.sums.unit_roundoff * count.sqrt()).clamp(max=0.5)
+    return relative * (total + rss)
+
+
+def with_result_rounding(arithmetic: Arithmetic, total: Tensor, error: Tensor) -> Tensor:
+    return error + arithmetic.result.unit_roundoff * (total + error) + 4 * arithmetic.result.underflow_error
+
+
+def expected_sum(
+    value: Tensor, arithmetic: Arithmetic, terms: int, spread: Tensor | None = None, roundings: int = 0
+) -> Expected:
+    """The budget for a float64 `value`, each element of which rests on a float32 sum of so many terms.
+
+    If terms can cancel, `spread` is the root of the sum of their squares. `roundings` counts how often a kernel may
+    round to the case's dtype on the way, beside the rounding of its result.
+    """
+    total = value.abs().float()
+    rss = total if spread is None else spread.float()
+    error = accumulation(arithmetic, torch.tensor(terms), total, rss)
+    if roundings:
+        mass = total if spread is None else rss * math.sqrt(terms)
+        error += term_rounding([arithmetic.storage.unit_roundoff] * roundings, total, rss, mass)
+    return Expected(value, with_result_rounding(arithmetic, total, error))
+
+
+def common_gain(arithmetic: Arithmetic, count: int) -> float | None:
+    """Roundings differ from row to row. Only truncation and lost small terms pull every row one way."""
+    if arithmetic.declared:
+        return None
+    return TRUNCATION_STEPS * arithmetic.result.unit_roundoff + (count + 32) * (
+        2 * FLOAT32.unit_roundoff + arithmetic.storage.underflow_error
+    )

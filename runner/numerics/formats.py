@@ -1,0 +1,101 @@
+"""Number formats, and the arithmetic that a kernel is allowed."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Format:
+    unit_roundoff: float  # the largest relative error of one rounding
+    underflow_error: float  # the largest absolute error of one rounding, below the normal range
+    largest: float
+
+
+FLOAT32 = Format(2.0**-24, 2.0**-126, 3.4e38)
+BFLOAT16 = Format(2.0**-8, 2.0**-126, 3.3e38)
+FLOAT16 = Format(2.0**-11, 2.0**-25, 65504.0)
+TF32 = Format(2.0**-10, 2.0**-126, 3.4e38)  # a whole last place, as hardware may truncate
+E4M3 = Format(2.0**-4, 2.0**-10, 448.0)
+EXACT = Format(0.0, 0.0, float("inf"))
+
+CASE_FORMATS = {"bfloat16": BFLOAT16, "float16": FLOAT16, "float32": FLOAT32}
+FORMATS = CASE_FORMATS | {
+    "float64": Format(2.0**-53, 2.0**-126, 1.7e308),  # budgets are float32, so nothing smaller can be held
+    "float8_e4m3fn": E4M3,
+    "float8_e4m3fnuz": Format(2.0**-4, 2.0**-11, 240.0),
+    "float8_e5m2": Format(2.0**-3, 2.0**-17, 57344.0),
+    "float8_e5m2fnuz": Format(2.0**-3, 2.0**-18, 57344.0),
+    "float8_e8m0fnu": Format(0.5, 2.0**-126, 1.7e38),
+}
+ITEM_BYTES = (
+    dict.fromkeys([*FORMATS, "bool"], 1)
+    | {"bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
+    | {f"{kind}{8 * size}": size for kind in ("int", "uint") for size in (1, 2, 4, 8)}
+)
+DTYPE_NAMES = {
+    "bf16": "bfloat16",
+    "bfloat16": "bfloat16",
+    "fp16": "float16",
+    "float16": "float16",
+    "half": "float16",
+    "fp32": "float32",
+    "float32": "float32",
+    "float": "float32",
+}
+PRECISIONS = ("half_scores", "half_accumulate", "tf32", "int8_qk", "fp8")
+
+
+def coarsest(*formats: Format) -> Format:
+    return Format(
+        max(each.unit_roundoff for each in formats),
+        max(each.underflow_error for each in formats),
+        min(each.largest for each in formats),
+    )
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The format that each stage of a kernel may round to."""
+
+    storage: Format  # the scaled query, softmax weights and partial results
+    result: Format
+    operands: Format  # what enters a matrix product
+    scores: Format
+    sums: Format  # running sums, beyond float32's own error
+    int8_qk: bool
+    declared: tuple[str, ...]
+
+    @classmethod
+    def of(cls, dtype: str, out_dtype: str, precision: tuple[str, ...] = ()) -> "Arithmetic":
+        storage = CASE_FORMATS.get(dtype, FLOAT32)
+        # A float32 case does not say which half format the kernel means.
+        half = coarsest(BFLOAT16, FLOAT16) if storage is FLOAT32 else storage
+        scores = half if "half_scores" in precision else EXACT
+        sums = half if "half_accumulate" in precision else EXACT
+        tf32 = TF32 if "tf32" in precision and storage is FLOAT32 else EXACT
+        return cls(
+            storage=coarsest(storage, scores),
+            result=coarsest(storage, FORMATS.get(out_dtype, EXACT), sums),
+            operands=coarsest(tf32, E4M3 if "fp8" in precision else EXACT),
+            scores=scores,
+            sums=sums,
+            int8_qk="int8_qk" in precision,
+            declared=precision,
+        )
+
+    def for_result(self, dtype: str) -> "Arithmetic":
+        """For a result that is stored in a dtype of its own."""
+        return replace(self, result=coarsest(FORMATS.get(dtype, EXACT), self.sums))
+
+    @property
+    def largest(self) -> float:
+        """The largest value that every stage can hold."""
+        return coarsest(self.storage, self.result, self.operands).largest
+
+    @property
+    def large(self) -> float:
+        """A magnitude for probes: near the top of a narrow format, and beyond float16 for a wide one."""
+        return 2.0**20 if self.largest > 1e30 else 2.0**14 if self.largest > 1e4 else 2.0**7
+
+    @property
+    def small(self) -> float:
+        return 2.0**-30 if self.largest > 1e30 else 2.0**-8 if self.largest > 1e4 else 2.0**-4

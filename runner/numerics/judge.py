@@ -1,0 +1,105 @@
+"""Compares a result with its expected value and budget. Pure functions of host tensors."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from runner.numerics.budget import Expected
+from runner.numerics.elementwise import budget_shares
+
+ELEMENTS_AT_A_TIME = 2**21
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """About the result that used most of its budget."""
+
+    name: str
+    actual: Tensor
+    shares: dict[str, float]  # for each result, its largest error divided by the budget
+
+    @property
+    def share(self) -> float:
+        return self.shares[self.name]
+
+    @property
+    def right(self) -> bool:
+        return self.share <= 1
+
+
+def judge(results: Mapping[str, Tensor], expected: Mapping[str, Expected]) -> Verdict:
+    worst = {
+        name: max((float(shares(*part).max()) for part in _parts(actual, expected[name])), default=0.0)
+        for name, actual in results.items()
+    }
+    name = max(worst, key=worst.__getitem__)
+    return Verdict(name, results[name], worst)
+
+
+def shares(actual: Tensor, expected: Expected) -> Tensor:
+    """Each element's error divided by its budget."""
+    return budget_shares(actual, expected.value, expected.budget, expected.judged)
+
+
+def common_factor(actual: Tensor, expected: Expected) -> tuple[float, float]:
+    """The factor by which the whole result is off, and how far from 1 the errors of single rows could put that."""
+    along = strength = scatter = 0.0
+    for found, part in _parts(actual, expected):
+        signal = (part.value / part.budget).nan_to_num_(0, 0, 0)
+        if part.judged is not None:
+            signal *= part.judged
+        along += float((signal * ((found.double() - part.value) / part.budget).nan_to_num_(0, 0, 0)).sum())
+        strength += float(signal.square().sum())
+        scatter += float(signal.abs().sum(-1).square().sum())
+    return (1 + along / strength, math.sqrt(scatter) / strength) if strength else (1.0, 0.0)
+
+
+def variation(actual: Tensor, earlier: Tensor, expected: Expected) -> float:
+    """The largest difference between two right results for the same inputs, divided by the budget."""
+    if torch.equal(actual, earlier):
+        return 0.0
+    difference = budget_shares(actual, earlier.float(), expected.budget, expected.judged)
+    return float(difference.nan_to_num_(0, 0).max())
+
+
+def error_figures(actual: Tensor, expected: Expected) -> dict[str, float]:
+    """The usual measures, over the elements that have one finite right value."""
+    sums = torch.zeros(6, dtype=torch.float64)
+    largest = torch.zeros((), dtype=torch.float64)
+    for found, part in _parts(actual, expected):
+        free = ~(part.informative() & part.value.isfinite())
+        found, value = (tensor.double().masked_fill(free, 0).flatten() for tensor in (found, part.value))
+        error = (found - value).abs_()
+        largest = torch.maximum(largest, error.max())
+        sums += torch.stack(
+            [error @ error, value @ value, error.sum(), value.abs().sum(), found @ value, found @ found]
+        )
+    error2, value2, error1, value1, product, found2 = sums.tolist()
+
+    def ratio(top: float, bottom: float) -> float:
+        return top / bottom if bottom else 0.0 if top == 0 else math.inf
+
+    return {
+        "rel_err": math.sqrt(ratio(error2, value2)),
+        "max_abs_err": float(largest),
+        "rel_l1": ratio(error1, value1),
+        "cosine": ratio(product, math.sqrt(value2 * found2)) if error2 else 1.0,
+    }
+
+
+def _parts(actual: Tensor, expected: Expected) -> Iterator[tuple[Tensor, Expected]]:
+    """Matching pieces, of whole rows where a row is short enough. This bounds the memory that judging takes."""
+    if actual.numel() <= ELEMENTS_AT_A_TIME:
+        if actual.numel():
+            yield actual, expected
+        return
+    width = actual.shape[-1]
+    found, whole = actual.reshape(-1, width), expected.mapped(lambda tensor: tensor.reshape(-1, width))
+    rows = max(1, ELEMENTS_AT_A_TIME // width)
+    for row in range(0, len(found), rows):
+        for column in range(0, width, ELEMENTS_AT_A_TIME):
+            at = slice(row, row + rows), slice(column, column + ELEMENTS_AT_A_TIME)
+            yield found[at], whole[at]

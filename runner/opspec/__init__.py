@@ -1,0 +1,1 @@
+"""What an op is. Nothing here imports torch."""

@@ -1,0 +1,158 @@
+"""A report as one HTML file that needs no network."""
+
+import base64
+import contextlib
+import hashlib
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from runner.core.record import FAILED, Record
+from runner.report.contents import Report
+from runner.report.frame import Entry
+from runner.report.notes import Note
+from runner.report.tables import Table, statuses
+from runner.report.text import plain
+
+PAGE_FILE = "report.html"
+ASSETS = Path(__file__).with_name("assets")
+ROWS_AT_A_TIME = 200
+# The overview is a table up to this many rows, else named chips up to as many jobs, else squares.
+MOST_AT_A_GLANCE, MOST_SQUARES = 60, 1500
+LOG_BYTES_IN_ALL, LOG_BYTES_EACH = 2**22, (2**10, 2**14)
+TONES = ("bad", "known", "idle", "good")  # the worst first
+
+
+class Cell(NamedTuple):
+    text: str
+    kind: str  # its CSS classes
+    value: object = None  # to sort by
+    link: str | None = None
+
+
+def write_page(report: Report, folder: Path) -> Path | None:
+    """A run's verdict stands without its page."""
+    path = folder / PAGE_FILE
+    try:
+        path.write_text(page(report), encoding="utf-8")
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            path.unlink()
+        print(f"warning: cannot write {path}: {error.strerror}.", file=sys.stderr)
+        return None
+    return path
+
+
+def page(report: Report) -> str:
+    script = (ASSETS / "script.js").read_text(encoding="utf-8")
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["plain"] = plain
+    return templates.get_template("report.html.jinja").render(
+        report=report,
+        view=_View(report),
+        style=(ASSETS / "style.css").read_text(encoding="utf-8"),
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        rows_at_a_time=ROWS_AT_A_TIME,
+    )
+
+
+class _View:
+    """What the template asks for."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._tones = [_tone(entry.record) for entry in report.entries]
+        self._statuses = statuses(report.frame)
+        self.failures = [note for note in report.notes if note.job is not None]
+        self.remarks = [note for note in report.notes if note.job is None]
+        self._anchors = {note.job: f"failure-{number}" for number, note in reversed(list(enumerate(self.failures, 1)))}
+        self.counts = Counter(zip(self._statuses, self._tones, strict=True))
+        self.tone = "bad" if "bad" in self._tones else "good" if "good" in self._tones and not report.gaps else "idle"
+        self.pivot_is_small = report.pivot and len(report.pivot.columns[0].cells) <= MOST_AT_A_GLANCE
+        self.chips_are_named = len(self._tones) <= MOST_AT_A_GLANCE
+        self.jobs_a_square = math.ceil(len(self._tones) / MOST_SQUARES)
+
+    def charts(self) -> list[Any]:
+        if not self._report.frame["median_ms"].any():
+            return []
+        from runner.report.html.charts import Charts  # matplotlib is slow to import
+
+        return list(Charts(self._report))
+
+    def chips(self) -> Iterator[Cell]:
+        """One for each job, or for the worst of each few."""
+        names, count = self._report.labels.job_names, len(self._tones)
+        for start in range(0, count, self.jobs_a_square):
+            jobs = range(start, min(count, start + self.jobs_a_square))
+            job = min(jobs, key=lambda job: TONES.index(self._tones[job]))
+            yield Cell(plain(names[job]), self._tones[job], plain(self._statuses[job]), self._anchors.get(job))
+
+    def rows(self, table: Table) -> Iterator[tuple[Cell, ...]]:
+        columns = []
+        for column in table.columns:
+            kind, nothing = "" if column.values is None else "n", [None] * len(column.cells)
+            cells = zip(column.cells, column.values or nothing, column.jobs or nothing, strict=True)
+            columns.append(
+                [
+                    Cell(
+                        plain(text),
+                        kind if job is None else f"{kind} {self._tones[job]}",
+                        value,
+                        self._anchors.get(job),
+                    )
+                    for text, value, job in cells
+                ]
+            )
+        return zip(*columns, strict=True)
+
+    def log(self, note: Note) -> str:
+        assert note.job is not None
+        least, most = LOG_BYTES_EACH
+        return _log_tail(self._report.entries[note.job], min(max(least, LOG_BYTES_IN_ALL // len(self.failures)), most))
+
+    def tone_of(self, note: Note) -> str:
+        assert note.job is not None
+        return self._tones[note.job]
+
+    def origins(self) -> list[str]:
+        """The versions, hosts and commits behind the figures."""
+        facts: dict[str, dict[str, None]] = {}
+        for _, record in self._report.entries:
+            for name, value in (record.get("env") or {}).items():
+                if isinstance(value, str) and name not in ("device", "device_index"):
+                    facts.setdefault(name, {})[value[:12] if name == "git_commit" else value] = None
+        return [f"{name.replace('_', ' ')} {', '.join(list(values)[:8])}" for name, values in facts.items()]
+
+
+def _tone(record: Record) -> str:
+    if record["status"] in FAILED:
+        return "known" if record.get("known") else "bad"
+    return "good" if record["status"] == "pass" else "idle"
+
+
+def _log_tail(entry: Entry, nbytes: int) -> str:
+    """A record may come from anywhere, so only a file inside its own run folder is put into a page."""
+    record = entry.record
+    try:
+        path = (entry.folder / (record.get("log") or "")).resolve()
+        if not path.is_relative_to(entry.folder.resolve()) or not path.is_file():
+            return ""
+        with path.open("rb") as file:
+            skipped = file.seek(max(0, os.fstat(file.fileno()).st_size - nbytes))
+            text = file.read(nbytes).decode(errors="replace")
+    except (OSError, ValueError):
+        return ""
+    # Every failed job's log ends in its reason, which the page has just given.
+    lines = text.removesuffix(f"\n{record['status']}: {record.get('reason')}\n").strip("\n").splitlines()
+    return "\n".join(
+        [f"[the first {skipped:,} bytes are in {record['log']}]"] * bool(skipped) + list(map(plain, lines))
+    )

@@ -1,1 +1,0 @@
-"""Writes a script that shows one failure without this project."""

@@ -1,0 +1,1 @@
+"""Worker processes: starting them, sending them requests, and noticing how they end."""

@@ -1,0 +1,56 @@
+"""The record of a job whose worker gave no answer."""
+
+import signal
+from pathlib import Path
+
+from runner.core.backend import decode_fault
+from runner.core.record import Record, make_record
+from runner.tasks.plan import plan
+from runner.workers.requests import Request, WorkerExit
+
+LOG_TAIL = 2**16
+
+
+def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
+    job, note = request.job, ended.note
+    doing, failed = note.get("doing", "while starting"), note.get("failed_checks", [])
+    if ended.exit_code is None:
+        status, reason = "timeout", f"No result after {timeout:g} s (timeout=), {doing}."
+    elif ended.out_of_memory:
+        status, reason = "oom", f"The system ran out of memory and killed the worker, {doing}."
+    elif fault := decode_fault(job.backend, _tail(request.log)):
+        status, reason = (
+            "oom" if fault.status == "oom" else "crash",
+            f"{fault.meaning} ({_ending(ended.exit_code)}), {doing}.",
+        )
+    elif overrun := note.get("overrun"):
+        status, reason = (
+            "crash",
+            f"Failed guard_pages: the kernel read or wrote {overrun} ({_ending(ended.exit_code)}).",
+        )
+        failed = [*failed, "guard_pages"]
+    else:
+        status, reason = "crash", f"The worker died ({_ending(ended.exit_code)}), {doing}."
+        if side := note.get("check") and note["call"]["conditions"].get("guard_pages"):
+            reason = f"{reason[:-1]}, with an unreadable page just {side} each tensor."
+            failed = [*failed, "guard_pages"]
+    accuracy = {"rel_err": None, "max_abs_err": None, "failed_checks": failed} if failed else None
+    record = make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape))
+    if note.get("beside_baseline"):
+        record["beside_baseline"] = True
+    return record | ({"call": note.get("call"), "loading": note.get("loading")} if job.is_trial else {})
+
+
+def _tail(log: Path | None) -> str:
+    if not log or not log.exists():
+        return ""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - LOG_TAIL))
+        return file.read().decode(errors="replace")
+
+
+def _ending(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"it exited with status {exit_code}"
+    known = -exit_code in set(signal.Signals)
+    return f"{signal.Signals(-exit_code).name}: {signal.strsignal(-exit_code)}" if known else f"signal {-exit_code}"

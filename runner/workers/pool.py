@@ -1,0 +1,113 @@
+"""Hands requests to warm workers, and replaces a worker that dies, hangs or can no longer be trusted."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from multiprocessing.connection import wait
+from typing import Any
+
+from runner.core.checks import FAMILY_OF
+from runner.core.record import FAILED, Record
+from runner.workers.fork_server import ForkServer
+from runner.workers.placement import Placement
+from runner.workers.requests import NoDevice, Request, WorkerExit
+from runner.workers.worker_handle import Worker
+
+# Idle workers that are kept for other kernel files. On a device each holds a context.
+SPARE_ON_CORES, SPARE_ON_DEVICE = 8, 4
+
+
+class Pool:
+    def __init__(self, server: ForkServer, size: int, timeout: float) -> None:
+        self.server, self.timeout = server, timeout
+        self.placement = Placement(size)
+        self._idle: list[Worker] = []
+        self._busy: list[Worker] = []
+        self._waiting: deque[Request] = deque()
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.retire_all()
+
+    def retire_all(self) -> None:
+        """Drop all work, so that the next request meets a fresh worker."""
+        workers, self._busy, self._idle = self._busy + self._idle, [], []
+        self._waiting.clear()
+        for worker in workers:
+            worker.stop()
+
+    def map(self, requests: Iterable[Request], until: float = math.inf) -> Iterator[tuple[Request, Any]]:
+        """Each request with its answer, a WorkerExit or NoDevice, as they end, up to the time `until`.
+
+        Requests are drawn as they are needed. Meanwhile more can be put first with `urge`.
+        """
+        waiting, upcoming = self._waiting, iter(requests)
+        while time.monotonic() < until:
+            while request := waiting.popleft() if waiting else next(upcoming, None):
+                if not self.placement.width(request.job.backend.name):
+                    yield request, NoDevice()
+                elif choices := self.placement.choices(request, [worker.request for worker in self._busy]):
+                    warm = {worker.affinity for worker in self._idle}
+                    self.start(next((each for each in choices if each.affinity in warm), choices[0]))
+                else:
+                    waiting.appendleft(request)
+                    break
+            if not self._busy:
+                return
+            patience = min(until, *(worker.deadline for worker in self._busy)) - time.monotonic()
+            ready = wait([line for worker in self._busy for line in worker.lines()], min(max(0, patience), 3600))
+            for worker in [worker for worker in self._busy if worker.has_ended(ready)]:
+                yield worker.request, self._finish(worker)
+
+    def urge(self, *requests: Request) -> None:
+        self._waiting.extendleft(reversed(requests))
+
+    def start(self, request: Request) -> None:
+        """At once, on the device that it names."""
+        self._stop_idle([worker for worker in self._idle if worker.is_dead])
+        worker = next((worker for worker in self._idle if worker.suits(request)), None)
+        if worker:
+            self._idle.remove(worker)
+        else:
+            self._stop_idle(self._idle_beside(request) if request.job.backend.exclusive else [])
+            worker = Worker(self.server, request)
+        self._busy.append(worker)
+        worker.start(request, self.placement.threads(request), request.timeout or self.timeout)
+
+    def clear_device(self, request: Request) -> None:
+        """After a fault, the contexts of the device's other workers may be gone too."""
+        self._stop_idle(self._idle_beside(request))
+
+    def _finish(self, worker: Worker) -> Any:
+        answer, request = worker.answer(), worker.request
+        self._busy.remove(worker)
+        if isinstance(answer, WorkerExit):
+            return answer
+        # A kernel that went wrong may have tainted its process's memory or device context.
+        went_wrong = request.action == "run" and answer["status"] in FAILED and not _merely_wrong(request, answer)
+        if went_wrong or worker.tainted:
+            worker.stop()
+        else:
+            self._idle.append(worker)
+            spare = SPARE_ON_CORES if request.job.backend.on_cores else SPARE_ON_DEVICE
+            self._stop_idle(self._idle_beside(request)[: -spare - (1 if request.device else self.placement.size)])
+        return answer
+
+    def _idle_beside(self, request: Request) -> list[Worker]:
+        place = request.job.backend.name, request.device
+        return [worker for worker in self._idle if (worker.request.job.backend.name, worker.request.device) == place]
+
+    def _stop_idle(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            self._idle.remove(worker)
+            worker.stop()
+
+
+def _merely_wrong(request: Request, record: Record) -> bool:
+    """A hunt keeps such a worker, as loading a kernel can take seconds, and confirms in a fresh one."""
+    if not request.job.is_trial or record["status"] != "fail":
+        return False
+    return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record["accuracy"]["failed_checks"])

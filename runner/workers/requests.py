@@ -1,0 +1,53 @@
+"""What passes between the parent and a worker."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.core.job import Job
+
+
+@dataclass(frozen=True)
+class Request:
+    # run → a record. inspect → a Signature. check → why the kernel cannot run here, or None.
+    # sanitize → the findings, or a sentence on why there are none to be had. write_repro → True.
+    # count_devices → a number. check_health → what is wrong with the device, or None. measure_peaks → Peaks.
+    action: Literal[
+        "run", "inspect", "check", "sanitize", "write_repro", "count_devices", "check_health", "measure_peaks"
+    ]
+    job: Job
+    log: Path | None = None
+    timeout: float | None = None  # if not the pool's
+    details: dict[str, Any] | None = None  # the action's own arguments
+    device: str | None = None  # as the backend's variable for visible devices takes it; the pool chooses
+
+    @property
+    def affinity(self) -> tuple[object, ...]:
+        """Requests share a worker only if this is equal. Users' files meet only as kernel and baseline."""
+        jobs = [self.job, *filter(None, [self.job.against])]
+        sources = {str(job.kernel.target).rpartition(":")[0]: None for job in jobs if not job.kernel.builtin}
+        return self.job.backend.name, self.device, self.job.interpret, *sources
+
+    @property
+    def is_timed(self) -> bool:
+        return self.action == "measure_peaks" or (self.action == "run" and self.job.timed)
+
+
+@dataclass(frozen=True)
+class Signature:
+    names: frozenset[str] | None = None  # None if the kernel does not load; its jobs will say why
+    usage_error: str | None = None
+    files: tuple[str, ...] = ()  # its source
+
+
+@dataclass(frozen=True)
+class WorkerExit:
+    """Stands in for the answer of a worker that gave none."""
+
+    exit_code: int | None  # negative for a signal; None if it was killed for taking too long
+    out_of_memory: bool
+    note: dict[str, Any]  # from its black box
+
+
+class NoDevice:
+    """Stands in for the answer to a request whose backend has had all its devices retired."""

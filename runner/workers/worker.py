@@ -1,0 +1,151 @@
+"""A worker's life: answer requests, until one leaves something behind."""
+
+import contextlib
+import ctypes
+import faulthandler
+import importlib
+import os
+import resource
+import signal
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from runner.config.kernels import Catalogue
+from runner.config.readers.library import Library
+from runner.core.crash_context import CrashContext
+from runner.core.errors import Unavailable, UsageError, describe
+from runner.core.job import Job
+from runner.harness.kernel_files import load_kernel, source_files
+from runner.hunt.repro import write_repro
+from runner.inputs.draw import load_op
+from runner.ops import op_names, shape_class
+from runner.tasks.execute import Executor
+from runner.tasks.sanitize import sanitize
+from runner.timing.host_peaks import measure_host_peaks
+from runner.workers.fork_server import adopt_orphans
+from runner.workers.leftovers import Leftovers
+from runner.workers.requests import Signature
+
+PR_SET_PDEATHSIG = 1
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+LIBC = ctypes.CDLL(None)
+
+
+def preload() -> None:
+    """What a fresh worker would otherwise import for its first job."""
+    for op in op_names():
+        load_op(shape_class(op))
+    # Also so that no package of the caller's can take the place of the bundled backends'.
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    for backend in Catalogue(Library()).backends.values():
+        importlib.import_module(backend.ref.target.partition(".")[0])
+    del sys.path[0]
+
+
+def work(line: Connection, context_descriptor: int, output: int) -> NoReturn:
+    code, own_id = 1, os.getpid()
+    try:
+        _become_expendable()
+        _keep_freed_memory()
+        _take_surroundings(*line.recv())
+        crash_context = CrashContext(context_descriptor)
+        faulthandler.enable(2, all_threads=False)
+        crash_context.watch_faults()
+        executor, leftovers = Executor(crash_context), Leftovers()
+        most_threads = torch.get_num_threads()
+        while True:
+            request, threads = line.recv()
+            for standard in (1, 2):  # again, in case a kernel redirected them
+                os.dup2(output, standard)
+            if request.device is not None:
+                os.environ[request.job.backend.visible_devices] = request.device
+            torch.set_num_threads(min(threads, most_threads))
+            answer = ACTIONS[request.action](executor, request.job, **request.details or {})
+            if os.getpid() != own_id:  # a kernel forked, and its child came back
+                break
+            LIBC.fflush(None)
+            # A hunt's trials are not timed, and loading their kernel again may take seconds.
+            running = not request.job.is_trial and leftovers.are_running()
+            leaked = request.action == "run" and (
+                leftovers.hold_memory() or leftovers.hold_files() or executor.is_tainted()
+            )
+            line.send((answer, running or leaked, executor.has_changed_environment))
+    except EOFError:
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)
+
+
+def _inspect(executor: Executor, job: Job) -> Signature:
+    try:
+        return Signature(load_kernel(job).option_names, files=source_files(job))
+    except UsageError as error:
+        return Signature(usage_error=str(error))
+    except BaseException:
+        return Signature()
+
+
+def _count_devices(executor: Executor, job: Job) -> int:
+    try:
+        return executor.open(job.backend).device_count()
+    except Unavailable:
+        return 0
+
+
+def _check_health(executor: Executor, job: Job, after_seconds: float) -> str | None:
+    time.sleep(after_seconds)
+    try:
+        backend = executor.open(job.backend)
+        ones = torch.ones(64, 64, device=backend.device)
+        product = ones @ ones
+        backend.synchronize()
+        return None if bool((product.cpu() == 64).all()) else "a small matrix product came out wrong"
+    except Exception as error:
+        return describe(error)
+
+
+ACTIONS: dict[str, Any] = {
+    "run": Executor.run,
+    "inspect": _inspect,
+    "check": Executor.why_unavailable,
+    "sanitize": lambda executor, job: sanitize(job),
+    "write_repro": write_repro,
+    "count_devices": _count_devices,
+    "check_health": _check_health,
+    "measure_peaks": lambda executor, job: measure_host_peaks(),
+}
+
+
+def _take_surroundings(folder: str, environment: dict[str, str], search_path: list[str]) -> None:
+    os.chdir(folder)
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+    sys.path[:] = search_path
+    importlib.invalidate_caches()
+
+
+def _become_expendable() -> None:
+    os.setsid()
+    adopt_orphans()
+    # A core dump of a process that holds gigabytes would stall the run.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    if sys.platform == "linux":
+        LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        with contextlib.suppress(OSError):  # when memory runs out, this process should go first
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _keep_freed_memory() -> None:
+    """As device allocators do. Left alone, glibc makes the same temporaries cost page faults in some runs only."""
+    if mallopt := getattr(LIBC, "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+        mallopt(M_TRIM_THRESHOLD, 2**28)

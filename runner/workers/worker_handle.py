@@ -1,0 +1,101 @@
+"""The parent's side of one worker."""
+
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from typing import Any
+
+from runner.core.crash_context import SIZE, CrashContext
+from runner.core.host import out_of_memory_kills
+from runner.core.job import KernelRef
+from runner.workers.fork_server import ForkServer, kill_group
+from runner.workers.job_log import JobLog
+from runner.workers.requests import Request, WorkerExit
+
+# A process that is stuck in a driver can outlast even SIGKILL.
+SECONDS_TO_DIE = 10
+READS_AT_A_TIME = 16
+
+
+class Worker:
+    def __init__(self, server: ForkServer, request: Request) -> None:
+        self.request, self.affinity = request, request.affinity
+        self.tainted = False  # by what a job left behind
+        self._kept_for: KernelRef | None = None
+        self._log = JobLog(None)
+        self._output, theirs = os.pipe()
+        os.set_blocking(self._output, False)
+        self._output_open = True
+        # In memory where that can be, so that a full disk does not take it.
+        shared = open(os.memfd_create("black-box"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
+        with shared, open(theirs, "wb"):
+            shared.truncate(SIZE)
+            self._crash_context = CrashContext(shared.fileno())
+            self.pid, self._line, self._exit_line = server.fork(shared.fileno(), theirs)
+
+    def start(self, request: Request, threads: int, timeout: float) -> None:
+        self.read_output()  # what came between jobs is nobody's
+        self.request, self.deadline, self._log = request, time.monotonic() + timeout, JobLog(request.log)
+        self._kills_before = out_of_memory_kills()
+        with contextlib.suppress(OSError):  # a ended is noticed when the answer is awaited
+            self._line.send((request, threads))
+
+    def suits(self, request: Request) -> bool:
+        return self.affinity == request.affinity and self._kept_for in (None, request.job.kernel)
+
+    def lines(self) -> list[Any]:
+        """To wait on."""
+        return [self._line, self._exit_line, *[self._output] * self._output_open]
+
+    def has_ended(self, ready: list[Any]) -> bool:
+        if self._output in ready:
+            self.read_output()
+        return self._line in ready or self._exit_line in ready or time.monotonic() >= self.deadline
+
+    @property
+    def is_dead(self) -> bool:
+        return self._exit_line.closed or self._exit_line.poll()
+
+    def read_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(READS_AT_A_TIME * self._output_open):
+                if not (output := os.read(self._output, 2**16)):
+                    self._output_open = False
+                    break
+                self._log.write(output)
+
+    def answer(self) -> Any:
+        """Once it has ended."""
+        with contextlib.suppress(EOFError, OSError):
+            if self._line.poll():
+                answer, self.tainted, has_changed_environment = self._line.recv()
+                if has_changed_environment:  # as libraries do on first use, so the same kernel may go on here
+                    self._kept_for = self.request.job.kernel
+                self._close_log()
+                return answer
+        late = not self._line.poll() and not self._exit_line.poll()
+        if not late:
+            self._exit_line.poll(SECONDS_TO_DIE)
+        code = self.stop()
+        starved = code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before
+        return WorkerExit(None if late else code, starved and not late, self._crash_context.read())
+
+    def stop(self) -> int:
+        code = -signal.SIGKILL.value
+        if self._exit_line.closed:
+            return code
+        if not self._exit_line.poll():
+            kill_group(self.pid)
+        with self._line, self._exit_line, contextlib.suppress(EOFError, OSError):
+            if self._exit_line.poll(SECONDS_TO_DIE):
+                code = self._exit_line.recv()
+        self._close_log()
+        os.close(self._output)
+        return code
+
+    def _close_log(self) -> None:
+        self.read_output()
+        self._log.close()
+        self._log = JobLog(None)
