@@ -73,7 +73,7 @@ def _time_five_calls(job: Job, backend: Backend, record: Record) -> None:
     """In a worker."""
     start = time.perf_counter()
     found = backend.time_ms(partial(time.sleep, 0.02), 5)
-    record["times_ms"] = found, 1e3 * (time.perf_counter() - start)
+    record.env["times_ms"] = found, 1e3 * (time.perf_counter() - start)
 
 
 class BackendConformance:
@@ -84,10 +84,10 @@ class BackendConformance:
     # For a backend whose kernels do not take torch tensors.
     _kernels, _plain_kernel, _kernels_can_write = _KERNELS, "torch", True
 
-    def _run(self, **keys: Any) -> list[Record]:
+    def _run(self, **keys: Any) -> list[dict[str, Any]]:
         return runner.run(backend=self.backend, config_dir=self.config_dir, perf={"seconds": 0.02}, **keys)
 
-    def _gemm(self, folder: Path, names: list[str], **keys: Any) -> list[Record]:
+    def _gemm(self, folder: Path, names: list[str], **keys: Any) -> list[dict[str, Any]]:
         (folder / "kernels.py").write_text(self._kernels)
         return self._run(case="gemm", kernel=[f"{folder / 'kernels.py'}:{name}" for name in names], **keys)
 
@@ -121,8 +121,8 @@ class BackendConformance:
             Pool(shared_server(), 1, 120) as pool,
         ):
             [(_, record)] = pool.map([Request("run", replace(job, driver=f"{__name__}:_time_five_calls"))])
-        assert record["status"] == "pass", record["reason"]
-        found, outside = record["times_ms"]
+        assert record.status == "pass", record.reason
+        found, outside = record.env["times_ms"]
         assert 90 <= found <= outside + 1, f"five calls that took {outside:.0f} ms in all were timed at {found:.3g} ms"
 
     def test_a_case_too_big_for_the_device_is_refused(self) -> None:

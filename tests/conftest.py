@@ -16,7 +16,7 @@ import yaml
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 from runner.cli import main
-from runner.core.record import read_records
+from runner.store.results import as_dict, read_records
 from runner.workers.exits import exit_record
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
@@ -40,7 +40,7 @@ def isolated(server):
 
         def run(job):
             [(request, answer)] = pool.map([Request("run", job)])
-            return exit_record(request, answer, TIMEOUT) if isinstance(answer, WorkerExit) else answer
+            return as_dict(exit_record(request, answer, TIMEOUT) if isinstance(answer, WorkerExit) else answer)
 
         yield run
 
@@ -59,7 +59,7 @@ class Result:
     @property
     def latest(self):
         """Each job's last record, in the order of the sweep."""
-        return read_records(self.folder)
+        return list(map(as_dict, read_records(self.folder)))
 
     @property
     def statuses(self):

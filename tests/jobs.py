@@ -6,6 +6,7 @@ from runner.config.matrix import Matrix
 from runner.config.overrides import Assignment
 from runner.config.readers.library import Library
 from runner.config.sweep_points import make_point
+from runner.store.results import as_dict
 from runner.tasks.execute import Executor
 
 
@@ -23,4 +24,4 @@ def make_job(case, fields=None, **keys):
 
 
 def run_job(case, fields=None, **keys):
-    return Executor().run(make_job(case, fields, **keys))
+    return as_dict(Executor().run(make_job(case, fields, **keys)))

@@ -3,7 +3,8 @@
 import itertools
 import random
 
-from runner.core.record import to_line
+from runner.core.record import Record, to_plain, typed
+from runner.store.results import to_line
 from runner.timing.roofline import Peaks, add_roofline
 from runner.timing.sampling import Timing
 
@@ -36,8 +37,13 @@ def record(ms=1.0, status="pass", m=64, n=64, scatter=0.002, seed_of_samples=0, 
         "plan": plan,
         "env": {"device": "made-up chip", "torch": "2.0"},
     } | fields
-    add_roofline(made, PEAKS)
-    return made
+    return with_roofline(made, PEAKS)
+
+
+def with_roofline(fields, peaks):
+    made = typed(Record, fields)
+    add_roofline(made, peaks)
+    return to_plain(made)
 
 
 def sweep(count):

@@ -11,33 +11,33 @@ from backends.jax.workload_modules import HARNESS_TOLERANCE, Original, load_adap
 from runner.core.backend import Backend
 from runner.core.errors import RuleBroken
 from runner.core.job import Job
-from runner.core.record import Record
+from runner.core.record import Accuracy, Perf, Record, typed
 from runner.timing.intervals import FEWEST_SAMPLES
 from runner.timing.sampling import Timing, measure
 
 
 def list_configs(job: Job, backend: Backend, record: Record) -> None:
-    record["configs"] = _original(job, backend).names()
+    record.unstored.configs = _original(job, backend).names()
 
 
 def run_config(job: Job, backend: Backend, record: Record) -> None:
     original, index = _original(job, backend), job.shape.fields()["config"]
     inputs = original.inputs(index)
     if dtypes := [each.dtype.name for each in _arrays(inputs) if jax.numpy.issubdtype(each.dtype, jax.numpy.floating)]:
-        record["dtype"] = dtypes[0]
+        record.dtype = dtypes[0]
     if "against" in job.options:
         outputs, atol, rtol = _verify(original, index, inputs, Path(job.options["against"]))
-        record["accuracy"] = {"rel_err": 0.0, "max_abs_err": 0.0, "failed_checks": []}
+        record.accuracy = Accuracy(rel_err=0.0, max_abs_err=0.0)
     else:
         outputs = _run(job, backend, record, original, index, inputs)
         atol, rtol = (float(original.setting(name, index, HARNESS_TOLERANCE)) for name in ("atol", "rtol"))
     for number, output in enumerate(outputs):
         sizes = np.abs(output.astype(np.float32))
         if not np.isfinite(sizes).all():
-            record["warnings"].append(f"Output {number} is not finite everywhere.")
+            record.warnings.append(f"Output {number} is not finite everywhere.")
         elif output.dtype.kind not in "iub" and sizes.size and (sizes <= atol + rtol * sizes).all():
             tolerance = f"atol={atol:g} and rtol={rtol:g}"
-            record["warnings"].append(
+            record.warnings.append(
                 f"With {tolerance}, zeros would pass for output {number}, whose peak is {sizes.max():.2g}."
             )
 
@@ -87,7 +87,7 @@ def _run(
     outputs = _on_host(function(*given))
     compile_ms = (backend.compile_ms() or 0.0) - before
     if job.interpret:
-        record["warnings"].append("Interpreted, so not timed.")
+        record.warnings.append("Interpreted, so not timed.")
         return outputs
 
     def call_on(arguments: list[Any]) -> Callable[[], object]:
@@ -101,7 +101,7 @@ def _run(
     else:
         [timing] = measure([backend.stopwatch(call_on(given), backend.usual_cache)])
     traffic = sum(each.nbytes for each in [*_arrays(inputs), *outputs])
-    record["perf"] = timing.figures(original.flops(index), traffic) | {"compile_ms": compile_ms}
+    record.perf = typed(Perf, timing.figures(original.flops(index), traffic) | {"compile_ms": compile_ms})
     return outputs
 
 

@@ -11,13 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from runner.api.keywords import points_of
 from runner.config.matrix import Matrix
 from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
-from runner.core.record import FAILED, Record, exit_status, read_records
+from runner.core.record import FAILED, Record, exit_status
 from runner.hunt.hunt import hunt
+from runner.store.results import as_dict, read_records
 from runner.sweep.run import run_jobs
 from runner.workers.fork_server import ForkServer
 
@@ -43,14 +46,14 @@ def check(kernel: Callable[..., Any] | str, case: PathLike | Mapping[str, Any], 
         records,
         is_kept,
     ):
-        if any(record["task"] == "plan" for record in records):
+        if any(record.task == "plan" for record in records):
             raise ValueError("task=plan runs nothing, and so checks nothing: use runner.run for it.")
         message = _diagnosis(folder, records, is_kept) if exit_status(records, strict=True) else None
     if message:
         raise AssertionError(message)
 
 
-def run(*overrides: str | Sequence[str], **keys: Any) -> list[Record]:
+def run(*overrides: str | Sequence[str], **keys: Any) -> list[dict[str, Any]]:
     """Run a matrix and return its records. Nothing is kept on disk unless `out` is given, or it is a hunt.
 
     `overrides` are as on the command line, and may sweep. Each keyword is a key of the command line, a case's field,
@@ -58,7 +61,7 @@ def run(*overrides: str | Sequence[str], **keys: Any) -> list[Record]:
     """
     words = [word for each in overrides for word in ([each] if isinstance(each, str) else each)]
     with _finished(words, keys) as (_, records, is_kept):
-        return records if is_kept else [record | {"log": None} for record in records]
+        return [as_dict(record) if is_kept else as_dict(record) | {"log": None} for record in records]
 
 
 def load(run: PathLike, *more: PathLike) -> "pd.DataFrame":
@@ -102,10 +105,10 @@ def _diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
     from runner.report.contents import Report
     from runner.report.prose import for_terminal
 
-    report = Report({folder: records if is_kept else [record | {"log": None} for record in records]})
+    report = Report({folder: records if is_kept else [structs.replace(record, log=None) for record in records]})
     text = for_terminal([], [], report.notes, [report.summary])
-    for record in [record for record in records if record["status"] in FAILED and record["log"]][:1]:
-        lines = (folder / record["log"]).read_text(errors="replace").strip().splitlines()[:-1]
+    for record in [record for record in records if record.status in FAILED and record.log][:1]:
+        lines = (folder / str(record.log)).read_text(errors="replace").strip().splitlines()[:-1]
         text += "\n".join(["\nThe first failure's log ends:", *lines[-LOG_LINES:]]) * bool(lines)
     return text
 

@@ -6,10 +6,10 @@ import sys
 from runner.cli.parser import Parser, path
 from runner.cli.report import format_of, write
 from runner.core.errors import UsageError
-from runner.core.record import read_records
 from runner.report.comparison import Comparison
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.text import plain
+from runner.store.results import read_records
 
 
 def main(words: list[str]) -> int:

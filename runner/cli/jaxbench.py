@@ -18,12 +18,13 @@ from runner.config.readers.library import Library
 from runner.core.errors import UsageError, unknown
 from runner.core.host import describe_host
 from runner.core.job import Case, Job, KernelRef
-from runner.core.record import Record, exit_status, read_records
+from runner.core.record import Record, exit_status
 from runner.opspec.shape import Shape, TensorSpec
 from runner.report.contents import Report
 from runner.report.html.page import write_page
 from runner.report.notes import summary
 from runner.report.text import figure, plain
+from runner.store.results import read_records
 from runner.store.run_folder import RunFolder
 from runner.workers.exits import exit_record
 from runner.workers.fork_server import ForkServer
@@ -71,8 +72,9 @@ def main(words: list[str]) -> int:
             for job in jobs:
                 with Pool(server, 1, flags.timeout) as pool:
                     for config, record in _records(job, pool, run, flags.timeout):
-                        rerun = None if record["status"] == "pass" else _command(job)
-                        run.append(config, record | {"env": record["env"] | host, "plan": None, "rerun": rerun})
+                        record.rerun = None if record.status == "pass" else _command(job)
+                        record.env, record.plan = record.env | host, None
+                        run.append(config, record)
         except KeyboardInterrupt:
             interrupted = True
     records = read_records(run.path)
@@ -115,12 +117,12 @@ def _records(job: Job, pool: Pool, run: RunFolder, timeout: float) -> Iterator[t
         return exit_record(request, result, timeout) if isinstance(result, WorkerExit) else result
 
     listed = answer(job, "list_configs")
-    if listed["status"] != "pass":
+    if listed.status != "pass":
         yield job, listed
         return
-    if listed["configs"] != [""]:
+    if listed.unstored.configs != [""]:
         run.log_for(job).unlink(missing_ok=True)
-    for index, name in enumerate(listed["configs"]):
+    for index, name in enumerate(listed.unstored.configs):
         case = Case(
             f"{job.case.name}[{name}]" if name else job.case.name, Workload(dtype=job.shape.dtype, config=index)
         )
@@ -135,11 +137,11 @@ def _command(job: Job) -> str:
 
 
 def _line(record: Record) -> list[str]:
-    remarks = [record["reason"] or "", *(f"Warning: {warning}" for warning in record["warnings"])]
+    remarks = [record.reason or "", *(f"Warning: {warning}" for warning in record.warnings)]
     return [
-        plain(record["case"]),
-        record["status"],
-        figure((record["perf"] or {}).get("median_ms")),
+        plain(record.case),
+        record.status,
+        figure(record.perf.median_ms if record.perf else None),
         plain(" ".join(remarks).strip()),
     ]
 

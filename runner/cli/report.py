@@ -7,10 +7,10 @@ from pathlib import Path
 
 from runner.cli.parser import Parser, path
 from runner.core.errors import UsageError
-from runner.core.record import RESULTS_FILE, read_records
 from runner.report.contents import Report
 from runner.report.render import FORMATS, render
 from runner.report.selection import Selection
+from runner.store.results import RESULTS_FILE, read_records
 
 SUFFIXES = {".md": "md", ".csv": "csv", ".json": "json", ".xml": "junit", ".html": "html"}
 

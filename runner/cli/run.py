@@ -9,7 +9,8 @@ import sys
 from runner import __version__
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
-from runner.core.record import exit_status, read_records
+from runner.core.record import exit_status
+from runner.store.results import read_records
 from runner.workers.fork_server import ForkServer
 
 HELP = """\

@@ -1,189 +1,290 @@
-"""A record: what became of one job, as plain data. Also the reader of stored records."""
+"""A record: what became of one job. docs/records.md says what each field means.
 
-import json
+Most fields have a default, because a script that filters a run may have dropped them.
+"""
+
 import math
 import sys
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from runner.core.errors import UsageError
+import msgspec
+from msgspec import Meta, Struct, field
+
 from runner.core.job import Job
 
 SCHEMA = 1
-RESULTS_FILE = "results.jsonl"
 
 FAILED = ("fail", "crash", "timeout", "oom", "error")
 NOT_RUN = ("unsupported", "unavailable")
 
-Record = dict[str, Any]
-# We write no NaN, but a script that has filtered the file may have.
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+Count = Annotated[int, Meta(ge=0)]
+# The upper limit keeps products and ratios of figures finite.
+Figure = Annotated[float, Meta(ge=0, le=1e60)]
+Error = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 
-_REQUIRED = {"case": str, "op": str, "dtype": str, "backend": str, "kernel": str, "task": str, "status": str}
-_SECTIONS = ("shape", "options", "settings", "sweep", "accuracy", "perf", "plan", "hunt", "env")
-_TEXTS = ("id", "source", "model", "reason", "baseline", "rerun", "log")
-_LISTS = ("precision", "skip_checks", "warnings")
-_KINDS: dict[str, Any] = {
-    **_REQUIRED,
-    **dict.fromkeys(_SECTIONS, dict | None),
-    **dict.fromkeys(_TEXTS, str | None),
-    **dict.fromkeys(_LISTS, list | None),
-    "position": int | None,
-}
-_FIGURES = {
-    "accuracy": ("rel_err", "max_abs_err", "rel_l1", "cosine", "budget_share"),
-    "perf": (
-        *("median_ms", "tflops", "gb_per_s", "compile_ms", "first_call_ms", "intensity", "bound_share"),
-        *("peak_memory_bytes", "speedup", "baseline_ms"),
-    ),
-    "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
-    "hunt": ("tried",),
-    "sweep": ("jobs",),
-}
-_NUMBERS = {int, float}
+
+class Part(Struct, kw_only=True, gc=False):
+    """A record, or a part of one."""
+
+    optional: ClassVar[tuple[str, ...]] = ()  # fields that are left out of the stored form while they are None
+
+
+class Failure(Part):
+    check: str
+    what: str
+    patterns: list[str] = []
+    where: dict[str, Count] | None = None
+    expected: float | None = None
+    actual: float | None = None
+    budget_share: Error | None = None
+    allowed_gain: Error | None = None
+    result: str | None = None  # the name of the result that is wrong
+
+
+class Output(Part):
+    rel_err: Error | None = None
+    budget_share: Error | None = None
+    unjudged_share: Error | None = None
+
+
+class Accuracy(Part):
+    rel_err: Error | None = None
+    max_abs_err: Error | None = None
+    rel_l1: Error | None = None
+    cosine: Annotated[float, Meta(ge=-2, le=2)] | None = None  # rounding can take it a little past 1
+    budget_share: Error | None = None
+    variation: Error | None = None
+    calls: Count | None = None
+    slowest_call_s: Figure | None = None
+    blended: bool | None = None
+    half_size_call: str | None = None
+    failed_checks: list[str] = []
+    failures: list[Failure] = []
+    precision_hint: list[str] | None = None
+    outputs: dict[str, Output] = {}
+    weak: list[str] = []  # sentences on what the checks could not see
+
+    optional = ("calls", "slowest_call_s", "blended", "half_size_call", "precision_hint")
+
+
+class Perf(Part):
+    median_ms: Figure | None = None
+    interval_ms: tuple[Figure, Figure] | None = None
+    noisy: bool | None = None
+    samples_ms: list[Figure] | None = None
+    calls_per_sample: Count | None = None
+    tflops: Figure | None = None
+    gb_per_s: Figure | None = None
+    timer: str | None = None
+    cache: str | None = None
+    pace: dict[str, tuple[Figure, Figure, Figure]] | None = None
+    first_call_ms: Figure | None = None
+    peak_memory_bytes: Count | Figure | None = None
+    graph: bool | None = None
+    compile_ms: Figure | None = None
+    speedup: Figure | None = None
+    speedup_interval: tuple[Figure, Figure] | None = None
+    baseline_ms: Figure | None = None
+    intensity: Figure | None = None
+    bound: str | None = None
+    bound_share: Figure | None = None
+    suspect: bool | None = None
+
+    optional = ("compile_ms", "speedup", "speedup_interval", "baseline_ms")
+
+
+class PlannedTensor(Part):
+    shape: list[Count]
+    dtype: str
+    bytes: Count | Figure
+
+
+class PeaksUsed(Part):
+    chip: str
+    tflops: Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+    gb_per_s: Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+    unconfirmed: list[str] = []
+    measured: bool = False
+
+
+class Plan(Part):
+    flops: Count | Figure | None = None
+    bytes: Count | Figure | None = None
+    memory_bytes: Count | Figure | None = None
+    floor_ms: Figure | None = None
+    tensors: dict[str, PlannedTensor] = {}
+    peaks: PeaksUsed | None = None
+
+    optional = ("peaks",)
+
+
+class HuntFailure(Part):
+    status: str | None = None
+    reason: str | None = None
+    failed_checks: list[str] = []
+    boundary: str = "the kernel fails"
+    smallest: dict[str, Any] | None = None
+    fully_shrunk: bool | None = None
+    flaky: bool | None = None
+    case_file: str | None = None
+    repro: str | None = None
+    rerun: str | None = None
+
+
+class Hunt(Part):
+    tried: Count | None = None
+    passed: Count | None = None
+    failed: Count | None = None
+    declined: Count | None = None
+    skipped: Count | None = None
+    covered: dict[str, list[Any]] = {}
+    waived: list[str] = []
+    failures: list[HuntFailure] = []
+    smallest: dict[str, Any] | None = None
+    repro: str | None = None
+
+
+class Sweep(Part):
+    id: str | None = None
+    jobs: Count = 0
+
+
+class Sanitizer(Part):
+    tool: str
+    findings: list[str] = []
+
+
+class Unstored(Part):
+    """What a record carries in memory only, mostly from a worker to the parent."""
+
+    call: dict[str, Any] | None = None  # in a hunt, the call that failed
+    loading: bool = False  # whether the job ended before its kernel had loaded
+    too_big: bool = False
+    beside_baseline: bool = False  # whether it failed while its baseline was loaded too
+    configs: list[str] = []  # the names of a workload's configs
+    line: str | None = None  # the line that the record was read from
+
+    @classmethod
+    def from_note(cls, note: dict[str, Any]) -> "Unstored":
+        """From the last note of the worker's crash context."""
+        return cls(note.get("call"), note.get("loading", False), beside_baseline=note.get("beside_baseline", False))
+
+
+class Record(Part, kw_only=True):
+    schema: int = SCHEMA
+    id: str | None = None
+    position: Count | None = None
+    source: str | None = None
+    case: str
+    model: str | None = None
+    tp: Count | None = None
+    op: str
+    dtype: str
+    backend: str
+    kernel: str
+    task: str
+    seed: int | None = None
+    shape: dict[str, Any] = {}
+    options: dict[str, Any] = {}
+    precision: list[str] = []
+    skip_checks: list[str] = []
+    baseline: str | None = None
+    settings: dict[str, Any] = {}
+    status: str
+    reason: str | None = None
+    error_type: str | None = None  # the name of the exception's class
+    blame: str | None = None  # "reference" if the case's reference is at fault, not the kernel
+    known: bool = False
+    known_reason: str | None = None
+    known_but_passed: str | None = None
+    warnings: list[str] = []
+    accuracy: Accuracy | None = None
+    perf: Perf | None = None
+    plan: Plan | None = None
+    hunt: Hunt | None = None
+    log: str | None = None
+    env: dict[str, Any] = {}
+    kernel_precision: list[str] | None = None
+    sanitizer: Sanitizer | None = None
+    rerun: str | None = None
+    batch: str | None = None
+    sweep: Sweep | None = None
+    unstored: Unstored = field(default_factory=Unstored)
+
+    optional = ("error_type", "blame", "known_reason", "known_but_passed", "kernel_precision", "sanitizer", "batch")
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return self.accuracy.failed_checks if self.accuracy else []
+
+
+AnyPart = TypeVar("AnyPart", bound=Part)
+
+
+def typed(kind: type[AnyPart], fields: dict[str, Any]) -> AnyPart:
+    """A checked part from its fields. A key that the class lacks is dropped."""
+    return msgspec.convert(to_plain(fields), kind)
+
+
+def to_plain(value: Any) -> Any:
+    """As strict JSON can hold it: a figure that is not finite becomes None."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, Part):
+        fields = msgspec.structs.asdict(value)
+        left_out = {"unstored", *(name for name in value.optional if fields[name] is None)}
+        return {name: to_plain(item) for name, item in fields.items() if name not in left_out}
+    return value
 
 
 def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) -> Record:
-    return {
-        "schema": SCHEMA,
-        "id": job.id,
-        "position": job.position,
-        "source": job.source,
-        "case": job.case.name,
-        "model": job.case.model,
-        "tp": job.case.tp,
-        "op": job.shape.op,
-        "dtype": job.shape.dtype,
-        "backend": job.backend.name,
-        "kernel": job.kernel.name,
-        "task": job.task,
-        "seed": job.seed,
-        "shape": job.shape.fields(),
-        "options": job.options,
-        "precision": list(job.precision),
-        "skip_checks": list(job.skip_checks),
-        "baseline": job.baseline,
-        "settings": job.settings,
-        "status": status,
-        "reason": reason,
-        "known": False,
-        "warnings": [],
-        "accuracy": None,
-        "perf": None,
-        "plan": None,
-        "hunt": None,
-        "log": None,
-        "env": {},
-    } | parts
+    return Record(
+        id=job.id,
+        position=job.position,
+        source=job.source,
+        case=job.case.name,
+        model=job.case.model,
+        tp=job.case.tp,
+        op=job.shape.op,
+        dtype=job.shape.dtype,
+        backend=job.backend.name,
+        kernel=job.kernel.name,
+        task=job.task,
+        seed=job.seed,
+        shape=job.shape.fields(),
+        options=job.options,
+        precision=list(job.precision),
+        skip_checks=list(job.skip_checks),
+        baseline=job.baseline,
+        settings=job.settings,
+        status=status,
+        reason=reason,
+        **parts,
+    )
 
 
 def fail(record: Record, check: str, what: str) -> None:
     """Add a failed check that has no wrong values to show. An earlier failure keeps its status and reason."""
-    accuracy = record["accuracy"] = record["accuracy"] or {"rel_err": None, "max_abs_err": None, "failed_checks": []}
-    accuracy["failed_checks"].append(check)
-    accuracy.setdefault("failures", []).append({"check": check, "what": what, "patterns": []})
-    if record["status"] not in FAILED:
-        record.update(status="fail", reason=f"Failed {check}: {what}.", perf=None)
-
-
-def to_line(record: Record) -> str:
-    return json.dumps(_finite(record), allow_nan=False) + "\n"
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return value
+    record.accuracy = record.accuracy or Accuracy()
+    record.accuracy.failed_checks.append(check)
+    record.accuracy.failures.append(Failure(check, what))
+    if record.status not in FAILED:
+        record.status, record.reason, record.perf = "fail", f"Failed {check}: {what}.", None
 
 
 def what_ran(record: Record) -> str:
     """Equal for the records of one job, from any run."""
-    names = ("case", "op", "dtype", "backend", "kernel", "seed", "precision")
-    sections = [sorted((record.get(name) or {}).items()) for name in ("shape", "options")]
-    return repr([[record.get(name) or None for name in names], sections])
-
-
-def read_records(run: Path) -> list[Record]:
-    """Each job's last record, in the order of the sweep, unless its kernel has run since in another version."""
-    latest: dict[object, Record] = {}
-    versions: dict[object, str] = {}
-    for record in stored_records(run):
-        latest[what_ran(record), record["task"], record.get("id") or repr(record.get("settings"))] = record
-        versions |= _versions(record)
-    current = [record for record in latest.values() if _versions(record).items() <= versions.items()]
-    if stale := len(latest) - len(current):
-        print(
-            f"warning: {run}: left out {stale:,} record{'s' * (stale > 1)} of a kernel that has changed.",
-            file=sys.stderr,
-        )
-    return sorted(current, key=lambda record: record.get("position") or 0)
-
-
-def _versions(record: Record) -> dict[object, str]:
-    """Of its kernel, and of the baseline that it was to be timed beside. A built-in's name has a file for each op."""
-    names, digests = (record["kernel"], record.get("baseline") or ""), (record.get("source") or "").split("+")
-    return {
-        name if ":" in name else (name, record["op"], record["backend"]): digest
-        for name, digest in zip(names, digests, strict=False)
-        if digest
-    }
-
-
-def stored_records(run: Path) -> Iterator[Record]:
-    """Every line of a run folder's results, or of a results file."""
-    path = run / RESULTS_FILE if run.is_dir() else run
-    try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content), errors="replace")
-    except OSError as error:
-        raise UsageError(f"{run} is not a run folder: cannot read {path} ({error.strerror}).") from error
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        try:
-            record = _DECODER.decode(line)
-        except (ValueError, RecursionError) as error:
-            # After a power cut, a file may end in zeros. Two records in one line are not a torn one.
-            if number < len(lines) or not line.startswith(("{", "\0")) or "Extra data" in str(error):
-                raise UsageError(f"{path}, line {number}: not a JSON record.") from error
-            print(f"warning: {path}, line {number}: left out a last line that was cut off.", file=sys.stderr)
-        else:
-            yield _validated(record, f"{path}, line {number}")
-
-
-def _validated(record: Any, where: str) -> Record:
-    schema = record.get("schema") if isinstance(record, dict) else None
-    if not isinstance(schema, int):
-        raise UsageError(f"{where}: not a shape-matrix record, as it has no schema number.")
-    if schema > SCHEMA:
-        raise UsageError(f"{where}: schema {schema} is newer than this release reads; upgrade shape-matrix.")
-    for name, kind in _KINDS.items():
-        if not isinstance(record.get(name), kind):
-            raise UsageError(f"{where}: the record's '{name}' is missing or of the wrong type.")
-    for section, names in _FIGURES.items():
-        for name in names if (part := record.get(section)) else ():
-            if part.get(name) is not None and type(part[name]) not in _NUMBERS:
-                raise UsageError(f"{where}: the record's {section}.{name} is not a number.")
-    for name in ("samples_ms", "interval_ms", "speedup_interval") if record.get("perf") else ():
-        values = record["perf"].get(name) or []
-        is_list = isinstance(values, list) and set(map(type, values)) <= _NUMBERS
-        if not is_list or ("interval" in name and len(values) not in (0, 2)):
-            raise UsageError(f"{where}: the record's perf.{name} is not a list of numbers.")
-    pace = (record.get("perf") or {}).get("pace") or {}
-    for times in pace.values() if isinstance(pace, dict) else [None]:
-        if not isinstance(times, list) or len(times) != 3 or not set(map(type, times)) <= _NUMBERS:
-            raise UsageError(f"{where}: the record's perf.pace does not hold lists of three times.")
-    return record
+    names = [record.case, record.op, record.dtype, record.backend, record.kernel, record.seed or 0, record.precision]
+    return repr([names, sorted(record.shape.items()), sorted(record.options.items())])
 
 
 def exit_status(records: Sequence[Record], strict: bool = False) -> int:
-    statuses = [record["status"] for record in records if not record.get("known")]
+    statuses = [record.status for record in records if not record.known]
     if any(status in FAILED for status in statuses):
         return 1
     not_run = sum(status in NOT_RUN for status in statuses)

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from runner.core.job import Case, Job
+from runner.core.record import HuntFailure
 from runner.hunt.shrinking import VERBS
 from runner.hunt.space import has_zero
 from runner.hunt.trials import Trial
@@ -43,15 +44,15 @@ class Failure:
         pairs = [
             (getattr(self.trial.shape, name), getattr(shape, name), value) for name, value in self.essentials.items()
         ]
-        return self.trial.record["status"] == "timeout" and bool(pairs) and all(alike(*each) for each in pairs)
+        return self.trial.record.status == "timeout" and bool(pairs) and all(alike(*each) for each in pairs)
 
 
-def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: RunFolder) -> dict[str, Any]:
+def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: RunFolder) -> HuntFailure:
     """Write the case file and the repro script, and give the failure's entry in the record."""
     shape, record = failure.trial.shape, failure.trial.record
     flaky = any(trial.kind != "failed" or "repeat" in trial.checks for trial in [failure.trial, *failure.confirmations])
     boundary = (
-        failure.boundary or f"{VERBS[record['status']]} at {shape_text(shape.fields())}, which may not be the smallest"
+        failure.boundary or f"{VERBS[record.status]} at {shape_text(shape.fields())}, which may not be the smallest"
     )
     boundary += "; it comes and goes (flaky)" * flaky
 
@@ -67,15 +68,15 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
     job = replace(failure.job, case=Case(case_file.stem, shape, (f"+case={case_file}",)))
     about = {"record": record, "boundary": boundary, "flaky": flaky, "script": script.absolute()}
     [(_, written)] = pool.map([Request("write_repro", job, folder.log_for(hunt_job), SECONDS_TO_WRITE, about)])
-    return {
-        "status": record["status"],
-        "reason": record["reason"],
-        "failed_checks": failure.trial.checks,
-        "boundary": boundary,
-        "smallest": shape.fields(),
-        "fully_shrunk": failure.boundary is not None,
-        "flaky": flaky,
-        "case_file": f"{stem}.yaml",
-        "repro": f"{stem}.py" if written is True else None,
-        "rerun": job.command(),
-    }
+    return HuntFailure(
+        status=record.status,
+        reason=record.reason,
+        failed_checks=failure.trial.checks,
+        boundary=boundary,
+        smallest=shape.fields(),
+        fully_shrunk=failure.boundary is not None,
+        flaky=flaky,
+        case_file=f"{stem}.yaml",
+        repro=f"{stem}.py" if written is True else None,
+        rerun=job.command(),
+    )

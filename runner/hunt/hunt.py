@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.core.checks import NOT_WAIVABLE
 from runner.core.job import Job
-from runner.core.record import Record, make_record
+from runner.core.record import Accuracy, Hunt, Record, make_record
 from runner.hunt.candidates import Candidates, Line, cheap_version, thin_version
 from runner.hunt.failures import Failure, write_up
 from runner.hunt.shrinking import Shrinker
@@ -62,7 +62,7 @@ class Hunter:
         declared = self.space.declared
         self.first = trial = self.trials.one(declared)
         self.trials.deadline = self.deadline
-        if trial.record["status"] == "unavailable" or trial.record.get("loading"):
+        if trial.record.status == "unavailable" or trial.record.unstored.loading:
             return
         self._set_pace(trial)
         if not self._settle(trial) or self._has_enough():
@@ -78,7 +78,7 @@ class Hunter:
         return len(self.failures) >= self.trials.job.hunt.failures
 
     def _set_pace(self, trial: Trial) -> None:
-        self.usual_seconds = 0.0 if trial.record["status"] == "timeout" else trial.seconds
+        self.usual_seconds = 0.0 if trial.record.status == "timeout" else trial.seconds
         if self.adapts_timeout:
             self.trials.timeout = max(SHORTEST_TIMEOUT, PATIENCE * self.usual_seconds)
 
@@ -145,7 +145,7 @@ class Hunter:
         unexplained = self._without_known_causes(trial)
         if unexplained is None or self._has_enough():
             return
-        hangs = unexplained.record["status"] == "timeout"
+        hangs = unexplained.record.status == "timeout"
         # A long compilation is no hang.
         if (
             hangs
@@ -191,28 +191,26 @@ class Hunter:
         job, counts, first = self.trials.job, self.trials.counts(), self.first
         if (
             first
-            and first.record["status"] != "pass"
-            and (first.record["status"] == "unavailable" or first.record.get("loading"))
+            and first.record.status != "pass"
+            and (first.record.status == "unavailable" or first.record.unstored.loading)
         ):
             return make_record(
-                job, first.record["status"], first.record["reason"], plan=plan(job.shape), env=first.record["env"]
+                job, first.record.status, first.record.reason, plan=plan(job.shape), env=first.record.env
             )
         failures = [
             write_up(failure, number, job, self.trials.pool, self.folder)
             for number, failure in enumerate(self.failures, 1)
         ]
         tried = sum(counts.values())
-        summary: dict[str, Any] = {"tried": tried} | {
-            kind: counts[kind] for kind in ("passed", "failed", "declined", "skipped")
-        }
-        summary |= {"covered": self._covered(), "waived": sorted(self.trials.waived), "failures": failures}
-        summary |= {name: failures[0][name] if failures else None for name in ("smallest", "repro")}
-        parts: dict[str, Any] = {"hunt": summary, "env": first.record["env"] if first else {}}
+        summary = Hunt(tried, counts["passed"], counts["failed"], counts["declined"], counts["skipped"])
+        summary.covered, summary.waived, summary.failures = self._covered(), sorted(self.trials.waived), failures
+        parts: dict[str, Any] = {"hunt": summary, "env": first.record.env if first else {}}
         if failures:
             checks = list(dict.fromkeys(check for each in self.failures for check in each.trial.checks))
-            parts["accuracy"] = {"rel_err": None, "max_abs_err": None, "failed_checks": checks}
+            parts["accuracy"] = Accuracy(failed_checks=checks)
+            summary.smallest, summary.repro = failures[0].smallest, failures[0].repro
             more = f"; {len(failures) - 1} more found" if len(failures) > 1 else ""
-            return make_record(job, failures[0]["status"], f"The kernel {failures[0]['boundary']}{more}.", **parts)
+            return make_record(job, str(failures[0].status), f"The kernel {failures[0].boundary}{more}.", **parts)
         if not counts["passed"] or counts["declined"] >= NEARLY_ALL * tried:
             reason = f"Only {counts['passed']} of {tried} shapes were checked: the kernel declined {counts['declined']}"
             return make_record(job, "unsupported", f"{reason}. Narrow the hunt with hunt.fix=.", **parts)

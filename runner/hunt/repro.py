@@ -31,9 +31,9 @@ TEMPLATE = Path(__file__).with_name("repro.py.jinja")
 
 def write_repro(executor: Executor, job: Job, record: Record, boundary: str, flaky: bool, script: Path) -> bool:
     backend, kernel = executor.load(job)
-    checks = (record["accuracy"] or {}).get("failed_checks", [])
+    checks, failures = record.failed_checks, record.accuracy.failures if record.accuracy else []
     families = {FAMILY_OF[check] for check in checks}
-    call = record.get("call") or {"probe": {"check": "random"}, "number": 0, "mirrored": False, "conditions": {}}
+    call = record.unstored.call or {"probe": {"check": "random"}, "number": 0, "mirrored": False, "conditions": {}}
     calls = _calls(
         job, HostInputs(job, "cpu", executor.crash_context), kernel, backend, call, with_history="state" in families
     )
@@ -53,7 +53,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     env = {"python": platform.python_version(), "torch": torch.__version__} | backend.describe()
     about = [
         f"{job.kernel.name} {boundary}.",
-        record["reason"],
+        record.reason,
         f"{shape.op} {shape.dtype} {shape_text(shape.fields())}",
     ]
     about.append(", ".join(f"{name} {value}" for name, value in env.items()))
@@ -78,20 +78,13 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         "idle": shape.idle_rows(),
         "strides": strides if "strides" in conditions else None,
         "guard": (conditions.get("guard_pages") or "bands")
-        if "bounds" in families or record["status"] == "crash"
+        if "bounds" in families or record.status == "crash"
         else None,
         "poison": "poisoned_output" in conditions,
         "reuse": "reused_output" in conditions,
-        "gain": next(
-            (
-                each["allowed_gain"]
-                for each in (record["accuracy"] or {}).get("failures", [])
-                if each.get("allowed_gain")
-            ),
-            None,
-        ),
+        "gain": next((each.allowed_gain for each in failures if each.allowed_gain), None),
         "rounds": FLAKY_ROUNDS if flaky else 1,
-        "hang_seconds": HANG_SECONDS if record["status"] == "timeout" else None,
+        "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
     }
     templates = jinja2.Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined

@@ -28,7 +28,7 @@ class Shrinker:
         self._check = next(iter(found.checks), None) if same_check else None
         self._tried: dict[Shape, Trial] = {found.shape: found}
         # A fault that is not one of values, and that plain inputs show, is shrunk without the value probes.
-        plain = (found.record.get("call") or {}).get("probe", {}).get("check") == "random"
+        plain = (found.record.unstored.call or {}).get("probe", {}).get("check") == "random"
         self._needless = FAMILIES["values"][1:] if plain and "values" not in found.way else ()
 
     def shrink(self) -> None:
@@ -106,7 +106,7 @@ class Shrinker:
         while value - low > 1:
             middle = (low + value) // 2
             low, value = (low, middle) if first_failing([middle]) else (middle, value)
-        if value <= SCANNED_ONE_BY_ONE and self.best.record["status"] != "timeout":
+        if value <= SCANNED_ONE_BY_ONE and self.best.record.status != "timeout":
             first_failing(range(1, value))
 
     def _take_first(self, all_changes: Iterable[Changes]) -> int:
@@ -160,7 +160,7 @@ class Shrinker:
                 other = essentials[name]
                 shown = "unset" if other is None else value_text(list(other) if isinstance(other, tuple) else other)
                 passes.append(f"{name} {shown} passes")
-        verb = VERBS[self.best.record["status"]]
+        verb = VERBS[self.best.record.status]
         if not needs:
             return f"{verb} at {shape_text(shape.fields())}, and no single field decides it"
         return "; ".join([f"{verb} {' and '.join(needs)}", *passes, "the other fields do not matter"])

@@ -35,7 +35,7 @@ class Trial:
 
     @property
     def checks(self) -> list[str]:
-        return (self.record["accuracy"] or {}).get("failed_checks", [])
+        return self.record.failed_checks
 
     @property
     def needs_special_values(self) -> bool:
@@ -44,9 +44,9 @@ class Trial:
     @property
     def way(self) -> tuple[object, ...]:
         """What two failures have in common if they fail in the same way."""
-        status = self.record["status"]
+        status = self.record.status
         if status == "error":
-            return status, self.record["reason"].split(":")[0].split(",")[0]
+            return status, self.record.error_type
         if self.needs_special_values:
             return status, self.checks[0]
         # A fault that comes and goes can strike several times running, and then looks like any wrong value.
@@ -109,12 +109,13 @@ class Trials:
         started, timeout = self._started[shape]
         seconds = time.monotonic() - started
         record = exit_record(request, answer, timeout) if isinstance(answer, WorkerExit) else answer
-        status = record["status"]
+        status = record.status
         if status == "pass":
-            self._call_seconds.append((_sizes(shape), record["accuracy"]["slowest_call_s"]))
+            assert record.accuracy and record.accuracy.slowest_call_s is not None
+            self._call_seconds.append((_sizes(shape), record.accuracy.slowest_call_s))
             return Trial(shape, "passed", record, seconds)
         # A kernel that copies a whole pool runs out of memory on a huge one, and is merely big.
-        too_big = record.get("too_big") or (status == "oom" and bool(shape.idle_rows()))
+        too_big = record.unstored.too_big or (status == "oom" and bool(shape.idle_rows()))
         if too_big or (status == "timeout" and not self._hung(shape, answer.note, timeout)):
             return Trial(shape, "skipped", record, seconds)
         return Trial(shape, "declined" if status in ("unsupported", "unavailable") else "failed", record, seconds)

@@ -20,6 +20,7 @@ from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
 from runner.core.job import Job
 from runner.core.record import Record
+from runner.store.results import from_dict
 from runner.store.run_folder import RunFolder, lock
 from runner.sweep.devices import pin_devices
 from runner.sweep.grouping import dealt
@@ -120,7 +121,7 @@ def run_in_batches(
             time.sleep(POLL_SECONDS)
             running = submitted.any_left()
             for record in inbox.collect():
-                unseen.discard(record["id"])
+                unseen.discard(str(record.id))
                 yield record
     except BaseException:
         submitted.cancel()
@@ -158,8 +159,8 @@ class _Inbox:
                 file.seek(self._offsets.get(path, 0))
                 while (line := file.readline()).endswith(b"\n"):
                     self._offsets[path] = file.tell()
-                    record = json.loads(line) | {"batch": f"{self._folder.name}/{path.stem}"}
-                    if (stored := self._run.stored.get(record["id"])) is None or stored.batch != record["batch"]:
+                    record = from_dict(json.loads(line) | {"batch": f"{self._folder.name}/{path.stem}"})
+                    if (stored := self._run.stored.get(str(record.id))) is None or stored.batch != record.batch:
                         self._run.write(record)
                         yield record
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.core.record import Record, what_ran
+from msgspec.structs import replace
+
+from runner.core.record import Perf, Record, what_ran
 from runner.report.frame import Entry, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note
@@ -73,7 +75,7 @@ class Comparison:
         columns = label_columns(labels, labels.varied or ["case"], range(len(self.pairs)))
         for title, records in (("old", [pair.old for pair in self.pairs]), ("new", [pair.new for pair in self.pairs])):
             times = list(map(_median, records))
-            cells = [figure(time) or record["status"] for time, record in zip(times, records, strict=True)]
+            cells = [figure(time) or record.status for time, record in zip(times, records, strict=True)]
             columns.append(Column(f"{title} ms", cells, times))
         columns += [
             Column("change", [f"{ratio.value - 1:+.1%}" if ratio else "" for ratio in ratios], ratios),
@@ -88,8 +90,8 @@ class Comparison:
         names = labels.job_names
         for name, pair in zip(names, self.pairs, strict=False):
             if pair.verdict == STOPPED:
-                rerun = ("Rerun", pair.new["rerun"]) if pair.new.get("rerun") else None
-                yield Note(f"{STOPPED}: {name}", [f"{pair.new['status']}: {pair.new.get('reason') or ''}"], rerun)
+                rerun = ("Rerun", pair.new.rerun) if pair.new.rerun else None
+                yield Note(f"{STOPPED}: {name}", [f"{pair.new.status}: {pair.new.reason or ''}"], rerun)
         first_new = len(names) - len(self.only_new)
         for side, lone in (("old", names[len(self.pairs) : first_new]), ("new", names[first_new:])):
             if lone:
@@ -102,13 +104,13 @@ def _match(
     """The very same job first; then one that differs in lesser keys, timed alike if possible; then a renamed case."""
 
     def kind(record: Record) -> str:
-        return record["task"] if record["task"] in ("plan", "hunt") else "run"
+        return record.task if record.task in ("plan", "hunt") else "run"
 
     keys: list[Callable[[Record], object]] = [
-        lambda record: (what_ran(record), record["task"], record.get("id")),
+        lambda record: (what_ran(record), record.task, record.id),
         lambda record: (what_ran(record), kind(record), _how_timed(record)),
         lambda record: (what_ran(record), kind(record)),
-        lambda record: (what_ran(record | {"case": None}), kind(record)),
+        lambda record: (what_ran(replace(record, case="")), kind(record)),
     ]
     partners: dict[int, int] = {}
     for key in keys:
@@ -128,14 +130,14 @@ def _match(
 
 
 def _judge(old: Record, new: Record, threshold: float) -> Pair:
-    passed, passes = (record["status"] in ("pass", "planned") for record in (old, new))
+    passed, passes = (record.status in ("pass", "planned") for record in (old, new))
     if not passes:
-        return Pair(old, new, "known failure" if new.get("known") else STOPPED if passed else "still not passing")
+        return Pair(old, new, "known failure" if new.known else STOPPED if passed else "still not passing")
     if not passed:
         return Pair(old, new, "now passes")
     if _median(old) is None or _median(new) is None:
         return Pair(old, new, "not timed")
-    before, after = ((record.get("perf") or {}).get("samples_ms") or [] for record in (old, new))
+    before, after = (_perf(record).samples_ms or [] for record in (old, new))
     if min(len(before), len(after)) < FEWEST_SAMPLES or min(*before, *after) <= 0 or _how_timed(old) != _how_timed(new):
         return Pair(old, new, "undecided")
     ratio, limit = ratio_of(after, before), 1 + threshold
@@ -146,23 +148,26 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
         ("faster", 1 / ratio.high, 1 / best, old, new),
     ):
         if least > limit and (at_best > limit or least > BEYOND_DOUBT):
-            is_explained = least <= limit * host_slowdown(slow["perf"], fast["perf"])
+            is_explained = least <= limit * host_slowdown(_perf(slow), _perf(fast))
             return Pair(old, new, "undecided" if is_explained else verdict, ratio, is_explained)
     return Pair(old, new, "same" if 1 / limit <= ratio.low and ratio.high <= limit else "undecided", ratio)
 
 
 def _how_timed(record: Record) -> tuple[bool, bool]:
     """Whether with a cold cache, and whether as a graph."""
-    perf = record.get("perf") or {}
-    return perf.get("cache") == "cold", bool(perf.get("graph"))
+    return _perf(record).cache == "cold", bool(_perf(record).graph)
+
+
+def _perf(record: Record) -> Perf:
+    return record.perf or Perf()
 
 
 def _median(record: Record) -> float | None:
-    return (record.get("perf") or {}).get("median_ms") if record["status"] == "pass" else None
+    return _perf(record).median_ms if record.status == "pass" else None
 
 
 def _conditions(record: Record) -> dict[str, object]:
-    facts = {name: value for name, value in (record.get("env") or {}).items() if name not in INCIDENTAL}
+    facts = {name: value for name, value in record.env.items() if name not in INCIDENTAL}
     if not _median(record):  # the pool shares threads out as it goes
         facts.pop("threads", None)
-    return facts | {name: value for name, value in (record.get("perf") or {}).items() if name in HOW_TIMED}
+    return facts | {name: value for name in HOW_TIMED if (value := getattr(_perf(record), name)) is not None}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from runner.core.record import Record
+from runner.core.record import Perf, Record, Sweep
 from runner.timing.intervals import ratio_of
 
 Runs = Mapping[Path, Sequence[Record]]
@@ -21,9 +21,10 @@ FIGURES = {
     ),
     "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),
-    "env": ("device", "host"),
 }
-DECLARED = ("shape.", "options.", "settings.")
+DECLARED_PARTS = ("shape", "options", "settings")
+DECLARED = tuple(f"{part}." for part in DECLARED_PARTS)
+NOT_TIMED = Perf()
 OUTCOME = ("precision", "skip_checks", "status", "known")
 DERIVED = ("low_ms", "high_ms", "speedup", "speedup_low", "speedup_high", "baseline", "reason", "id", "run")
 
@@ -40,41 +41,41 @@ class Entry(NamedTuple):
 def merged(runs: Runs) -> list[Entry]:
     """Run after run, but the shards of one sweep in that sweep's order."""
     entries = [Entry(run, record) for run, records in runs.items() for record in records]
-    positions = {entry.record.get("position") for entry in entries}
+    positions = {entry.record.position for entry in entries}
     if len(positions) == len(entries) and None not in positions:
-        entries.sort(key=lambda entry: entry.record["position"])
+        entries.sort(key=lambda entry: entry.record.position or 0)
     return entries
 
 
 def jobs_lacking(entries: Sequence[Entry]) -> int:
     """How many jobs of the runs' sweeps have no record in any of them."""
-    sweeps: dict[Path, dict[str, Any]] = {}
+    sweeps = {run: Sweep() for run in {entry.run for entry in entries}}
     for run, record in entries:  # a resumed run may have been widened
-        if (_part(record, "sweep").get("jobs") or 0) > sweeps.setdefault(run, {"jobs": 0})["jobs"]:
-            sweeps[run] = record["sweep"]
-    present: dict[tuple[str, int], set[object]] = {}
+        if record.sweep and record.sweep.jobs > sweeps[run].jobs:
+            sweeps[run] = record.sweep
+    present: dict[tuple[str | None, int], set[object]] = {}
     for run, record in entries:
-        present.setdefault((str(sweeps[run].get("id")), sweeps[run]["jobs"]), set()).add(record.get("id"))
+        present.setdefault((sweeps[run].id, sweeps[run].jobs), set()).add(record.id)
     return sum(max(0, jobs - len(ids)) for (_, jobs), ids in present.items())
 
 
 def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     """Each shape field, option and setting gets a column, such as shape.batch. What is absent is None."""
-    devices = {(run, record["backend"]): device for run, record in entries if (device := _device(record))}
+    devices = {(run, record.backend): device for run, record in entries if (device := _device(record))}
     baselines = _Baselines(entries)
     rows, declared = [], dict[str, None]()
     for entry in entries:
         run, record = entry
-        fields = {f"{key}.{name}": value for key in ("shape", "options") for name, value in _part(record, key).items()}
-        fields |= {f"settings.{key}": value for key, value in _part(record, "settings").items()}
+        fields = {f"{part}.{name}": value for part in DECLARED_PARTS for name, value in getattr(record, part).items()}
         declared |= dict.fromkeys(fields)
-        row = fields | {name: record.get(name) for name in (*IDENTITY, *OUTCOME, "baseline", "reason", "id")}
+        row = fields | {name: getattr(record, name) for name in (*IDENTITY, *OUTCOME, "baseline", "reason", "id")}
         for section, names in FIGURES.items():
-            part = _part(record, section)
-            row |= {name: part.get(name) for name in names}
+            if part := _timing(record) if section == "perf" else getattr(record, section):
+                row |= {name: getattr(part, name) for name in names}
         # A worker that died could not say where.
-        row["device"], row["run"] = row["device"] or devices.get((run, record["backend"])), str(run)
-        row["low_ms"], row["high_ms"] = _part(record, "perf").get("interval_ms") or (None, None)
+        row["device"] = _device(record) or devices.get((run, record.backend))
+        row["host"], row["run"] = record.env.get("host"), str(run)
+        row["low_ms"], row["high_ms"] = _timing(record).interval_ms or (None, None)
         row["speedup"], row["speedup_low"], row["speedup_high"] = baselines.speedup(entry)
         rows.append(row)
     figures = [name for names in FIGURES.values() for name in names]
@@ -83,57 +84,58 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         *sorted(declared, key=lambda name: DECLARED.index(name.partition(".")[0] + ".")),
         *OUTCOME,
         *figures,
+        *("device", "host"),
         *DERIVED,
     ]
     return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
 
 
-def _part(record: Record, section: str) -> dict[str, Any]:
+def _timing(record: Record) -> Perf:
     """A job that did not pass has no timing, whatever its record holds."""
-    return {} if section == "perf" and record["status"] != "pass" else record.get(section) or {}
+    return record.perf if record.perf and record.status == "pass" else NOT_TIMED
 
 
 def _device(record: Record) -> str | None:
-    return _part(record, "env").get("device")
+    return record.env.get("device")
 
 
 class _Baselines:
     def __init__(self, entries: Sequence[Entry]) -> None:
-        names = {record.get("baseline") for _, record in entries}
-        self._perfs: dict[object, list[tuple[dict[str, Any], dict[str, Any]]]] = {}
-        for entry in (entry for entry in entries if entry.record["kernel"] in names):
-            found = self._perfs.setdefault(self._key(entry, entry.record["kernel"]), [])
-            found.append((_part(entry.record, "options"), _part(entry.record, "perf")))
+        names = {record.baseline for _, record in entries}
+        self._perfs: dict[object, list[tuple[dict[str, Any], Perf]]] = {}
+        for entry in (entry for entry in entries if entry.record.kernel in names):
+            found = self._perfs.setdefault(self._key(entry, entry.record.kernel), [])
+            found.append((entry.record.options, _timing(entry.record)))
 
     def speedup(self, entry: Entry) -> tuple[float | None, float | None, float | None]:
         """With its interval. From the timing side by side, or else from the baseline's own job."""
-        record, own = entry.record, _part(entry.record, "perf")
-        if not record.get("baseline") or not own.get("median_ms"):
+        record, own = entry.record, _timing(entry.record)
+        if not record.baseline or not own.median_ms:
             return None, None, None
-        if record["baseline"] == record["kernel"]:
+        if record.baseline == record.kernel:
             return 1.0, None, None
         theirs = self._baselines_own(entry)
-        if own.get("speedup") and not theirs.get("suspect"):
-            low, high = own.get("speedup_interval") or (None, None)
-            return own["speedup"], low, high
-        if not theirs.get("median_ms") or theirs.get("suspect"):
+        if own.speedup and not theirs.suspect:
+            low, high = own.speedup_interval or (None, None)
+            return own.speedup, low, high
+        if not theirs.median_ms or theirs.suspect:
             return None, None, None
-        top, bottom = (perf.get("samples_ms") or [0] for perf in (theirs, own))
-        interval = ratio_of(top, bottom)[1:] if min(*top, *bottom) > 0 else (None, None)
-        return theirs["median_ms"] / own["median_ms"], *interval
+        top, bottom = (perf.samples_ms or [0] for perf in (theirs, own))
+        low, high = ratio_of(top, bottom)[1:] if min(*top, *bottom) > 0 else (None, None)
+        return theirs.median_ms / own.median_ms, low, high
 
-    def _baselines_own(self, entry: Entry) -> dict[str, Any]:
+    def _baselines_own(self, entry: Entry) -> Perf:
         """A baseline that takes the swept options is compared setting by setting."""
-        options = _part(entry.record, "options")
-        for its_options, perf in self._perfs.get(self._key(entry, entry.record["baseline"]), []):
+        options = entry.record.options
+        for its_options, perf in self._perfs.get(self._key(entry, entry.record.baseline), []):
             if all(options.get(name, value) == value for name, value in its_options.items()):
                 return perf
-        return {}
+        return NOT_TIMED
 
     @staticmethod
-    def _key(entry: Entry, kernel: str) -> object:
+    def _key(entry: Entry, kernel: str | None) -> object:
         setting = [
-            entry.record.get(name)
+            getattr(entry.record, name)
             for name in ("case", "model", "shape", "dtype", "backend", "task", "seed", "settings")
         ]
         return entry.run, kernel, repr(setting)

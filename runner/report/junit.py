@@ -21,10 +21,8 @@ def junit(report: Report) -> str:
     # A test keeps its name when another kernel or dtype joins the sweep.
     names = report.labels.names(list(dict.fromkeys([*ALWAYS_NAMED, *report.labels.varied]))) if report.entries else []
     for job, ((run, record), name) in enumerate(zip(report.entries, names, strict=True)):
-        test = SubElement(
-            suites[run], "testcase", classname=plain(f"{record['backend']}.{record['op']}"), name=plain(name)
-        )
-        if record["status"] != "pass":
+        test = SubElement(suites[run], "testcase", classname=plain(f"{record.backend}.{record.op}"), name=plain(name))
+        if record.status != "pass":
             _add_outcome(test, record, notes.get(job, []))
     for element in (root, *suites.values()):
         element.set("tests", str(sum(1 for _ in element.iter("testcase"))))
@@ -36,9 +34,9 @@ def junit(report: Report) -> str:
 
 
 def _add_outcome(test: Element, record: Record, notes: list[Note]) -> None:
-    status, reason = record["status"], record.get("reason") or ""
-    if record.get("known") or status not in FAILED:
-        SubElement(test, "skipped", message=plain(f"{status}{' (known)' * bool(record.get('known'))}: {reason}"))
+    status, reason = record.status, record.reason or ""
+    if record.known or status not in FAILED:
+        SubElement(test, "skipped", message=plain(f"{status}{' (known)' * bool(record.known)}: {reason}"))
         return
     outcome = SubElement(test, "failure" if status == "fail" else "error", message=plain(reason), type=status)
     lines = [line for note in notes for line in (*note.lines, *([": ".join(note.command)] if note.command else []))]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from runner.core.checks import FAMILY_OF
-from runner.core.record import FAILED, NOT_RUN, Record
+from runner.core.record import FAILED, NOT_RUN, Accuracy, Hunt, Record
 from runner.report.frame import Entry
 from runner.report.text import byte_size, runs_of, shape_text
 
@@ -28,18 +28,18 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
     groups: dict[tuple[str, str], list[int]] = {}
     for row, entry in enumerate(jobs):
         record = entry.record
-        if record.get("hunt"):
-            yield from _hunt_notes(entry, row, names[row])
-        elif record["status"] in FAILED:
+        if record.hunt:
+            yield from _hunt_notes(entry, record.hunt, row, names[row])
+        elif record.status in FAILED:
             yield _failure(entry, row, names[row])
-        elif record["status"] in NOT_RUN:
-            groups.setdefault((record["status"], record.get("reason") or ""), []).append(row)
-        elif record["status"] == "planned" and len(jobs) <= MOST_PLANS:
+        elif record.status in NOT_RUN:
+            groups.setdefault((record.status, record.reason or ""), []).append(row)
+        elif record.status == "planned" and len(jobs) <= MOST_PLANS:
             yield Note(f"planned: {names[row]}", _tensor_lines(record))
         for title, text in _remarks(record):
             groups.setdefault((title, text), []).append(row)
 
-    nothing_ran = all(record["status"] in NOT_RUN for _, record in jobs)
+    nothing_ran = all(record.status in NOT_RUN for _, record in jobs)
     for (title, text), rows in groups.items():
         more = f" and {len(rows) - MOST_NAMED} more" if len(rows) > MOST_NAMED else ""
         which = (
@@ -56,87 +56,87 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
 
 
 def summary(records: Sequence[Record]) -> str:
-    counts = Counter(record["status"] + " (known)" * bool(record.get("known")) for record in records)
+    counts = Counter(record.status + " (known)" * bool(record.known) for record in records)
     jobs = f"{len(records):,} job{'s' * (len(records) != 1)}"
     return ": ".join(filter(None, [jobs, ", ".join(f"{count:,} {status}" for status, count in counts.items())]))
 
 
 def _failure(entry: Entry, row: int, label: str) -> Note:
     record = entry.record
-    known = " (known)" if record.get("known") else ""
-    note = Note(f"{record['status']}{known}: {label}", [record.get("reason") or ""], job=row)
-    accuracy = record.get("accuracy") or {}
-    if others := [check for check in accuracy.get("failed_checks", []) if f"Failed {check}:" not in note.lines[0]]:
-        findings = {finding["check"]: finding for finding in accuracy.get("failures", [])}
-        families = {FAMILY_OF.get(check) for check in accuracy["failed_checks"] if check not in others}
+    known = " (known)" if record.known else ""
+    note = Note(f"{record.status}{known}: {label}", [record.reason or ""], job=row)
+    accuracy = record.accuracy or Accuracy()
+    if others := [check for check in accuracy.failed_checks if f"Failed {check}:" not in note.lines[0]]:
+        findings = {finding.check: finding for finding in accuracy.failures}
+        families = {FAMILY_OF.get(check) for check in accuracy.failed_checks if check not in others}
         # A check of another family is another fault, and gets its own line.
         for check in list(others):
             if check in findings and FAMILY_OF.get(check) not in families:
                 families.add(FAMILY_OF.get(check))
                 note.lines.append(
-                    "; ".join([f"Failed {check}: {findings[check]['what']}", *findings[check]["patterns"]]) + "."
+                    "; ".join([f"Failed {check}: {findings[check].what}", *findings[check].patterns]) + "."
                 )
                 others.remove(check)
         note.lines += [f"Also failed: {', '.join(others)}."] if others else []
     if known:
-        note.lines.append(f"Known: {record.get('known_reason')}")
-    if record.get("log") and record["status"] != "fail":
-        note.lines.append(f"Log: {entry.folder / record['log']}")
-    note.command = ("Rerun", record["rerun"]) if record.get("rerun") else None
+        note.lines.append(f"Known: {record.known_reason}")
+    if record.log and record.status != "fail":
+        note.lines.append(f"Log: {entry.folder / record.log}")
+    note.command = ("Rerun", record.rerun) if record.rerun else None
     return note
 
 
-def _hunt_notes(entry: Entry, row: int, label: str) -> Iterator[Note]:
+def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note]:
     folder, record = entry.folder, entry.record
-    hunt = record["hunt"]
-    counts = ", ".join(f"{hunt[kind]:,} {words}" for kind, words in TRIALS.items() if isinstance(hunt.get(kind), int))
-    note = Note(f"hunt: {label}", [f"Tried {hunt.get('tried') or 0:,} shapes{': ' * bool(counts)}{counts}."])
-    if hunt.get("waived"):
-        note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt['waived'])}.")
-    if record["status"] in NOT_RUN:
-        note.lines.append(record["reason"])
-    elif not hunt.get("failures"):
+    counts = ", ".join(
+        f"{count:,} {words}" for kind, words in TRIALS.items() if (count := getattr(hunt, kind)) is not None
+    )
+    note = Note(f"hunt: {label}", [f"Tried {hunt.tried or 0:,} shapes{': ' * bool(counts)}{counts}."])
+    if hunt.waived:
+        note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt.waived)}.")
+    if record.status in NOT_RUN:
+        note.lines.append(record.reason or "")
+    elif not hunt.failures:
         note.lines += [
             "Nothing broke. It passed at:",
-            *(f"{name}: {runs_of(values)}" for name, values in (hunt.get("covered") or {}).items()),
+            *(f"{name}: {runs_of(values)}" for name, values in hunt.covered.items()),
         ]
-    if record.get("known"):
-        note.lines.append(f"Known: {record.get('known_reason')}")
+    if record.known:
+        note.lines.append(f"Known: {record.known_reason}")
     yield note
-    for own in hunt.get("failures") or []:
-        failure = {name: record.get(name) for name in ("status", "reason", "rerun")} | own
-        lines = [f"Smallest: {shape_text(failure.get('smallest') or {})}", failure["reason"] or ""]
-        lines += [f"Case file: {folder / failure['case_file']}"] if failure.get("case_file") else []
-        command = ("Rerun", failure["rerun"]) if failure["rerun"] else None
-        if failure.get("repro"):
-            command = "Repro", shlex.join(["python", str(folder / failure["repro"])])
-        yield Note(f"{failure['status']}: {label}: {failure.get('boundary', 'the kernel fails')}", lines, command, row)
+    for failure in hunt.failures:
+        lines = [f"Smallest: {shape_text(failure.smallest or {})}", failure.reason or record.reason or ""]
+        if failure.case_file:
+            lines.append(f"Case file: {folder / failure.case_file}")
+        rerun = failure.rerun or record.rerun
+        command = ("Rerun", rerun) if rerun else None
+        if failure.repro:
+            command = "Repro", shlex.join(["python", str(folder / failure.repro)])
+        yield Note(f"{failure.status or record.status}: {label}: {failure.boundary}", lines, command, row)
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:
-    if record.get("kernel_precision"):
-        yield "lower precision", f"The kernel declares {', '.join(record['kernel_precision'])}."
-    if record.get("known_but_passed"):
-        yield "known failure now passes", f"Take it off the list: {record['known_but_passed']}"
-    for warning in record.get("warnings") or []:
+    if record.kernel_precision:
+        yield "lower precision", f"The kernel declares {', '.join(record.kernel_precision)}."
+    if record.known_but_passed:
+        yield "known failure now passes", f"Take it off the list: {record.known_but_passed}"
+    for warning in record.warnings:
         yield "note", warning
-    if record.get("skip_checks") and record["status"] not in NOT_RUN:
-        yield "checks waived", ", ".join(record["skip_checks"])
-    if record["status"] == "pass" and (record.get("accuracy") or {}).get("variation"):
+    if record.skip_checks and record.status not in NOT_RUN:
+        yield "checks waived", ", ".join(record.skip_checks)
+    if record.status == "pass" and record.accuracy and record.accuracy.variation:
         yield "not bitwise repeatable", "Results differ from call to call, within the budget."
 
 
 def _tensor_lines(record: Record) -> list[str]:
-    tensors = (record.get("plan") or {}).get("tensors", {})
-    return [
-        f"{name} {tensor['shape']} {tensor['dtype']}, {byte_size(tensor['bytes'])}" for name, tensor in tensors.items()
-    ]
+    tensors = record.plan.tensors if record.plan else {}
+    return [f"{name} {tensor.shape} {tensor.dtype}, {byte_size(tensor.bytes)}" for name, tensor in tensors.items()]
 
 
 def _command_that_works(record: Record) -> tuple[str, str] | None:
     """The same case, with the built-in kernel of the backend that every machine has."""
-    words = shlex.split(record.get("rerun") or "")
-    own = f"backend={record['backend']}"
+    words = shlex.split(record.rerun or "")
+    own = f"backend={record.backend}"
     return (
         ("This works here", shlex.join([*words[: words.index(own)], f"backend={FALLBACK_BACKEND}"]))
         if own in words

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from runner.core.errors import UsageError
 from runner.core.job import Job
-from runner.core.record import FAILED, RESULTS_FILE, Record, read_records, to_line
+from runner.core.record import FAILED, Record, Sweep
+from runner.store.results import RESULTS_FILE, as_dict, read_records, to_line
 
 
 class CannotWrite(Exception):
@@ -28,7 +29,7 @@ class Stored(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "Stored":
-        return cls(record["status"], record.get("source"), record.get("batch"))
+        return cls(record.status, record.source, record.batch)
 
 
 def refuse_existing_run(path: Path | None) -> None:
@@ -52,7 +53,7 @@ class RunFolder:
         self._is_whole_run = results == RESULTS_FILE
         self.stored: dict[str, Stored] = {}
         self.stored_failures: list[Record] = []
-        self.sweep: dict[str, object] | None = None  # goes into each record, so that a report can tell what it lacks
+        self.sweep: Sweep | None = None  # goes into each record, so that a report can tell what it lacks
         try:
             if not lock(self._results.fileno()):
                 raise UsageError(f"another run is writing to {self.path}: wait for it, or choose another out=.")
@@ -67,8 +68,8 @@ class RunFolder:
         if not json.detect_encoding(content).startswith("utf-8"):
             raise UsageError(f"{self._file} cannot be added to, as it is not UTF-8.")
         for record in read_records(self._file):
-            self.stored[str(record.get("id"))] = Stored.of(record)
-            self.stored_failures += [record] * (record["status"] in FAILED)
+            self.stored[str(record.id)] = Stored.of(record)
+            self.stored_failures += [record] * (record.status in FAILED)
         last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
         try:
             json.loads(last_line)
@@ -88,20 +89,20 @@ class RunFolder:
     def append(self, job: Job, record: Record) -> None:
         """A job has a log if it printed anything, or if it failed."""
         log = self.log_for(job)
-        if record["status"] in FAILED:
+        if record.status in FAILED:
             with contextlib.suppress(OSError), log.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(f"\n{record['status']}: {record['reason']}\n")
-        record["log"] = f"{self._logs.name}/{log.name}" if log.exists() else None
+                file.write(f"\n{record.status}: {record.reason}\n")
+        record.log = f"{self._logs.name}/{log.name}" if log.exists() else None
         self.write(record)
 
     def write(self, record: Record) -> None:
-        line = to_line(record | {"sweep": self.sweep}).encode()
+        line = to_line(as_dict(record) | {"sweep": self.sweep}).encode()
         try:
             while line:
                 line = line[self._results.write(line) :]
         except OSError as error:
             raise CannotWrite(f"cannot write {self._file}: {error.strerror}") from error
-        self.stored[record["id"]] = Stored.of(record)
+        self.stored[str(record.id)] = Stored.of(record)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

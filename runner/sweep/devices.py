@@ -42,7 +42,7 @@ def casts_doubt(request: Request, record: Record) -> bool:
     """Whether the device should be checked before the record is believed."""
     if not request.job.backend.visible_devices or request.job.task == "plan":
         return False
-    return record["status"] in FAILED or (record["status"] == "unavailable" and request.device is not None)
+    return record.status in FAILED or (record.status == "unavailable" and request.device is not None)
 
 
 def health_check(request: Request, failed_checks: int) -> Request:

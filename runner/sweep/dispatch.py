@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
-from runner.core.record import NOT_RUN, Record, fail, make_record
+from runner.core.record import NOT_RUN, Record, Sanitizer, fail, make_record
 from runner.store.run_folder import RunFolder
 from runner.sweep.devices import HEALTH_CHECKS, casts_doubt, health_check, retirement
 from runner.sweep.grouping import in_windows, inputs_of
@@ -24,7 +24,7 @@ class _Open:
     """A job that has been handed out."""
 
     request: Request
-    record: Record = field(default_factory=dict)  # held back until the last request about it is answered
+    record: Record = field(init=False)  # held back until the last request about it is answered
     warnings: list[str] = field(default_factory=list)
     failed_health_checks: int = 0
     moved: bool = False
@@ -49,7 +49,7 @@ class Dispatch:
                 entry.record = make_record(request.job, "unavailable", reason)
             elif not handlers[request.action](entry, request, answer):
                 continue
-            entry.record["warnings"] += entry.warnings
+            entry.record.warnings += entry.warnings
             self._close(request.job, entry.record)
             yield request.job, entry.record
 
@@ -78,7 +78,7 @@ class Dispatch:
 
     def _close(self, job: Job, record: Record) -> None:
         del self._open[job.id]
-        self._statuses[job.id] = record["status"]
+        self._statuses[job.id] = record.status
         inputs = inputs_of(job)
         self._left[inputs] -= 1
         if inputs in self._references and (not self._left[inputs] or _may_have_overrun(record)):
@@ -90,15 +90,15 @@ class Dispatch:
     def _after_run(self, entry: _Open, request: Request, answer: Any) -> bool:
         entry.record = exit_record(request, answer, self._pool.timeout) if isinstance(answer, WorkerExit) else answer
         if request.device is not None:
-            entry.record["env"]["device_index"] = request.device
-        if entry.record.pop("beside_baseline", False):
+            entry.record.env["device_index"] = request.device
+        if entry.record.unstored.beside_baseline:
             # The baseline may be to blame, or the two may clash.
-            entry.warnings.append(f"Timed apart from the baseline, as together they failed: {entry.record['reason']}")
+            entry.warnings.append(f"Timed apart from the baseline, as together they failed: {entry.record.reason}")
             entry.request = replace(entry.request, job=replace(request.job, against=None))
             self._pool.urge(entry.request)
             return False
         if casts_doubt(request, entry.record):
-            if entry.record["status"] == "crash":
+            if entry.record.status == "crash":
                 self._pool.clear_device(request)
             self._pool.start(health_check(request, 0))
             return False
@@ -119,13 +119,13 @@ class Dispatch:
         # Once only, or a kernel that wrecks devices would wreck them all. One that never started has wrecked none.
         if entry.moved or not self._pool.placement.width(backend):
             return True
-        entry.moved, entry.failed_health_checks = entry.record["status"] != "unavailable", 0
+        entry.moved, entry.failed_health_checks = entry.record.status != "unavailable", 0
         self._pool.urge(entry.request)
         return False
 
     def _sanitized(self, entry: _Open) -> bool:
         job = entry.request.job
-        if not job.sanitize or job.task == "plan" or entry.record["status"] in NOT_RUN:
+        if not job.sanitize or job.task == "plan" or entry.record.status in NOT_RUN:
             return True
         self._pool.urge(replace(entry.request, action="sanitize", details=None))
         return False
@@ -133,19 +133,18 @@ class Dispatch:
     def _after_sanitizer(self, entry: _Open, request: Request, findings: list[str] | str | WorkerExit) -> bool:
         record, tool = entry.record, request.job.sanitize
         if isinstance(findings, list):
-            record["sanitizer"] = {"tool": tool, "findings": findings}
+            record.sanitizer = Sanitizer(str(tool), findings)
             if findings:
                 fail(record, "sanitizer", f"{tool} found: {findings[0]}")
             return True
         why = findings if isinstance(findings, str) else "The sanitizer's run died or timed out."
-        if record["status"] == "pass":  # a job that was to be sanitized has not passed without it
-            record.update(status="unavailable" if isinstance(findings, str) else "error", reason=why)
+        if record.status == "pass":  # a job that was to be sanitized has not passed without it
+            record.status, record.reason = "unavailable" if isinstance(findings, str) else "error", why
         else:
-            record["warnings"].append(why)
+            record.warnings.append(why)
         return True
 
 
 def _may_have_overrun(record: Record) -> bool:
     """Then the references that it stored may be tainted too."""
-    failed = (record["accuracy"] or {}).get("failed_checks", [])
-    return any(FAMILY_OF[check] == "bounds" for check in failed)
+    return any(FAMILY_OF[check] == "bounds" for check in record.failed_checks)

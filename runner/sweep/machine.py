@@ -28,16 +28,16 @@ def run_here(
     """Each record, once it is in the folder. `ended` has the statuses of jobs that need not run again."""
     host, host_peaks = describe_host(), _host_peaks(jobs, pool)
     for job, record in _records(jobs, settings, pool, folder, hunt, ended):
-        record["env"] |= host
-        record["rerun"] = job.command() if record["status"] != "pass" and job.kernel.can_be_typed else None
-        if record["status"] == "timeout" and record["rerun"] and settings.timeout:
-            record["rerun"] += f" timeout={settings.timeout:g}"
+        record.env |= host
+        record.rerun = job.command() if record.status != "pass" and job.kernel.can_be_typed else None
+        if record.status == "timeout" and record.rerun and settings.timeout:
+            record.rerun += f" timeout={settings.timeout:g}"
         # A plan opens no device.
-        device = record["env"].get("device") or (processor_name() if job.backend.on_cores else None)
+        device = record.env.get("device") or (processor_name() if job.backend.on_cores else None)
         on_host = (device or "").startswith(processor_name())
         peaks = settings.peaks.find(device, host_peaks if on_host else None)
         if not peaks and (settings.peaks.tflops or settings.peaks.gb_per_s):
-            record["warnings"].append("No roofline: give both peaks.tflops= and peaks.gb_per_s=, or peaks.chip=.")
+            record.warnings.append("No roofline: give both peaks.tflops= and peaks.gb_per_s=, or peaks.chip=.")
         add_roofline(record, peaks)
         mark_known(record, settings.known)
         folder.append(job, record)

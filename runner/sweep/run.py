@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runner.config.readers.known import mark_known
 from runner.config.settings import RunSettings
 from runner.core.job import Job
-from runner.core.record import FAILED
+from runner.core.record import FAILED, Sweep
 from runner.launchers.batches import Launch, collect_leftovers, run_in_batches
+from runner.store.results import as_dict, from_dict
 from runner.store.run_folder import CannotWrite, RunFolder, refuse_existing_run
 from runner.sweep.devices import pin_devices
 from runner.sweep.grouping import dealt
@@ -38,10 +41,7 @@ def run_jobs(
     refuse_existing_run(None if settings.resume else settings.out)
     with Pool(server, 1, settings.job_timeout) as pool:
         jobs = inspected(jobs, pool)
-        sweep = {
-            "id": hashlib.sha256("".join(sorted(job.id for job in jobs)).encode()).hexdigest()[:12],
-            "jobs": len(jobs),
-        }
+        sweep = Sweep(hashlib.sha256("".join(sorted(job.id for job in jobs)).encode()).hexdigest()[:12], len(jobs))
         if settings.shard:
             jobs = dealt(jobs, settings.shard[1])[settings.shard[0] - 1]
         if not launch:
@@ -63,7 +63,7 @@ def run_jobs(
                 with progress(missing) as advance, contextlib.closing(records):
                     for record in records:
                         missing -= 1
-                        advance(record["status"] in FAILED)
+                        advance(record.status in FAILED)
             except KeyboardInterrupt:
                 interrupted = True
             except CannotWrite as error:
@@ -73,11 +73,14 @@ def run_jobs(
 
 def _apply_known(folder: RunFolder, ended: dict[str, str], settings: RunSettings) -> None:
     """Today's list of known failures also holds for the records that stand."""
-    for stored in (record for record in folder.stored_failures if ended.get(str(record.get("id"))) == record["status"]):
-        record = {key: value for key, value in stored.items() if key != "known_reason"} | {"known": False}
+    for stored in (record for record in folder.stored_failures if ended.get(str(record.id)) == record.status):
+        record = replace(stored, known=False, known_reason=None)
         mark_known(record, settings.known)
         if record != stored:
-            folder.write(record)
+            fields = as_dict(stored) | {"known": record.known, "known_reason": record.known_reason}
+            if not record.known:
+                del fields["known_reason"]
+            folder.write(from_dict(fields))
 
 
 def _ended(jobs: Sequence[Job], folder: RunFolder, settings: RunSettings) -> dict[str, str]:

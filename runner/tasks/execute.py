@@ -18,7 +18,7 @@ from runner.core.crash_context import CrashContext
 from runner.core.errors import RuleBroken, Unavailable, describe, first_line
 from runner.core.job import BackendRef, Job, as_override
 from runner.core.kernel import Kernel
-from runner.core.record import Record, fail, make_record
+from runner.core.record import Accuracy, Perf, Record, Unstored, fail, make_record, typed
 from runner.harness.kernel_files import load_baseline, load_kernel
 from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.host_inputs import HostInputs
@@ -48,12 +48,11 @@ class Executor:
         except RuleBroken as error:
             fail(record, error.check, str(error))
         except BaseException as error:  # a kernel may also call sys.exit
-            record["status"], record["reason"] = self._classify(job, error)
-            if self.crash_context.read().get("beside_baseline"):
-                record["beside_baseline"] = True
-            if job.is_trial:
-                note = self.crash_context.read()
-                record |= {"too_big": isinstance(error, TooBig), "call": note.get("call"), "loading": note["loading"]}
+            record.status, record.reason = self._classify(job, error)
+            if record.status == "error":
+                record.error_type = type(error).__name__
+            record.unstored = Unstored.from_note(self.crash_context.read())
+            record.unstored.too_big = isinstance(error, TooBig)
         return record
 
     def is_tainted(self) -> bool:
@@ -95,10 +94,10 @@ class Executor:
     def _run(self, job: Job, record: Record, references: Path | None) -> None:
         if job.task == "plan":
             load_kernel(job).check_accepts(job, None)
-            record.update(status="planned", reason="The kernel accepts this case; nothing was run.")
+            record.status, record.reason = "planned", "The kernel accepts this case; nothing was run."
             return
         facts = self.open(job.backend).describe()
-        record["env"] |= facts
+        record.env |= facts
         if job.driver:
             module, _, name = job.driver.partition(":")
             getattr(import_module(module), name)(job, self.open(job.backend), record)
@@ -111,17 +110,17 @@ class Executor:
             raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
         check_fits(job.shape, backend)
         if waived := kernel.traits.waives:
-            record["warnings"] += [f"The adapter waives {check}: {reason}." for check, reason in waived.items()]
+            record.warnings += [f"The adapter waives {check}: {reason}." for check, reason in waived.items()]
             job = replace(job, skip_checks=tuple(check for check in CHECKS if check in (*waived, *job.skip_checks)))
-            record["skip_checks"] = list(job.skip_checks)
+            record.skip_checks = list(job.skip_checks)
         if own := kernel.precision(job, facts):
-            record["kernel_precision"] = list(own)
+            record.kernel_precision = list(own)
             job = replace(job, precision=tuple(name for name in PRECISIONS if name in own + job.precision))
         if _is_interpreted(job, backend, kernel):
             if job.task == "perf":
                 raise NotImplementedError("the kernel runs interpreted here, so it is not timed: use task=accuracy")
-            record["warnings"] += ["Interpreted, so checked but not timed."]
-            record["warnings"] += [] if job.kernel.builtin else backend.interpreter_warnings(job.shape)
+            record.warnings += ["Interpreted, so checked but not timed."]
+            record.warnings += [] if job.kernel.builtin else backend.interpreter_warnings(job.shape)
             job = replace(job, task="accuracy")
         host_inputs = HostInputs(job, backend.reference_device, self.crash_context, references)
         self._examine(AccuracyCheck(KernelHarness(host_inputs, backend, kernel, job)), record)
@@ -142,16 +141,16 @@ class Executor:
             raise
         finally:
             if accuracy.findings or (accuracy.calls and job.task != "perf"):
-                record["accuracy"] = accuracy.summary()
+                record.accuracy = typed(Accuracy, accuracy.summary())
         if accuracy.findings:
             reason = accuracy.findings[accuracy.failed_checks[0]].sentence()
             if job.is_trial:
-                record["call"] = accuracy.failing_call
-            elif precision := precision_to_declare(accuracy):
-                record["accuracy"]["precision_hint"] = list(precision)
+                record.unstored.call = accuracy.failing_call
+            elif record.accuracy and (precision := precision_to_declare(accuracy)):
+                record.accuracy.precision_hint = list(precision)
                 value = as_override(precision[0] if len(precision) == 1 else precision)
                 reason += f"; lower precision explains it, so if that is meant, declare precision={value}"
-            record.update(status="fail", reason=f"Failed {reason}.")
+            record.status, record.reason = "fail", f"Failed {reason}."
 
     def _time(self, accuracy: AccuracyCheck, record: Record) -> None:
         job, baseline = accuracy.job, None
@@ -160,9 +159,9 @@ class Executor:
             baseline = load_baseline(job)
             if _is_interpreted(job.against, accuracy.harness.backend, baseline):
                 baseline = None
-        perf = time_and_check(accuracy, baseline, record["warnings"])
+        perf = time_and_check(accuracy, baseline, record.warnings)
         if not accuracy.findings:
-            record["perf"] = perf
+            record.perf = typed(Perf, perf)
 
     def _classify(self, job: Job, error: BaseException) -> tuple[str, str]:
         if isinstance(error, Unavailable):

@@ -1,10 +1,10 @@
 """What a job would take, from its shape alone."""
 
 from functools import lru_cache
-from typing import Any
 
 from runner.core.backend import Backend
 from runner.core.host import free_host_memory
+from runner.core.record import Plan, PlannedTensor
 from runner.opspec.shape import Shape, TensorSpec
 
 # For each element of a result: two float64 references with their float32 budgets, and copies of the result.
@@ -15,18 +15,14 @@ class TooBig(NotImplementedError):
     pass
 
 
-def plan(shape: Shape) -> dict[str, Any]:
+def plan(shape: Shape) -> Plan:
     tensors = shape.presented() | shape.outputs()
-    return {
-        "flops": shape.flops(),
-        "bytes": shape.bytes_moved(),
-        "memory_bytes": sum(spec.nbytes for spec in tensors.values()),
-        "floor_ms": None,
-        "tensors": {
-            name: {"shape": list(spec.dims), "dtype": spec.dtype, "bytes": spec.nbytes}
-            for name, spec in tensors.items()
-        },
-    }
+    return Plan(
+        flops=shape.flops(),
+        bytes=shape.bytes_moved(),
+        memory_bytes=sum(spec.nbytes for spec in tensors.values()),
+        tensors={name: PlannedTensor(list(spec.dims), spec.dtype, spec.nbytes) for name, spec in tensors.items()},
+    )
 
 
 @lru_cache(256)

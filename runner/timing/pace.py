@@ -6,7 +6,8 @@ fixed pieces of work are timed between the kernel's turns.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+
+from runner.core.record import Perf
 
 # A kernel whose times wobble this little in two runs together, and by less than this share of what the host's do, is
 # not bound by the host's speed, as when it waits.
@@ -26,9 +27,9 @@ def is_starved(calibration_ms: Mapping[str, Sequence[float]]) -> bool:
     return bool(medians) and max(medians) > STARVED_FACTOR * min(medians)
 
 
-def host_slowdown(perf: Mapping[str, Any], other: Mapping[str, Any]) -> float:
+def host_slowdown(perf: Perf, other: Perf) -> float:
     """The factor by which the host may have slowed one timing, beside the other."""
-    own, others = perf.get("pace") or {}, other.get("pace") or {}
+    own, others = perf.pace or {}, other.pace or {}
     pieces = [
         (own[name], others[name])
         for name in (own.keys() & others.keys()) - {"kernel"}

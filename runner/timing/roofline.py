@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from runner.core.record import Record
+from runner.core.record import PeaksUsed, Perf, Record
 
 # What each declared precision lets the products be computed in.
 FASTER_FORMATS = {"tf32": "tf32", "fp8": "float8_e4m3fn", "int8_qk": "int8"}
@@ -29,41 +28,35 @@ class Peaks:
 
 
 def add_roofline(record: Record, peaks: Peaks | None) -> None:
-    plan, perf = record["plan"], record["perf"]
-    if not plan or not plan["bytes"]:
+    plan, perf = record.plan, record.perf
+    if not plan or not plan.bytes or plan.flops is None:
         return
     if perf:
-        perf |= {"intensity": plan["flops"] / plan["bytes"], "bound": None, "bound_share": None, "suspect": False}
+        perf.intensity, perf.suspect = plan.flops / plan.bytes, False
     if peaks is None:
         return
-    rate = peaks.rate(record["dtype"], [*record["precision"], *record.get("kernel_precision", [])])
-    floors = {"tflops": plan["flops"] / rate / 1e9, "gb_per_s": plan["bytes"] / peaks.gb_per_s / 1e6}
-    plan["floor_ms"] = max(floors.values())
-    plan["peaks"] = {
-        "chip": peaks.chip,
-        "tflops": rate,
-        "gb_per_s": peaks.gb_per_s,
-        "unconfirmed": list(peaks.unconfirmed),
-        "measured": peaks.measured,
-    }
-    if not perf or not perf["median_ms"]:
+    rate = peaks.rate(record.dtype, [*record.precision, *(record.kernel_precision or [])])
+    floors = {"tflops": plan.flops / rate / 1e9, "gb_per_s": plan.bytes / peaks.gb_per_s / 1e6}
+    plan.floor_ms = max(floors.values())
+    plan.peaks = PeaksUsed(peaks.chip, rate, peaks.gb_per_s, list(peaks.unconfirmed), peaks.measured)
+    if not perf or not perf.median_ms:
         return
-    perf["bound"] = "compute" if floors["tflops"] >= floors["gb_per_s"] else "memory"
-    perf["bound_share"] = plan["floor_ms"] / perf["median_ms"]
+    perf.bound = "compute" if floors["tflops"] >= floors["gb_per_s"] else "memory"
+    perf.bound_share = plan.floor_ms / perf.median_ms
     # Float32 can rightly be put together from faster half-precision products.
     floors["tflops"] *= rate / max(rate, peaks.tflops.get("bfloat16", 0.0))
-    if _may_stay_in_cache(perf, plan["bytes"], peaks):
+    if _may_stay_in_cache(perf, plan.bytes, peaks):
         del floors["gb_per_s"]
     for name, floor in floors.items():
-        if floor > perf["median_ms"] * (MARGIN_IF_UNSURE if peaks.measured or name in peaks.unconfirmed else MARGIN):
-            perf["suspect"] = True
+        if floor > perf.median_ms * (MARGIN_IF_UNSURE if peaks.measured or name in peaks.unconfirmed else MARGIN):
+            perf.suspect = True
             limit = f"{rate:.4g} TFLOP/s" if name == "tflops" else f"{peaks.gb_per_s:.4g} GB/s"
-            record["warnings"].append(
+            record.warnings.append(
                 f"The time is suspect: it beats the {limit} of {peaks.chip}. "
                 "Work is skipped or escapes the timer, or that peak is wrong."
             )
 
 
-def _may_stay_in_cache(perf: dict[str, Any], nbytes: int, peaks: Peaks) -> bool:
+def _may_stay_in_cache(perf: Perf, nbytes: float, peaks: Peaks) -> bool:
     """For the most part. A working set a little larger than the cache still mostly hits it."""
-    return perf.get("cache") != "cold" and nbytes <= 2 * peaks.cache_mib * 2**20
+    return perf.cache != "cold" and nbytes <= 2 * peaks.cache_mib * 2**20

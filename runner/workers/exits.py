@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 from runner.core.backend import decode_fault
-from runner.core.record import Record, make_record
+from runner.core.record import Accuracy, Record, Unstored, make_record
 from runner.tasks.plan import plan
 from runner.workers.requests import Request, WorkerExit
 
@@ -34,11 +34,8 @@ def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
         if side := note.get("check") and note["call"]["conditions"].get("guard_pages"):
             reason = f"{reason[:-1]}, with an unreadable page just {side} each tensor."
             failed = [*failed, "guard_pages"]
-    accuracy = {"rel_err": None, "max_abs_err": None, "failed_checks": failed} if failed else None
-    record = make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape))
-    if note.get("beside_baseline"):
-        record["beside_baseline"] = True
-    return record | ({"call": note.get("call"), "loading": note.get("loading")} if job.is_trial else {})
+    accuracy = Accuracy(failed_checks=failed) if failed else None
+    return make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape), unstored=Unstored.from_note(note))
 
 
 def _tail(log: Path | None) -> str:

@@ -87,7 +87,7 @@ class Pool:
         if isinstance(answer, WorkerExit):
             return answer
         # A kernel that went wrong may have tainted its process's memory or device context.
-        went_wrong = request.action == "run" and answer["status"] in FAILED and not _merely_wrong(request, answer)
+        went_wrong = request.action == "run" and answer.status in FAILED and not _merely_wrong(request, answer)
         if went_wrong or worker.tainted:
             worker.stop()
         else:
@@ -108,6 +108,6 @@ class Pool:
 
 def _merely_wrong(request: Request, record: Record) -> bool:
     """A hunt keeps such a worker, as loading a kernel can take seconds, and confirms in a fresh one."""
-    if not request.job.is_trial or record["status"] != "fail":
+    if not request.job.is_trial or record.status != "fail":
         return False
-    return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record["accuracy"]["failed_checks"])
+    return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record.failed_checks)

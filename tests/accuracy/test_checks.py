@@ -11,7 +11,9 @@ from runner.config.readers.known import load_known, mark_known
 from runner.core.checks import CHECKS
 from runner.core.errors import UsageError
 from runner.core.record import exit_status
+from runner.store.results import as_dict, from_dict
 from runner.tasks.execute import Executor
+from tests import made_up
 from tests.accuracy.test_zoo import RIGHT, WRONG, job_for
 from tests.conftest import ROOT
 from tests.jobs import make_job, run_job
@@ -129,9 +131,9 @@ def test_known_failures_stay_visible_and_are_flagged_once_fixed(cli, tmp_path):
 )
 def test_a_known_failure_hides_no_new_one(tmp_path, entry, failed, known):
     (tmp_path / "k.yaml").write_text(yaml.safe_dump([entry | {"reason": "r"}]))
-    record = {"case": "c", "status": "fail", "known": False, "accuracy": {"failed_checks": failed}}
+    record = from_dict(made_up.record(case="c", status="fail", accuracy={"failed_checks": failed}))
     mark_known(record, load_known(str(tmp_path / "k.yaml")))
-    assert record["known"] == known and exit_status([record]) == (not known)
+    assert record.known == known and exit_status([record]) == (not known)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +160,7 @@ def test_every_check_is_documented():
 def as_if_costly(monkeypatch):
     """Runs in this process with the fewest calls that any case gets."""
     monkeypatch.setattr(accuracy_check, "COST_BYTES", 1e-3)
-    return lambda specimen, **keys: Executor().run(job_for(specimen, **keys))
+    return lambda specimen, **keys: as_dict(Executor().run(job_for(specimen, **keys)))
 
 
 @pytest.mark.parametrize("specimen", [each for each in WRONG if each.kind in "ABDEFKP"], ids=lambda each: each.name)
@@ -187,4 +189,4 @@ def test_a_wrong_kernel_cannot_bow_out_later(source):
 
 def test_a_merge_whose_weights_underflow_raises_no_false_alarm():
     job = replace(make_job("dsv4_hca", {"context_len": 4097}), hurry_after=math.inf)  # blended, as in a hunt
-    assert Executor().run(job)["status"] == "pass"
+    assert Executor().run(job).status == "pass"

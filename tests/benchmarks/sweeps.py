@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from runner.config.readers.library import BUNDLED
-from runner.core.record import read_records
+from runner.store.results import read_records
 
 CRASHES = 200
 TINY = ["-m", "+case=gemm", "task=accuracy", "case.k=16"]
@@ -50,7 +50,7 @@ def measure(folder, *arguments):
 def ours(folder, status, count, *words):
     out = Path(tempfile.mkdtemp(dir=folder))
     figures = measure(folder, "-m", "runner", *TINY, *words, f"out={out}")
-    assert Counter(record["status"] for record in read_records(out)) == {status: count}
+    assert Counter(record.status for record in read_records(out)) == {status: count}
     return figures
 
 

@@ -12,8 +12,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from runner.core.record import read_records
 from runner.report.comparison import Comparison
+from runner.store.results import read_records
 
 ROUNDS = 20
 KERNELS = """
@@ -51,7 +51,7 @@ def run(folder, name, *words, slowdown=1.0):
 
 def accuracy(folder):
     for record in run(folder, "known", "kernel=k.py:spin,k.py:empty", "options.ms=1,10"):
-        median, known = record["perf"]["median_ms"], record["options"].get("ms")
+        median, known = record.perf.median_ms, record.options.get("ms")
         if known:
             print(f"a spin of {known} ms: reported as {median:.4f} ms, {median / known - 1:+.2%} (within 3%)")
         else:
@@ -66,7 +66,7 @@ def gate(folder):
         for name, slowdown in (("itself", 1.0), ("10% slower", 1.1)):
             new = run(folder, f"{name}{number}", *words, slowdown=slowdown)
             for pair in Comparison(old, new, 0.05).pairs:
-                verdicts.setdefault((pair.new["kernel"], name), Counter())[pair.verdict] += 1
+                verdicts.setdefault((pair.new.kernel, name), Counter())[pair.verdict] += 1
     for (kernel, name), counts in sorted(verdicts.items()):
         print(f"{kernel} against {name}: {dict(counts)}")
 

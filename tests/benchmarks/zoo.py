@@ -93,7 +93,7 @@ def verdicts(jobs, server):
     with Pool(server, 1, 600) as pool:
         answers = [answer for _, answer in pool.map(Request("run", job) for job in jobs)]
     return [
-        (isinstance(answer, WorkerExit) or answer["status"] != "pass", *rest)
+        (isinstance(answer, WorkerExit) or answer.status != "pass", *rest)
         for answer, rest in zip(answers, usual, strict=True)
     ]
 

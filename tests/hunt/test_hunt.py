@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from runner.core.job import HuntSettings, as_override
+from runner.core.record import Accuracy, Unstored, make_record
 from runner.hunt.candidates import Candidates, cheap_version
 from runner.hunt.repro import write_repro
 from runner.hunt.space import Space
@@ -234,7 +235,8 @@ TINY = {"batch": 1, "num_heads": 2, "num_kv_heads": 1, "head_dim": 4, "context_l
 )
 def test_every_form_of_repro_passes_a_right_kernel(tmp_path, case, fields, kernel, check, conditions):
     call = {"probe": {"check": "random"}, "number": 1, "mirrored": True, "conditions": conditions}
-    record = {"status": "fail", "reason": "None.", "accuracy": {"failed_checks": [check]}, "call": call}
-    write_repro(Executor(), make_job(case, fields, kernel=kernel), record, "is right", False, tmp_path / "repro.py")
+    job = make_job(case, fields, kernel=kernel)
+    record = make_record(job, "fail", "None.", accuracy=Accuracy(failed_checks=[check]), unstored=Unstored(call))
+    write_repro(Executor(), job, record, "is right", False, tmp_path / "repro.py")
     done = subprocess.run([sys.executable, tmp_path / "repro.py"], env=environment(), capture_output=True, text=True)
     assert done.stdout == "The fault is gone.\n", done.stderr

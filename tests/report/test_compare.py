@@ -2,7 +2,12 @@ import pytest
 
 from runner.cli import main
 from runner.report.comparison import Comparison
+from runner.store.results import from_dict
 from tests.made_up import record, store
+
+
+def compared(old, new):
+    return Comparison(list(map(from_dict, old)), list(map(from_dict, new)), 0.05)
 
 
 @pytest.fixture
@@ -53,7 +58,7 @@ def test_jobs_are_matched_by_what_ran_and_the_rest_are_listed(compare):
 def test_a_large_slowdown_of_most_calls_is_one():
     new = record()
     new["perf"]["samples_ms"] = [1, 5, 5, 5, 5] * 30
-    assert Comparison([record()], [new], 0.05).regressed
+    assert compared([record()], [new]).regressed
 
 
 @pytest.mark.parametrize(
@@ -71,7 +76,7 @@ def test_a_change_that_the_machine_explains_is_undecided(compare, host, wobble, 
 def test_warm_is_never_held_against_cold():
     warm, cold, cold_again = record(1, id="a"), record(9, id="b"), record(9, id="c")
     cold["perf"]["cache"] = cold_again["perf"]["cache"] = "cold"
-    assert [Comparison(old, [cold_again], 0.05).pairs[0].verdict for old in ([warm, cold], [warm])] == [
+    assert [compared(old, [cold_again]).pairs[0].verdict for old in ([warm, cold], [warm])] == [
         "same",
         "undecided",
     ]
@@ -93,6 +98,6 @@ def test_noise_raises_no_alarm_and_hides_no_slowdown():
             ([record(1, scatter=0.03, seed_of_samples=seed)], [record(ms, scatter=0.03, seed_of_samples=-seed - 500)])
             for seed in range(200)
         )
-        return [Comparison(old, new, 0.05).pairs[0].verdict for old, new in pairs]
+        return [compared(old, new).pairs[0].verdict for old, new in pairs]
 
     assert not {"slower", "faster"} & set(verdicts(1)) and verdicts(1.1).count("slower") >= 195

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from runner.cli import main
-from runner.core.record import read_records, to_line
 from runner.report.render import FORMATS
+from runner.store.results import read_records, to_line
 from tests.made_up import record, store, sweep
 from tests.released import RUNS
 
@@ -40,15 +40,15 @@ def cells(text):
 @pytest.mark.parametrize("form", FORMATS)
 def test_a_stored_schema_1_run_opens_whole(report, form):
     text, records = report(SCHEMA_1, "--format", form), read_records(SCHEMA_1)
-    assert len(records) == 6 and {record["schema"] for record in records} == {1}
-    assert all(record["kernel"] in text for record in records) and "fail" in text and "unavailable" in text
+    assert len(records) == 6 and {record.schema for record in records} == {1}
+    assert all(record.kernel in text for record in records) and "fail" in text and "unavailable" in text
 
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_a_stored_run_with_a_baseline_a_hunt_and_a_model_opens_whole(report, form):
     run = SCHEMA_1.with_name("baseline_hunt_and_model")
     text = report(run, "--format", form)
-    assert [each["status"] for each in read_records(run)].count("fail") == 2 and len(read_records(run)) == 6
+    assert [each.status for each in read_records(run)].count("fail") == 2 and len(read_records(run)) == 6
     assert "qwen3_8b" in text and "my_gemms.py:whole_tiles" in text and not report.err
 
 
@@ -217,9 +217,9 @@ def test_a_torn_last_line_is_left_out_with_a_warning(tmp_path, report):
         ('{"schema": 2}\n', "newer"),
         ("[1]\n", "no schema"),
         ("oops\n{}\n", "line 1"),
-        ('{"schema": 1}\n', "'case'"),
-        (to_line(record() | {"perf": {"median_ms": "n/a"}}), "perf.median_ms is not a number"),
-        (to_line(record() | {"perf": {"samples_ms": [1, None]}}), "perf.samples_ms is not a list of numbers"),
+        ('{"schema": 1}\n', "`case`"),
+        (to_line(record() | {"perf": {"median_ms": "n/a"}}), "got `str` - at `perf.median_ms`"),
+        (to_line(record() | {"perf": {"samples_ms": [1, None]}}), "got `null` - at `perf.samples_ms[1]`"),
     ],
     ids=range(7),
 )

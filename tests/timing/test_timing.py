@@ -11,8 +11,8 @@ from runner.config.readers.peaks import PeakBook
 from runner.core.backend import Stopwatch
 from runner.timing import sampling
 from runner.timing.intervals import median_of
-from runner.timing.roofline import Peaks, add_roofline
-from tests.made_up import record
+from runner.timing.roofline import Peaks
+from tests.made_up import record, with_roofline
 
 
 class Clock:
@@ -89,7 +89,7 @@ def test_the_interval_holds_the_median_95_times_in_100(count):
 def test_the_roofline(m, ms, cache, bound, suspect):
     made = record(ms, m=m, n=4096, scatter=0)
     made["perf"]["cache"] = cache
-    add_roofline(made, Peaks("chip", {"bfloat16": 100.0}, 1000.0, cache_mib=40))
+    made = with_roofline(made, Peaks("chip", {"bfloat16": 100.0}, 1000.0, cache_mib=40))
     floor = 2 * 4096**3 / 100e9 if bound == "compute" else 2 * (4096 * 4098) / 1e9
     assert (made["perf"]["bound"], made["perf"]["suspect"]) == (bound, suspect)
     assert made["plan"]["floor_ms"] == pytest.approx(floor) and made["perf"]["bound_share"] == pytest.approx(floor / ms)

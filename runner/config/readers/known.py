@@ -53,21 +53,21 @@ def _entry(entry: Any) -> KnownFailure:
 
 
 def mark_known(record: Record, known: list[KnownFailure]) -> None:
-    entries = [entry for entry in known if all(record[key] == value for key, value in entry.fields.items())]
-    failed = (record["accuracy"] or {}).get("failed_checks", [])
-    if record["status"] == "pass":
+    entries = [entry for entry in known if all(getattr(record, key) == value for key, value in entry.fields.items())]
+    failed = record.failed_checks
+    if record.status == "pass":
         # A check that was waived, or that this task does not run, has not been seen to pass.
         fixed = [
             entry.reason
             for entry in entries
-            if entry.check is None or (entry.check not in record["skip_checks"] and record["task"] != "perf")
+            if entry.check is None or (entry.check not in record.skip_checks and record.task != "perf")
         ]
         if fixed:
-            record["known_but_passed"] = "; ".join(fixed)
-    elif record["status"] in FAILED:
+            record.known_but_passed = "; ".join(fixed)
+    elif record.status in FAILED:
         entries = [entry for entry in entries if entry.check in (None, *failed)]
         named = {entry.check for entry in entries}
         # An entry covers the checks that follow it in its family, but a fault of another kind is news.
-        firsts = {FAMILY_OF[check]: check for check in reversed(failed)}.values()
+        firsts = {FAMILY_OF.get(check): check for check in reversed(failed)}.values()
         if entries and (None in named or set(firsts) <= named):
-            record.update(known=True, known_reason="; ".join(entry.reason for entry in entries))
+            record.known, record.known_reason = True, "; ".join(entry.reason for entry in entries)

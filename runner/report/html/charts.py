@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from runner.core.record import to_plain
 from runner.report.contents import Report
 from runner.report.html.drawing import COLOURS, FAINT, INK, MARKERS, Chart, drawing, log_ticks, short
 from runner.report.text import figure, percent, times
@@ -47,7 +48,8 @@ class Charts:
         return (row.speedup or 0) > 0 and row.kernel != row.baseline
 
     def _peaks(self, job: int) -> dict[str, Any]:
-        return (self._entries[job].record.get("plan") or {}).get("peaks") or {}
+        plan = self._entries[job].record.plan
+        return to_plain(plan.peaks) if plan and plan.peaks else {}
 
     def _fitting(self, fields: Sequence[str], most: int) -> list[str]:
         """As many of the fields that vary as give at most so many combinations."""

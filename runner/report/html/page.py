@@ -127,23 +127,23 @@ class _View:
         """The versions, hosts and commits behind the figures."""
         facts: dict[str, dict[str, None]] = {}
         for _, record in self._report.entries:
-            for name, value in (record.get("env") or {}).items():
+            for name, value in record.env.items():
                 if isinstance(value, str) and name not in ("device", "device_index"):
                     facts.setdefault(name, {})[value[:12] if name == "git_commit" else value] = None
         return [f"{name.replace('_', ' ')} {', '.join(list(values)[:8])}" for name, values in facts.items()]
 
 
 def _tone(record: Record) -> str:
-    if record["status"] in FAILED:
-        return "known" if record.get("known") else "bad"
-    return "good" if record["status"] == "pass" else "idle"
+    if record.status in FAILED:
+        return "known" if record.known else "bad"
+    return "good" if record.status == "pass" else "idle"
 
 
 def _log_tail(entry: Entry, nbytes: int) -> str:
     """A record may come from anywhere, so only a file inside its own run folder is put into a page."""
     record = entry.record
     try:
-        path = (entry.folder / (record.get("log") or "")).resolve()
+        path = (entry.folder / (record.log or "")).resolve()
         if not path.is_relative_to(entry.folder.resolve()) or not path.is_file():
             return ""
         with path.open("rb") as file:
@@ -152,7 +152,5 @@ def _log_tail(entry: Entry, nbytes: int) -> str:
     except (OSError, ValueError):
         return ""
     # Every failed job's log ends in its reason, which the page has just given.
-    lines = text.removesuffix(f"\n{record['status']}: {record.get('reason')}\n").strip("\n").splitlines()
-    return "\n".join(
-        [f"[the first {skipped:,} bytes are in {record['log']}]"] * bool(skipped) + list(map(plain, lines))
-    )
+    lines = text.removesuffix(f"\n{record.status}: {record.reason}\n").strip("\n").splitlines()
+    return "\n".join([f"[the first {skipped:,} bytes are in {record.log}]"] * bool(skipped) + list(map(plain, lines)))

@@ -1,0 +1,115 @@
+"""A results file: one record on each line, as JSON."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from runner.core.errors import UsageError, blaming
+from runner.core.record import SCHEMA, Record, to_plain, what_ran
+
+RESULTS_FILE = "results.jsonl"
+DEEPEST, LONGEST_INTEGER = 100, 300
+
+# Not msgspec's decoder, which refuses lone surrogates in users' text, and the NaN that a user's script may write.
+# An integer that is too long for a float is read as a float, so that its field refuses it by name.
+_DECODER = json.JSONDecoder(
+    parse_constant=lambda _: None, parse_int=lambda text: int(text) if len(text) <= LONGEST_INTEGER else float(text)
+)
+
+
+def as_dict(record: Record) -> dict[str, Any]:
+    """The stored form. A record that was read comes back as it was, with any fields that this release does not know."""
+    return _DECODER.decode(record.unstored.line) if record.unstored.line else to_plain(record)
+
+
+def from_dict(fields: dict[str, Any]) -> Record:
+    return _checked(fields, to_line(fields))
+
+
+def to_line(fields: dict[str, Any]) -> str:
+    return json.dumps(to_plain(fields), allow_nan=False) + "\n"
+
+
+def read_records(run: Path) -> list[Record]:
+    """Each job's last record, in the order of the sweep, unless its kernel has run since in another version."""
+    latest: dict[object, Record] = {}
+    versions: dict[object, str] = {}
+    for record in _every_record(run):
+        latest[what_ran(record), record.task, record.id or repr(record.settings)] = record
+        versions |= _versions(record)
+    current = [record for record in latest.values() if _versions(record).items() <= versions.items()]
+    if stale := len(latest) - len(current):
+        print(
+            f"warning: {run}: left out {stale:,} record{'s' * (stale > 1)} of a kernel that has changed.",
+            file=sys.stderr,
+        )
+    return sorted(current, key=lambda record: record.position or 0)
+
+
+def _versions(record: Record) -> dict[object, str]:
+    """Of its kernel, and of the baseline that it was to be timed beside. A built-in's name has a file for each op."""
+    names, digests = (record.kernel, record.baseline or ""), (record.source or "").split("+")
+    return {
+        name if ":" in name else (name, record.op, record.backend): digest
+        for name, digest in zip(names, digests, strict=False)
+        if digest
+    }
+
+
+def _every_record(run: Path) -> Iterator[Record]:
+    """Of a run folder, or of a results file."""
+    path = run / RESULTS_FILE if run.is_dir() else run
+    try:
+        lines = _lines(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{run} is not a run folder: cannot read {path} ({error.strerror}).") from error
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            fields = _DECODER.decode(line)
+        except RecursionError as error:
+            raise UsageError(f"{path}, line {number}: the record is nested too deeply.") from error
+        except ValueError as error:
+            # After a power cut, a file may end in zeros. Two records in one line are not one that was cut off.
+            if number < len(lines) or not line.startswith(("{", "\0")) or "Extra data" in str(error):
+                raise UsageError(f"{path}, line {number}: not a JSON record.") from error
+            print(f"warning: {path}, line {number}: left out a last line that was cut off.", file=sys.stderr)
+        else:
+            with blaming(f"{path}, line {number}"):
+                record = _checked(fields, line)
+            yield record
+
+
+def _lines(content: bytes) -> list[str]:
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def _checked(fields: Any, line: str) -> Record:
+    schema = fields.get("schema") if isinstance(fields, dict) else None
+    if not isinstance(schema, int):
+        raise UsageError("not a shape-matrix record, as it has no schema number.")
+    if schema > SCHEMA:
+        raise UsageError(f"schema {schema} is newer than this release reads; upgrade shape-matrix.")
+    if line.count("[") + line.count("{") > DEEPEST:
+        for name in (name for name, value in fields.items() if _is_deeper(value, DEEPEST)):
+            raise UsageError(f"the record's {name!r} is nested too deeply.")
+    # Null counts as absent, as that is how pandas writes a field that only some records have.
+    given = {name: value for name, value in fields.items() if value is not None and name != "unstored"}
+    try:
+        record = msgspec.convert(given, Record)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"not a valid record: {str(error).replace('`$.', '`')}.") from error
+    record.unstored.line = line
+    return record
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return isinstance(value, list) and (levels == 0 or any(_is_deeper(item, levels - 1) for item in value))
