@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 import yaml
+from hydra._internal.utils import get_args_parser
 
 from runner.config.matrix import Matrix
 from runner.config.overrides import is_for_hydra
@@ -13,30 +14,29 @@ from runner.config.settings import RunSettings
 from runner.config.sweep_points import SweepPoints
 from runner.core.errors import unknown
 from runner.launchers.hydra_app import hydra_for, sweep
+from runner.launchers.plugins import composing
 
 
 def show(flags: argparse.Namespace) -> int:
     own = [text for text in flags.overrides if is_for_hydra(text)]
     with hydra_for(flags) as hydra:
-        if flags.hydra_help:
-            from hydra._internal.utils import get_args_parser
-
-            hydra.hydra_help(flags.config_name, get_args_parser(), argparse.Namespace(overrides=own))
-        elif flags.shell_completion:
-            hydra.shell_completion(flags.config_name, flags.overrides)
-        elif flags.info:
-            hydra.show_info(flags.info, flags.config_name, own)
-        else:
-            if flags.cfg != "job":
+        with composing():
+            if flags.hydra_help:
+                hydra.hydra_help(flags.config_name, get_args_parser(), argparse.Namespace(overrides=own))
+            elif flags.shell_completion:
+                hydra.shell_completion(flags.config_name, flags.overrides)
+            elif flags.info:
+                hydra.show_info(flags.info, flags.config_name, own)
+            elif flags.cfg != "job":
                 hydra.show_cfg(flags.config_name, own, "hydra", flags.package, flags.resolve)
-            if flags.cfg != "hydra":
-                configs = [_part(config, flags.package) for config in sweep(hydra, flags, _job_configs)]
-                print(yaml.safe_dump_all(plain_data(configs), sort_keys=False, allow_unicode=True), end="")
+        if flags.cfg in ("job", "all"):
+            configs = [_part(config, flags.package) for config in sweep(hydra, flags, _job_configs)]
+            print(yaml.safe_dump_all(plain_data(configs), sort_keys=False, allow_unicode=True), end="")
     return 0
 
 
 def _job_configs(points: SweepPoints, library: Library, _: object) -> list[dict[str, Any]]:
-    """Each point as it is after its case has been read and overridden, once for each job."""
+    """The config of each job, with its case read and overridden."""
     matrix = Matrix(library)
     matrix.jobs(points)
     RunSettings.of(next(iter(points)), library)

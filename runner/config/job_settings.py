@@ -12,11 +12,11 @@ from runner.numerics.formats import PRECISIONS
 
 
 def job_settings(point: SweepPoint) -> dict[str, Any]:
-    """As a Job takes them."""
+    """The checked values, as keyword arguments for Job."""
     task, perf = one_of("task", point["task"], TASKS), _perf(point["perf"])
     skip_checks = some_of("check", point["skip_checks"], CHECKS)
     for check in set(skip_checks) & set(NOT_WAIVABLE):
-        raise UsageError(f"the check {check} cannot be waived. To live with a failure, list it in known=FILE.")
+        raise UsageError(f"the check {check} cannot be waived. To accept a failure, list it in known=FILE.")
     return {
         "task": task,
         "seed": whole_number("seed", point["seed"], 0),
@@ -34,7 +34,7 @@ def _hunt(given: dict[str, Any]) -> HuntSettings:
     for end in ("min", "max"):
         if not isinstance(given[end], dict):
             raise UsageError(f"hunt.{end} takes fields, as in hunt.{end}.batch=64.")
-        ends[end] = {name: number(f"hunt.{end}.{name}", value) for name, value in given[end].items()}
+        ends[end] = {str(name): number(f"hunt.{end}.{name}", value) for name, value in given[end].items()}
         for name in ends[end].keys() & {"op", "name", "dtype", "out_dtype", "layout"}:
             raise UsageError(f"hunt.{end}.{name}: only numbers can be bounded. Use hunt.fix=[{name}].")
     for name in ends["min"]:
@@ -51,7 +51,7 @@ def _hunt(given: dict[str, Any]) -> HuntSettings:
 
 def _perf(given: dict[str, Any]) -> PerfSettings:
     return PerfSettings(
-        given["cache"] and one_of("perf.cache", given["cache"], ("cold", "warm")),
+        one_of("perf.cache", given["cache"], ("cold", "warm")) if given["cache"] else None,
         boolean("perf.graph", given["graph"]),
         None if given["seconds"] is None else positive("perf.seconds", given["seconds"]),
     )

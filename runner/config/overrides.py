@@ -1,21 +1,24 @@
-"""Hydra's override grammar, as the matrix uses it: paths are taken as typed, and sweeps become axes."""
+"""Reads key=value arguments with Hydra's grammar. Paths are taken as typed."""
 
+import json
 import math
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
+from runner.config.readers.files import DEEPEST, TOO_DEEP
 from runner.config.readers.library import Library
 from runner.config.readers.values import whole_number
 from runner.core.errors import UsageError, first_line
-from runner.core.job import quoted
+from runner.core.job import as_override, quoted
 
 SINGLE_PATHS = ("out", "known")
 PATHS = ("case", "suite", "model", "kernel", "baseline", *SINGLE_PATHS)
@@ -24,7 +27,8 @@ RUN_KEYS = (
     *("devices", "resume", "retry", "shard", "batches", "max_jobs"),
 )
 _FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml|[ct]sv|json)$)")
-_OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[^=]*)(=(?P<value>.*))?", re.DOTALL)
+_QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
+_KEY = re.compile(r"[][(){}:=,\\ \w/+.$%*@?|-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,7 @@ class Assignment:
 
 
 def key_of(argument: str) -> str:
-    match = _OVERRIDE.fullmatch(argument)
-    assert match is not None
-    return match["key"]
+    return argument.partition("=")[0].lstrip("+~")
 
 
 def is_for_hydra(argument: str) -> bool:
@@ -69,7 +71,7 @@ def check_size(jobs: int, max_jobs: Any) -> None:
 
 
 def _least_size(override: Override, argument: str) -> int:
-    """Without listing a range."""
+    """Counts a sweep's values without listing a range."""
     sweep = override.value()
     if not isinstance(sweep, RangeSweep):
         return len(getattr(sweep, "list", [sweep]))
@@ -81,8 +83,8 @@ def _least_size(override: Override, argument: str) -> int:
 
 @cache
 def assignment(text: str) -> Assignment:
-    # The grammar's parser takes longer over each value of a long range than a small job does to plan.
-    if whole := re.fullmatch(r"\+{0,2}([\w.]+)=(0|[1-9]\d*)", text):
+    # A shortcut for long ranges, because Hydra's parser is slow.
+    if whole := re.fullmatch(r"\+{0,2}([\w.]+)=(0|[1-9][0-9]{0,18})", text):
         return Assignment(whole[1], int(whole[2]))
     override = _parse(text)
     return Assignment(override.key_or_group, None if override.is_delete() else override.value(), override.is_delete())
@@ -108,21 +110,32 @@ def _choices(override: Override, argument: str, library: Library) -> list[str]:
     return [f"{override.get_key_element()}={value}" for value in values]
 
 
+def check_option_keys(value: Any) -> None:
+    """Refuses a mapping that a rerun command could not give again, because Hydra's grammar has no quoted keys."""
+    for key in map(str, value) if isinstance(value, dict) else []:
+        written = as_override({key: 0})
+        if not _KEY.fullmatch(key) or json.dumps(assignment(f"key={written}").value) != json.dumps({key: 0}):
+            raise UsageError(f"the key '{key}' cannot be written in a command: use ASCII letters, digits and _.")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else []:
+        check_option_keys(item)
+
+
 def _parse(text: str) -> Override:
+    brackets = re.findall(r"[][(){}]", _QUOTED.sub("", text))
+    if max(accumulate(1 if each in "[({" else -1 for each in brackets), default=0) > DEEPEST:
+        raise UsageError(f"cannot read '{text}': {TOO_DEEP}.")
     try:
         return OverridesParser.create().parse_overrides([text])[0]
-    except HydraException as error:
+    except (HydraException, RecursionError, ValueError) as error:
         if "=" not in text:
             raise UsageError(f"'{text}' is not of the form key=value. See --help.") from error
-        raise UsageError(f"cannot read '{text}': {first_line(error)}.") from error
+        raise UsageError(f"cannot read '{text}': {first_line(error).partition('; use sys.')[0]}.") from error
 
 
 def _protect_paths(argument: str) -> str:
     """Quote what the grammar would misread: spaces, accents, brackets, `~`, and names made of digits."""
-    match = _OVERRIDE.fullmatch(argument)
-    assert match is not None
-    key, value = match["key"], match["value"]
-    if value in (None, "", "null") or value[0] in "'\"" or _FUNCTION.match(value):
+    key, (start, _, value) = key_of(argument), argument.partition("=")
+    if value in ("", "null") or value[0] in "'\"" or _FUNCTION.match(value):
         return argument
     if key.startswith("options.") or key == "case.name":
         try:
@@ -135,4 +148,4 @@ def _protect_paths(argument: str) -> str:
         return argument
     whole = key in SINGLE_PATHS or os.path.exists(os.path.expanduser(re.sub(r":\w+$", "", value)))
     parts = [value] if whole else [part.strip() for part in value.split(",")]
-    return f"{match['prefix']}{key}={','.join(map(quoted, parts))}"
+    return f"{start}={','.join(map(quoted, parts))}"

@@ -16,7 +16,7 @@ from runner.config.readers.op_files import fields_of
 from runner.core.errors import UsageError, unknown
 from runner.ops import op_names, shape_class
 
-# Keys that hold keys of their own. Those of these that are mappings take any field's name.
+# Keys that have keys under them, as in hunt.seconds. hunt.min and hunt.max also take a field's name.
 SECTIONS = ("hunt", "perf", "peaks")
 
 # Beside the config's keys: "fields" has the `case.FIELD=` overrides, and "given" the keys that were set.
@@ -25,7 +25,7 @@ SweepPoint = dict[str, Any]
 
 @dataclass(frozen=True)
 class SweepPoints:
-    """Made one at a time, but counted beforehand."""
+    """Makes the points one at a time, and can count them without making any."""
 
     axes: Sequence[Sequence[Any]]
     make: Callable[[Sequence[Any]], SweepPoint]  # from one choice on each axis
@@ -36,12 +36,16 @@ class SweepPoints:
     def __iter__(self) -> Iterator[SweepPoint]:
         return map(self.make, itertools.product(*self.axes))
 
-    def values_of(self, key: str) -> set[Any]:
-        """Without making every point."""
+    def values_of(self, key: str) -> set[str | None]:
+        """The values that a key takes, as text. It does not make every point."""
+
+        def value(choices: Sequence[Any]) -> str | None:
+            return None if (given := self.make(choices)[key]) is None else str(given)
+
         first = [axis[0] for axis in self.axes]
-        found = {self.make(first)[key]}
+        found = {value(first)}
         for number, axis in enumerate(self.axes):
-            values = (self.make([*first[:number], choice, *first[number + 1 :]])[key] for choice in axis[1:])
+            values = (value([*first[:number], choice, *first[number + 1 :]]) for choice in axis[1:])
             if (second := next(values, None)) not in (None, *found):
                 found |= {second, *values}
         return found
@@ -56,10 +60,11 @@ def defaults() -> dict[str, Any]:
 def make_point(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> SweepPoint:
     for key in root:
         if key not in defaults():
-            raise _unknown_key(key)
+            raise _unknown_key(str(key))
     point: SweepPoint = {**defaults(), **root, "fields": {}}
     point["given"] = {key for key, value in root.items() if value != defaults()[key]}
-    point["options"] = dict(point["options"] or {})
+    point["options"] = {}
+    _set_option(point["options"], "", Assignment("options", root.get("options") or None))
     for section in SECTIONS:
         _set_in_section(point, section, "", point[section], defaults()[section])
     for each in assignments:
@@ -80,7 +85,7 @@ def make_point(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Sw
 
 
 def with_keys(point: SweepPoint, keys: Mapping[str, Any]) -> SweepPoint:
-    """With what a suite sets, which does not count as given."""
+    """Adds what a suite sets. Those keys do not count as given by the user."""
     options = {key.removeprefix("options."): value for key, value in keys.items() if key.startswith("options.")}
     own = {key: value for key, value in keys.items() if key in point and value is not None}
     return point | own | {"options": options | point["options"]}
@@ -108,9 +113,11 @@ def _set_in_section(point: SweepPoint, section: str, key: str, value: Any, befor
         return
     name, _, field = key.partition(".")
     if name not in usual or (field and not isinstance(usual[name], dict)):
-        valid = [f"{section}.{name}" + ".FIELD" * isinstance(item, dict) for name, item in usual.items()]
-        raise unknown("key", f"{section}.{key}".rstrip("."), valid)
-    point[section][name] = before[name] | {field: value} if field else usual[name] if value is None else value
+        valid = [f"{name}.FIELD" if isinstance(item, dict) else name for name, item in usual.items()]
+        raise unknown("key", f"{section}.{key}".rstrip("."), [f"{section}.{each}" for each in valid])
+    if field:
+        value = (before[name] if isinstance(before[name], dict) else {}) | {field: value}
+    point[section][name] = usual[name] if value is None else value
 
 
 def _unknown_key(key: str) -> UsageError:

@@ -1,12 +1,22 @@
 """The ways in which a command or a job can be refused."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+LONGEST_WORD, LONGEST_LINE, MOST_LISTED = 300, 900, 100
+
 
 class UsageError(Exception):
     """A bad command or config: nothing runs, and the exit status is 2."""
+
+    def __str__(self) -> str:
+        """One short line, and at most one more that lists valid values, whatever text of the user's it quotes."""
+        message, *valid = map(_on_one_line, super().__str__().rsplit("\nValid: ", 1))
+        if len(message) > LONGEST_LINE:
+            message = f"{message[: LONGEST_LINE // 2]}...{message[-LONGEST_LINE // 3 :]}"
+        return "\nValid: ".join([message, *valid])
 
 
 class Unavailable(Exception):
@@ -23,6 +33,7 @@ class RuleBroken(Exception):
 
 @contextmanager
 def blaming(origin: object) -> Iterator[None]:
+    """Puts `origin`, such as a file and a line, in front of any usage error."""
     try:
         yield
     except UsageError as error:
@@ -31,13 +42,20 @@ def blaming(origin: object) -> Iterator[None]:
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UsageError:
     choices = list(dict.fromkeys(valid))
-    text = str(name)
+    text = str(name)[:LONGEST_LINE]
     nearest = get_close_matches(text.lower(), [c for c in choices if c.startswith(text[:2])], n=1, cutoff=0.7)
     nearest = nearest or get_close_matches(text.lower(), choices, n=1) or [c for c in choices if text and text in c]
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    listing = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
+    listing = ", ".join(choice[:LONGEST_WORD] for choice in choices[:MOST_LISTED])
+    if len(choices) > MOST_LISTED:
+        listing += f", and {len(choices) - MOST_LISTED:,} more"
     valid_names = f"\nValid: {listing}" if choices else ""
     return UsageError(f"unknown {kind} '{text}'{where}.{hint}{valid_names}")
+
+
+def _on_one_line(text: str) -> str:
+    text = re.sub(rf"\S{{{LONGEST_WORD},}}", lambda word: f"{word[0][:60]}...{word[0][-60:]}", text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda control: repr(control[0])[1:-1], text)
 
 
 def first_line(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
@@ -148,16 +149,23 @@ class Job:
 
 
 def as_override(value: object) -> str:
-    """A value in Hydra's override grammar."""
+    """A value in Hydra's override grammar, written so that no text in it is evaluated."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(as_override, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+        keys = (re.sub(r"[][(){}:=,\\ \t]", r"\\\g<0>", str(key)) for key in value)
+        return "{" + ",".join(map("{}:{}".format, keys, map(as_override, value.values()))) + "}"
     if not isinstance(value, str):
-        return json.dumps(value)
+        return str(float(value)) if isinstance(value, float) else json.dumps(value)
     if value.isascii() and value.isidentifier() and value.lower() not in ("true", "false", "null", "inf", "nan"):
         return value
-    return quoted(value.replace("${", "\\${"))
+    # Before ${, OmegaConf reads two backslashes as one, and a single one as an escape.
+    return quoted(re.sub(r"(?<!\\)(\\*)\$\{", r"\1\1\\${", value))
+
+
+def unescaped(text: str) -> str:
+    """Undoes the escapes that `as_override` puts before ${."""
+    return re.sub(r"(?<!\\)(\\*)\1\\\$\{", r"\1${", text)
 
 
 def quoted(text: str) -> str:

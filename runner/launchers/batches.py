@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
@@ -43,7 +43,7 @@ class Submitted(Protocol):
 
 
 # Has the task called with each number below the count, and keeps the engine's own files in the folder.
-Launch = Callable[[Callable[[Any], Any], int, Path], Submitted]
+Launch = Callable[[Callable[[int], None], int, Path], Submitted]
 
 
 @dataclass(frozen=True)
@@ -56,17 +56,17 @@ class Batch:
 
 @dataclass(frozen=True)
 class BatchTask:
-    """What Hydra's launcher calls on a node."""
+    """Runs one batch on a node."""
 
     folder: Path
     working_folder: str
     search_path: list[str]  # which has the folders of the user's own ops and backends
 
-    def __call__(self, config: Any) -> None:
+    def __call__(self, number: int) -> None:
         with contextlib.suppress(OSError):
             os.chdir(self.working_folder)
         sys.path += [folder for folder in self.search_path if folder not in sys.path]
-        file = self.folder / f"{config.batch}.pickle"
+        file = self.folder / f"{number}.pickle"
         if not file.exists():  # a later run in the folder has taken its jobs over
             return
         batch: Batch = pickle.loads(file.read_bytes())

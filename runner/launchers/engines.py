@@ -1,89 +1,99 @@
-"""Batches through one of Hydra's launchers.
+"""Submits batches with the settings of one of Hydra's launchers.
 
-Their `launch` blocks, and gives up on all jobs at the first that is lost. So it is left as soon as it has submitted,
-and the engine's own handles are followed instead.
+A launcher's own `launch` blocks, and gives up on all batches when one is lost. So submitit and Ray are called directly.
 """
 
 import contextlib
 import getpass
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
-from unittest.mock import patch
 
-from hydra.core.utils import JobStatus
-from hydra.plugins.launcher import Launcher
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
 
 from runner.core.errors import UsageError, describe, first_line
 from runner.launchers.batches import Submitted
 
 QUEUE_POLL_SECONDS = 2.0, 30.0
+# submitit takes these for any cluster. Its other settings need the cluster's name as a prefix.
+GENERAL = (
+    "timeout_min",
+    "cpus_per_task",
+    "gpus_per_node",
+    "tasks_per_node",
+    "mem_gb",
+    "nodes",
+    "name",
+    "stderr_to_stdout",
+)
 
 
-class _HandedOver(BaseException):
-    """All batches are with the engine."""
+@dataclass(frozen=True)
+class _NodeTask:
+    run_batch: Callable[[int], None]
+    variables: dict[str, str]  # from hydra.job.env_set
+
+    def __call__(self, number: int) -> str:
+        """Returns the reason to give if some of the batch's records are missing."""
+        os.environ.update(self.variables)
+        try:
+            self.run_batch(number)
+        except Exception as error:
+            return describe(error)
+        return "it ended early"
+
+    def checkpoint(self, number: int) -> Any:
+        """Lets submitit queue a batch again after a timeout, up to max_num_timeout times."""
+        return import_module("submitit").helpers.DelayedSubmission(self, number)
 
 
-def submit(launcher: Launcher, count: int) -> Submitted:
-    overrides = [[f"+batch={number}"] for number in range(count)]
-    module = type(launcher).__module__
+def submit(context: HydraContext, config: DictConfig, run_batch: Callable[[int], None], count: int) -> Submitted:
+    task = _NodeTask(run_batch, dict(config.hydra.job.env_set))
+    engine = ENGINES.get(config.hydra.launcher._target_)
     # Standard output is for tables.
     with contextlib.redirect_stdout(sys.stderr):
         try:
-            if "submitit" in module:
-                jobs = _intercepted(launcher, overrides, import_module("submitit").AutoExecutor, "map_array")
-                return _Slurm(jobs) if type(launcher).__name__ == "SlurmLauncher" else _Submitit(jobs)
-            if type(launcher).__name__ == "RayLauncher":
-                core = import_module(f"{module.rpartition('.')[0]}._core")
-                return _Ray(_intercepted(launcher, overrides, core, "launch_job_on_ray"))
-            return _Finished(launcher.launch(overrides, initial_job_idx=0))
+            if engine:
+                return engine(OmegaConf.to_container(config.hydra.launcher, resolve=True), task, count)
+            launcher = Plugins.instance().instantiate_launcher(context, lambda own: task(own.batch), config)
+            return _Finished(launcher.launch([[f"+batch={number}"] for number in range(count)], initial_job_idx=0))
         except Exception as error:
             raise UsageError(f"the launcher could not submit the batches: {describe(error)}.") from error
 
 
-def _intercepted(launcher: Launcher, overrides: list[list[str]], owner: Any, name: str) -> list[Any]:
-    """The handles that `owner.name` returns during the launch."""
-    handles: list[Any] = []
-    original = getattr(owner, name)
-
-    def recording(*arguments: Any, **keywords: Any) -> Any:
-        returned = original(*arguments, **keywords)
-        handles.extend(returned if isinstance(returned, list) else [returned])
-        if len(handles) == len(overrides):
-            raise _HandedOver
-        return returned
-
-    with patch.object(owner, name, recording), contextlib.suppress(_HandedOver):
-        launcher.launch(overrides, initial_job_idx=0)
-    return handles
-
-
-def _failure(result: Any) -> str:
-    return describe(result._return_value) if result.status == JobStatus.FAILED else "it ended early"
-
-
+@dataclass(frozen=True)
 class _Finished:
-    """Any other launcher has returned by now."""
+    """The results of any other launcher, which returns when all batches have ended."""
 
-    def __init__(self, results: Sequence[Any]) -> None:
-        self._results = results
+    results: Sequence[Any]
 
     def any_left(self) -> bool:
         return False
 
     def why_lost(self, number: int) -> str:
-        return f"{_failure(self._results[number])}."
+        return f"{self.results[number].return_value}."
 
     def cancel(self) -> None:
         """Nothing is left to cancel."""
 
 
 class _Submitit:
-    def __init__(self, jobs: list[Any]) -> None:
-        self._jobs = jobs
+    cluster = "local"
+
+    def __init__(self, settings: Any, task: _NodeTask, count: int) -> None:
+        folder, _ = settings.pop("submitit_folder"), settings.pop("_target_")
+        named = {key if key in GENERAL else f"{self.cluster}_{key}": value for key, value in settings.items()}
+        retries = named.pop("slurm_max_num_timeout", 0)
+        executor = import_module("submitit").AutoExecutor(folder, self.cluster, slurm_max_num_timeout=retries)
+        executor.update_parameters(**named)
+        self._jobs = executor.map_array(task, range(count))
 
     def any_left(self) -> bool:
         return not all(job.done() for job in self._jobs)
@@ -92,9 +102,9 @@ class _Submitit:
         job, why = self._jobs[number], "it was cancelled, pre-empted or killed"
         if job.paths.result_pickle.exists():
             try:
-                why = _failure(job.results()[0])
+                why = job.results()[0]
             except Exception as error:
-                why = str(error).partition("\n----")[0].strip().rpartition("\n")[2].rstrip(". ")
+                why = first_line(error)
         return f"{why} (job {job.job_id}; see {job.paths.stderr})."
 
     def cancel(self) -> None:
@@ -105,9 +115,11 @@ class _Submitit:
 class _Slurm(_Submitit):
     """Asks the queue, as submitit cannot tell that a job has gone on a cluster without accounting."""
 
-    def __init__(self, jobs: list[Any]) -> None:
-        super().__init__(jobs)
-        self._array = jobs[0].job_id.partition("_")[0]
+    cluster = "slurm"
+
+    def __init__(self, settings: Any, task: _NodeTask, count: int) -> None:
+        super().__init__(settings, task, count)
+        self._array = self._jobs[0].job_id.partition("_")[0]
         self._start = self._next_look = time.monotonic()
 
     def any_left(self) -> bool:
@@ -125,18 +137,30 @@ class _Slurm(_Submitit):
 
 
 class _Ray:
-    def __init__(self, tasks: list[Any]) -> None:
-        self._ray, self._tasks = import_module("ray"), tasks
+    def __init__(self, settings: Any, task: _NodeTask, count: int) -> None:
+        self._ray = import_module("ray")
+        if not self._ray.is_initialized():
+            self._ray.init(**settings["ray"]["init"])
+        # Ray takes only a plain function, and needs at least one option.
+        remote = self._ray.remote(**{"num_returns": 1} | settings["ray"]["remote"])(lambda number: task(number))
+        self._tasks = [remote.remote(number) for number in range(count)]
 
     def any_left(self) -> bool:
         return bool(self._ray.wait(self._tasks, num_returns=len(self._tasks), timeout=0)[1])
 
     def why_lost(self, number: int) -> str:
         try:
-            return f"{_failure(self._ray.get(self._tasks[number]))}."
+            return f"{self._ray.get(self._tasks[number])}."
         except Exception as error:
             return f"{first_line(error)}."
 
     def cancel(self) -> None:
         for task in self._tasks:
             self._ray.cancel(task, force=True)
+
+
+ENGINES: dict[str, Callable[[Any, _NodeTask, int], Submitted]] = {
+    "hydra_plugins.hydra_submitit_launcher.submitit_launcher.LocalLauncher": _Submitit,
+    "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher": _Slurm,
+    "hydra_plugins.hydra_ray_launcher.ray_launcher.RayLauncher": _Ray,
+}

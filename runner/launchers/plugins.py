@@ -1,31 +1,39 @@
-"""The Hydra sweeper and launcher. Hydra's own compose a config for each job; these apply plain values."""
+"""The Hydra sweeper and launcher. They apply plain values, where Hydra's own compose a config for each job."""
 
+import contextlib
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
+from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.launcher import Launcher
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.overrides import assignment, expand, key_of
-from runner.config.readers.library import BUNDLED, Library
+from runner.config.readers.files import read_yaml
+from runner.config.readers.library import Library
 from runner.config.sweep_points import SweepPoint, SweepPoints, defaults, make_point
-from runner.core.errors import UsageError
+from runner.core.errors import UsageError, describe
 
 # Hydra takes plugins only from the package hydra_plugins.
 PLUGIN_MODULE = "hydra_plugins.shape_matrix"
 OWN_GROUPS = ("case", "suite", "backend", "model", "op", "peaks")
+EXTRAS = {"hydra/launcher/submitit": "slurm", "hydra/launcher/ray": "ray"}
 
 
 def register_plugins() -> None:
-    for plugin in (MatrixSweeper, PoolLauncher):
+    for plugin in (MatrixSweeper, PoolLauncher, UsersFolder):
         plugin.__module__ = PLUGIN_MODULE
         Plugins.instance().register(plugin)
     package, _, name = PLUGIN_MODULE.partition(".")
@@ -37,8 +45,36 @@ def is_ours(plugin: DictConfig) -> bool:
 
 
 def library_of(context: HydraContext) -> Library:
-    paths = [Path(source.path) for source in context.config_loader.get_sources() if source.scheme() == "file"]
-    return Library([path for path in paths if path != BUNDLED])
+    return Library([Path(each.path) for each in context.config_loader.get_sources() if isinstance(each, UsersFolder)])
+
+
+@contextlib.contextmanager
+def composing() -> Iterator[None]:
+    """Around a call in which Hydra reads the user's input. Wrong types make it raise errors of any class."""
+    try:
+        yield
+    except (UsageError, BrokenPipeError):
+        raise
+    except Exception as error:
+        missing = str(error.missing_cfg_file) if isinstance(error, MissingConfigException) else ""
+        for extra in (extra for start, extra in EXTRAS.items() if missing.startswith(start)):
+            raise UsageError(f"{missing} is not installed: install shape-matrix with its extra [{extra}].") from error
+        if not isinstance(error, HydraException | OmegaConfBaseException) or not str(error):
+            raise UsageError(f"Hydra cannot use this config ({describe(error.__cause__ or error)}).") from error
+        raise UsageError(" ".join([line.strip() for line in str(error).splitlines() if line.strip()][:2])) from error
+
+
+class UsersFolder(FileConfigSource):
+    """Puts each file through our own reader first, because Hydra's has no limits and takes any YAML tag."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "user"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        if os.path.isfile(path := Path(self.path, self._normalize_file_name(config_path))):
+            read_yaml(path)
+        return super().load_config(config_path)
 
 
 class MatrixSweeper(Sweeper):
@@ -53,8 +89,12 @@ class MatrixSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> Sequence[JobReturn]:
         assert self.hydra_context and self.config and self.launcher
-        arguments = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
-        axes = expand(arguments, library_of(self.hydra_context), self.config.get("max_jobs", defaults()["max_jobs"]))
+        if not isinstance(self.params, Mapping):
+            raise UsageError("hydra.sweeper.params must be a mapping of keys to their values.")
+        with composing():
+            arguments = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
+            max_jobs = self.config.get("max_jobs", defaults()["max_jobs"])
+        axes = expand(arguments, library_of(self.hydra_context), max_jobs)
         for axis in (axis for axis in axes if len(axis) > 1 and self.config.hydra.mode != RunMode.MULTIRUN):
             raise UsageError(
                 f"{key_of(axis[0])} has several values: add -m to sweep them, or write [a,b] for one list."
@@ -77,18 +117,17 @@ class PoolLauncher(Launcher):
         loader = self._context.config_loader
 
         @cache
+        @composing()
         def is_users_group(key: str) -> bool:
             return key not in OWN_GROUPS and "." not in key and bool(loader.get_group_options(key))
 
         @cache
-        def root(choices: tuple[str, ...]) -> dict[Any, Any]:
+        @composing()
+        def root(choices: tuple[str, ...]) -> Any:
             """Composed once for each choice among the user's own config groups."""
             config = loader.load_sweep_config(self._config, list(choices)) if choices else self._config
-            content = OmegaConf.to_container(
-                OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-            )
-            assert isinstance(content, dict)
-            return content
+            keys: list[Any] = [key for key in config if key != "hydra"]
+            return OmegaConf.to_container(OmegaConf.masked_copy(config, keys))
 
         def point(overrides: Sequence[str]) -> SweepPoint:
             choices = tuple(text for text in overrides if is_users_group(key_of(text)))

@@ -115,7 +115,7 @@ def test_what_cannot_be_is_refused(refusal, write, words, said):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ('{"n_head": 4,\n"n_head": 8}', 'line 2: duplicate key "n_head"'),
+        ('{"n_head": 4,\n"n_head": 8}', 'duplicate key "n_head"'),
         ('{"n_head": 4,\n', "line 2: broken JSON"),
         ("[" * 100_000, "nested more than 32 deep"),
         ("[]", "must be a mapping"),

@@ -120,7 +120,7 @@ BOMB = "a: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"b{n}: &a{n + 1} [{f'*a
         (NIGHTLY + "dtypes: [fp32]", "line 14: broken YAML: duplicate key dtypes"),
         ("- &a {case: gemm}\n- {<<: *a, m: 1, m: 2}", "line 2: broken YAML: duplicate key m"),
         (BOMB, "more than 1,000,000 values"),
-        ("&a [*a]", "more than 1,000,000 values"),
+        ("&a [*a]", "an alias is inside"),
         ("- &a gemm\n" + "- *a\n" * 10_001, "more than 10,000 aliases"),
         ("[" * 99, "nested more than 32 deep"),
         ("[" * 100_000, "line 1"),

@@ -1,6 +1,8 @@
 """Case files, and the step from a declared case plus changes to a valid shape."""
 
 import dataclasses
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,7 @@ from runner.config.readers.numerals import items, may_be_list
 from runner.config.readers.op_files import fields_of, names_of_ops, shape_class_named
 from runner.config.readers.values import convert, field_types
 from runner.core.errors import UsageError, blaming, first_line, unknown
-from runner.core.job import Case, as_override
+from runner.core.job import Case, as_override, unescaped
 from runner.opspec.shape import ImpossibleShape, Shape
 
 # Each can double the length of what refers to it.
@@ -76,9 +78,9 @@ def _with_defaults(
         if parent == "_self_":
             layers.append(Layer(own, str(path)))
             continue
-        sibling = path.with_name(f"{Path(str(parent)).name}.yaml")
+        sibling = path.parent / f"{Path(str(parent)).name}.yaml"
         with blaming(place(path, own, "defaults")):
-            if sibling == path or not sibling.is_file():
+            if sibling == path or not os.path.isfile(sibling):
                 _, sibling = library.find("case", str(parent), path.parent)
         layers += _with_defaults(library, sibling, (*heirs, path.resolve()), loaded)
     loaded[path] = tuple(reversed(dict.fromkeys(reversed(layers))))
@@ -102,7 +104,7 @@ def resolve_case(kind: type[Shape], declared: CaseSpec, changes: Sequence[Layer]
     given_name = found.pop("name", (None,))[0]
     name = declared.name or str(given_name or kind.op)
     if given_name and "name" in changed:
-        name = str(given_name).replace("\\${", "${")  # as a rerun command escapes it
+        name = unescaped(str(given_name))  # as a rerun command escapes it
     with blaming(declared.origin):
         given = interpolated({"case": {field: value for field, (value, _) in found.items()}}, "case")
         if kind.has_own_formats:
@@ -167,14 +169,14 @@ def _refuse_possible_lists(layer: Layer, spellings: Mapping[str, object], batch:
 
 def interpolated(config: dict[str, Any], section: str) -> dict[str, Any]:
     """One section, with `${case.FIELD}` and the like resolved."""
-    count = str(config[section]).count("${")
-    if not count:
+    if "${" not in (text := str(config[section])):
         return config[section]
-    if count > MOST_INTERPOLATIONS:
+    # An escaped one does not count. In `text`, each backslash is doubled.
+    if len(re.findall(r"(?<!\\)(?:\\{4})*\$\{", text)) > MOST_INTERPOLATIONS:
         raise UsageError(f"more than {MOST_INTERPOLATIONS} interpolations.")
     try:
         resolved = OmegaConf.to_container(OmegaConf.create(plain_data(config))[section], resolve=True)
-    except OmegaConfBaseException as error:
+    except (OmegaConfBaseException, RecursionError, ValueError) as error:
         raise UsageError(f"{first_line(error)}.") from error
     assert isinstance(resolved, dict)
     return {name: resolved[name] if "${" in str(value) else value for name, value in config[section].items()}

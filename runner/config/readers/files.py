@@ -1,19 +1,27 @@
-"""Reads users' files, however they were saved, and refuses those that would take long to read."""
+"""Reads users' files as plain data, however they were saved, and refuses those that would take long to read."""
 
 import json
+import math
 import os
 import re
+from collections import Counter
+from collections.abc import ValuesView
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from runner.config.readers.numerals import WrittenFloat
 from runner.core.errors import UsageError, first_line
 
-LARGEST_FILE, DEEPEST, MOST_ALIASES, MOST_VALUES = 2**22, 32, 10_000, 1_000_000
+LARGEST_FILE, DEEPEST, MOST_ALIASES, MOST_VALUES, MOST_CHARACTERS = 2**22, 32, 10_000, 1_000_000, 2**24
+TOO_DEEP = f"nested more than {DEEPEST} deep"
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# The library guesses wrong on short files, so it gets few candidates.
+NARROW, WIDE = ["utf_8", "utf_16", "cp1252", "latin_1"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 class Located(dict[Any, Any]):
@@ -32,8 +40,10 @@ def place(origin: object, mapping: object, key: object = None) -> str:
 def existing_file(kind: str, path: Path) -> Path:
     if os.path.isfile(path):
         return path
-    neighbours = sorted(path.parent.glob(f"*{path.suffix}")) if os.path.isdir(path.parent) else []
-    nearest = get_close_matches(path.name, [neighbour.name for neighbour in neighbours], n=1)
+    if os.path.lexists(path):
+        raise UsageError(f"the {kind} '{path}' is not a regular file, or a link to one.")
+    neighbours = [each.name for each in path.parent.glob("*")] if os.path.isdir(path.parent) else []
+    nearest = get_close_matches(path.name, [name for name in neighbours if name.endswith(path.suffix)], n=1)
     hint = f" Did you mean '{path.with_name(nearest[0])}'?" if nearest else ""
     raise UsageError(f"the {kind} '{path}' does not exist.{hint}")
 
@@ -48,103 +58,150 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is larger than {LARGEST_FILE >> 20} MiB.")
     if content.startswith(WORKBOOKS):
         raise UsageError(f"{path} is a workbook or an archive, not text: save it as CSV.")
+    candidates = WIDE if content.count(0) > len(content) // 8 else NARROW
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
+    )
+    best = min(matches, key=_rank, default=None)
+    if best is None or "\0" in str(best):
+        raise UsageError(f"{path} is not text: it has NUL bytes.")
+    # \x1a is the end-of-file mark of DOS.
+    return re.sub("\r\n?", "\n", str(best)).lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _rank(match: charset_normalizer.CharsetMatch) -> tuple[int, int]:
+    """The right byte order gives the most ASCII characters. Among equals, UTF-8 comes first."""
+    return -len(str(match).encode("ascii", "ignore")), [*NARROW, *WIDE].index(match.encoding)
+
+
+def read_json(path: Path) -> Any:
     try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    # The last is DOS's end-of-file mark.
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").removesuffix("\x1a")
+        content = json.loads(read_text(path), object_pairs_hook=_without_duplicates)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}, line {error.lineno}: broken JSON: {error.msg}.") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}: {TOO_DEEP}.") from error
+    except ValueError as error:
+        raise UsageError(f"{path}: broken JSON: {first_line(error).partition(';')[0]}.") from error
+    level = [content]
+    for _ in range(DEEPEST):
+        groups = [each.values() if isinstance(each, dict) else each for each in level]
+        level = [item for group in groups if isinstance(group, ValuesView | list) for item in group]
+    if any(isinstance(each, dict | list) for each in level):
+        raise UsageError(f"{path}: {TOO_DEEP}.")
+    return content
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError(f'duplicate key "{Counter(key for key, _ in pairs).most_common(1)[0][0]}"')
+    return mapping
 
 
 def read_yaml(path: Path) -> Any:
-    """The file as plain data, with interpolations left as they are."""
+    """The file as plain data. Every key is text, and interpolations are left as they are."""
     text = read_text(path)
     try:
-        _check_extent(text, path)
+        _check_extent(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{path}{line}: broken YAML: {error.problem}.") from error
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except yaml.YAMLError as error:
         raise UsageError(f"{path}: broken YAML: {first_line(error)}.") from error
 
 
-def read_json(path: Path) -> Any:
-    text = read_text(path)
-    open_objects: list[set[str]] = []
-    for token in re.finditer(r'("[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z))(\s*:)?|[][{}]', text, re.DOTALL):
-        problem = None
-        if token[0] in "[{":
-            open_objects.append(set())
-            problem = f"nested more than {DEEPEST} deep" * (len(open_objects) > DEEPEST)
-        elif token[0] in "]}":
-            del open_objects[-1:]
-        elif token[2] and open_objects:
-            problem = f"duplicate key {token[1]}" * (token[1] in open_objects[-1])
-            open_objects[-1].add(token[1])
-        if problem:
-            line = text.count("\n", 0, token.start()) + 1
-            raise UsageError(f"{path}, line {line}: {problem}.")
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path}, line {error.lineno}: broken JSON: {error.msg}.") from error
-    except ValueError as error:
-        raise UsageError(f"{path}: broken JSON: {first_line(error)}.") from error
+def _broken(problem: str, where: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=where.start_mark)
 
 
-def _check_extent(text: str, path: Path) -> None:
-    """Before anything is built, as a few aliases of aliases can stand for billions of values."""
-    sizes: dict[str | None, int] = {}
-    enclosing: list[tuple[str | None, int]] = []  # each with its anchor, and the count before it
-    values = aliases = 0
+@dataclass
+class _Extent:
+    """The size of a value, with all that its aliases stand for."""
+
+    values: int = 1
+    characters: int = 0
+    depth: int = 0
+
+
+def _check_extent(text: str) -> None:
+    """Runs before anything is built, because a few aliases of aliases can stand for billions of values."""
+    anchored: dict[str | None, _Extent] = {}
+    enclosing, aliases = [_Extent()], 0
     for event in yaml.parse(text, _Loader):
+        part = _Extent(0)
         if isinstance(event, yaml.CollectionStartEvent):
-            enclosing.append((event.anchor, values))
-            sizes[event.anchor] = MOST_VALUES  # until its end, so that an alias of itself counts as endless
+            enclosing.append(_Extent())
+            anchored[event.anchor] = enclosing[-1]
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = enclosing.pop()
-            sizes[anchor] = values - before
-        aliases += isinstance(event, yaml.AliasEvent)
-        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(enclosing) > DEEPEST or aliases > MOST_ALIASES or values > MOST_VALUES:
-            problem = (
-                f"nested more than {DEEPEST} deep"
-                if len(enclosing) > DEEPEST
-                else f"more than {MOST_ALIASES:,} aliases"
-                if aliases > MOST_ALIASES
-                else f"more than {MOST_VALUES:,} values, with those that aliases stand for"
+            part = enclosing.pop()
+            part.depth += 1
+        elif isinstance(event, yaml.ScalarEvent):
+            part = anchored[event.anchor] = _Extent(1, len(event.value))
+        elif isinstance(event, yaml.AliasEvent):
+            part, aliases = anchored.get(event.anchor, part), aliases + 1
+            if aliases > MOST_ALIASES:
+                raise _broken(f"more than {MOST_ALIASES:,} aliases", event)
+            if any(part is each for each in enclosing):
+                raise _broken("an alias is inside the value that it stands for", event)
+        whole = enclosing[-1]
+        whole.values, whole.characters = whole.values + part.values, whole.characters + part.characters
+        whole.depth = max(whole.depth, part.depth)
+        if len(enclosing) - 1 + whole.depth > DEEPEST:
+            raise _broken(TOO_DEEP, event)
+        if whole.values > MOST_VALUES or whole.characters > MOST_CHARACTERS:
+            raise _broken(
+                f"more than {MOST_VALUES:,} values or {MOST_CHARACTERS >> 20} MiB of text, with aliases expanded", event
             )
-            raise UsageError(f"{path}, line {event.start_mark and event.start_mark.line + 1}: {problem}.")
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """Refuses duplicate keys, and leaves as text what YAML 1.1 would misread: 010, 1:30 and dates."""
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        tag = node.tag.replace("tag:yaml.org,2002:", "!!")
+        if tag not in ("!!map", "!!seq", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp"):
+            raise _broken(f"the tag {tag} is not supported", node)
+        try:
+            return super().construct_object(node, deep=True)
+        except (ValueError, LookupError) as error:
+            raise _broken(f"cannot read '{node.value}' as {tag}", node) from error
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> str:
+        if "\0" in (text := super().construct_scalar(node)):
+            raise _broken("text must not hold a NUL character", node)
+        return text
+
     def construct_located(self, node: yaml.MappingNode) -> Located:
-        mapping = Located(self.construct_mapping(node, deep=True))
-        mapping.lines = {self.construct_object(key): key.start_mark.line + 1 for key, _ in node.value}
+        if not isinstance(node, yaml.MappingNode):
+            raise _broken("!!map needs a mapping", node)
+        self.flatten_mapping(node)
+        mapping = Located((self.construct_scalar(key), self.construct_object(value)) for key, value in node.value)
+        mapping.lines = {key.value: key.start_mark.line + 1 for key, _ in node.value}
         return mapping
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        """Checked once only, as a mapping that has taken in another rightly holds keys twice."""
+        """Checks each mapping once, because after a merge with << it may hold a key twice."""
         seen = set()
         for key, _ in [] if vars(node).get("checked") else node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"duplicate key {key.value}", problem_mark=key.start_mark)
-                seen.add(key.value)
+            if not isinstance(key, yaml.ScalarNode):
+                raise _broken("a key must be text, not a list or a mapping", key)
+            if key.value in seen:
+                raise _broken(f"duplicate key {key.value}", key)
+            seen.add(key.value)
         vars(node)["checked"] = True
         super().flatten_mapping(node)
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
-        return int(node.value) if re.fullmatch(r"[-+]?(0|[1-9][0-9]*)", node.value) else node.value
+        text = self.construct_scalar(node)
+        return int(text) if re.fullmatch(r"[-+]?(0|[1-9][0-9]*)", text) else text
 
     def construct_written(self, node: yaml.ScalarNode) -> float | str:
-        return node.value if ":" in node.value else WrittenFloat(self.construct_yaml_float(node), node.value)
+        text = self.construct_scalar(node)
+        return text if ":" in text else WrittenFloat(self.construct_yaml_float(node), text)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_located)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_written)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)

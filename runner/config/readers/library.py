@@ -20,7 +20,7 @@ class Library:
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
         for folder in folders:
-            if not folder.is_dir():
+            if not os.path.isdir(folder):
                 raise UsageError(f"the config folder {folder} does not exist.")
         self.user_folders = tuple(folders)
         self.names = cache(self._names)
@@ -29,7 +29,7 @@ class Library:
         found: dict[str, Path] = {}
         for folder in (*self.user_folders, BUNDLED):
             for path in sorted((folder / group).rglob("*")):
-                if path.suffix.lower() in SUFFIXES.get(group, YAML) and path.is_file():
+                if path.suffix.lower() in SUFFIXES.get(group, YAML) and os.path.isfile(path):
                     found.setdefault(path.relative_to(folder / group).with_suffix("").as_posix(), path)
         return dict(sorted(found.items()))
 

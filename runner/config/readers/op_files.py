@@ -54,6 +54,9 @@ def read_extension(library: Library, path: Path, what: str) -> dict[str, Any]:
     content = read_yaml(path)
     if not isinstance(content, dict) or "." not in str(content.get("_target_")):
         raise UsageError(f"{path} must name the {what}'s class, as in _target_: my_module.MyClass")
+    for key in ("_target_", "faults", "visible_devices", "workloads"):
+        if not isinstance(content.get(key), str | None):
+            raise UsageError(f"{path}: {key} must be text.")
     kernels = content.get("kernels") or {}
     if not isinstance(kernels, dict) or not all(isinstance(each, dict) for each in kernels.values()):
         level = "backend" if what == "shape" else "op"
