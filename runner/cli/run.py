@@ -73,11 +73,11 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     from runner.config.settings import RunSettings
     from runner.config.sweep_points import SweepPoints
     from runner.hunt.hunt import hunt
-    from runner.launchers.batches import Launch
     from runner.launchers.hydra_app import hydra_for, sweep
     from runner.report.contents import Report
     from runner.report.html.page import write_page
     from runner.report.render import render
+    from runner.sweep.batches import Launch
     from runner.sweep.run import Run, run_jobs
 
     def task(points: SweepPoints, library: Library, launch: Launch | None) -> Run:

@@ -19,7 +19,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from runner.core.errors import UsageError, describe, first_line
-from runner.launchers.batches import Submitted
+from runner.sweep.batches import Submitted
 
 QUEUE_POLL_SECONDS = 2.0, 30.0
 # submitit takes these for any cluster. Its other settings need the cluster's name as a prefix.

@@ -20,8 +20,8 @@ from runner.config.readers.library import BUNDLED, Library
 from runner.config.sweep_points import SweepPoints
 from runner.core.errors import UsageError
 from runner.core.job import as_override
-from runner.launchers.batches import Launch, Submitted
 from runner.launchers.plugins import UsersFolder, composing, is_ours, library_of, register_plugins
+from runner.sweep.batches import Launch, Submitted
 
 FOR_BATCHES = (
     "hydra/hydra_logging=none",

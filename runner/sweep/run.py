@@ -13,9 +13,9 @@ from runner.config.readers.known import mark_known
 from runner.config.settings import RunSettings
 from runner.core.job import Job
 from runner.core.record import FAILED, Sweep
-from runner.launchers.batches import Launch, collect_leftovers, run_in_batches
 from runner.store.results import as_dict, from_dict
 from runner.store.run_folder import CannotWrite, RunFolder, refuse_existing_run
+from runner.sweep.batches import Launch, collect_leftovers, run_in_batches
 from runner.sweep.devices import pin_devices
 from runner.sweep.grouping import dealt
 from runner.sweep.inspection import inspected

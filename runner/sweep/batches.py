@@ -42,7 +42,7 @@ class Submitted(Protocol):
     def cancel(self) -> None: ...
 
 
-# Has the task called with each number below the count, and keeps the engine's own files in the folder.
+# Submits a task once for each number below a count. The folder is for the logs of Slurm or Ray.
 Launch = Callable[[Callable[[int], None], int, Path], Submitted]
 
 
@@ -60,7 +60,7 @@ class BatchTask:
 
     folder: Path
     working_folder: str
-    search_path: list[str]  # which has the folders of the user's own ops and backends
+    search_path: list[str]  # sys.path, with the folders of the user's own ops and backends
 
     def __call__(self, number: int) -> None:
         with contextlib.suppress(OSError):
@@ -74,7 +74,7 @@ class BatchTask:
         results = str(file.with_suffix(".jsonl").relative_to(run))
         with (
             contextlib.closing(ForkServer()) as server,
-            # An engine may start a batch again after losing it.
+            # Slurm and Ray may start a lost batch again.
             contextlib.closing(RunFolder(run, resume=True, results=results)) as folder,
             self._turn_on_node(alone=any(job.timed and job.backend.on_cores for job in batch.jobs)),
             Pool(server, 1, batch.settings.job_timeout) as pool,
@@ -97,7 +97,7 @@ class BatchTask:
 def run_in_batches(
     jobs: Sequence[Job], settings: RunSettings, run: RunFolder, hunt: Hunt, ended: Mapping[str, str], launch: Launch
 ) -> Generator[Record, None, None]:
-    """Each record, once it is in the run's own results."""
+    """Yields each record after it is written to the run's results."""
     if not jobs:
         return
     count = min(len(jobs), settings.batches or min(math.ceil(math.sqrt(len(jobs)) / 2), MOST_BATCHES))
@@ -106,7 +106,7 @@ def run_in_batches(
     folder = Path(
         tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=run.path / BATCHES_FOLDER)
     ).absolute()
-    # The engine shares out a node's cores, so a batch starts no more workers than it is told to.
+    # Other batches may share the node, so a batch has one worker unless workers= is given.
     settings = replace(settings, workers=settings.workers or 1)
     for number, batch in enumerate(batches):
         baselines = {job.against.id: ended[job.against.id] for job in batch if job.against and job.against.id in ended}
@@ -134,7 +134,7 @@ def run_in_batches(
 
 
 def collect_leftovers(run: RunFolder) -> None:
-    """Take in what the batches of an earlier run wrote after that run had gone."""
+    """Adds the records that the batches of an earlier run wrote after that run had ended."""
     for folder in sorted((run.path / BATCHES_FOLDER).glob("*/")):
         for results in folder.glob("*.jsonl"):
             with results.open("ab") as file:
@@ -165,7 +165,7 @@ class _Inbox:
                         yield record
 
     def discard(self) -> None:
-        """The engine's own logs stay."""
+        """Keeps the logs of Slurm and Ray."""
         for pattern in ("*.pickle", "*.jsonl", "*.lock"):
             for path in self._folder.glob(pattern):
                 path.unlink(missing_ok=True)
