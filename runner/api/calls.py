@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import logging
 import os
 import sys
 import tempfile
@@ -23,6 +24,8 @@ from runner.hunt.hunt import hunt
 from runner.store.results import as_dict, read_records
 from runner.sweep.run import run_jobs
 from runner.workers.fork_server import ForkServer
+
+_log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,7 +100,7 @@ def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tup
 
             write_page(Report({done.folder: records}), done.folder)
             if not settings.out:
-                print(f"Results: {done.folder}", file=sys.stderr)
+                _log.warning(f"Results: {done.folder}")  # a warning, as the caller did not ask for a folder
         yield done.folder, records, is_kept
 
 

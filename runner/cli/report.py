@@ -1,6 +1,7 @@
 """The report command: tables and pages from stored runs."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ def main(words: list[str]) -> int:
     selection = Selection(flags.rows, flags.columns, flags.metric, flags.where)
     if form == "junit" and selection.asks_for_table:
         print("warning: junit has no table, so --rows, --columns and --metric have no effect.", file=sys.stderr)
-    runs = list({run.resolve(): run for run in flags.runs}.values())
+    runs = list({os.path.realpath(run): run for run in flags.runs}.values())
     # Records hold no cycles, and the collector would walk millions of their parts again and again.
     gc.disable()
     try:
@@ -56,7 +57,8 @@ def write(text: str, output: Path | None, runs: Sequence[Path]) -> None:
     if output is None:
         print(text, end="")
         return
-    if output.resolve().name == RESULTS_FILE or output.resolve() in [run.resolve() for run in runs]:
+    target = os.path.realpath(output)
+    if os.path.basename(target) == RESULTS_FILE or target in map(os.path.realpath, runs):
         raise UsageError(f"-o {output} would overwrite a run's results.")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

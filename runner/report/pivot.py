@@ -1,6 +1,6 @@
 """One figure, with jobs set side by side. A cell is always one job: nothing is averaged."""
 
-import sys
+import logging
 from collections.abc import Sequence
 
 import pandas as pd
@@ -8,6 +8,8 @@ import pandas as pd
 from runner.report.labels import Labels
 from runner.report.metrics import METRICS
 from runner.report.tables import Column, Table, doubts, label_columns, statuses
+
+_log = logging.getLogger(__name__)
 
 SIDE_BY_SIDE = ("kernel", "backend", "device", "run", "dtype", "settings.perf.cache", "settings.perf.graph")
 WIDEST = 100  # characters, of the columns of figures
@@ -28,7 +30,7 @@ def asked_pivot(
     rest = _rest(labels, rows, columns)
     if rows and rest:
         added = ", ".join(map(labels.title, rest))
-        print(f"warning: the rows also have {added}, or jobs would share a cell. --where picks one.", file=sys.stderr)
+        _log.warning(f"the rows also have {added}, or jobs would share a cell. --where picks one.")
     return _pivot(frame, labels, [*rows, *rest], columns, metric or _usual_metric(frame) or "status")
 
 

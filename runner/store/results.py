@@ -1,15 +1,17 @@
 """A results file: one record on each line, as JSON."""
 
 import json
-import sys
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from runner.core.errors import UsageError, blaming
+from runner.core.errors import UsageError, blaming, counted
 from runner.core.record import SCHEMA, Record, to_plain, what_ran
+
+_log = logging.getLogger(__name__)
 
 RESULTS_FILE = "results.jsonl"
 DEEPEST, LONGEST_INTEGER = 100, 300
@@ -43,10 +45,7 @@ def read_records(run: Path) -> list[Record]:
         versions |= _versions(record)
     current = [record for record in latest.values() if _versions(record).items() <= versions.items()]
     if stale := len(latest) - len(current):
-        print(
-            f"warning: {run}: left out {stale:,} record{'s' * (stale > 1)} of a kernel that has changed.",
-            file=sys.stderr,
-        )
+        _log.warning(f"{run}: left out {counted(stale, 'record')} of a kernel that has changed.")
     return sorted(current, key=lambda record: record.position or 0)
 
 
@@ -78,7 +77,7 @@ def _every_record(run: Path) -> Iterator[Record]:
             # After a power cut, a file may end in zeros. Two records in one line are not one that was cut off.
             if number < len(lines) or not line.startswith(("{", "\0")) or "Extra data" in str(error):
                 raise UsageError(f"{path}, line {number}: not a JSON record.") from error
-            print(f"warning: {path}, line {number}: left out a last line that was cut off.", file=sys.stderr)
+            _log.warning(f"{path}, line {number}: left out a last line that was cut off.")
         else:
             with blaming(f"{path}, line {number}"):
                 record = _checked(fields, line)

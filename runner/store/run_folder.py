@@ -1,7 +1,6 @@
 """The folder that a run writes to."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
@@ -9,6 +8,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+from filelock import lock_descriptor
 
 from runner.core.errors import UsageError
 from runner.core.job import Job
@@ -112,14 +113,11 @@ class RunFolder:
 
 
 def lock(descriptor: int) -> bool:
-    """False if another process has the file. The lock goes with its holder, however that ends."""
+    """False if another process has the file. The lock ends with the process that holds it, however that ends."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        return lock_descriptor(descriptor, blocking=False)
     except OSError:  # a file system without locks
-        pass
-    return True
+        return True
 
 
 def _new_folder() -> Path:

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import logging
 import math
 import os
 import pickle
@@ -27,6 +28,8 @@ from runner.sweep.grouping import dealt
 from runner.sweep.machine import Hunt, run_here
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
+
+_log = logging.getLogger(__name__)
 
 BATCHES_FOLDER = "batches"
 MOST_BATCHES = 256
@@ -112,7 +115,7 @@ def run_in_batches(
         baselines = {job.against.id: ended[job.against.id] for job in batch if job.against and job.against.id in ended}
         (folder / f"{number}.pickle").write_bytes(pickle.dumps(Batch(batch, settings, hunt, baselines)))
 
-    print(f"Sending {len(jobs):,} jobs in {len(batches)} batch{'es' * (len(batches) > 1)}.", file=sys.stderr)
+    _log.info(f"Sending {len(jobs):,} jobs in {len(batches)} batch{'es' * (len(batches) > 1)}.")
     submitted = launch(BatchTask(folder, os.getcwd(), list(sys.path)), len(batches), folder)
     unseen, inbox = {job.id for job in jobs}, _Inbox(folder, run)
     try:
@@ -129,7 +132,7 @@ def run_in_batches(
     for number, batch in enumerate(batches):
         if lost := sum(job.id in unseen for job in batch):
             why = submitted.why_lost(number)
-            print(f"error: batch {number} was lost, with {lost:,} of its {len(batch):,} jobs: {why}", file=sys.stderr)
+            _log.error(f"batch {number} was lost, with {lost:,} of its {len(batch):,} jobs: {why}")
     inbox.discard()
 
 

@@ -1,7 +1,7 @@
 """Which devices a run uses, and what becomes of one after a fault."""
 
+import logging
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +10,8 @@ from runner.core.job import Job
 from runner.core.record import FAILED, Record
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
+
+_log = logging.getLogger(__name__)
 
 # A device that is being reset needs a moment, so each check waits a second longer than the one before.
 HEALTH_CHECKS, SECONDS_TO_ANSWER = 3, 60
@@ -21,7 +23,7 @@ def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool:
         return
     samples = {job.backend: job for job in jobs if job.backend.visible_devices and job.task != "plan"}
     if not samples:
-        print("warning: devices= has no effect on this run. On the CPU, use workers=.", file=sys.stderr)
+        _log.warning("devices= has no effect on this run. On the CPU, use workers=.")
     for request, count in list(pool.map(Request("count_devices", job) for job in samples.values())):
         if isinstance(count, WorkerExit) or not count:  # its jobs will say why
             continue

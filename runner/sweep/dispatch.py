@@ -1,7 +1,7 @@
 """Sees each job through the pool to exactly one record, whatever further requests that takes."""
 
+import logging
 import shutil
-import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +17,8 @@ from runner.sweep.grouping import in_windows, inputs_of
 from runner.workers.exits import exit_record
 from runner.workers.pool import Pool
 from runner.workers.requests import NoDevice, Request, WorkerExit
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -114,7 +116,7 @@ class Dispatch:
             return False
         backend, notice = request.job.backend.name, retirement(request, problem)
         self._pool.placement.retire(backend, request.device)
-        print(f"warning: {notice}", file=sys.stderr)
+        _log.warning(f"{notice}")
         entry.warnings.append(notice)
         # Once only, or a kernel that wrecks devices would wreck them all. One that never started has wrecked none.
         if entry.moved or not self._pool.placement.width(backend):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import sys
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -12,6 +12,8 @@ from runner.core.errors import UsageError, unknown
 from runner.core.job import Job, KernelRef
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, Signature, WorkerExit
+
+_log = logging.getLogger(__name__)
 
 # Arguments that the runner gives, beside an op's own.
 RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
@@ -51,7 +53,7 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
         # A suite may offer options to kernels that this run does not use, but a near miss is a typo.
         if name in given or get_close_matches(name.lower(), taken - offered, cutoff=0.7):
             raise unknown("option", name, sorted(taken), ": no kernel of this run takes it")
-        print(f"note: no kernel of this run takes the suite's option {name}.", file=sys.stderr)
+        _log.info(f"note: no kernel of this run takes the suite's option {name}.")
     return list(unique.values())
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-import sys
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,8 @@ from runner.sweep.machine import Hunt, run_here
 from runner.sweep.progress import progress
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def run_jobs(
             except KeyboardInterrupt:
                 interrupted = True
             except CannotWrite as error:
-                print(f"error: {error}.", file=sys.stderr)
+                _log.error(f"{error}.")
     return Run(folder.path, len(jobs), missing, settings.strict, interrupted)
 
 
@@ -95,5 +97,5 @@ def _ended(jobs: Sequence[Job], folder: RunFolder, settings: RunSettings) -> dic
             "are retried": len(unchanged) - len(ended),
         }
         counts = [f"{count:,} {reason}" for reason, count in reasons.items() if count]
-        print(f"Resuming: {len(ended):,} of {len(jobs):,} jobs are done", *counts, sep="; ", end=".\n", file=sys.stderr)
+        _log.info("; ".join([f"Resuming: {len(ended):,} of {len(jobs):,} jobs are done", *counts]) + ".")
     return ended

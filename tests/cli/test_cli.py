@@ -10,6 +10,7 @@ import pytest
 
 import runner
 from tests.conftest import environment
+from tests.released import RUNS
 
 SCALED = """
 from helper import product
@@ -153,3 +154,10 @@ def test_a_terminal_shows_progress(tmp_path):
 def test_the_version_is_shown_and_recorded(cli):
     version = cli("+case=gemm", "task=plan").records[0]["env"]["shape_matrix"]
     assert cli("--version").out == f"shape-matrix {version}\n" and version == runner.__version__
+
+
+@pytest.mark.parametrize("words", ["report timed", "report --help", "report timed -o /dev/full", "+case=gemm -c job"])
+def test_output_that_cannot_be_written_is_one_line(command, tmp_path, words):
+    (tmp_path / "timed").symlink_to(RUNS / "timed")
+    result = command(*words.split(), prefix=["sh", "-c", '"$@" > /dev/full', "sh"])
+    assert result.status == 2 and result.err.count("\n") == 1 and result.err.endswith("No space left on device.\n")

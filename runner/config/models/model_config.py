@@ -1,8 +1,8 @@
 """Finds a model's config, in Hugging Face's format, and reads its dimensions. No code of the model's is run."""
 
+import logging
 import os
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from runner.config.readers.files import existing_file, read_json, read_yaml
 from runner.config.readers.library import YAML, Library
 from runner.config.readers.values import boolean, whole_number
 from runner.core.errors import UsageError, blaming, describe
+
+_log = logging.getLogger(__name__)
 
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads", "attention_heads")
 KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "kv_n_heads", "n_head_kv", "num_attention_groups")
@@ -60,7 +62,7 @@ def load_model(library: Library, reference: str) -> Model:
         reading = _Config(config)
         model = reading.model(name)
     if unread := reading.unread():
-        print(f"warning: {reference}: {', '.join(unread)} may bear on the shapes, but is not read.", file=sys.stderr)
+        _log.warning(f"{reference}: {', '.join(unread)} may bear on the shapes, but is not read.")
     return model
 
 

@@ -2,8 +2,8 @@
 
 import csv
 import io
+import logging
 import re
-import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,8 @@ from runner.config.readers.files import read_text
 from runner.config.readers.numerals import Ambiguous, DecimalComma, real, whole
 from runner.config.readers.values import BOOLEANS
 from runner.core.errors import UsageError, blaming, unknown
+
+_log = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows
@@ -48,11 +50,11 @@ def read_sheet(path: Path, fields: Names) -> list[CaseSpec]:
         if line < header_line and body and set() < _numeric_columns(body[0]) <= _numeric_columns(cells):
             raise UsageError(f"{where}: this looks like a case, but the header comes later, in line {header_line}.")
         if line < header_line or _is_comment(cells):
-            print(f"note: {where} is taken for a title or a comment.", file=sys.stderr)
+            _log.info(f"note: {where} is taken for a title or a comment.")
         elif filled != list(filter(None, header)):
             cells[0] = "" if is_numbered else cells[0]
             if seen.setdefault(tuple(cells), line) != line:
-                print(f"note: {where} repeats line {seen[tuple(cells)]}.", file=sys.stderr)
+                _log.info(f"note: {where} repeats line {seen[tuple(cells)]}.")
             cells = list(map(DecimalComma, cells)) if decimal_commas else cells
             cases.append(_case(header, cells, where, f"{path.stem}_{len(cases) + 1}"))
     if not cases:

@@ -3,9 +3,9 @@
 import base64
 import contextlib
 import hashlib
+import logging
 import math
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +19,8 @@ from runner.report.frame import Entry
 from runner.report.notes import Note
 from runner.report.tables import Table, statuses
 from runner.report.text import plain
+
+_log = logging.getLogger(__name__)
 
 PAGE_FILE = "report.html"
 ASSETS = Path(__file__).with_name("assets")
@@ -44,7 +46,7 @@ def write_page(report: Report, folder: Path) -> Path | None:
     except OSError as error:
         with contextlib.suppress(OSError):
             path.unlink()
-        print(f"warning: cannot write {path}: {error.strerror}.", file=sys.stderr)
+        _log.warning(f"cannot write {path}: {error.strerror}.")
         return None
     return path
 
