@@ -4,7 +4,7 @@ import re
 
 from runner.core.backend import Fault
 
-# The device is taken as lost after these. CANN publishes no such list, so doubt counts as lost.
+# After these the device may be unusable. CANN publishes no such list, so doubtful codes are included.
 STICKY = {
     507000: "internal error of the runtime",
     507010: "the device's heartbeat was lost",
@@ -25,7 +25,7 @@ STICKY = {
     507055: "suspected device memory fault",
     507056: "link error",
     507057: "suspected remote error, which a local overrun can also cause",
-    507899: "internal error of the driver, usually the aftermath of an earlier fault",
+    507899: "internal error of the driver, usually caused by an earlier fault",
 }
 OUT_OF_MEMORY = {207001: "out of memory", 207018: "the device is out of memory"}
 SURVIVABLE = {

@@ -48,7 +48,7 @@ def _incremental_limits(shape: PagedDecode) -> None:
 
 
 def _as_bsh(q: Tensor, k_cache: Tensor, v_cache: Tensor, block_table: Tensor, context_lens: Tensor) -> dict[str, Any]:
-    """Views with the heads folded into the last axis, and the keywords that both operators take."""
+    """Views with the heads merged into the last axis, and the keywords that both operators take."""
     keywords = {
         "block_table": block_table,
         "block_size": k_cache.shape[1],

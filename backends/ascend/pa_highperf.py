@@ -1,4 +1,4 @@
-"""Drives a build of the high-performance paged-attention library of hw-native-sys/simpler."""
+"""Calls a build of the high-performance paged-attention library of hw-native-sys/simpler."""
 
 import ctypes
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from runner.ops.paged_decode.shape import PagedDecode
 
 USUAL_CORES = 24
 UNUSED_ARGUMENTS = 9
-# The library keeps counters between launches, and its own tests settle them with this many of a new shape.
+# The library keeps counters between launches, so its own tests launch each new shape this many times first.
 WARM_UP_LAUNCHES = 4
 _last_warmed: list[object] = []
 

@@ -37,7 +37,7 @@ class Launch:
 def library_file(folder: str | None, name: str) -> Path:
     if folder is None:
         raise Unavailable(
-            "pa_highperf drives your own build: set options.dir= to the folder with pa_tiling.py and pa_lib.so"
+            "pa_highperf needs your own build: set options.dir= to the folder with pa_tiling.py and pa_lib.so"
         )
     path = Path(str(folder), name).absolute()
     if not path.is_file():
@@ -50,7 +50,7 @@ def _tiler(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location("pa_tiling", path)
     assert spec is not None
     module = importlib.util.module_from_spec(spec)
-    # From source, so that the user's folder gets no bytecode and an edit always counts.
+    # Compiled here, so that no bytecode is written to the user's folder or read from it.
     sys.modules[spec.name] = module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module

@@ -49,7 +49,7 @@ def attention(
     if not kv_len:
         return (out.zero_(), lse) if return_lse else out.zero_()
 
-    # Taking out what the keys share leaves softmax as it is, and spends the 8 bits on how they differ.
+    # Subtracting the mean key does not change the softmax, and makes better use of the 8 bits.
     mean = k.mean(2, keepdim=True) if smooth_k else torch.zeros_like(k[:, :, :1])
     q_groups, k_groups = GROUPS[granularity]
     q_codes, q_scales = quantise(q, q_groups(torch.arange(q_len, device=q.device)))

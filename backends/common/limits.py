@@ -1,4 +1,4 @@
-"""Refusing a case that a library's documentation rules out."""
+"""Refuses a case that a library's documentation rules out."""
 
 from runner.opspec.shape import Shape
 
@@ -6,7 +6,7 @@ HALF = ("bfloat16", "float16")
 
 
 def demand(library: str, *rules: tuple[object, str]) -> None:
-    """Each rule is a condition, and what it asks for in words."""
+    """Each rule is a condition and its description. The first false one makes the job unsupported."""
     for holds, words in rules:
         if not holds:
             raise NotImplementedError(f"{library} needs {words}")

@@ -1,4 +1,4 @@
-"""Shares the segments of paged sequences among processors, and checks such a schedule, whoever made it."""
+"""Divides the segments of paged sequences among processors, and checks such a schedule from any library."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ Entry = tuple[int, int]
 
 
 def make_schedule(segments: Sequence[int], processors: int) -> list[Entry]:
-    """`segments` is how many each row has. Past the last segment comes the entry (number of rows, 0)."""
+    """`segments` has the number of segments in each row. Past the last segment comes the entry (number of rows, 0)."""
     firsts = [0, *accumulate(segments)]
     starts = (firsts[-1] * processor // processors for processor in range(processors + 1))
     # `firsts` has one more entry than there are rows, so the end needs no case of its own.
@@ -19,7 +19,7 @@ def make_schedule(segments: Sequence[int], processors: int) -> list[Entry]:
 
 
 def check_schedule(schedule: Sequence[Entry], segments: Sequence[int]) -> None:
-    """Ordered, every segment exactly once, and balanced. Which processors get the remainder is free."""
+    """A schedule must be in order, cover every segment once, and be balanced to within one segment."""
     firsts = [0, *accumulate(segments)]
     for processor, (row, segment) in enumerate(schedule):
         if not 0 <= row <= len(segments) or not 0 <= segment <= (segments[row] if row < len(segments) else 0):

@@ -39,7 +39,7 @@ def paged_decode(
     groups, head_dim = k_cache.shape[2:]
     # The query heads of a group become rows of one head, so that each key is read once.
     q = q.contiguous().unflatten(1, (groups, -1))
-    # Every batch is gathered into the same memory, as fresh pages for each would cost more than the attention.
+    # Every batch is gathered into the same memory, because new memory for each would cost more than the attention.
     room = q.new_empty(2, max(len(pages) for _, pages, _ in batches), *k_cache.shape[1:])
     for rows, pages, length in batches:
         if not length:

@@ -9,7 +9,7 @@ import torch
 
 from runner.core.backend import Backend, Call, Stopwatch
 
-# Twice the last-level cache is overwritten, and this much where the runtime does not give its size.
+# Eviction overwrites twice the size of the last-level cache. This size is assumed if the runtime gives none.
 UNKNOWN_CACHE_BYTES = 192 * 2**20
 # A call leaves work on another stream if the device stays busy for this long after its own stream is done.
 LEFT_MS, LEFT_SHARE, LEFT_TRIES = 0.01, 0.02, 5
@@ -18,13 +18,13 @@ LEFT_MS, LEFT_SHARE, LEFT_TRIES = 0.01, 0.02, 5
 class TorchAccelerator(Backend):
     timer = "device_events"
     usual_cache = "cold"
-    runtime: Any  # torch.cuda or its like, once open
+    runtime: Any  # torch.cuda or torch.npu, set by `open`
 
     def device_count(self) -> int:
         return self.runtime.device_count()
 
     def free_memory(self) -> int:
-        vars(self).pop("_sweep", None)
+        vars(self).pop("_eviction_buffer", None)
         self.runtime.empty_cache()
         return self.runtime.mem_get_info()[0]
 
@@ -40,7 +40,7 @@ class TorchAccelerator(Backend):
         self.runtime.synchronize()
 
     def time_ms(self, call: Call, repeats: int) -> float:
-        """With every stream's work, and so with the few microseconds that waiting for the device takes."""
+        """Includes the work on every stream, and so also the few microseconds of waiting for the device."""
         start, end = self._events(2)
         self.synchronize()
         start.record()
@@ -52,7 +52,7 @@ class TorchAccelerator(Backend):
         return start.elapsed_time(end)
 
     def evict_cache(self) -> None:
-        self._sweep.zero_()
+        self._eviction_buffer.zero_()
 
     def stopwatch(self, call: Call, cache: str) -> Stopwatch:
         if self._leaves_work(call):
@@ -103,6 +103,6 @@ class TorchAccelerator(Backend):
         return [self.runtime.Event(enable_timing=True) for _ in range(count)]
 
     @cached_property
-    def _sweep(self) -> torch.Tensor:
+    def _eviction_buffer(self) -> torch.Tensor:
         size = getattr(self.runtime.get_device_properties(0), "L2_cache_size", 0) or UNKNOWN_CACHE_BYTES
         return torch.empty(size // 2, dtype=torch.int32, device=self.device)

@@ -20,7 +20,7 @@ def _sum_in_float32(a: Tensor) -> None:
 @kernel(prepare=_sum_in_float32)
 def gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
     if a.device.type == "cpu" and a.dtype != torch.float32:
-        # Most processors have no half-precision product, and torch's stand-in for one is fifty times slower.
+        # Most processors have no half-precision product, and torch's emulation is fifty times slower.
         wide, columns = a.float(), max(1, WIDENED_AT_A_TIME // len(b))
         for part, target in zip(b.split(columns, 1), out.split(columns, 1), strict=True):
             target.copy_(wide @ part.float())

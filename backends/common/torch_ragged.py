@@ -23,7 +23,7 @@ class Sequence:
     length: int
 
     def blocks(self, size: int) -> Iterator[tuple[slice, int]]:
-        """Runs of its new tokens, each with the position of the first."""
+        """Its new tokens in slices of `size`, each with the position of its first token."""
         for offset in range(0, self.count, size):
             yield (
                 slice(self.start + offset, self.start + min(offset + size, self.count)),
@@ -93,9 +93,8 @@ def _causal(
 
 def _store(cache: Tensor, rows: Tensor, sequences: list[Sequence]) -> None:
     for each in sequences:
-        cache[each.slots(each.span(each.length - each.count, each.length), cache.shape[1])] = rows[
-            each.start : each.start + each.count
-        ]
+        slots = each.slots(each.span(each.length - each.count, each.length), cache.shape[1])
+        cache[slots] = rows[each.start : each.start + each.count]
 
 
 def _from_bytes(low: Tensor, high: Tensor) -> Tensor:
@@ -179,11 +178,8 @@ def dsv4_swa(
     _store(kv_cache, torch.cat([words & 0xFF, (words >> 8) & 0xFF], -2).flatten(1).to(torch.uint8), sequences)
     total, top = q.new_empty((2, *q.shape[:2]), dtype=torch.float32)
     for tokens, part in _causal(q, sequences, kv_cache.shape[1], _split_reader(kv_cache), scale, window):
-        out[tokens], total[tokens], top[tokens] = (
-            part.sums if sinks is None else part.merged(sinks),
-            part.total,
-            part.top,
-        )
+        out[tokens] = part.sums if sinks is None else part.merged(sinks)
+        total[tokens], top[tokens] = part.total, part.top
     return (out, total, top) if sinks is None else out
 
 
@@ -205,7 +201,7 @@ def dsv4_csa(
     for sequence in sequences:
         for tokens, _ in sequence.blocks(SPARSE_TOKENS_AT_A_TIME):
             chosen = topk_indices[tokens]
-            # Padding reads the sequence's first row, which is there, and is then masked.
+            # Padding reads the sequence's first row, which always exists, and is then masked.
             slots = sequence.slots(chosen.clamp(min=0).long(), nope_cache.shape[1])
             nope, rope = nope_cache[slots], rope_cache[slots]
             scales = (nope[..., width : width + width // SCALE_BLOCK].to(torch.int32) << 23).view(torch.float32)

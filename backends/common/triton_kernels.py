@@ -76,7 +76,7 @@ def decode_merge(
     ROWS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """Joins the splits of ROWS heads. An empty split has no say, and an empty sequence gives zeros."""
+    """Joins the splits of ROWS heads. An empty split gets zero weight, and an empty sequence gives zeros."""
     heads, channels = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, CHANNELS)
     in_head = (heads < head_count)[:, None] & (channels < HEAD_DIM)[None, :]
     top = tl.full([ROWS], float("-inf"), tl.float32)

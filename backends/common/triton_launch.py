@@ -14,7 +14,7 @@ from runner.core.kernel import kernel
 from runner.opspec.shape import ceil_div
 
 SMALLEST_DOT = 16
-# Few, so that the interpreter is quick, but enough that it has splits to merge and shares to cross rows.
+# Few, so that the interpreter is quick, but enough to test merged splits and schedules that cross rows.
 INTERPRETED_PROCESSORS = 5
 FEWEST_KEYS_IN_A_SPLIT = 256
 
@@ -47,12 +47,12 @@ def _interpreter_fails_on(tensor: Tensor) -> bool:
 
 @contextmanager
 def _writable(out: Tensor) -> Iterator[Tensor]:
-    """`out` itself, or where a kernel cannot write that, a float32 tensor to be copied into it."""
+    """Yields `out`. If a kernel cannot write to `out`, yields a float32 tensor and copies it afterwards."""
     if out.is_contiguous() and not _interpreter_fails_on(out):
         yield out
     else:
-        yield (stand_by := out.new_empty(out.shape, dtype=torch.float32))
-        out.copy_(stand_by)
+        yield (temporary := out.new_empty(out.shape, dtype=torch.float32))
+        out.copy_(temporary)
 
 
 def _plan_splits(

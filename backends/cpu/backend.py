@@ -23,7 +23,7 @@ class CpuBackend(Backend):
     interpreter_source = 'import os\n\nos.environ["TRITON_INTERPRET"] = "1"'
 
     def open(self) -> None:
-        """The host is always there."""
+        """The CPU needs no setup."""
 
     def describe(self) -> dict[str, Any]:
         return {"device": processor_name(), "threads": torch.get_num_threads()}
@@ -32,7 +32,7 @@ class CpuBackend(Backend):
         return free_host_memory()
 
     def synchronize(self) -> None:
-        """Host calls have ended when they return."""
+        """A call on the CPU has finished when it returns."""
 
     def time_ms(self, call: Call, repeats: int) -> float:
         start = perf_counter_ns()
@@ -41,16 +41,16 @@ class CpuBackend(Backend):
         return (perf_counter_ns() - start) / 1e6
 
     def calibration(self, is_parallel: bool) -> dict[str, Call]:
-        """Threads that have worked go on spinning, and would disturb a kernel that has no use for them."""
+        """Uses all threads only for a parallel kernel, because idle threads keep spinning and slow a serial one."""
         few, square = torch.ones(4, dtype=torch.float32), torch.ones(2, 160, 160, dtype=torch.float32)
         serial: dict[str, Call] = {"one_thread": lambda: [torch.add(few, few) for _ in range(30)]}
         return serial | ({"all_threads": lambda: torch.mm(square[0], square[0], out=square[1])} if is_parallel else {})
 
     def evict_cache(self) -> None:
-        self._sweep.add_(1)  # a plain fill may bypass the cache
+        self._eviction_buffer.add_(1)  # a plain fill may bypass the cache
 
     @cached_property
-    def _sweep(self) -> torch.Tensor:
+    def _eviction_buffer(self) -> torch.Tensor:
         return torch.zeros(2 * last_level_cache_bytes(), dtype=torch.uint8)
 
     def start_interpreter(self) -> None:
@@ -59,7 +59,7 @@ class CpuBackend(Backend):
     def interpreter_warnings(self, shape: Shape) -> list[str]:
         used = {spec.dtype for spec in shape.tensors().values()}
         return [
-            f"Triton's interpreter {fault}: a failure may be its own. Widen on load, and narrow in torch."
+            f"Triton's interpreter {fault}: this may cause a failure. Widen on load, and narrow in torch."
             for dtype, fault in INTERPRETER_FAULTS.items()
             if dtype in used
         ]

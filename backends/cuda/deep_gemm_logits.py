@@ -18,7 +18,7 @@ SEGMENT = 256
 
 
 def _limits(shape: PagedMqaLogits, device_facts: Facts) -> None:
-    # A plan does not know the GPU, so it refuses only what neither takes.
+    # A plan does not know the GPU, so it refuses only what both SM90 and SM100 refuse.
     wide = (sm(device_facts) or 100) >= 100
     heads, pages = ((8, 16, 32, 64), (32, 64)) if wide else ((32, 64), (64,))
     demand(
@@ -45,17 +45,14 @@ def _prepare(
     by_token = is_sm100() and release() >= (2, 6)
     lengths = (context_lens[:, None] + torch.arange(1 - next_n, 1, device=q.device)).clamp_(min=0).int()
     if next_n > 2 and not by_token:  # as vLLM does: each token becomes a sequence of its own
-        q, lengths, block_table = (
-            q.flatten(0, 1)[:, None],
-            lengths.view(-1, 1),
-            block_table.repeat_interleave(next_n, 0),
-        )
+        q, lengths = q.flatten(0, 1)[:, None], lengths.view(-1, 1)
+        block_table = block_table.repeat_interleave(next_n, 0)
     longest = lengths[:, -1].contiguous()
     lengths = lengths if release() >= (2, 2) else longest
 
     metadata = deep_gemm.get_paged_mqa_logits_metadata(lengths, block_size, deep_gemm.get_num_sms())
     torch.cuda.synchronize()
-    # There, an entry names a sequence by its first token.
+    # With `by_token`, an entry names a sequence by its first token.
     tokens = q.shape[1] if by_token else 1
     entries = metadata.tolist()
     if any(first % tokens for first, _ in entries):
@@ -64,9 +61,8 @@ def _prepare(
     check_schedule([(first // tokens, segment) for first, segment in entries], segments)
 
     widest = block_table.shape[1] * block_size
-    return {
-        "arguments": (q, pack_pages(k_cache, k_scale), weights.flatten(0, 1), lengths, block_table, metadata, widest)
-    }
+    pages = pack_pages(k_cache, k_scale)
+    return {"arguments": (q, pages, weights.flatten(0, 1), lengths, block_table, metadata, widest)}
 
 
 @kernel(prepare=_prepare, limits=_limits, requires=library, precision=lambda: ("fp8",))

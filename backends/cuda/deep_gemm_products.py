@@ -46,10 +46,8 @@ def _operands(a: Tensor, b: Tensor, declared_precision: tuple[str, ...], name: s
     """The library multiplies by the transpose of its second operand."""
     b = b.mT.contiguous()
     if "fp8" in declared_precision:
-        return {
-            "product": getattr(library(), name.format("fp8")),
-            "operands": (block_scaled(a, 1), block_scaled(b, BLOCK)),
-        }
+        operands = block_scaled(a, 1), block_scaled(b, BLOCK)
+        return {"product": getattr(library(), name.format("fp8")), "operands": operands}
     return {"product": getattr(library(), name.format("bf16")), "operands": (a, b)}
 
 
@@ -71,11 +69,8 @@ def _prepare_groups(a: Tensor, b: Tensor, group_sizes: Tensor, declared_precisio
     layout = torch.tensor(groups, dtype=torch.int32).to(a.device)
     rows = (layout != PADDING_ROW).nonzero()[:, 0]
     padded = a.new_zeros(len(groups), a.shape[1]).index_copy_(0, rows, a)
-    return _operands(padded, b, declared_precision, "m_grouped_{}_gemm_nt_contiguous") | {
-        "layout": layout,
-        "rows": rows,
-        "result": a.new_empty(len(groups), b.shape[2]),
-    }
+    arguments = _operands(padded, b, declared_precision, "m_grouped_{}_gemm_nt_contiguous")
+    return arguments | {"layout": layout, "rows": rows, "result": a.new_empty(len(groups), b.shape[2])}
 
 
 @kernel(prepare=_prepare_groups, limits=_limits, requires=library)

@@ -32,7 +32,7 @@ BY_CAPABILITY = {
 
 
 class SaysItIsCuda(Tensor):
-    """Gets a host tensor past 1.x's assertion, and on to Triton's interpreter."""
+    """A CPU tensor that passes the is_cuda assertion of 1.x, so that Triton's interpreter can run the kernel."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     is_cuda = True
@@ -55,12 +55,10 @@ def _edition(capability: int | None) -> str:
 
 
 def _limits(shape: Attention, device_facts: Facts) -> None:
+    is_square = shape.q_len == shape.kv_len
     demand(
         "sageattention",
-        (
-            not shape.causal or shape.q_len == shape.kv_len,
-            "q_len = kv_len when causal, as its mask is aligned top left",
-        ),
+        (not shape.causal or is_square, "q_len = kv_len when causal, as its mask is aligned top left"),
         (shape.result_dtype == shape.dtype and not shape.strided, "contiguous tensors and a result of their dtype"),
         (shape.head_dim <= 128 and shape.kv_len > 0, "a head_dim of at most 128, and at least one key"),
     )

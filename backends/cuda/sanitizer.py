@@ -33,9 +33,7 @@ class ComputeSanitizer:
         if summary and int(summary[1]):
             return findings_in(report) or [summary[0].strip()]
         if not summary or done.returncode:
-            raise Unavailable(
-                f"compute-sanitizer did not see the kernel through (status {done.returncode}): see the log"
-            )
+            raise Unavailable(f"compute-sanitizer did not finish (status {done.returncode}): see the log")
         return []
 
 

@@ -4,7 +4,7 @@ import re
 
 from runner.core.backend import Fault
 
-# After these a TPU's runtime is not to be trusted.
+# After these the TPU's runtime may be unusable.
 FATAL = ("DATA_LOSS", "Core halted", "HALTED", "TPU initialization failed")
 
 

@@ -23,6 +23,7 @@ def _limits(
     shape: Attention, implementation: str = "flash", block_q: int | None = None, block_k: int | None = None
 ) -> None:
     is_flash = implementation == "flash"
+    fits_lanes = shape.head_dim < LANES or shape.head_dim % LANES == 0
     demand(
         f"Pallas {implementation} attention",
         (implementation in ("flash", "splash"), "an implementation of flash or splash"),
@@ -30,10 +31,7 @@ def _limits(
         (shape.kv_len and shape.kv_len % LANES == 0, f"a kv_len that is a multiple of {LANES}"),
         (shape.kv_len and shape.kv_len % block_of(shape.kv_len, block_k) == 0, "a block_k that divides kv_len"),
         (shape.q_len % block_of(shape.q_len, block_q) == 0, "a q_len that is a multiple of its block"),
-        (
-            not is_flash or shape.head_dim < LANES or shape.head_dim % LANES == 0,
-            "a head_dim below, or a multiple of, 128",
-        ),
+        (not is_flash or fits_lanes, "a head_dim below, or a multiple of, 128"),
         (not is_flash or not shape.return_lse, "options.implementation=splash for return_lse"),
         (not is_flash or shape.softmax_scale > 1e-20, "a positive scale"),
         (is_flash or not shape.bias, "options.implementation=flash for a bias"),

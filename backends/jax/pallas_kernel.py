@@ -1,4 +1,4 @@
-"""Declares an adapter to one of JAX's Pallas TPU kernels. Its plan lowers it for a TPU, with none at hand."""
+"""Declares an adapter to one of JAX's Pallas TPU kernels. A plan lowers it for a TPU, and needs no TPU."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -46,5 +46,5 @@ def _lower(adapter: Kernel, shape: Shape, arguments: Mapping[str, Any], chip: st
 
 
 def block_of(size: int, given: int | None, choices: tuple[int, ...] = (512, 256, 128)) -> int:
-    """The block that the user gave; or the largest usual one that divides the size; or a small size whole."""
+    """The user's block size. By default, the largest choice that divides `size`, or else `size` up to a limit."""
     return given or next((block for block in choices if size % block == 0), min(size, choices[0]))

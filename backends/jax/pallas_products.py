@@ -18,18 +18,11 @@ GROUP_ROWS = (128, 64, 32, 16, 8)
 def _gemm_limits(
     shape: Gemm, block_m: int | None = None, block_n: int | None = None, block_k: int | None = None
 ) -> None:
-    sizes = (("m", shape.m, block_m), ("n", shape.n, block_n), ("k", shape.k, block_k))
-    demand(
-        "Pallas matmul",
-        (shape.dtype != "float16", "bfloat16 or float32"),
-        *(
-            (
-                size % block_of(size, block) == 0,
-                f"{name} to be a multiple of its block, {block_of(size, block)}, or it drops the rest",
-            )
-            for name, size, block in sizes
-        ),
-    )
+    demand("Pallas matmul", (shape.dtype != "float16", "bfloat16 or float32"))
+    for name, size, given in (("m", shape.m, block_m), ("n", shape.n, block_n), ("k", shape.k, block_k)):
+        block = block_of(size, given)
+        rule = f"{name} to be a multiple of its block, {block}, or it drops the rest"
+        demand("Pallas matmul", (size % block == 0, rule))
 
 
 @pallas_kernel(_gemm_limits)

@@ -19,7 +19,7 @@ def trace(call: Callable[[], object], calls: int) -> list[Any]:
 
 
 def device_times_ms(planes: Iterable[Any], count: int) -> list[float]:
-    """How long the first TPU was busy in each of `count` like stretches; nothing if the events do not divide so."""
+    """How long the first TPU was busy in each of `count` equal groups of events. Empty if they do not divide."""
     lines = [line for plane in planes if plane.name == "/device:TPU:0" for line in plane.lines]
     events = [event for line in lines if line.name == "XLA Modules" for event in line.events]
     spans = sorted((event.start_ns, event.start_ns + event.duration_ns) for event in events)

@@ -53,7 +53,7 @@ class Original:
         return list(inputs) if isinstance(inputs, list | tuple) else [inputs]
 
     def flops(self, index: int) -> float | None:
-        """Only where the module says so for this very config."""
+        """None unless the module gives the count for this config."""
         if not hasattr(self.module, "get_flops") or (not self._configs and len(self._all_inputs) > 1):
             return None
         return float(self.module.get_flops(**self._keywords(index)))
@@ -76,7 +76,7 @@ class Adapted:
 
     @cached_property
     def task_inputs(self) -> list[list[Any]]:
-        # The task's code counts on these names being there.
+        # The task's code uses these names without importing them.
         names: dict[str, Any] = {"jax": jax, "jnp": jax.numpy, "np": np}
         exec(compile(self.task["input_gen_code"], "input_gen_code", "exec"), names)
         return _flat_configs(names["get_inputs"]())

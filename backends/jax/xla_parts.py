@@ -39,7 +39,7 @@ def attend(q: Array, k: Array, v: Array, visible: Array, scale: float, bias: Arr
     scores = jnp.where(visible[:, None], scores if bias is None else scores + bias, -jnp.inf)
     top = scores.max(-1)
     weights = jnp.exp(scores - jnp.where(top == -jnp.inf, 0, top)[..., None])
-    # A weight of zero does not cancel a NaN in a slot that holds nothing.
+    # A weight of zero does not cancel a NaN in an unused slot.
     v = jnp.where(visible.any(0)[:, None, None], v, 0)
     sums = product("tgrn,ngd->tgrd", weights.reshape(grouped).astype(v.dtype), v)
     return Partial(sums.reshape(tokens, heads, -1), weights.sum(-1), top)

@@ -132,7 +132,7 @@ def paged_mla(
     scale: float,
     out_dtype: str,
 ) -> tuple[Array, Array]:
-    # As integers, since a scatter of floats may rewrite the bits of a NaN that it only carries along.
+    # As integers, since a scatter of floats may rewrite the bits of a NaN in a slot that it does not write.
     words = jnp.dtype(f"uint{8 * kv_cache.dtype.itemsize}")
     new = jnp.concatenate([new_kv_c, new_k_pe], -1)
     cache = _stored(kv_cache.view(words), new.view(words), tokens, block_table)
@@ -210,9 +210,8 @@ def dsv4_csa(
         nope, rope = (cache[block_table[tokens.sequence[token], column], offset] for cache in (nope_cache, rope_cache))
         scales = (nope[:, width : width + width // SCALE_BLOCK].astype(jnp.uint32) << 23).view(jnp.float32)
         values = nope[:, :width].view(jnp.float8_e4m3fn).astype(jnp.float32) * jnp.repeat(scales, SCALE_BLOCK, 1)
-        rows = jnp.concatenate([values.astype(q.dtype), _from_bytes(rope[:, ROPE_DIM:], rope[:, :ROPE_DIM])], 1)[
-            :, None
-        ]
+        rope = _from_bytes(rope[:, ROPE_DIM:], rope[:, :ROPE_DIM])
+        rows = jnp.concatenate([values.astype(q.dtype), rope], 1)[:, None]
         return Partial(*(each[0] for each in attend(q[token, None], rows, rows, chosen[None] >= 0, scale)))
 
     part = jax.lax.map(one_token, jnp.arange(len(q)), batch_size=16)

@@ -1,4 +1,4 @@
-"""Gets one of the caller's functions to a worker, which is another process."""
+"""Sends one of the caller's functions to a worker, which is another process."""
 
 import contextlib
 import hashlib
@@ -23,9 +23,9 @@ Settings = dict[str, dict[str, Any]]  # file → global → value
 
 
 def reference_to(function: Callable[..., Any], folder: Path, by_name: bool) -> KernelRef:
-    """By value, with the globals as they are now. Failing that, the worker imports it.
+    """Pickles the function with its current globals. If that fails, the worker imports it.
 
-    `by_name` prefers a plain import, as a repro script must follow changes to the kernel's file.
+    With `by_name`, an import is preferred, so that a repro script sees later changes to the kernel's file.
     """
     inner = function.func if isinstance(function, partial) else function
     home = sys.modules.get(getattr(inner, "__module__", None) or "")
@@ -51,7 +51,7 @@ def reference_to(function: Callable[..., Any], folder: Path, by_name: bool) -> K
 
 
 def restore(recipe: bytes, settings: bytes) -> Any:
-    """In the worker."""
+    """Runs in the worker, and returns the function."""
     function, values = pickle.loads(recipe), pickle.loads(settings)
     for module in filter(is_users, list(sys.modules.values())):
         vars(module).update(values.get(module.__file__, {}))
@@ -59,7 +59,7 @@ def restore(recipe: bytes, settings: bytes) -> Any:
 
 
 class _Import:
-    """Unpickles as what a target names."""
+    """Unpickling this imports the target and returns it."""
 
     def __init__(self, target: str) -> None:
         self._target = target
@@ -74,7 +74,7 @@ def _named(target: str) -> Any:
 
 
 def _registered_ops(home: str | None, libraries: list[str]) -> Any:
-    """Custom operators exist in a process once the code that registers them has run there."""
+    """Runs the code that registers the custom operators, so that they exist in the worker too."""
     ops = importlib.import_module("torch").ops
     for library in libraries:
         ops.load_library(library)
@@ -84,12 +84,12 @@ def _registered_ops(home: str | None, libraries: list[str]) -> Any:
 
 
 def _file_of(module: ModuleType | None) -> str | None:
-    """If it may be imported: importing a script would run it again."""
+    """The file of a user's module. None for the main script, because importing it would run it again."""
     return module.__file__ if module and is_users(module) and module.__name__ != "__main__" else None
 
 
 def _importable(function: Callable[..., Any], home: ModuleType | None) -> KernelRef | None:
-    """A decorator's product may claim the decorator's module as its own."""
+    """Searches all the user's modules, because a decorated function may name the decorator's module."""
     for module in [*filter(None, [home]), *filter(_file_of, list(sys.modules.values()))]:
         name = next((name for name, value in vars(module).items() if value is function), None)
         if name and (file := _file_of(module)):
@@ -118,7 +118,7 @@ def _pickled(function: Callable[..., Any], home: ModuleType | None) -> bytes:
 
 
 def _settings(home: ModuleType | None) -> Settings:
-    """The numbers, texts and switches of the user's modules that `home` reaches. An import would reset them."""
+    """Module-level numbers, strings and booleans of the user's modules that `home` uses, which an import resets."""
     found: Settings = {}
     waiting = [home]
     while waiting:
@@ -129,8 +129,8 @@ def _settings(home: ModuleType | None) -> Settings:
                 name: each for name, each in own.items() if type(each) in (bool, int, float, str)
             }
             for value in own.values():
-                is_code = isinstance(value, FunctionType | type)
-                waiting.append(
-                    sys.modules.get(value.__module__) if is_code else value if type(value) is ModuleType else None
-                )
+                if isinstance(value, FunctionType | type):
+                    waiting.append(sys.modules.get(value.__module__))
+                elif type(value) is ModuleType:
+                    waiting.append(value)
     return found

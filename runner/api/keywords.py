@@ -45,7 +45,7 @@ def _is_field(name: str, library: Library) -> bool:
 
 def _kernel(function: Any, scratch: Path, is_hunt: bool, named: dict[str, KernelRef]) -> KernelRef:
     """Records tell kernels apart by name, so two functions never share one."""
-    # A hunt's repro outlives the call.
+    # A hunt's repro script needs the file after this call has returned.
     reference = first = reference_to(function, cache_folder() / "kernels" if is_hunt else scratch, by_name=is_hunt)
     number = 1
     while named.setdefault(reference.name, reference) != reference:
@@ -55,7 +55,7 @@ def _kernel(function: Any, scratch: Path, is_hunt: bool, named: dict[str, Kernel
 
 
 def _plain(value: Any) -> Any:
-    """As the command line would give it."""
+    """Converts a value to the types that the command line gives."""
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

@@ -54,7 +54,7 @@ def expand(arguments: Iterable[str], library: Library, max_jobs: Any) -> list[li
         overrides[override.key_or_group] = override, argument
     for key, (override, _) in overrides.items():
         if key.partition(".")[0] in RUN_KEYS and override.is_sweep_override():
-            raise UsageError(f"{key} holds for the whole run, and cannot be swept. A list is written [a,b].")
+            raise UsageError(f"{key} applies to the whole run, and cannot be swept. A list is written [a,b].")
     if "max_jobs" in overrides and not (limit := overrides["max_jobs"][0]).is_delete():
         max_jobs = limit.value()
     check_size(math.prod(_least_size(*each) for each in overrides.values()), max_jobs)

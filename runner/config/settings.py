@@ -1,4 +1,4 @@
-"""The keys that hold for a whole run."""
+"""The keys that apply to a whole run."""
 
 import os
 import re
@@ -21,7 +21,7 @@ USUAL_TIMEOUT = 600.0
 class RunSettings:
     out: Path | None
     known: list[KnownFailure]
-    timeout: float | None  # None leaves it to the task
+    timeout: float | None  # None means the task's default
     workers: int | None
     strict: bool
     peaks: PeakBook
@@ -36,7 +36,7 @@ class RunSettings:
         retry = some_of("status to retry", point["retry"], (*FAILED, *NOT_RUN))
         resume = boolean("resume", point["resume"]) or bool(retry)
         if resume and not point["out"]:
-            raise UsageError("resume= and retry= need out=, the folder of the run to go on with.")
+            raise UsageError("resume= and retry= need out=, the folder of the run to continue.")
         return cls(
             out=Path(os.path.expanduser(str(point["out"]))) if point["out"] else None,
             known=load_known(str(point["known"])) if point["known"] else [],

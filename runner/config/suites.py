@@ -41,9 +41,9 @@ def load_suite(library: Library, reference: str) -> list[Entry]:
     content = content if isinstance(content, dict) else {"cases": content}
     if "op" in content:
         raise UsageError(f"{path} is one case, not a list of them: use +case=.")
-    for key in (key for key in content if key not in KEYS):
-        with blaming(place(path, content, key)):
-            raise unknown("key", key, KEYS)
+    for key in content:
+        if key not in KEYS:
+            raise UsageError(f"{place(path, content, key)}: {unknown('key', key, KEYS)}")
     shared, baselines = take_variations(content, path, fields, top=True), _baselines(library, path, content)
     listed = content.get("cases") or ([{}] if "op" in shared.axes else [])
     cases = []
@@ -73,7 +73,7 @@ def _baselines(library: Library, path: Path, content: dict[Any, Any]) -> dict[st
 
 
 def _check_values(library: Library, entries: list[Entry]) -> None:
-    """Here, where the line is known. A misspelt exclusion would otherwise just never apply."""
+    """Checks values while their line is known. Without this, a misspelt exclusion would silently match nothing."""
     catalogue, cases = Catalogue(library), [entry.case for entry in entries if isinstance(entry.case, CaseSpec)]
     swept = {axis.where + axis.key: axis for entry in entries for axis in entry.variations.axes.values()}
     excluded = {
@@ -112,7 +112,7 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
 def _entry(
     library: Library, path: Path, number: int, entry: Any, fields: Names
 ) -> list[tuple[CaseSpec | Workload, Variations]]:
-    """A case's name or path; a sheet's path; or fields, over those of the case that `case:` names."""
+    """An entry is a case's name or path, a sheet's path, or fields that override the case named by `case:`."""
     if not isinstance(entry, dict):
         with blaming(f"{path}, entry {number}"):
             if entry is None or isinstance(entry, list):
@@ -121,7 +121,7 @@ def _entry(
                 _, sheet = library.find("suite", str(entry), path.parent)
                 return [(case, Variations()) for case in read_sheet(sheet, fields)]
             return [(load_case(library, str(entry), path.parent), Variations())]
-    own = copy.copy(entry)  # an alias may stand for it elsewhere
+    own = copy.copy(entry)  # a YAML alias may refer to the same mapping
     variations = take_variations(own, path, fields, top=False)
     with blaming(place(path, own, "case")):
         base = load_case(library, str(own.pop("case")), path.parent) if "case" in own else None

@@ -29,17 +29,17 @@ def free_host_memory() -> int:
 
 
 def unfiled_memory() -> int:
-    """What this process holds, apart from the files that it has mapped. 0 where the system does not say."""
+    """Bytes that this process uses, without mapped files. 0 if the system does not report it."""
     return 1024 * sum(_counter("/proc/self/status", name) for name in ("RssAnon:", "RssShmem:"))
 
 
 def out_of_memory_kills() -> int:
-    """How many processes Linux has killed for want of memory."""
+    """How many processes Linux has killed because memory ran out."""
     return _counter("/proc/vmstat", "oom_kill")
 
 
 def core_count() -> int:
-    """Of those that this process may use, within a container's quota."""
+    """The number of cores that this process may use, within a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
     return min(cores, max(1, int(quota) // int(period))) if quota.isdigit() else cores

@@ -113,7 +113,7 @@ class _Submitit:
 
 
 class _Slurm(_Submitit):
-    """Asks the queue, as submitit cannot tell that a job has gone on a cluster without accounting."""
+    """Asks squeue, because submitit cannot tell that a job has ended if the cluster has no accounting."""
 
     cluster = "slurm"
 
@@ -129,7 +129,7 @@ class _Slurm(_Submitit):
         self._next_look = now + min(max(shortest, (now - self._start) / 10), longest)
         command = ["squeue", "--noheader", "--all", "--user", getpass.getuser(), "--format", "%F"]
         queue = subprocess.run(command, capture_output=True, text=True)
-        # A controller that does not answer has not lost anything yet.
+        # If the controller does not answer, assume that the batches still run.
         return queue.returncode != 0 or self._array in queue.stdout.split()
 
     def cancel(self) -> None:

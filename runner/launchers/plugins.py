@@ -83,7 +83,7 @@ class MatrixSweeper(Sweeper):
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.hydra_context, self.config = hydra_context, config
-        # Any other launcher comes later, and gets batches of jobs instead of points.
+        # A cluster's launcher is used later, when the points have become batches of jobs.
         self.launcher = PoolLauncher()
         self.launcher.setup(hydra_context=hydra_context, task_function=task_function, config=config)
 
@@ -103,7 +103,7 @@ class MatrixSweeper(Sweeper):
 
 
 class PoolLauncher(Launcher):
-    """Takes a sweep's axes in place of its jobs, and hands all points to the task, which runs them on a pool."""
+    """Gets the values of each swept key, not a list of jobs, and passes all points to the task at once."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._context, self._task, self._config = hydra_context, task_function, config

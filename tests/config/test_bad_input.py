@@ -63,6 +63,7 @@ def test_a_bad_root_config(refusal, write, content, said):
     ("file", "content", "word", "said"),
     [
         ("c.yaml", f"defaults: [{LONG}]", "+case=c.yaml", "unknown case 'aaa"),
+        ("c.yaml", "op:\xa0gemm\nm: 1", "+case=c.yaml", "no-break space"),
         ("c.yaml", "op: gemm\0", "+case=c.yaml", "NUL bytes"),
         ("c.yaml", GEMM + 'm: "1\\n2\\n3"', "+case=c.yaml", "not '1\\n2\\n3'"),
         ("s.yaml", "- {case: gemm, options: {1: 2, a: 3}}", "+suite=s.yaml", "'1' cannot be an option"),

@@ -39,9 +39,10 @@ SWEEP = ["-m", "+case=gemm", "case.m=4", "case.n=4", "case.k=range(1,13)", "kern
 @pytest.fixture(params=LAUNCHERS)
 def on_cluster(request, command):
     module, *programs = NEEDS[request.param]
-    if missing := [name for name in programs if not shutil.which(name)] + [module] * (
-        not importlib.util.find_spec(module)
-    ):
+    missing = [name for name in programs if not shutil.which(name)]
+    if not importlib.util.find_spec(module):
+        missing.append(module)
+    if missing:
         pytest.skip(f"needs {', '.join(missing)}")
     if not shutil.which("unshare") or subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
         pytest.skip("needs the right to make a network namespace, as root has")

@@ -56,7 +56,7 @@ def test_the_same_jobs_as_hydras_own(tmp_path, line, params):
     flags = _parser().parse_intermixed_args(["-m", "--config-name", "root", *words])
     flags.folders = [tmp_path]
     with hydra_for(flags) as hydra:
-        ours = sweep(hydra, flags, lambda cells, *_: [{key: cell[key] for key in KEYS} for cell in cells])
+        ours = sweep(hydra, flags, lambda points, *_: [{key: point[key] for key in KEYS} for point in points])
         root = hydra.compose_config("root", [], RunMode.MULTIRUN)
         arguments = [*(f"{key}={value}" for key, value in (root.hydra.sweeper.params or {}).items()), *words]
         parsed = OverridesParser.create(hydra.config_loader).parse_overrides(arguments)

@@ -1,4 +1,4 @@
-"""Finds a model's config, in Hugging Face's format, and reads its dimensions. No code of the model's is run."""
+"""Finds a model's config, in Hugging Face's format, and reads its dimensions. The model's code is never run."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ PER_TOKEN = ("num_experts_per_tok", "experts_per_token", "moe_top_k", "moe_topk"
 EXPERT_WIDTH = ("moe_intermediate_size", "expert_ffn_hidden_size", "expert_hidden_dim")
 SHARED_WIDTH = ("shared_expert_intermediate_size", "shared_intermediate_size", "share_expert_dim")
 SHARED = ("n_shared_experts", "num_shared_experts", "num_shared_expert", "moe_num_shared_experts")
-# Above one, these leave layers between those with experts.
+# If one of these is above 1, some layers have no experts.
 EXPERT_PERIOD = ("expert_layer_period", "interleave_moe_layer_step", "decoder_sparse_step")
 # With one of these, only some layers have the window.
 PATTERNS = ("sliding_window_pattern", "max_window_layers", "hybrid_layer_pattern", "attention_layers")
@@ -40,17 +40,10 @@ USUAL_SIZES = {
     "mistral": {"num_attention_heads": 32, "num_key_value_heads": 8, "hidden_size": 4096, "intermediate_size": 14336},
     "gemma3_text": {"num_attention_heads": 8, "num_key_value_heads": 4, "hidden_size": 2304, "intermediate_size": 9216},
 }
-# Without a gate, and unless they say otherwise four times as wide as the hidden size.
+# Their feed-forward layers have no gate, and by default are four times as wide as the hidden size.
 PLAIN_FAMILIES = ("gpt2", "gpt_neo", "gpt_bigcode", "gptj", "falcon", "RefinedWeb", "bloom", "mpt")
 BEARS_ON_SHAPES = re.compile("kv|head|group|expert|moe|window|intermediate|ffn")
-HARMLESS = (
-    "n_group",
-    "topk_group",
-    "moe_layer_freq",
-    "max_window_layers",
-    "encoder_attention_heads",
-    "encoder_ffn_dim",
-)
+HARMLESS = ("n_group", "topk_group", "moe_layer_freq", "encoder_attention_heads", "encoder_ffn_dim")
 
 
 def load_model(library: Library, reference: str) -> Model:
@@ -141,7 +134,7 @@ class _Config:
         )
 
     def _size(self, *names: str) -> int | None:
-        """Of the first name that is set. Configs switch a thing off with 0, -1 or false as well as with null."""
+        """The value of the first name that is set. Configs turn a feature off with 0, -1, false or null."""
         self._read.update(names)
         for name in (name for name in names if self._values.get(name, 0) not in (0, -1)):
             value = self._values[name]
@@ -162,7 +155,9 @@ class _Config:
         is_multi_query = self._flag("multi_query") and not self._flag("new_decoder_architecture")
         if is_multi_query or self._values.get("attn_type") == "multiquery_attention":
             return 1
-        return self._size(*KV_HEADS, *["multi_query_group_num"] * self._flag("multi_query_attention"))
+        if self._flag("multi_query_attention"):
+            return self._size(*KV_HEADS, "multi_query_group_num")
+        return self._size(*KV_HEADS)
 
     def _head_dim(self, heads: int, hidden: int | None) -> int:
         if stated := self._size(*HEAD_DIM) or USUAL_HEAD_DIM.get(self._family):
@@ -190,12 +185,12 @@ class _Config:
 
     def _dense_width(self, hidden: int | None) -> int | None:
         if width := self._size("intermediate_size_mlp", *WIDTH):
-            return width // 2 if self._family == "qwen" else width  # which counts the gate's columns too
+            return width // 2 if self._family == "qwen" else width  # Qwen 1 includes the gate in its width
         is_plain = self._family.startswith(PLAIN_FAMILIES) or self._values.keys() & {"n_embd", "n_embed"}
         return hidden * (self._size("expansion_ratio") or 4) if hidden and is_plain else None
 
     def _has_dense_layers(self) -> bool:
-        """Beside those with experts."""
+        """Whether a model with experts also has layers without them."""
         listed = ("first_k_dense_replace", "mlp_only_layers", "moe_layer_start_index", "moe_layers_enum")
         self._read.update(listed)
         is_periodic = (self._size(*EXPERT_PERIOD) or 1) > 1
@@ -211,11 +206,12 @@ class _Config:
         if (count := self._size(*EXPERTS) or 1) == 1:
             return None
         width = self._needed(*EXPERT_WIDTH, *WIDTH)
-        shared = self._size(*SHARED_WIDTH) or width * (self._size(*SHARED) or self._family.startswith("llama4"))
+        usually_shared = 1 if self._family.startswith("llama4") else 0
+        shared = self._size(*SHARED_WIDTH) or width * (self._size(*SHARED) or usually_shared)
         return Experts(count, self._size(*PER_TOKEN), width, shared or None)
 
     def _is_gated(self) -> bool:
-        """Whether the first product gives a gate beside the values."""
+        """Whether the up projection also computes a gate."""
         activation = next((str(self._values[name]).lower() for name in ACTIVATION if name in self._values), None)
         if activation is None:
             return not self._family.startswith(PLAIN_FAMILIES) and "n_embd" not in self._values

@@ -15,7 +15,7 @@ Named = Iterator[tuple[str, dict[str, Any]]]
 
 @dataclass(frozen=True)
 class Workload:
-    """The sizes that a model does not fix."""
+    """The sizes that do not come from the model's config."""
 
     decode_batches: tuple[int, ...]
     decode_lengths: tuple[int, ...]
@@ -26,11 +26,8 @@ class Workload:
     @classmethod
     def of(cls, given: Any) -> "Workload":
         names = [field.name for field in fields(cls)]
-        if (
-            not isinstance(given, dict)
-            or set(given) != set(names)
-            or not all(isinstance(given[n], list) for n in names)
-        ):
+        has_every_name = isinstance(given, dict) and set(given) == set(names)
+        if not has_every_name or not all(isinstance(each, list) for each in given.values()):
             raise UsageError(f"whole_model takes a list for each of {', '.join(names)}.")
         return cls(*(tuple(whole_number(name, value, 1) for value in given[name]) for name in names))
 
@@ -75,19 +72,10 @@ class Workload:
         if experts:
             if not experts.per_token:
                 raise UsageError(f"the config of {model.name} has no num_experts_per_tok, which its experts need.")
-            for (name, (k, n)), tokens in product(
-                _feed_forward("experts_", experts.width, model, hidden).items(), self.tokens
-            ):
-                yield (
-                    name,
-                    {
-                        "op": "grouped_gemm",
-                        "m": tokens * experts.per_token,
-                        "n": n,
-                        "k": k,
-                        "num_groups": experts.count,
-                    },
-                )
+            weights = _feed_forward("experts_", experts.width, model, hidden)
+            grouped = {"op": "grouped_gemm", "num_groups": experts.count}
+            for (name, (k, n)), tokens in product(weights.items(), self.tokens):
+                yield name, grouped | {"m": tokens * experts.per_token, "n": n, "k": k}
 
 
 def _within(lengths: tuple[int, ...], model: Model) -> list[int]:
@@ -95,7 +83,7 @@ def _within(lengths: tuple[int, ...], model: Model) -> list[int]:
 
 
 def _attention_weights(model: Model, hidden: int) -> dict[str, tuple[int, int]]:
-    """Each as (k, n), fused as serving engines do."""
+    """The (k, n) of each weight, fused as in serving engines."""
     queries = model.heads * model.head_dim
     if not (latent := model.latent):
         return {"qkv_proj": (hidden, queries + 2 * model.kv_heads * model.head_dim), "o_proj": (queries, hidden)}

@@ -1,4 +1,4 @@
-"""The names that neighbouring tools and spreadsheets give to a case's fields."""
+"""The names that other tools and spreadsheets give to a case's fields."""
 
 import re
 from functools import cache
@@ -27,12 +27,12 @@ OTHER_NAMES = {
     "num_groups": ("num_experts",),
 }
 
-# In a case of one op these stand for each other. On the command line each is for the ops that have it.
+# A case file may use either name. On the command line, each name sets only the ops that have that field.
 COUNTERPARTS = {"kv_len": "context_len", "context_len": "kv_len"}
 
 
 def squeezed(name: object) -> str:
-    """Without case, spaces and punctuation."""
+    """The name in lower case, without spaces and punctuation."""
     return re.sub(r"[\W_]", "", str(name).strip().lower().removeprefix("case.").removeprefix("shape."))
 
 

@@ -31,7 +31,7 @@ class Located(dict[Any, Any]):
 
 
 def place(origin: object, mapping: object, key: object = None) -> str:
-    """For a message: where the key is, or without one where the mapping starts."""
+    """For a message: the file and line of the key, or of the mapping if there is no key."""
     lines = getattr(mapping, "lines", {})
     line = lines.get(key) or min(lines.values(), default=None)
     return f"{origin}, line {line}" if line else str(origin)
@@ -106,7 +106,8 @@ def read_yaml(path: Path) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{line}: broken YAML: {error.problem}.") from error
+        hint = " The file has a no-break space, which YAML does not read as a space." if "\xa0" in text else ""
+        raise UsageError(f"{path}{line}: broken YAML: {error.problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise UsageError(f"{path}: broken YAML: {first_line(error)}.") from error
 

@@ -1,4 +1,4 @@
-"""Numbers as people write them. One that could mean two things is refused."""
+"""Reads numbers as people write them, and refuses a number that could mean two things."""
 
 import re
 from decimal import Decimal
@@ -10,11 +10,11 @@ _THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Ambiguous(ValueError):
-    """Its message gives the ways to read the text."""
+    """The text has two readings. The message says how to write it instead."""
 
 
 class WrittenFloat(float):
-    """A file's float, with its spelling: 8.000 may be someone's eight thousand."""
+    """A float that keeps its text, because 8.000 may mean eight thousand."""
 
     text: str
 
@@ -25,10 +25,11 @@ class WrittenFloat(float):
 
 
 class DecimalComma(str):
-    """A cell of a sheet whose commas may be decimal ones."""
+    """A cell of a sheet in which a comma may be a decimal comma."""
 
 
 def whole(text: str) -> int | None:
+    """None if the text is not a whole number."""
     comma_may_be_decimal, text = isinstance(text, DecimalComma), text.strip()
     if _THREE_DECIMALS.fullmatch(text) and ("." in text or (comma_may_be_decimal and text.endswith(",000"))):
         raise Ambiguous(f"write {text[:-4]}{text[-3:]} if it has a thousands separator")
@@ -58,6 +59,6 @@ def may_be_list(text: object) -> bool:
 
 
 def items(text: str) -> list[str]:
-    """Of a list that is written in one piece of text, with or without its brackets."""
+    """Splits text that holds a list, with or without brackets."""
     inside = text.strip().lstrip("[(").rstrip("])").strip()
     return re.split(r"\s*[,;]\s*|\s+", inside) if inside else []

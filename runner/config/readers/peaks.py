@@ -1,4 +1,4 @@
-"""The files of devices' peaks, and the keys that override them."""
+"""Reads the peak rates of devices from files, and from the `peaks.` keys that override them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ class PeakBook:
         return cls(tuple(chips.values()), chosen, **given)
 
     def find(self, device: str | None, measured: Peaks | None) -> Peaks | None:
-        """`measured` is for a device that no file lists."""
+        """Uses `measured` if no file lists the device."""
         name = (device or "").lower()
         listed = (peaks for patterns, peaks in self.chips if name and any(fnmatchcase(name, p) for p in patterns))
         peaks = self.chosen or next(listed, measured)

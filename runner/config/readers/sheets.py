@@ -1,4 +1,4 @@
-"""CSV and TSV suites: a case a row, under a header of field names."""
+"""CSV and TSV suites: one case in each row, under a header of field names."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ Row = tuple[int, list[str]]  # with its line
 
 
 def read_sheet(path: Path, fields: Names) -> list[CaseSpec]:
-    """`fields` are those of any op."""
+    """`fields` has the field names of all ops."""
     text = read_text(path)
     stated = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)  # Excel's hint
     text = text[stated.end() - 1 :] if stated else text
@@ -40,9 +40,8 @@ def read_sheet(path: Path, fields: Names) -> list[CaseSpec]:
     decimal_commas = delimiter == ";" or any(re.fullmatch(r"\d+,\d\d?|0,\d+", c) for _, cells in rows for c in cells)
     body = [cells for line, cells in rows if line > header_line and not _is_comment(cells)]
     numbering = [cells[0] for cells in body] if not header[0] else []
-    is_numbered = numbering in (
-        [str(number + start) for number in range(len(body))] for start in (0, 1)
-    )  # as by pandas
+    # pandas writes its index as a first column without a title.
+    is_numbered = numbering in ([str(number + start) for number in range(len(body))] for start in (0, 1))
     cases: list[CaseSpec] = []
     seen: dict[tuple[str, ...], int] = {}
     for line, cells in rows:
@@ -63,7 +62,7 @@ def read_sheet(path: Path, fields: Names) -> list[CaseSpec]:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """A case may be named #1."""
+    """A row with numbers is not a comment, because a case may be named #1."""
     return cells[0].startswith("#") and not _numeric_columns(cells)
 
 
@@ -72,8 +71,8 @@ def _numeric_columns(cells: list[str]) -> set[int]:
 
 
 def _rows(text: str, delimiter: str, path: Path | None = None) -> Iterator[Row]:
-    """Those that are not blank. With `path`, a quote that is never closed is an error."""
-    # Past its end, so that an open quote shows by swallowing this line.
+    """The rows that are not blank. If `path` is given, a quote that is never closed is an error."""
+    # A marker line is added at the end. If a quote is never closed, the marker ends up inside a cell.
     reader = csv.reader(io.StringIO(f"{text}\n\x01"), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
@@ -97,7 +96,7 @@ def _cleaned(cell: str) -> str:
 
 
 def _likeliest_header(text: str, delimiter: str, fields: Names) -> tuple[int, int]:
-    """How many field names it has, and its line."""
+    """For the row with the most field names: how many it has, and its line."""
     rows = islice(_rows(text, delimiter), HEADER_WITHIN)
     scored = [(sum(bool(meanings(cell, fields)) for cell in cells[:200]), line) for line, cells in rows]
     return max(scored, key=lambda each: each[0], default=(0, 0))
@@ -124,7 +123,7 @@ def _case(header: list[str], cells: list[str], where: str, name: str) -> CaseSpe
     for number, cell in enumerate(cells):
         title = header[number] if number < len(header) else ""
         if cell and not title:
-            hint = " A value that holds the separator needs quotes." * (number >= len(header))
+            hint = " A value that holds the separator needs quotes." if number >= len(header) else ""
             raise UsageError(f"{where}: '{cell[:60]}' is in column {number + 1}, which has no header.{hint}")
         if meanings(title, ("name",)):
             name = str(cell) or name
