@@ -1,7 +1,6 @@
 """A run on a cluster: jobs go out in batches, whose records come back through the run folder."""
 
 import contextlib
-import fcntl
 import json
 import logging
 import math
@@ -9,6 +8,7 @@ import os
 import pickle
 import platform
 import shutil
+import sqlite3
 import sys
 import tempfile
 import time
@@ -16,6 +16,8 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
+
+from filelock import ReadWriteLock
 
 from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
@@ -90,10 +92,11 @@ class BatchTask:
 
     @contextlib.contextmanager
     def _turn_on_node(self, alone: bool) -> Iterator[None]:
-        """No batch runs beside one that times the node's cores."""
-        with (self.folder / f"{platform.node()}.lock").open("a+") as file:
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        """Waits until this batch may run. A batch that times kernels on the CPU must be alone on its node."""
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(OSError, sqlite3.OperationalError):  # a file system without locks
+                node = ReadWriteLock(self.folder / f"{platform.node()}.lock")
+                held.enter_context(node.write_lock() if alone else node.read_lock())
             yield
 
 
