@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.overrides import assignment, expand, key_of
-from runner.config.readers.files import read_yaml
+from runner.config.readers.files import check_size_for_omegaconf, read_yaml
 from runner.config.readers.library import Library
 from runner.config.sweep_points import SweepPoint, SweepPoints, defaults, make_point
 from runner.core.errors import UsageError, describe
@@ -73,7 +73,7 @@ class UsersFolder(FileConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         if os.path.isfile(path := Path(self.path, self._normalize_file_name(config_path))):
-            read_yaml(path)
+            check_size_for_omegaconf(read_yaml(path), path)
         return super().load_config(config_path)
 
 

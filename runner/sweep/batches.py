@@ -118,7 +118,7 @@ def run_in_batches(
         baselines = {job.against.id: ended[job.against.id] for job in batch if job.against and job.against.id in ended}
         (folder / f"{number}.pickle").write_bytes(pickle.dumps(Batch(batch, settings, hunt, baselines)))
 
-    _log.info(f"Sending {len(jobs):,} jobs in {len(batches)} batch{'es' * (len(batches) > 1)}.")
+    _log.info(f"Sending {len(jobs):,} jobs in {len(batches)} {'batches' if len(batches) > 1 else 'batch'}.")
     submitted = launch(BatchTask(folder, os.getcwd(), list(sys.path)), len(batches), folder)
     unseen, inbox = {job.id for job in jobs}, _Inbox(folder, run)
     try:

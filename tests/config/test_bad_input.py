@@ -46,6 +46,7 @@ def test_a_bad_yaml_value_names_its_line(refusal, write, value):
     ("content", "said"),
     [
         (f"seed: {ALIASED}", "16 MiB of text"),
+        (f"seed: [&a [{'1,' * 900}]{', *a' * 1000}]", "at most 128 KiB"),
         ("seed: !!bool x", "cannot read 'x'"),
         ("options: 3", "options takes names"),
         ("1: 2", "unknown key '1'"),
@@ -64,6 +65,7 @@ def test_a_bad_root_config(refusal, write, content, said):
     [
         ("c.yaml", f"defaults: [{LONG}]", "+case=c.yaml", "unknown case 'aaa"),
         ("c.yaml", "op:\xa0gemm\nm: 1", "+case=c.yaml", "no-break space"),
+        ("c.yaml", GEMM + "m: ${.k}" + "a" * 2**20, "+case=c.yaml", "at most 128 KiB"),
         ("c.yaml", "op: gemm\0", "+case=c.yaml", "NUL bytes"),
         ("c.yaml", GEMM + 'm: "1\\n2\\n3"', "+case=c.yaml", "not '1\\n2\\n3'"),
         ("s.yaml", "- {case: gemm, options: {1: 2, a: 3}}", "+suite=s.yaml", "'1' cannot be an option"),

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.readers.field_names import field_meant, squeezed
-from runner.config.readers.files import DEEPEST, place, read_yaml
+from runner.config.readers.files import DEEPEST, check_size_for_omegaconf, place, read_yaml
 from runner.config.readers.library import Library
 from runner.config.readers.numerals import items, may_be_list
 from runner.config.readers.op_files import fields_of, names_of_ops, shape_class_named
@@ -174,6 +174,7 @@ def interpolated(config: dict[str, Any], section: str) -> dict[str, Any]:
     # An escaped one does not count. In `text`, each backslash is doubled.
     if len(re.findall(r"(?<!\\)(?:\\{4})*\$\{", text)) > MOST_INTERPOLATIONS:
         raise UsageError(f"more than {MOST_INTERPOLATIONS} interpolations.")
+    check_size_for_omegaconf(config, "values that use ${...}")
     try:
         resolved = OmegaConf.to_container(OmegaConf.create(plain_data(config))[section], resolve=True)
     except (OmegaConfBaseException, RecursionError, ValueError) as error:

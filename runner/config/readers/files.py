@@ -74,6 +74,12 @@ def _rank(match: charset_normalizer.CharsetMatch) -> tuple[int, int]:
     return -len(str(match).encode("ascii", "ignore")), [*NARROW, *WIDE].index(match.encoding)
 
 
+def check_size_for_omegaconf(value: object, what: object) -> None:
+    """OmegaConf needs minutes or gigabytes for values that our own readers handle easily."""
+    if len(str(value)) > 2**17:
+        raise UsageError(f"{what} must be at most 128 KiB, with aliases expanded.")
+
+
 def read_json(path: Path) -> Any:
     try:
         content = json.loads(read_text(path), object_pairs_hook=_without_duplicates)
