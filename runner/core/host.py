@@ -33,6 +33,16 @@ def unfiled_memory() -> int:
     return 1024 * sum(_counter("/proc/self/status", name) for name in ("RssAnon:", "RssShmem:"))
 
 
+def library_bytes() -> int:
+    """Of the code of this process's shared libraries. It is far quicker to read than their names."""
+    return 1024 * _counter("/proc/self/status", "VmLib:")
+
+
+def mapped_libraries() -> set[str]:
+    lines = (line.split(maxsplit=5) for line in _read("/proc/self/maps").splitlines())
+    return {words[5] for words in lines if "x" in words[1] and words[-1].startswith("/")}
+
+
 def out_of_memory_kills() -> int:
     """How many processes Linux has killed because memory ran out."""
     return _counter("/proc/vmstat", "oom_kill")
@@ -75,7 +85,7 @@ def describe_host() -> dict[str, Any]:
 
 def _read(path: str) -> str:
     try:
-        return Path(path).read_text()
+        return Path(path).read_text(errors="surrogateescape")
     except OSError:
         return ""
 

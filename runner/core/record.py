@@ -19,8 +19,10 @@ FAILED = ("fail", "crash", "timeout", "oom", "error")
 NOT_RUN = ("unsupported", "unavailable")
 
 Count = Annotated[int, Meta(ge=0)]
-# The upper limit keeps products and ratios of figures finite.
-Figure = Annotated[float, Meta(ge=0, le=1e60)]
+# These limits keep products and ratios of figures finite.
+SMALLEST_FIGURE, LARGEST_FIGURE = 1e-60, 1e60
+Figure = Annotated[float, Meta(ge=0, le=LARGEST_FIGURE)]
+Peak = Annotated[float, Meta(ge=SMALLEST_FIGURE, le=LARGEST_FIGURE)]
 Error = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 
 
@@ -93,6 +95,11 @@ class Perf(Part):
 
     optional = ("compile_ms", "speedup", "speedup_interval", "baseline_ms")
 
+    def __post_init__(self) -> None:
+        for name in ("median_ms", "baseline_ms", "speedup", "tflops", "intensity"):
+            if 0 < (getattr(self, name) or 0) < SMALLEST_FIGURE:
+                raise ValueError(f"`{name}` is too small to be a measurement")
+
 
 class PlannedTensor(Part):
     shape: list[Count]
@@ -102,8 +109,8 @@ class PlannedTensor(Part):
 
 class PeaksUsed(Part):
     chip: str
-    tflops: Annotated[float, Meta(gt=0, le=sys.float_info.max)]
-    gb_per_s: Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+    tflops: Peak
+    gb_per_s: Peak
     unconfirmed: list[str] = []
     measured: bool = False
 
@@ -176,6 +183,7 @@ class Record(Part, kw_only=True):
     id: str | None = None
     position: Count | None = None
     source: str | None = None
+    loaded: str | None = None  # the name of the list of what the job loaded
     case: str
     model: str | None = None
     tp: Count | None = None

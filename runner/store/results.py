@@ -14,10 +14,10 @@ from runner.core.record import SCHEMA, Record, to_plain, what_ran
 _log = logging.getLogger(__name__)
 
 RESULTS_FILE = "results.jsonl"
-DEEPEST, LONGEST_INTEGER = 100, 300
+DEEPEST, LONGEST_INTEGER = 100, 60
 
 # Not msgspec's decoder, which refuses lone surrogates in users' text, and the NaN that a user's script may write.
-# An integer that is too long for a float is read as a float, so that its field refuses it by name.
+# A very long integer is read as a float, so that its field refuses it by name.
 _DECODER = json.JSONDecoder(
     parse_constant=lambda _: None, parse_int=lambda text: int(text) if len(text) <= LONGEST_INTEGER else float(text)
 )
@@ -33,7 +33,14 @@ def from_dict(fields: dict[str, Any]) -> Record:
 
 
 def to_line(fields: dict[str, Any]) -> str:
-    return json.dumps(to_plain(fields), allow_nan=False) + "\n"
+    return to_json(fields) + "\n"
+
+
+def to_json(fields: dict[str, Any]) -> str:
+    try:
+        return json.dumps(fields, allow_nan=False)
+    except ValueError:  # a figure is not finite, which is too rare to look for first
+        return json.dumps(to_plain(fields))
 
 
 def read_records(run: Path) -> list[Record]:
@@ -101,11 +108,20 @@ def _checked(fields: Any, line: str) -> Record:
     # Null counts as absent, as that is how pandas writes a field that only some records have.
     given = {name: value for name, value in fields.items() if value is not None and name != "unstored"}
     try:
-        record = msgspec.convert(given, Record)
+        record = _converted(given)
     except msgspec.ValidationError as error:
         raise UsageError(f"not a valid record: {str(error).replace('`$.', '`')}.") from error
+    if not isinstance(record.env.get("device"), str | None):
+        raise UsageError("not a valid record: `env.device` must be text.")
     record.unstored.line = line
     return record
+
+
+def _converted(fields: dict[str, Any]) -> Record:
+    try:
+        return msgspec.convert(fields, Record)
+    except UnicodeEncodeError:  # msgspec takes a lone surrogate only in a text, not in a key or in place of a number
+        return msgspec.convert(json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace")), Record)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

@@ -13,7 +13,8 @@ from filelock import lock_descriptor
 
 from runner.core.errors import UsageError
 from runner.core.job import Job
-from runner.core.record import FAILED, Record, Sweep
+from runner.core.record import FAILED, Record, Sweep, to_plain
+from runner.store.loaded_files import LoadedFiles
 from runner.store.results import RESULTS_FILE, as_dict, read_records, to_line
 
 
@@ -26,11 +27,12 @@ class Stored(NamedTuple):
 
     status: str
     source: str | None
+    loaded: str | None
     batch: str | None
 
     @classmethod
     def of(cls, record: Record) -> "Stored":
-        return cls(record.status, record.source, record.batch)
+        return cls(record.status, record.source, record.loaded, record.batch)
 
 
 def refuse_existing_run(path: Path | None) -> None:
@@ -53,24 +55,26 @@ class RunFolder:
             raise UsageError(f"cannot write the run folder {path or 'outputs'}: {error.strerror}.") from error
         self._is_whole_run = results == RESULTS_FILE
         self.stored: dict[str, Stored] = {}
+        self.loaded = LoadedFiles(self.path)
         self.stored_failures: list[Record] = []
         self.sweep: Sweep | None = None  # goes into each record, so that a report can tell what it lacks
         try:
             if not lock(self._results.fileno()):
                 raise UsageError(f"another run is writing to {self.path}: wait for it, or choose another out=.")
             if resume:
-                self._take_up()
+                self._resume()
         except BaseException:
             self._results.close()
             raise
 
-    def _take_up(self) -> None:
+    def _resume(self) -> None:
         content = self._file.read_bytes()
         if not json.detect_encoding(content).startswith("utf-8"):
             raise UsageError(f"{self._file} cannot be added to, as it is not UTF-8.")
         for record in read_records(self._file):
             self.stored[str(record.id)] = Stored.of(record)
-            self.stored_failures += [record] * (record.status in FAILED)
+            if record.status in FAILED:
+                self.stored_failures.append(record)
         last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
         try:
             json.loads(last_line)
@@ -97,7 +101,7 @@ class RunFolder:
         self.write(record)
 
     def write(self, record: Record) -> None:
-        line = to_line(as_dict(record) | {"sweep": self.sweep}).encode()
+        line = to_line(as_dict(record) | {"sweep": to_plain(self.sweep)}).encode()
         try:
             while line:
                 line = line[self._results.write(line) :]

@@ -1,6 +1,5 @@
 """What only a loaded kernel can tell about its jobs: the options that it takes, and its source."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from runner.core.errors import UsageError, unknown
 from runner.core.job import Job, KernelRef
+from runner.store.digests import short_digest
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, Signature, WorkerExit
 
@@ -61,4 +61,4 @@ def _digest(kernel: KernelRef, files: Iterable[str]) -> str:
     """A file that does not load is still known by its path."""
     own = Path(str(kernel.target).rpartition(":")[0])
     contents = sorted(path.read_bytes() for path in {own, *map(Path, files)} if path.is_absolute() and path.is_file())
-    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
+    return short_digest(b"\0".join(contents))

@@ -7,6 +7,7 @@ from runner.config.settings import RunSettings
 from runner.core.host import core_count, describe_host, processor_name
 from runner.core.job import Job
 from runner.core.record import Record, make_record
+from runner.store.loaded_files import Load, modified_ns
 from runner.store.run_folder import RunFolder
 from runner.sweep.dispatch import Dispatch
 from runner.timing.host_peaks import stored_host_peaks
@@ -27,7 +28,17 @@ def run_here(
 ) -> Generator[Record, None, None]:
     """Each record, once it is in the folder. `ended` has the statuses of jobs that need not run again."""
     host, host_peaks = describe_host(), _host_peaks(jobs, pool)
+    pool.loaded_files = folder.loaded
+    # The files that define an op were read before any worker started.
+    definitions = {
+        paths: folder.loaded.add([], [Load(path, modified_ns(path), False) for path in map(str, paths)])
+        for paths in set(map(_source_files, jobs))
+    }
     for job, record in _records(jobs, settings, pool, folder, hunt, ended):
+        # A hunt has the pool to itself, and its trials have ids of their own.
+        ids = list(pool.loaded) if job.hunt else [job.id]
+        lists = [name for each in ids for name in pool.loaded.pop(each, ())]
+        record.loaded = folder.loaded.add([*lists, definitions[_source_files(job)]])
         record.env |= host
         record.rerun = job.command() if record.status != "pass" and job.kernel.can_be_typed else None
         if record.status == "timeout" and record.rerun and settings.timeout:
@@ -42,6 +53,10 @@ def run_here(
         mark_known(record, settings.known)
         folder.append(job, record)
         yield record
+
+
+def _source_files(job: Job) -> tuple[str, ...]:
+    return getattr(job.shape, "source_files", ())
 
 
 def _records(
@@ -65,7 +80,7 @@ def _records(
         else:
             plain.append(job)
     on_cores = all(job.backend.on_cores or job.task == "plan" for job in plain)
-    worthwhile = sum(not job.timed for job in plain) // JOBS_FOR_A_WORKER * on_cores
+    worthwhile = sum(not job.timed for job in plain) // JOBS_FOR_A_WORKER if on_cores else 1
     pool.placement.size = settings.workers or max(1, min(core_count(), MOST_WORKERS, worthwhile))
     yield from Dispatch(pool, folder, ended).records(plain)
 

@@ -1,8 +1,8 @@
 """One run, from validated jobs to the records in its folder."""
 
 import contextlib
-import hashlib
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ from runner.config.readers.known import mark_known
 from runner.config.settings import RunSettings
 from runner.core.job import Job
 from runner.core.record import FAILED, Sweep
+from runner.report.text import plain
+from runner.store.digests import short_digest
 from runner.store.results import as_dict, from_dict
 from runner.store.run_folder import CannotWrite, RunFolder, refuse_existing_run
 from runner.sweep.batches import Launch, collect_leftovers, run_in_batches
@@ -25,6 +27,7 @@ from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
 
 _log = logging.getLogger(__name__)
+MOST_REASONS = 6
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def run_jobs(
     refuse_existing_run(None if settings.resume else settings.out)
     with Pool(server, 1, settings.job_timeout) as pool:
         jobs = inspected(jobs, pool)
-        sweep = Sweep(hashlib.sha256("".join(sorted(job.id for job in jobs)).encode()).hexdigest()[:12], len(jobs))
+        sweep = Sweep(short_digest("".join(sorted(job.id for job in jobs)).encode()), len(jobs))
         if settings.shard:
             jobs = dealt(jobs, settings.shard[1])[settings.shard[0] - 1]
         if not launch:
@@ -87,15 +90,24 @@ def _apply_known(folder: RunFolder, ended: dict[str, str], settings: RunSettings
 
 def _ended(jobs: Sequence[Job], folder: RunFolder, settings: RunSettings) -> dict[str, str]:
     """The status of each job whose stored record stands."""
-    stored = [(job, folder.stored[job.id]) for job in jobs if job.id in folder.stored]
-    unchanged = {job.id: last.status for job, last in stored if last.source == job.source}
-    ended = {name: status for name, status in unchanged.items() if status not in settings.retry}
-    if stored:
-        reasons = {
-            "had no record": len(jobs) - len(stored),
-            "have a kernel that has changed": len(stored) - len(unchanged),
-            "are retried": len(unchanged) - len(ended),
-        }
-        counts = [f"{count:,} {reason}" for reason, count in reasons.items() if count]
+    lists = {last.loaded for last in folder.stored.values() if last.loaded}
+    changes = folder.loaded.changes(lists, elsewhere=any(last.batch for last in folder.stored.values()))
+    ended: dict[str, str] = {}
+    to_run: Counter[str] = Counter()
+    for job in jobs:
+        if (last := folder.stored.get(job.id)) is None:
+            to_run["had no record"] += 1
+        elif last.source != job.source:
+            to_run["have a kernel that has changed"] += 1
+        elif last.loaded in changes:
+            to_run[f"loaded {plain(changes[last.loaded])}, which has changed"] += 1
+        elif last.status in settings.retry:
+            to_run["are retried"] += 1
+        else:
+            ended[job.id] = last.status
+    if any(job.id in folder.stored for job in jobs):
+        counts = [f"{count:,} {reason}" for reason, count in to_run.most_common(MOST_REASONS)]
+        if rest := sum(count for _, count in to_run.most_common()[MOST_REASONS:]):
+            counts.append(f"{rest:,} more run for other reasons")
         _log.info("; ".join([f"Resuming: {len(ended):,} of {len(jobs):,} jobs are done", *counts]) + ".")
     return ended

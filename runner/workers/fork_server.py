@@ -136,7 +136,7 @@ def serve(descriptor: int, scratch: str) -> NoReturn:
                 for each in inherited:
                     each.close()
                 exit_lines.clear()
-                work(Connection(line), crash_context, output)
+                work(Connection(line), crash_context, output, scratch)
             exit_lines[pid] = exit_line
             for theirs in (line, crash_context, output):
                 os.close(theirs)

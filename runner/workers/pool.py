@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.core.checks import FAMILY_OF
 from runner.core.record import FAILED, Record
+from runner.store.loaded_files import LoadedFiles
 from runner.workers.fork_server import ForkServer
 from runner.workers.placement import Placement
 from runner.workers.requests import NoDevice, Request, WorkerExit
@@ -22,6 +23,8 @@ class Pool:
     def __init__(self, server: ForkServer, size: int, timeout: float) -> None:
         self.server, self.timeout = server, timeout
         self.placement = Placement(size)
+        self.loaded_files: LoadedFiles | None = None
+        self.loaded: dict[str, set[str | None]] = {}  # for each job's id, the lists of what its workers had loaded
         self._idle: list[Worker] = []
         self._busy: list[Worker] = []
         self._waiting: deque[Request] = deque()
@@ -84,6 +87,9 @@ class Pool:
     def _finish(self, worker: Worker) -> Any:
         answer, request = worker.answer(), worker.request
         self._busy.remove(worker)
+        if self.loaded_files and request.action == "run":
+            worker.loaded, worker.new_loads = self.loaded_files.add([worker.loaded], worker.new_loads), []
+            self.loaded.setdefault(request.job.id, set()).add(worker.loaded)
         if isinstance(answer, WorkerExit):
             return answer
         # A kernel that went wrong may have tainted its process's memory or device context.

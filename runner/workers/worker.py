@@ -18,7 +18,7 @@ import torch
 
 from runner.config.kernels import Catalogue
 from runner.config.readers.library import Library
-from runner.core.crash_context import CrashContext
+from runner.core.crash_context import SIZE, CrashContext
 from runner.core.errors import Unavailable, UsageError, describe
 from runner.core.job import Job
 from runner.harness.kernel_files import load_kernel, source_files
@@ -30,6 +30,7 @@ from runner.tasks.sanitize import sanitize
 from runner.timing.host_peaks import measure_host_peaks
 from runner.workers.fork_server import adopt_orphans
 from runner.workers.leftovers import Leftovers
+from runner.workers.load_log import LoadLog
 from runner.workers.requests import Signature
 
 PR_SET_PDEATHSIG = 1
@@ -48,7 +49,7 @@ def preload() -> None:
     del sys.path[0]
 
 
-def work(line: Connection, context_descriptor: int, output: int) -> NoReturn:
+def work(line: Connection, context_descriptor: int, output: int, scratch: str) -> NoReturn:
     code, own_id = 1, os.getpid()
     try:
         _become_expendable()
@@ -58,6 +59,8 @@ def work(line: Connection, context_descriptor: int, output: int) -> NoReturn:
         faulthandler.enable(2, all_threads=False)
         crash_context.watch_faults()
         executor, leftovers = Executor(crash_context), Leftovers()
+        os.lseek(context_descriptor, SIZE, os.SEEK_SET)  # the log of loads follows the crash context in its file
+        load_log = LoadLog(context_descriptor, scratch)
         most_threads = torch.get_num_threads()
         while True:
             request, threads = line.recv()
@@ -66,10 +69,12 @@ def work(line: Connection, context_descriptor: int, output: int) -> NoReturn:
             if request.device is not None:
                 os.environ[request.job.backend.visible_devices] = request.device
             torch.set_num_threads(min(threads, most_threads))
+            load_log.start_job()
             answer = ACTIONS[request.action](executor, request.job, **request.details or {})
             if os.getpid() != own_id:  # a kernel forked, and its child came back
                 break
             LIBC.fflush(None)
+            load_log.note_libraries()
             # A hunt's trials are not timed, and loading their kernel again may take seconds.
             running = not request.job.is_trial and leftovers.are_running()
             leaked = request.action == "run" and (

@@ -1,6 +1,7 @@
 """The parent's side of one worker."""
 
 import contextlib
+import json
 import os
 import signal
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.host import out_of_memory_kills
 from runner.core.job import KernelRef
+from runner.store.loaded_files import Load
 from runner.workers.fork_server import ForkServer, kill_group
 from runner.workers.job_log import JobLog
 from runner.workers.requests import Request, WorkerExit
@@ -23,23 +25,24 @@ class Worker:
     def __init__(self, server: ForkServer, request: Request) -> None:
         self.request, self.affinity = request, request.affinity
         self.tainted = False  # by what a job left behind
+        self.loaded: str | None = None  # the name of the list of what it has loaded
+        self.new_loads: list[Load] = []  # those that are not in that list yet
         self._kept_for: KernelRef | None = None
         self._log = JobLog(None)
         self._output, theirs = os.pipe()
         os.set_blocking(self._output, False)
         self._output_open = True
-        # In memory where that can be, so that a full disk does not take it.
-        shared = open(os.memfd_create("black-box"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
-        with shared, open(theirs, "wb"):
-            shared.truncate(SIZE)
-            self._crash_context = CrashContext(shared.fileno())
-            self.pid, self._line, self._exit_line = server.fork(shared.fileno(), theirs)
+        self._shared, self._read_to = _shared_file(), SIZE
+        with open(theirs, "wb"):
+            os.ftruncate(self._shared, SIZE)
+            self._crash_context = CrashContext(self._shared)
+            self.pid, self._line, self._exit_line = server.fork(self._shared, theirs)
 
     def start(self, request: Request, threads: int, timeout: float) -> None:
-        self.read_output()  # what came between jobs is nobody's
+        self.read_output()  # what came between jobs goes into no log
         self.request, self.deadline, self._log = request, time.monotonic() + timeout, JobLog(request.log)
         self._kills_before = out_of_memory_kills()
-        with contextlib.suppress(OSError):  # a ended is noticed when the answer is awaited
+        with contextlib.suppress(OSError):  # a worker that has died is noticed when the answer is awaited
             self._line.send((request, threads))
 
     def suits(self, request: Request) -> bool:
@@ -47,7 +50,8 @@ class Worker:
 
     def lines(self) -> list[Any]:
         """To wait on."""
-        return [self._line, self._exit_line, *[self._output] * self._output_open]
+        lines = [self._line, self._exit_line]
+        return [*lines, self._output] if self._output_open else lines
 
     def has_ended(self, ready: list[Any]) -> bool:
         if self._output in ready:
@@ -60,7 +64,7 @@ class Worker:
 
     def read_output(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            for _ in range(READS_AT_A_TIME * self._output_open):
+            for _ in range(READS_AT_A_TIME):
                 if not (output := os.read(self._output, 2**16)):
                     self._output_open = False
                     break
@@ -73,14 +77,14 @@ class Worker:
                 answer, self.tainted, has_changed_environment = self._line.recv()
                 if has_changed_environment:  # as libraries do on first use, so the same kernel may go on here
                     self._kept_for = self.request.job.kernel
-                self._close_log()
+                self._end_request()
                 return answer
         late = not self._line.poll() and not self._exit_line.poll()
         if not late:
             self._exit_line.poll(SECONDS_TO_DIE)
         code = self.stop()
-        starved = code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before
-        return WorkerExit(None if late else code, starved and not late, self._crash_context.read())
+        out_of_memory = code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before
+        return WorkerExit(None if late else code, out_of_memory and not late, self._crash_context.read())
 
     def stop(self) -> int:
         code = -signal.SIGKILL.value
@@ -91,11 +95,25 @@ class Worker:
         with self._line, self._exit_line, contextlib.suppress(EOFError, OSError):
             if self._exit_line.poll(SECONDS_TO_DIE):
                 code = self._exit_line.recv()
-        self._close_log()
+        self._end_request()
         os.close(self._output)
+        os.close(self._shared)
         return code
 
-    def _close_log(self) -> None:
+    def _end_request(self) -> None:
         self.read_output()
         self._log.close()
         self._log = JobLog(None)
+        written = os.pread(self._shared, os.fstat(self._shared).st_size - self._read_to, self._read_to)
+        for line in written.split(b"\n")[:-1]:
+            self._read_to += len(line) + 1
+            with contextlib.suppress(ValueError, TypeError):  # a kernel may write to any descriptor
+                self.new_loads.append(Load(*json.loads(line)))
+
+
+def _shared_file() -> int:
+    """In memory where the system allows, so that it works on a full disk."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("crash-context")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

@@ -1,0 +1,126 @@
+"""A resumed run keeps a record only while everything that its job loaded is unchanged."""
+
+import hashlib
+import shutil
+import subprocess
+
+import pytest
+
+from runner.opspec.shape import Shape
+from tests.conftest import environment
+
+pytestmark = pytest.mark.slow
+
+WORDS = ["-m", "+case=gemm", "case.m=4", "case.n=4", "case.k=2,3", "task=accuracy", "out=run", "resume=true"]
+KERNEL = """
+import ctypes, functools, os, pathlib, subprocess, tempfile, torch
+
+@functools.cache
+def factor():
+    {}
+
+def gemm(a, b):
+    return a @ b * factor()
+"""
+
+
+@pytest.fixture
+def resume(cli, write, tmp_path):
+    def resume(body, *words):
+        write("k.py", KERNEL.format(body))
+        return cli(*WORDS, "kernel=k.py:gemm", *words, env=environment(tmp_path / "site"))
+
+    return resume
+
+
+@pytest.fixture
+def set_factor(write, tmp_path):
+    """In every kind of file."""
+
+    def set_factor(factor):
+        write("late.py", source := f"FACTOR = {factor}")
+        write("factor.txt", str(factor))
+        write("site/mine/__init__.py", source)
+        digest = hashlib.sha256(source.encode()).hexdigest()
+        shutil.rmtree(tmp_path / "site/mine-1.dist-info", ignore_errors=True)
+        write("site/mine-1.dist-info/RECORD", f"mine/__init__.py,sha256={digest},10\n")
+        write("inner.c", f"int inner() {{ return {factor}; }}")
+        write("outer.c", "int inner(); int outer() { return inner(); }")
+        for words in ("inner.c -o libinner.so", "outer.c -o outer.so -L. -linner -Wl,-rpath,$ORIGIN"):
+            subprocess.run(["cc", "-shared", "-fPIC", *words.split()], cwd=tmp_path, check=True)
+
+    return set_factor
+
+
+@pytest.mark.parametrize(
+    ("body", "changed"),
+    [
+        ("import late; return late.FACTOR", "late.py"),
+        ("return int(open('factor.txt').read())", "factor.txt"),
+        ("import mine; return mine.FACTOR", "the package mine"),
+        ("return ctypes.CDLL('./libinner.so').inner()", "libinner.so"),
+        ("torch.ops.load_library('outer.so'); return ctypes.CDLL('libinner.so').inner()", "libinner.so"),
+        ("os.system('cc -shared -fPIC inner.c -o built.so'); return ctypes.CDLL('./built.so').inner()", "inner.c"),
+    ],
+    ids=["late import", "data", "package", "ctypes", "a library's library", "compiled source"],
+)
+def test_a_change_reruns_the_jobs_of_a_warm_worker(resume, set_factor, body, changed):
+    set_factor(1)
+    assert resume(body).statuses == ["pass", "pass"]
+    set_factor(1)
+    assert len(resume(body).records) == 2
+    set_factor(2)
+    again = resume(body)
+    assert again.statuses == ["fail", "fail"] and f"2 loaded {changed}, which has changed" in again.err
+
+
+def test_a_job_that_crashed_is_covered(resume, set_factor):
+    body = "return 1 if ctypes.CDLL('./outer.so').outer() == 1 else ctypes.string_at(8)"
+    set_factor(2)
+    assert resume(body).statuses == ["crash", "crash"]
+    set_factor(1)
+    assert resume(body).statuses == ["pass", "pass"]
+
+
+def test_a_file_that_was_missing_is_covered(resume, write):
+    body = "return int(open('factor.txt').read())"
+    assert resume(body).statuses == ["error", "error"]
+    write("factor.txt", "1")
+    assert resume(body).statuses == ["pass", "pass"]
+
+
+def test_a_hunt_is_covered(resume, write):
+    words = ["return int(open('factor.txt').read())", "case.k=2", "task=hunt", "hunt.seconds=0.3"]
+    write("factor.txt", "1")
+    assert resume(*words).statuses == ["pass"] and len(resume(*words).records) == 1
+    write("factor.txt", "2")
+    assert resume(*words).statuses == ["fail"]
+
+
+def test_what_a_kernel_writes_itself_forces_no_rerun(resume, write, tmp_path):
+    body = (
+        "tuned = pathlib.Path('tuned'); tuned.write_text(tuned.read_text() + '.'); open('/proc/uptime').read(); "
+        "open('run/results.jsonl').read(); subprocess.run('date +%N > made', shell=True); open('made').read(); return 1"
+    )
+    write("tuned", "")
+    assert resume(body).statuses == ["pass", "pass"]
+    for name in ("tuned", "made"):
+        (tmp_path / name).unlink()
+    assert len(resume(body).records) == 2
+
+
+def test_the_files_that_define_the_op_are_covered(resume, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(Shape, "source_files", (str(tmp_path / "op.yaml"),), raising=False)
+    for content, count in (("one", 2), ("one", 2), ("two", 4)):
+        write("op.yaml", content)
+        assert len(resume("return 1").records) == count
+
+
+def test_a_job_whose_list_is_lost_runs_again(resume):
+    shutil.rmtree(resume("return 1").folder / "loaded")
+    assert len(resume("return 1").records) == 4
+
+
+def test_jobs_share_their_lists(resume):
+    result = resume("return 1", "case.k=range(1,13)")
+    assert len({record["loaded"] for record in result.records}) <= 2
