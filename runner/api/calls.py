@@ -1,4 +1,4 @@
-"""check, run and load. None of them touches the caller's Hydra, logging, signals or random state."""
+"""check, run and load. None of them changes the caller's Hydra, logging setup, signals or random state."""
 
 import atexit
 import contextlib
@@ -78,7 +78,7 @@ def load(run: PathLike, *more: PathLike) -> "pd.DataFrame":
 
 @contextlib.contextmanager
 def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tuple[Path, list[Record], bool]]:
-    """The run's folder, its records, and whether the folder is there to stay."""
+    """The run's folder, its records, and whether the folder is kept."""
     keys = dict(keys)
     folder = keys.pop("config_dir", None)
     with _one_at_a_time, tempfile.TemporaryDirectory() as scratch, _as_value_error(), search_path_restored():
@@ -112,7 +112,8 @@ def _diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
     text = for_terminal([], [], report.notes, [report.summary])
     for record in [record for record in records if record.status in FAILED and record.log][:1]:
         lines = (folder / str(record.log)).read_text(errors="replace").strip().splitlines()[:-1]
-        text += "\n".join(["\nThe first failure's log ends:", *lines[-LOG_LINES:]]) * bool(lines)
+        if lines:
+            text += "\n".join(["\nThe first failure's log ends:", *lines[-LOG_LINES:]])
     return text
 
 

@@ -96,7 +96,7 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     if run.missing:
         how = shlex.join([f"out={run.folder}", "resume=true"])
         print(f"{run.missing:,} of {run.jobs:,} jobs have no record. To run them, add: {how}", file=sys.stderr)
-    print(f"{'Interrupted. ' * run.interrupted}Results: {run.folder}", file=sys.stderr)
+    print(f"{'Interrupted. ' if run.interrupted else ''}Results: {run.folder}", file=sys.stderr)
     if run.interrupted or run.missing:
         return INTERRUPTED if run.interrupted else 1
     return exit_status(records, run.strict) if run.jobs else 0  # a shard may be empty

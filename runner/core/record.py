@@ -20,7 +20,7 @@ NOT_RUN = ("unsupported", "unavailable")
 
 Count = Annotated[int, Meta(ge=0)]
 # These limits keep products and ratios of figures finite.
-SMALLEST_FIGURE, LARGEST_FIGURE = 1e-60, 1e60
+SMALLEST_FIGURE, LARGEST_FIGURE = 1e-60, 1e120
 Figure = Annotated[float, Meta(ge=0, le=LARGEST_FIGURE)]
 Peak = Annotated[float, Meta(ge=SMALLEST_FIGURE, le=LARGEST_FIGURE)]
 Error = Annotated[float, Meta(ge=0, le=sys.float_info.max)]

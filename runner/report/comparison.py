@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.core.record import Perf, Record, what_ran
+from runner.core.record import SMALLEST_FIGURE, Perf, Record, what_ran
 from runner.report.frame import Entry, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note
@@ -18,7 +18,7 @@ from runner.timing.pace import deciles, host_slowdown
 
 SLOWER, STOPPED = "slower", "stopped passing"
 FEWEST_SAMPLES = 3
-BEYOND_DOUBT = 1.5
+LARGE_CHANGE = 1.5
 HOW_TIMED = ("timer", "cache", "graph")
 # Facts about a run that say nothing of its speed.
 INCIDENTAL = ("git_commit", "host", "device_index")
@@ -45,18 +45,17 @@ class Comparison:
 
     def warnings(self) -> list[str]:
         """Differences between the runs that can explain a change."""
-        differences = (
-            f"{name} differs: {before[name]} then, {after[name]} now."
-            for pair in self.pairs
-            for before, after in [(_conditions(pair.old), _conditions(pair.new))]
-            for name in before
-            if name in after and before[name] != after[name]
-        )
-        unsteady = [
-            "the machine's own speed varied enough to explain a change, which is left undecided. "
-            "Time the old kernel as baseline=, or use a quieter machine."
-        ] * any(pair.host_explains_it for pair in self.pairs)
-        return [*dict.fromkeys(differences), *unsteady]
+        found = []
+        for pair in self.pairs:
+            before, after = _conditions(pair.old), _conditions(pair.new)
+            differing = [name for name in before if name in after and before[name] != after[name]]
+            found += [f"{name} differs: {before[name]} then, {after[name]} now." for name in differing]
+        if any(pair.host_explains_it for pair in self.pairs):
+            found.append(
+                "the machine's own speed varied enough to explain a change, which is left undecided. "
+                "Time the old kernel as baseline=, or use a quieter machine."
+            )
+        return list(dict.fromkeys(found))
 
     def contents(self) -> tuple[list[str], list[Table], list[Note], list[str]]:
         """The heading, tables, notes and summary."""
@@ -138,7 +137,11 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
     if _median(old) is None or _median(new) is None:
         return Pair(old, new, "not timed")
     before, after = (_perf(record).samples_ms or [] for record in (old, new))
-    if min(len(before), len(after)) < FEWEST_SAMPLES or min(*before, *after) <= 0 or _how_timed(old) != _how_timed(new):
+    if (
+        min(len(before), len(after)) < FEWEST_SAMPLES
+        or min(*before, *after) < SMALLEST_FIGURE
+        or _how_timed(old) != _how_timed(new)
+    ):
         return Pair(old, new, "undecided")
     ratio, limit = ratio_of(after, before), 1 + threshold
     # A busy machine slows many calls, but seldom the best of them. A slower kernel slows those too.
@@ -147,7 +150,7 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
         (SLOWER, ratio.low, best, new, old),
         ("faster", 1 / ratio.high, 1 / best, old, new),
     ):
-        if least > limit and (at_best > limit or least > BEYOND_DOUBT):
+        if least > limit and (at_best > limit or least > LARGE_CHANGE):
             is_explained = least <= limit * host_slowdown(_perf(slow), _perf(fast))
             return Pair(old, new, "undecided" if is_explained else verdict, ratio, is_explained)
     return Pair(old, new, "same" if 1 / limit <= ratio.low and ratio.high <= limit else "undecided", ratio)

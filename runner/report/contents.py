@@ -3,7 +3,7 @@
 from functools import cached_property
 from itertools import compress
 
-from runner.core.errors import UsageError
+from runner.core.errors import UsageError, counted
 from runner.report.frame import Runs, jobs_lacking, merged, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note, notes, summary
@@ -18,9 +18,9 @@ class Report:
         self.runs, self.selection = list(runs), selection or Selection()
         self.entries = merged(runs)
         self.frame, lacking = to_frame(self.entries), jobs_lacking(self.entries)
-        self.gaps = [
-            f"Incomplete: the sweep has {lacking:,} more job{'s' * (lacking > 1)}, with no record here."
-        ] * bool(lacking)
+        self.gaps = []
+        if lacking:
+            self.gaps.append(f"Incomplete: the sweep has {counted(lacking, 'more job')}, with no record here.")
         if self.selection.where and self.entries:
             chosen = matching(self.frame, self.selection.where)
             if not any(chosen):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from runner.core.record import Perf, Record, Sweep
+from runner.core.record import SMALLEST_FIGURE, Perf, Record, Sweep
 from runner.timing.intervals import ratio_of
 
 Runs = Mapping[Path, Sequence[Record]]
@@ -121,7 +121,7 @@ class _Baselines:
         if not theirs.median_ms or theirs.suspect:
             return None, None, None
         top, bottom = (perf.samples_ms or [0] for perf in (theirs, own))
-        low, high = ratio_of(top, bottom)[1:] if min(*top, *bottom) > 0 else (None, None)
+        low, high = ratio_of(top, bottom)[1:] if min(*top, *bottom) >= SMALLEST_FIGURE else (None, None)
         return theirs.median_ms / own.median_ms, low, high
 
     def _baselines_own(self, entry: Entry) -> Perf:

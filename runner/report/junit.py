@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from runner.core.record import FAILED, Record
 from runner.report.contents import Report
-from runner.report.notes import Note
+from runner.report.notes import Note, status_text
 from runner.report.text import plain
 
 TOTALS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
@@ -36,7 +36,7 @@ def junit(report: Report) -> str:
 def _add_outcome(test: Element, record: Record, notes: list[Note]) -> None:
     status, reason = record.status, record.reason or ""
     if record.known or status not in FAILED:
-        SubElement(test, "skipped", message=plain(f"{status}{' (known)' * bool(record.known)}: {reason}"))
+        SubElement(test, "skipped", message=plain(f"{status_text(record)}: {reason}"))
         return
     outcome = SubElement(test, "failure" if status == "fail" else "error", message=plain(reason), type=status)
     lines = [line for note in notes for line in (*note.lines, *([": ".join(note.command)] if note.command else []))]

@@ -11,11 +11,10 @@ import pandas as pd
 from runner.report.frame import DECLARED
 from runner.report.text import value_text
 
-# Shown by their value alone.
-SELF_EVIDENT = ("model", "case", "kernel", "backend", "dtype", "device", "run")
+SHOWN_WITHOUT_NAME = ("model", "case", "kernel", "backend", "dtype", "device", "run")
 # Shown only if the jobs could not be told apart otherwise.
 TIE_BREAKERS = ("run", "baseline", "skip_checks", "id")
-UNREMARKABLE = {"task": "all", "seed": "0", "shape.layout": "HND"}
+DEFAULTS = {"task": "all", "seed": "0", "shape.layout": "HND"}
 
 
 class Labels:
@@ -85,7 +84,7 @@ class Labels:
         return name if self._titles[title_of(name)] > 1 and name.startswith("options.") else title_of(name)
 
     def names(self, fields: Sequence[str]) -> list[str]:
-        prefixes = ["" if name in SELF_EVIDENT else f"{self.title(name)}=" for name in fields]
+        prefixes = ["" if name in SHOWN_WITHOUT_NAME else f"{self.title(name)}=" for name in fields]
         rows = zip(*map(self.text, fields), strict=True) if fields else [()] * len(self._frame)
         return [" ".join(prefix + value for prefix, value in zip(prefixes, row, strict=True) if value) for row in rows]
 
@@ -96,7 +95,7 @@ class Labels:
     def heading(self) -> list[str]:
         quiet = ("device", "settings.hunt", "settings.perf.seconds")
         first = {name: self.text(name)[0] for name in self._shared if not name.startswith(quiet)}
-        shown = {name: text for name, text in first.items() if text not in ("", UNREMARKABLE.get(name))}
+        shown = {name: text for name, text in first.items() if text not in ("", DEFAULTS.get(name))}
         devices = self._frame[["backend", "device"]].dropna().drop_duplicates().itertuples(index=False)
         baselines = ", ".join(self._frame["baseline"][self._frame["speedup"].notna()].unique())
         lines = [

@@ -9,7 +9,7 @@ from runner.report.text import byte_size, figure, percent, times
 class Metric(NamedTuple):
     title: str
     show: Callable[[Any], str]
-    caption: str = ""  # for a table of this figure alone, if the title is too curt
+    caption: str = ""  # for a table of this figure alone, if the title is too short
 
 
 METRICS = {

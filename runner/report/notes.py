@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from runner.core.checks import FAMILY_OF
+from runner.core.errors import counted
 from runner.core.record import FAILED, NOT_RUN, Accuracy, Hunt, Record
 from runner.report.frame import Entry
 from runner.report.text import byte_size, runs_of, shape_text
@@ -50,21 +51,25 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
         note = Note(f"{title}: {which}", [text])
         if title == "unavailable" and nothing_ran:
             record = jobs[rows[0]][1]
-            note.lines += ["The plan for this job:", *_tensor_lines(record)] if len(rows) == 1 else []
+            if len(rows) == 1:
+                note.lines += ["The plan for this job:", *_tensor_lines(record)]
             note.command = _command_that_works(record)
         yield note
 
 
+def status_text(record: Record) -> str:
+    return f"{record.status} (known)" if record.known else record.status
+
+
 def summary(records: Sequence[Record]) -> str:
-    counts = Counter(record.status + " (known)" * bool(record.known) for record in records)
-    jobs = f"{len(records):,} job{'s' * (len(records) != 1)}"
+    counts = Counter(map(status_text, records))
+    jobs = counted(len(records), "job")
     return ": ".join(filter(None, [jobs, ", ".join(f"{count:,} {status}" for status, count in counts.items())]))
 
 
 def _failure(entry: Entry, row: int, label: str) -> Note:
     record = entry.record
-    known = " (known)" if record.known else ""
-    note = Note(f"{record.status}{known}: {label}", [record.reason or ""], job=row)
+    note = Note(f"{status_text(record)}: {label}", [record.reason or ""], job=row)
     accuracy = record.accuracy or Accuracy()
     if others := [check for check in accuracy.failed_checks if f"Failed {check}:" not in note.lines[0]]:
         findings = {finding.check: finding for finding in accuracy.failures}
@@ -77,8 +82,9 @@ def _failure(entry: Entry, row: int, label: str) -> Note:
                     "; ".join([f"Failed {check}: {findings[check].what}", *findings[check].patterns]) + "."
                 )
                 others.remove(check)
-        note.lines += [f"Also failed: {', '.join(others)}."] if others else []
-    if known:
+        if others:
+            note.lines.append(f"Also failed: {', '.join(others)}.")
+    if record.known:
         note.lines.append(f"Known: {record.known_reason}")
     if record.log and record.status != "fail":
         note.lines.append(f"Log: {entry.folder / record.log}")
@@ -91,7 +97,8 @@ def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note
     counts = ", ".join(
         f"{count:,} {words}" for kind, words in TRIALS.items() if (count := getattr(hunt, kind)) is not None
     )
-    note = Note(f"hunt: {label}", [f"Tried {hunt.tried or 0:,} shapes{': ' * bool(counts)}{counts}."])
+    tried = f"Tried {hunt.tried or 0:,} shapes"
+    note = Note(f"hunt: {label}", [f"{tried}: {counts}." if counts else f"{tried}."])
     if hunt.waived:
         note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt.waived)}.")
     if record.status in NOT_RUN:
@@ -135,10 +142,6 @@ def _tensor_lines(record: Record) -> list[str]:
 
 def _command_that_works(record: Record) -> tuple[str, str] | None:
     """The same case, with the built-in kernel of the backend that every machine has."""
-    words = shlex.split(record.rerun or "")
-    own = f"backend={record.backend}"
-    return (
-        ("This works here", shlex.join([*words[: words.index(own)], f"backend={FALLBACK_BACKEND}"]))
-        if own in words
-        else None
-    )
+    # Cut as text, because a stored command may not be one that a shell can split.
+    case, found, _ = (record.rerun or "").partition(f" backend={record.backend} ")
+    return ("This works here", f"{case} backend={FALLBACK_BACKEND}") if found else None

@@ -95,8 +95,10 @@ def _pivot(frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Se
         )
         for first, jobs in ordered
     ]
-    by = " and ".join(map(labels.title, columns))
-    return Table((caption or title) + f" by {by}" * bool(by), [*label_columns(labels, rows, firsts), *figures])
+    caption = caption or title
+    if columns:
+        caption += " by " + " and ".join(map(labels.title, columns))
+    return Table(caption, [*label_columns(labels, rows, firsts), *figures])
 
 
 def _cells(frame: pd.DataFrame, metric: str) -> tuple[list[object], list[str]]:

@@ -1,4 +1,4 @@
-"""Which setting of the options is best for each shape, and how a kernel fares against its baseline overall."""
+"""Which setting of the options is best for each shape, and each kernel's mean speed-up over its baseline."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from runner.core.errors import counted
 from runner.report.labels import Labels
 from runner.report.tables import Column, Table, label_columns
 from runner.report.text import figure, percent, times
@@ -20,27 +21,27 @@ class Rankings:
         options = [name for name in labels.varied if name.startswith("options.")]
         self._others = [name for name in labels.varied if name not in options]
         self._options = [name for name in options if labels.varies(name, self._others)]
-        contests: dict[int, list[int]] = {}
+        sweeps: dict[int, list[int]] = {}
         for job, group in enumerate(labels.groups(self._others) if self._options else []):
-            contests.setdefault(group, []).append(job)
-        self._contests = [jobs for jobs in contests.values() if len(jobs) > 1]
+            sweeps.setdefault(group, []).append(job)
+        self._sweeps = [jobs for jobs in sweeps.values() if len(jobs) > 1]
 
     def best_settings(self) -> Table | None:
-        podiums = [self._fastest_first(jobs) for jobs in self._contests]
-        if not any(podiums):
+        rankings = [self._fastest_first(jobs) for jobs in self._sweeps]
+        if not any(rankings):
             return None
         settings, rows = self._labels.names(self._options), self._rows
-        medians = [rows[jobs[0]].median_ms if jobs else None for jobs in podiums]
-        gaps = [rows[jobs[1]].median_ms / rows[jobs[0]].median_ms - 1 if len(jobs) > 1 else None for jobs in podiums]
+        medians = [rows[jobs[0]].median_ms if jobs else None for jobs in rankings]
+        gaps = [rows[jobs[1]].median_ms / rows[jobs[0]].median_ms - 1 if len(jobs) > 1 else None for jobs in rankings]
         gap_cells = [
-            "" if gap is None else f"{'a tie: ' * self._overlap(*jobs[:2])}+{percent(gap)}"
-            for gap, jobs in zip(gaps, podiums, strict=True)
+            "" if gap is None else f"{'a tie: ' if self._overlap(*jobs[:2]) else ''}+{percent(gap)}"
+            for gap, jobs in zip(gaps, rankings, strict=True)
         ]
         columns = [
-            *label_columns(self._labels, self._others, [jobs[0] for jobs in self._contests]),
-            Column("best", [settings[jobs[0]] or "none set" if jobs else "none passed" for jobs in podiums]),
+            *label_columns(self._labels, self._others, [jobs[0] for jobs in self._sweeps]),
+            Column("best", [settings[jobs[0]] or "none set" if jobs else "none passed" for jobs in rankings]),
             Column("ms", list(map(figure, medians)), medians),
-            Column("next best", [settings[jobs[1]] if len(jobs) > 1 else "" for jobs in podiums]),
+            Column("next best", [settings[jobs[1]] if len(jobs) > 1 else "" for jobs in rankings]),
             Column("slower by", gap_cells, gaps),
         ]
         return Table("Best setting for each shape", columns)
@@ -48,25 +49,25 @@ class Rankings:
     def mean_speedups(self) -> Iterator[str]:
         """A sentence for each kernel that has a baseline, on each device."""
         fields = ["kernel", *(name for name in ("backend", "device", "run") if name in self._labels.varied)]
-        names, winners = (
+        names, fastest = (
             self._labels.names(fields),
-            {job for jobs in self._contests for job in self._fastest_first(jobs)[:1]},
+            {job for jobs in self._sweeps for job in self._fastest_first(jobs)[:1]},
         )
-        contenders: dict[tuple[str, str], list[int]] = {}
+        compared: dict[tuple[str, str], list[int]] = {}
         for job, row in enumerate(self._rows):
             if row.baseline and row.baseline != row.kernel and row.task in ("all", "perf"):
-                contenders.setdefault((names[job], str(row.baseline)), []).append(job)
-        for (name, baseline), jobs in contenders.items():
+                compared.setdefault((names[job], str(row.baseline)), []).append(job)
+        for (name, baseline), jobs in compared.items():
             omissions = {job: why for job in jobs if (why := self._why_left_out(job))}
-            counted = [job for job in jobs if job not in omissions]
-            if not counted and set(omissions.values()) == {"not timed"}:
+            used = [job for job in jobs if job not in omissions]
+            if not used and set(omissions.values()) == {"not timed"}:
                 continue
             mean = (
-                f"geometric mean {self._mean(counted)} over {_rows(len(counted))}" if counted else "no geometric mean"
+                f"geometric mean {self._mean(used)} over {counted(len(used), 'row')}" if used else "no geometric mean"
             )
             reasons = ", ".join(f"{count:,} {why}" for why, count in Counter(omissions.values()).items())
-            left_out = f"{_rows(len(omissions))} left out ({reasons})" if omissions else "none left out"
-            best = [job for job in counted if job in winners]
+            left_out = f"{counted(len(omissions), 'row')} left out ({reasons})" if omissions else "none left out"
+            best = [job for job in used if job in fastest]
             at_best = f"; {self._mean(best)} at each shape's best setting" if best else ""
             yield f"Speed-up of {name} over {baseline}: {mean}, {left_out}{at_best}."
 
@@ -88,7 +89,3 @@ class Rankings:
     def _overlap(self, faster: int, slower: int) -> bool:
         high, low = self._rows[faster].high_ms, self._rows[slower].low_ms
         return bool(high and low and high >= low)
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"

@@ -16,8 +16,8 @@ MEASURED = (
 )
 DRIFT = 0.2
 PLANNED = ("memory_bytes", "flops", "bytes", "floor_ms")
-# In this order they give way in a terminal.
-DISPENSABLE = ("FLOP/B", "peak memory", "first ms", "budget", "of bound")
+# Columns that are dropped, in this order, when a table is too wide for a terminal.
+DROPPED_FIRST = ("FLOP/B", "peak memory", "first ms", "budget", "of bound")
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Table:
     columns: Sequence[Column]
 
     def within(self, width: int) -> "Table":
-        """Without the dispensable columns that would make it wider."""
+        """Without the optional columns that would make it wider."""
         columns = list(self.columns)
-        for title in DISPENSABLE:
+        for title in DROPPED_FIRST:
             if sum(max(len(each.title), *map(len, each.cells)) + 2 for each in columns) > width + 2:
                 columns = [each for each in columns if each.title != title or each.values is None]
         return replace(self, columns=columns)
@@ -75,7 +75,7 @@ def statuses(frame: pd.DataFrame) -> list[str]:
 def jobs_table(frame: pd.DataFrame, labels: Labels) -> Table:
     columns = [*label_columns(labels, labels.varied), Column("status", statuses(frame), jobs=range(len(frame)))]
     planned = (frame["status"] == "planned").any() or (frame["status"] == "unavailable").all()
-    for name in MEASURED + PLANNED * bool(planned):
+    for name in MEASURED + PLANNED if planned else MEASURED:
         if name == "speedup" and _baseline_has_drifted(frame, labels):
             columns += _figure_columns(frame, "baseline_ms")
         if frame[name].notna().any():
@@ -117,7 +117,7 @@ def _figure_columns(frame: pd.DataFrame, name: str) -> list[Column]:
 
 
 def doubts(frame: pd.DataFrame) -> list[str]:
-    """A word for each timing that is not to be taken at face value."""
+    """A word for each timing that may be wrong."""
     marks = zip(frame["suspect"], frame["noisy"], strict=True)
     return ["suspect" if suspect else "noisy" if noisy else "" for suspect, noisy in marks]
 

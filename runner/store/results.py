@@ -14,7 +14,7 @@ from runner.core.record import SCHEMA, Record, to_plain, what_ran
 _log = logging.getLogger(__name__)
 
 RESULTS_FILE = "results.jsonl"
-DEEPEST, LONGEST_INTEGER = 100, 60
+DEEPEST, LONGEST_INTEGER = 100, 120
 
 # Not msgspec's decoder, which refuses lone surrogates in users' text, and the NaN that a user's script may write.
 # A very long integer is read as a float, so that its field refuses it by name.
@@ -57,7 +57,7 @@ def read_records(run: Path) -> list[Record]:
 
 
 def _versions(record: Record) -> dict[object, str]:
-    """Of its kernel, and of the baseline that it was to be timed beside. A built-in's name has a file for each op."""
+    """The digests of its kernel and of its baseline. A built-in kernel has a file for each op."""
     names, digests = (record.kernel, record.baseline or ""), (record.source or "").split("+")
     return {
         name if ":" in name else (name, record.op, record.backend): digest
@@ -67,7 +67,7 @@ def _versions(record: Record) -> dict[object, str]:
 
 
 def _every_record(run: Path) -> Iterator[Record]:
-    """Of a run folder, or of a results file."""
+    """`run` is a run folder, or a results file."""
     path = run / RESULTS_FILE if run.is_dir() else run
     try:
         lines = _lines(path.read_bytes())

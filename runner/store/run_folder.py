@@ -23,7 +23,7 @@ class CannotWrite(Exception):
 
 
 class Stored(NamedTuple):
-    """Of a job's last record."""
+    """What resuming needs from a job's last record."""
 
     status: str
     source: str | None
@@ -86,7 +86,7 @@ class RunFolder:
         return self._logs / f"{job.id}.log"
 
     def forget_logs(self, jobs: Iterable[Job]) -> None:
-        """Of jobs that are about to run again."""
+        """Delete the logs of jobs that are about to run again."""
         present = {path.stem for path in self._logs.iterdir()}
         for job in (job for job in jobs if job.id in present):
             self.log_for(job).unlink(missing_ok=True)

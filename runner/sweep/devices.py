@@ -40,8 +40,8 @@ def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool:
         pool.placement.pin(name, [visible[index] for index in indices])
 
 
-def casts_doubt(request: Request, record: Record) -> bool:
-    """Whether the device should be checked before the record is believed."""
+def needs_health_check(request: Request, record: Record) -> bool:
+    """Whether the device should be checked before the record is stored."""
     if not request.job.backend.visible_devices or request.job.task == "plan":
         return False
     return record.status in FAILED or (record.status == "unavailable" and request.device is not None)

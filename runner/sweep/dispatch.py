@@ -1,4 +1,4 @@
-"""Sees each job through the pool to exactly one record, whatever further requests that takes."""
+"""Sends each job to the pool, with any health checks and retries, until it has exactly one record."""
 
 import logging
 import shutil
@@ -12,7 +12,7 @@ from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
 from runner.core.record import NOT_RUN, Record, Sanitizer, fail, make_record
 from runner.store.run_folder import RunFolder
-from runner.sweep.devices import HEALTH_CHECKS, casts_doubt, health_check, retirement
+from runner.sweep.devices import HEALTH_CHECKS, health_check, needs_health_check, retirement
 from runner.sweep.grouping import in_windows, inputs_of
 from runner.workers.exits import exit_record
 from runner.workers.pool import Pool
@@ -34,7 +34,7 @@ class _Open:
 
 class Dispatch:
     def __init__(self, pool: Pool, folder: RunFolder, ended: Mapping[str, str]) -> None:
-        """`ended` has the status of each job that an earlier run in the folder saw to."""
+        """`ended` has the status of each job that an earlier run in the folder finished."""
         self._pool, self._folder = pool, folder
         self._statuses = dict(ended)
         self._open: dict[str, _Open] = {}
@@ -99,7 +99,7 @@ class Dispatch:
             entry.request = replace(entry.request, job=replace(request.job, against=None))
             self._pool.urge(entry.request)
             return False
-        if casts_doubt(request, entry.record):
+        if needs_health_check(request, entry.record):
             if entry.record.status == "crash":
                 self._pool.clear_device(request)
             self._pool.start(health_check(request, 0))
@@ -118,7 +118,7 @@ class Dispatch:
         self._pool.placement.retire(backend, request.device)
         _log.warning(f"{notice}")
         entry.warnings.append(notice)
-        # Once only, or a kernel that wrecks devices would wreck them all. One that never started has wrecked none.
+        # A job that ran is moved only once, or a kernel that breaks devices would break them all.
         if entry.moved or not self._pool.placement.width(backend):
             return True
         entry.moved, entry.failed_health_checks = entry.record.status != "unavailable", 0

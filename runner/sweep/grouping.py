@@ -36,10 +36,10 @@ def dealt(jobs: Sequence[Job], parts: int) -> list[list[Job]]:
     if len(groups) < parts:
         groups = _grouped(jobs, lambda job: (inputs_of(job), job.backend.name, job.baseline or job.id))
     part_of = {job.id: number % parts for number, group in enumerate(groups) for job in group}
-    hands: list[list[Job]] = [[] for _ in range(parts)]
+    result: list[list[Job]] = [[] for _ in range(parts)]
     for job in jobs:
-        hands[part_of[job.id]].append(job)
-    return hands
+        result[part_of[job.id]].append(job)
+    return result
 
 
 def _grouped(jobs: Sequence[Job], key: Callable[[Job], Hashable]) -> list[list[Job]]:

@@ -77,7 +77,7 @@ def run_jobs(
 
 
 def _apply_known(folder: RunFolder, ended: dict[str, str], settings: RunSettings) -> None:
-    """Today's list of known failures also holds for the records that stand."""
+    """Today's list of known failures also applies to the records that are kept."""
     for stored in (record for record in folder.stored_failures if ended.get(str(record.id)) == record.status):
         record = replace(stored, known=False, known_reason=None)
         mark_known(record, settings.known)
@@ -89,7 +89,7 @@ def _apply_known(folder: RunFolder, ended: dict[str, str], settings: RunSettings
 
 
 def _ended(jobs: Sequence[Job], folder: RunFolder, settings: RunSettings) -> dict[str, str]:
-    """The status of each job whose stored record stands."""
+    """The status of each job whose stored record is kept."""
     lists = {last.loaded for last in folder.stored.values() if last.loaded}
     changes = folder.loaded.changes(lists, elsewhere=any(last.batch for last in folder.stored.values()))
     ended: dict[str, str] = {}

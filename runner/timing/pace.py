@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 
 from runner.core.record import Perf
 
-# A kernel whose times wobble this little in two runs together, and by less than this share of what the host's do, is
+# A kernel whose times vary this little in two runs together, and by less than this share of what the host's do, is
 # not bound by the host's speed, as when it waits.
 STEADY, SHARE_OF_HOST = 0.08, 0.25
-STARVED_FACTOR = 20
+WAITING_FACTOR = 20
 
 
 def deciles(times: Sequence[float]) -> list[float]:
@@ -21,10 +21,10 @@ def deciles(times: Sequence[float]) -> list[float]:
     return [float(f"{ordered[len(ordered) * tenth // 10]:.6g}") for tenth in (1, 5, 9)]
 
 
-def is_starved(calibration_ms: Mapping[str, Sequence[float]]) -> bool:
+def lacked_cores(calibration_ms: Mapping[str, Sequence[float]]) -> bool:
     """The pieces are of about one size. Threads that wait for a core that another process has take far longer."""
     medians = [deciles(times)[1] for times in calibration_ms.values()]
-    return bool(medians) and max(medians) > STARVED_FACTOR * min(medians)
+    return bool(medians) and max(medians) > WAITING_FACTOR * min(medians)
 
 
 def host_slowdown(perf: Perf, other: Perf) -> float:
@@ -37,10 +37,10 @@ def host_slowdown(perf: Perf, other: Perf) -> float:
     ]
     if not pieces or not all(min(each.get("kernel", [0]), default=0) > 0 for each in (own, others)):
         return 1.0
-    if _wobble(own["kernel"], others["kernel"]) < min(STEADY, SHARE_OF_HOST * min(_wobble(*piece) for piece in pieces)):
+    if _spread(own["kernel"], others["kernel"]) < min(STEADY, SHARE_OF_HOST * min(_spread(*piece) for piece in pieces)):
         return 1.0
     return max(ours[1] / min(ours[0], theirs[0]) for ours, theirs in pieces)
 
 
-def _wobble(*timings: Sequence[float]) -> float:
+def _spread(*timings: Sequence[float]) -> float:
     return sum(math.log(high / low) for low, _, high in timings)

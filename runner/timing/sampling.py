@@ -10,9 +10,9 @@ from typing import Any
 
 from runner.core.backend import Call, Stopwatch
 from runner.timing.intervals import FEWEST_SAMPLES, Estimate, median_of
-from runner.timing.pace import deciles, is_starved
+from runner.timing.pace import deciles, lacked_cores
 
-# Shorter calls are timed several in a row, so that the clock's own cost and grain do not show.
+# Shorter calls are timed several in a row, so that the clock's own cost and resolution do not show.
 SHORTEST_SAMPLE_S = 2e-4
 TURN_S = 4e-3
 WARM_UP_WINDOW_S, LONGEST_WARM_UP_S = 0.025, 3.0
@@ -46,7 +46,7 @@ class Timing:
         return {
             "median_ms": time.value,
             "interval_ms": [time.low, time.high],
-            "noisy": time.spread > NOISY or not self.settled or is_starved(self.calibration_ms),
+            "noisy": time.spread > NOISY or not self.settled or lacked_cores(self.calibration_ms),
             "samples_ms": self.samples_ms,
             "calls_per_sample": self.calls_per_sample,
             "tflops": flops / time.value / 1e9 if time.value and flops is not None else None,
@@ -110,28 +110,28 @@ def measure(
     watches: Sequence[Stopwatch], cap_s: float | None = None, calibration: Calibration | None = None
 ) -> list[Timing]:
     """Times the calls by turns. `cap_s` is the longest that each is sampled for."""
-    everyone = [_Series(watch) for watch in watches]
-    warm_up_ends = monotonic() + LONGEST_WARM_UP_S * len(everyone)
+    all_series = [_Series(watch) for watch in watches]
+    warm_up_ends = monotonic() + LONGEST_WARM_UP_S * len(all_series)
     start, used = perf_counter(), process_time()
-    for series in everyone:
+    for series in all_series:
         series.warm_up(warm_up_ends)
     pieces = calibration(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if calibration else {}
     while True:
-        calibration_ms = _sample(everyone, cap_s, pieces)
-        falling = any(series.is_falling() for series in everyone)
+        calibration_ms = _sample(all_series, cap_s, pieces)
+        falling = any(series.is_falling() for series in all_series)
         if not falling or monotonic() > warm_up_ends:
-            return [series.timing(not falling, calibration_ms) for series in everyone]
-        for series in everyone:  # that was still the warm-up
+            return [series.timing(not falling, calibration_ms) for series in all_series]
+        for series in all_series:  # that was still the warm-up
             series.turns.clear()
 
 
-def _sample(everyone: list[_Series], cap_s: float | None, calibration: Mapping[str, Call]) -> dict[str, list[float]]:
-    """Gives the calibration' times."""
+def _sample(all_series: list[_Series], cap_s: float | None, calibration: Mapping[str, Call]) -> dict[str, list[float]]:
+    """Gives the times of the calibration work."""
     paces: dict[str, list[float]] = {name: [] for name in calibration}
     start, rounds, next_look = monotonic(), 0, 0.0
     while True:
         # A B, B A: neither always follows the other.
-        for series in everyone[:: -1 if rounds % 2 else 1]:
+        for series in all_series[:: -1 if rounds % 2 else 1]:
             series.turns.append(series.take_turn())
         for name, work in calibration.items():
             work()  # into the cache
@@ -139,12 +139,12 @@ def _sample(everyone: list[_Series], cap_s: float | None, calibration: Mapping[s
             work()
             paces[name].append(1e3 * (perf_counter() - before))
         rounds += 1
-        seconds = (monotonic() - start) / len(everyone)
+        seconds = (monotonic() - start) / len(all_series)
         if rounds < FEWEST_SAMPLES:
             continue
         if seconds >= (cap_s or min(max(USUAL_CAP_S, TURNS_IN_CAP * seconds / rounds), LONGEST_CAP_S)):
             return paces
         if seconds >= max(SHORTEST_SAMPLING_S, next_look):
             next_look = 1.1 * seconds
-            if all(median_of(series.medians()).spread <= TIGHT for series in everyone):
+            if all(median_of(series.medians()).spread <= TIGHT for series in all_series):
                 return paces

@@ -26,7 +26,9 @@ class JobLog:
         self._tail = (self._tail + rest)[-TAIL_BYTES:]
 
     def close(self) -> None:
-        self._append(f"\n[{self._left_out:,} bytes left out]\n".encode() * bool(self._left_out) + self._tail)
+        if self._left_out:
+            self._append(f"\n[{self._left_out:,} bytes left out]\n".encode())
+        self._append(self._tail)
         self._tail, self._left_out = b"", 0
 
     def _find_room(self, path: Path) -> int:

@@ -1,4 +1,4 @@
-"""Whether a job left something in its worker that could spoil the next one."""
+"""Whether a job left something in its worker that could disturb the next one."""
 
 import gc
 import os

@@ -60,8 +60,8 @@ class Pool:
                     break
             if not self._busy:
                 return
-            patience = min(until, *(worker.deadline for worker in self._busy)) - time.monotonic()
-            ready = wait([line for worker in self._busy for line in worker.lines()], min(max(0, patience), 3600))
+            seconds_left = min(until, *(worker.deadline for worker in self._busy)) - time.monotonic()
+            ready = wait([line for worker in self._busy for line in worker.lines()], min(max(0, seconds_left), 3600))
             for worker in [worker for worker in self._busy if worker.has_ended(ready)]:
                 yield worker.request, self._finish(worker)
 
@@ -93,7 +93,7 @@ class Pool:
         if isinstance(answer, WorkerExit):
             return answer
         # A kernel that went wrong may have tainted its process's memory or device context.
-        went_wrong = request.action == "run" and answer.status in FAILED and not _merely_wrong(request, answer)
+        went_wrong = request.action == "run" and answer.status in FAILED and not _only_wrong_values(request, answer)
         if went_wrong or worker.tainted:
             worker.stop()
         else:
@@ -112,7 +112,7 @@ class Pool:
             worker.stop()
 
 
-def _merely_wrong(request: Request, record: Record) -> bool:
+def _only_wrong_values(request: Request, record: Record) -> bool:
     """A hunt keeps such a worker, as loading a kernel can take seconds, and confirms in a fresh one."""
     if not request.job.is_trial or record.status != "fail":
         return False

@@ -46,7 +46,7 @@ class WorkerExit:
 
     exit_code: int | None  # negative for a signal; None if it was killed for taking too long
     out_of_memory: bool
-    note: dict[str, Any]  # from its black box
+    note: dict[str, Any]  # from its crash context
 
 
 class NoDevice:

@@ -1,4 +1,4 @@
-"""A worker's life: answer requests, until one leaves something behind."""
+"""A worker process: it answers requests until the parent stops it."""
 
 import contextlib
 import ctypes
@@ -52,9 +52,9 @@ def preload() -> None:
 def work(line: Connection, context_descriptor: int, output: int, scratch: str) -> NoReturn:
     code, own_id = 1, os.getpid()
     try:
-        _become_expendable()
+        _set_up_process()
         _keep_freed_memory()
-        _take_surroundings(*line.recv())
+        _copy_from_parent(*line.recv())
         crash_context = CrashContext(context_descriptor)
         faulthandler.enable(2, all_threads=False)
         crash_context.watch_faults()
@@ -129,7 +129,7 @@ ACTIONS: dict[str, Any] = {
 }
 
 
-def _take_surroundings(folder: str, environment: dict[str, str], search_path: list[str]) -> None:
+def _copy_from_parent(folder: str, environment: dict[str, str], search_path: list[str]) -> None:
     os.chdir(folder)
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]
@@ -138,7 +138,7 @@ def _take_surroundings(folder: str, environment: dict[str, str], search_path: li
     importlib.invalidate_caches()
 
 
-def _become_expendable() -> None:
+def _set_up_process() -> None:
     os.setsid()
     adopt_orphans()
     # A core dump of a process that holds gigabytes would stall the run.

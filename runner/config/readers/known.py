@@ -1,4 +1,4 @@
-"""The list of known failures, and what it makes of a record."""
+"""The list of known failures, and how a record is matched against it."""
 
 import os
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ def mark_known(record: Record, known: list[KnownFailure]) -> None:
     elif record.status in FAILED:
         entries = [entry for entry in entries if entry.check in (None, *failed)]
         named = {entry.check for entry in entries}
-        # An entry covers the checks that follow it in its family, but a fault of another kind is news.
+        # An entry covers the checks that follow it in its family, but a fault of another kind is a new failure.
         firsts = {FAMILY_OF.get(check): check for check in reversed(failed)}.values()
         if entries and (None in named or set(firsts) <= named):
             record.known, record.known_reason = True, "; ".join(entry.reason for entry in entries)

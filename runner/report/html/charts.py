@@ -6,7 +6,6 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from runner.core.record import to_plain
 from runner.report.contents import Report
 from runner.report.html.drawing import COLOURS, FAINT, INK, MARKERS, Chart, drawing, log_ticks, short
 from runner.report.text import figure, percent, times
@@ -18,7 +17,9 @@ LONGEST_LABEL, POINTS_A_LETTER = 42, 6.6
 
 class Charts:
     def __init__(self, report: Report) -> None:
-        self._labels, self._entries = report.labels, report.entries
+        self._labels = report.labels
+        plans = (entry.record.plan for entry in report.entries)
+        self._peaks = {job: plan.peaks for job, plan in enumerate(plans) if plan and plan.peaks}
         self._frame, self._names = report.frame, report.labels.job_names
         self._jobs: list[Any] = list(report.frame.itertuples(index=False))
         self._timed = [job for job, row in enumerate(self._jobs) if (row.median_ms or 0) > 0]
@@ -34,22 +35,18 @@ class Charts:
         yield from curves
         if not curves and len(self._timed) > 1:
             yield self._times()
-        if contenders := [job for job in self._timed if self._is_contender(self._jobs[job])]:
-            yield self._speedups(contenders)
+        if compared := [job for job in self._timed if self._has_speedup(self._jobs[job])]:
+            yield self._speedups(compared)
         by_chip: dict[str, list[int]] = {}
         for job in self._timed:
-            if self._peaks(job) and self._jobs[job].tflops and self._jobs[job].intensity:
-                by_chip.setdefault(str(self._peaks(job).get("chip")), []).append(job)
+            if job in self._peaks and self._jobs[job].tflops and self._jobs[job].intensity:
+                by_chip.setdefault(self._peaks[job].chip, []).append(job)
         for chip, jobs in list(by_chip.items())[:MOST_ROOFLINES]:
             yield self._roofline(chip, jobs)
 
     @staticmethod
-    def _is_contender(row: Any) -> bool:
+    def _has_speedup(row: Any) -> bool:
         return (row.speedup or 0) > 0 and row.kernel != row.baseline
-
-    def _peaks(self, job: int) -> dict[str, Any]:
-        plan = self._entries[job].record.plan
-        return to_plain(plan.peaks) if plan and plan.peaks else {}
 
     def _fitting(self, fields: Sequence[str], most: int) -> list[str]:
         """As many of the fields that vary as give at most so many combinations."""
@@ -155,18 +152,19 @@ class Charts:
                 axes.axvline(base, color=FAINT, lw=1)
             axes.use_sticky_edges = False
             axes.margins(x=0.18)
-            _scale(axes, "x", [*lows, *highs, *[base] * bool(base)], from_zero=not base)
+            _scale(axes, "x", [*lows, *highs, base] if base else [*lows, *highs], from_zero=not base)
 
     def _roofline(self, chip: str, jobs: list[int]) -> Chart:
-        shown, series, peaks = _spread_out(jobs, MOST_DOTS), self._series, self._peaks(jobs[0])
-        source = "measured with torch" if peaks.get("measured") else "unconfirmed" * bool(peaks.get("unconfirmed"))
-        caption = f"{f'These peaks are {source}.' * bool(source)} {_sampled(len(shown), len(jobs), 'jobs')}"
+        shown, series, peaks = _spread_out(jobs, MOST_DOTS), self._series, self._peaks[jobs[0]]
+        caption = _sampled(len(shown), len(jobs), "jobs")
+        if peaks.measured or peaks.unconfirmed:
+            caption = f"These peaks are {'measured with torch' if peaks.measured else 'unconfirmed'}. {caption}"
         chart = Chart(f"Roofline of {chip}", caption.strip())
         chart.points = [(self._jobs[job].intensity, self._jobs[job].tflops, self._tip(job)) for job in shown]
         roofs: dict[float, dict[str, None]] = {}
         for job in jobs:
-            roofs.setdefault(self._peaks(job)["tflops"], {})[self._jobs[job].dtype] = None
-        slope = peaks["gb_per_s"] / 1e3
+            roofs.setdefault(self._peaks[job].tflops, {})[self._jobs[job].dtype] = None
+        slope = peaks.gb_per_s / 1e3
         xs = [*(point[0] for point in chart.points), *(rate / slope for rate in roofs)]
         left, right = min(xs) / 2.5, max(xs) * 4
         with drawing(chart) as axes:
@@ -181,7 +179,7 @@ class Charts:
                 axes.plot([p[0] for p in own], [p[1] for p in own], "o", ms=size, color=colour, alpha=0.8)
             ys = [*(point[1] for point in chart.points), *roofs, left * slope]
             axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(min(ys) / 1.6, max(ys) * 2.5))
-            axes.set(xlabel=f"FLOPs a byte; the slope is {figure(peaks['gb_per_s'])} GB/s", ylabel="TFLOP/s")
+            axes.set(xlabel=f"FLOPs a byte; the slope is {figure(peaks.gb_per_s)} GB/s", ylabel="TFLOP/s")
             log_ticks(axes.xaxis, [left, right])
             log_ticks(axes.yaxis, ys)
         return chart
@@ -189,8 +187,10 @@ class Charts:
     def _tip(self, job: int) -> str:
         row = self._jobs[job]
         facts = [f"{figure(row.median_ms)} ms"]
-        facts += [f"speed-up {times(row.speedup)}"] if self._is_contender(row) else []
-        facts += [f"{percent(row.bound_share)} of the {row.bound} bound"] if row.bound_share else []
+        if self._has_speedup(row):
+            facts.append(f"speed-up {times(row.speedup)}")
+        if row.bound_share:
+            facts.append(f"{percent(row.bound_share)} of the {row.bound} bound")
         return f"{self._names[job]}: {', '.join(facts)}"
 
 

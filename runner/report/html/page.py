@@ -155,4 +155,6 @@ def _log_tail(entry: Entry, nbytes: int) -> str:
         return ""
     # Every failed job's log ends in its reason, which the page has just given.
     lines = text.removesuffix(f"\n{record.status}: {record.reason}\n").strip("\n").splitlines()
-    return "\n".join([f"[the first {skipped:,} bytes are in {record.log}]"] * bool(skipped) + list(map(plain, lines)))
+    if skipped:
+        lines.insert(0, f"[the first {skipped:,} bytes are in {record.log}]")
+    return "\n".join(map(plain, lines))
