@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,11 +19,10 @@ from runner.core.backend import Backend
 from runner.core.crash_context import CrashContext
 from runner.core.job import Job
 from runner.core.record import Record
-from runner.harness.guarded_tensor import torch_dtype
-from runner.inputs.draw import RANDOM, bits
-from runner.inputs.host_inputs import HostInputs, InputSet
+from runner.inputs.draw import RANDOM, bits, torch_dtype
+from runner.inputs.host_inputs import HostInputs, InputSet, NothingToJudge
 from runner.numerics.formats import Arithmetic
-from runner.numerics.judge import judge
+from runner.opspec.search_space import search_space
 from runner.workers.pool import Pool
 from runner.workers.requests import Request
 
@@ -120,7 +119,8 @@ class BackendConformance:
             _job("gemm", self.config_dir, tmp_path, backend=self.backend) as job,
             Pool(shared_server(), 1, 120) as pool,
         ):
-            [(_, record)] = pool.map([Request("run", replace(job, driver=f"{__name__}:_time_five_calls"))])
+            details = {"target": f"{__name__}:_time_five_calls"}
+            [(_, record)] = pool.map([Request("run_function", job, details=details)])
         assert record.status == "pass", record.reason
         found, outside = record.env["times_ms"]
         assert 90 <= found <= outside + 1, f"five calls that took {outside:.0f} ms in all were timed at {found:.3g} ms"
@@ -134,46 +134,48 @@ class OpConformance:
     case: str  # a small one
     config_dir: Path | str | None = None
 
-    def _master(self, folder: Path) -> tuple[HostInputs, list[InputSet]]:
-        """With a sample for the plain draw and for each probe."""
+    def _loaded(self, folder: Path) -> tuple[HostInputs, list[InputSet]]:
+        """With an input set for the plain draw and for each probe."""
         with _job(self.case, self.config_dir, folder) as job:
-            host_inputs, arithmetic = (
-                HostInputs(job, "cpu", CrashContext()),
-                Arithmetic.of(job.shape.dtype, job.shape.result_dtype),
-            )
-        probes = [RANDOM, *host_inputs.inputs.probes(job.shape, arithmetic, False)]
-        return host_inputs, [InputSet(job.shape, probe, number, arithmetic) for number, probe in enumerate(probes)]
+            host, shape = HostInputs(job, "cpu", CrashContext()), job.shape
+        arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype)
+        probes = [RANDOM, *host.definition.probes(shape, arithmetic, False)]
+        return host, [InputSet(shape, probe, number, arithmetic) for number, probe in enumerate(probes)]
 
     def test_its_default_kernel_passes_in_every_dtype(self) -> None:
         runner.check("default", self.case, dtype=["bf16", "fp16", "fp32"], config_dir=self.config_dir)
 
     def test_the_budget_admits_a_rounded_result_and_no_wrong_one(self, tmp_path: Path) -> None:
-        host_inputs, samples = self._master(tmp_path)
-        dtype = torch_dtype(host_inputs.job.shape.outputs()["out"])
-        for sample in samples:
-            host_inputs.load(sample)
-            verdict = judge({"out": sample.expected["out"].value.nan_to_num(0).to(dtype)}, sample.expected)
-            assert verdict.right, f"the rounded reference fails {sample.probe.check}"
-        right = samples[0].expected["out"].value.nan_to_num(0)
-        wrong = {"zeros": right * 0, "a result 10% too large": right * 1.1, "shifted values": right.roll(1, -1)}
-        for name, result in wrong.items():
-            assert not judge({"out": result.to(dtype)}, samples[0].expected).right, f"{name} would pass"
+        host, input_sets = self._loaded(tmp_path)
+        for inputs in reversed(input_sets):
+            with suppress(NothingToJudge) if inputs.probe != RANDOM else nullcontext():
+                host.load(inputs)
+                dtypes = {name: torch_dtype(spec) for name, spec in inputs.result_specs().items()}
+                rounded = {name: each.value.to(dtypes[name]) for name, each in inputs.expected.items()}
+                assert host.judge(rounded).right, f"the rounded reference fails {inputs.probe.check}"
+        for name, right in ((name, each.value) for name, each in list(inputs.expected.items())[:1]):
+            wrong = {"zeros": right * 0, "a result 10% too large": right * 1.1, "shifted values": right.roll(1)}
+            for what, result in wrong.items():
+                if not torch.equal(result.to(dtypes[name]), rounded[name]):
+                    assert not host.judge(rounded | {name: result.to(dtypes[name])}).right, f"{what} would pass"
+            assert right.any(), "zeros would pass"
 
     def test_draws_repeat_and_mirroring_negates_the_result(self, tmp_path: Path) -> None:
-        host_inputs, (plain, *_) = self._master(tmp_path)
-        fresh = partial(InputSet, plain.shape, plain.probe, plain.number, plain.arithmetic)
-        host_inputs.load(plain)
-        first = {name: bits(tensor).clone() for name, tensor in host_inputs.tensors.items()}
-        host_inputs.draw(fresh())
-        assert all(torch.equal(first[name], bits(tensor)) for name, tensor in host_inputs.tensors.items())
-        host_inputs.load(mirrored := fresh(mirrored=True))
-        values = [sample.expected["out"].value for sample in (plain, mirrored)]
-        assert torch.allclose(values[0], -values[1], equal_nan=True), "negating the mirrored inputs must negate out"
+        host, (plain, *_) = self._loaded(tmp_path)
+        host.load(plain)
+        first = {name: bits(tensor).clone() for name, tensor in host.tensors.items()}
+        host.draw(replace(plain))
+        assert all(torch.equal(first[name], bits(tensor)) for name, tensor in host.tensors.items())
+        if negation := plain.shape.spec.negation:
+            host.load(negated := replace(plain, negated=True, expected={}))
+            for name, each in plain.expected.items():
+                holds = torch.allclose(negation.signs[name] * each.value, negated.expected[name].value, equal_nan=True)
+                assert holds, f"negating {', '.join(negation.inputs)} must multiply {name} by {negation.signs[name]}"
 
     def test_it_has_a_cost_and_a_smaller_shape(self, tmp_path: Path) -> None:
-        shape = self._master(tmp_path)[0].job.shape
-        assert shape.flops() > 0 and shape.bytes_moved() > 0
-        assert shape.boundaries(), "name the shape's counts or extents, or a hunt has nothing to vary"
-        if half := shape.halved():
-            half.validate()
-            assert all(spec.nbytes <= shape.tensors()[name].nbytes for name, spec in half.tensors().items())
+        shape = self._loaded(tmp_path)[0].job.shape
+        assert (shape.flops() > 0 or not (shape.spec.flops or shape.spec.shape_class)) and shape.bytes_moved() > 0
+        assert search_space(shape).boundaries(), "give some fields a role in a hunt, or it has nothing to vary"
+        if halved := shape.halved():
+            halved[0].validate()
+            assert all(spec.nbytes <= shape.tensors()[name].nbytes for name, spec in halved[0].tensors().items())

@@ -4,7 +4,9 @@ from runner.core.backend import Backend, Fault
 from runner.core.errors import Unavailable
 from runner.inputs.plain_inputs import plain_inputs
 from runner.numerics.budget import Expected, expected_sum
-from runner.opspec.shape import ImpossibleShape, Shape, Size, TensorSpec
+from runner.opspec.op import Size
+from runner.opspec.shape import ImpossibleShape, TensorSpec
+from runner.opspec.shape_class import ShapeClass as Shape
 
 __all__ = [
     "Backend",

@@ -5,9 +5,12 @@ from functools import cache
 from runner.config.matrix import Matrix
 from runner.config.overrides import Assignment
 from runner.config.readers.library import Library
+from runner.config.readers.op_files import names_of_ops
 from runner.config.sweep_points import make_point
 from runner.store.results import as_dict
 from runner.tasks.execute import Executor
+
+OPS = names_of_ops(Library())
 
 
 @cache

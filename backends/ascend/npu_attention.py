@@ -9,9 +9,7 @@ from backends.common.limits import demand, half_and_contiguous
 from backends.common.torch_attention import visible_keys
 from runner.core.errors import Unavailable, first_line
 from runner.core.kernel import kernel
-from runner.ops.attention.shape import Attention
-from runner.ops.attention_shapes import HeadsShape
-from runner.ops.paged_decode.shape import PagedDecode
+from runner.opspec.shape import Shape
 
 FUSED = "npu_fused_infer_attention_score"
 LONGEST_DECODE = 262144
@@ -20,7 +18,7 @@ ALL_MASK, BOTTOM_RIGHT_CAUSAL = 1, 3  # values of sparse_mode
 HIGH_PRECISION = 0  # a value of inner_precise
 
 
-def _head_rules(shape: HeadsShape, most_sequences: int) -> list[tuple[object, str]]:
+def _head_rules(shape: Shape, most_sequences: int) -> list[tuple[object, str]]:
     return [
         *half_and_contiguous(shape),
         (shape.batch <= most_sequences, f"a batch of at most {most_sequences}"),
@@ -30,7 +28,7 @@ def _head_rules(shape: HeadsShape, most_sequences: int) -> list[tuple[object, st
     ]
 
 
-def _decode_rules(shape: PagedDecode) -> list[tuple[object, str]]:
+def _decode_rules(shape: Shape) -> list[tuple[object, str]]:
     return [
         (shape.longest <= LONGEST_DECODE, f"a context of at most {LONGEST_DECODE}"),
         (shape.num_kv_heads * shape.head_dim <= 65535, "num_kv_heads × head_dim of at most 65535"),
@@ -38,12 +36,12 @@ def _decode_rules(shape: PagedDecode) -> list[tuple[object, str]]:
     ]
 
 
-def _fused_decode_limits(shape: PagedDecode) -> None:
+def _fused_decode_limits(shape: Shape) -> None:
     page = (shape.block_size <= 512, "a block_size of at most 512")
     demand(FUSED, *_head_rules(shape, 65536), *_decode_rules(shape), page)
 
 
-def _incremental_limits(shape: PagedDecode) -> None:
+def _incremental_limits(shape: Shape) -> None:
     demand("npu_incre_flash_attention", *_head_rules(shape, 65535), *_decode_rules(shape))
 
 
@@ -114,7 +112,7 @@ def atb_decode(
         raise Unavailable(f"ATB does not load ({first_line(error)}): {remedy}") from error
 
 
-def _prefill_limits(shape: Attention) -> None:
+def _prefill_limits(shape: Shape) -> None:
     demand(
         FUSED,
         *_head_rules(shape, 65536),

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from backends.common.limits import demand, half_and_contiguous
 from runner.core.kernel import kernel
-from runner.ops.grouped_gemm.shape import GroupedGemm
+from runner.opspec.shape import Shape
 
 ONE_RESULT = 2  # a value of split_item
 ALONG_M = 0  # a value of group_type
 CUMULATIVE = 0  # a value of group_list_type
 
 
-def _limits(shape: GroupedGemm) -> None:
+def _limits(shape: Shape) -> None:
     demand(
         "npu_grouped_matmul",
         *half_and_contiguous(shape),

@@ -13,7 +13,7 @@ from backends.ascend.pa_tiler import WORKSPACES, library_file, plan_launch
 from backends.common.limits import demand, half_and_contiguous
 from runner.core.errors import RuleBroken, Unavailable, first_line
 from runner.core.kernel import Facts, kernel
-from runner.ops.paged_decode.shape import PagedDecode
+from runner.opspec.shape import Shape
 
 USUAL_CORES = 24
 UNUSED_ARGUMENTS = 9
@@ -40,7 +40,7 @@ def _requires(dir: str | None = None) -> None:
 
 
 def _limits(
-    shape: PagedDecode, device_facts: Facts, dir: str | None = None, workspace: str = "needed", cores: int | None = None
+    shape: Shape, device_facts: Facts, dir: str | None = None, workspace: str = "needed", cores: int | None = None
 ) -> None:
     demand(
         "pa_highperf",
@@ -51,7 +51,14 @@ def _limits(
     cores = cores or (device_facts or {}).get("cube_cores") or USUAL_CORES
     dims, dtype = shape.presented()["k_cache"].dims, getattr(torch, shape.dtype)
     plan = plan_launch(
-        dir, list(shape.lengths()), shape.num_heads, dims, shape.table_width, shape.softmax_scale, dtype, cores
+        dir,
+        list(shape.spelt_out("context_len")),
+        shape.num_heads,
+        dims,
+        shape.table_width,
+        shape.softmax_scale,
+        dtype,
+        cores,
     )
     if workspace == "as_given" and plan.shortfalls():
         raise RuleBroken(

@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from backends.common.limits import demand
 from backends.common.torch_attention import visible_keys
 from runner.core.kernel import kernel
-from runner.ops.attention.shape import Attention
+from runner.opspec.shape import Shape
 
 IMPLEMENTATIONS = {
     "math": "MATH",
@@ -20,7 +20,7 @@ IMPLEMENTATIONS = {
 }
 
 
-def _limits(shape: Attention, implementation: str = "auto") -> None:
+def _limits(shape: Shape, implementation: str = "auto") -> None:
     demand(
         "SDPA",
         (implementation in ("auto", *IMPLEMENTATIONS), f"an implementation of auto, {', '.join(IMPLEMENTATIONS)}"),

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from runner.core.kernel import kernel
-from runner.opspec.shape import ceil_div
+from runner.opspec.expressions import ceil_div
 
 SCORES_AT_A_TIME = 2**24
 KEYS_AT_A_TIME = 2**20  # in elements: about what a core's cache holds

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from runner.core.kernel import kernel
-from runner.opspec.shape import ceil_div
+from runner.opspec.expressions import ceil_div
 
 TOKENS_ON_HOST, TOKENS_ON_DEVICE = 2**12, 2**17  # at a time
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from backends.common.torch_attention import SCORES_AT_A_TIME
 from backends.common.torch_mqa import widen_e4m3
 from runner.core.kernel import kernel
-from runner.ops.dsv4_csa.shape import ROPE_DIM, SCALE_BLOCK
 
+ROPE_DIM = SCALE_BLOCK = 64  # of DeepSeek-V4's FP8 cache
 SPARSE_TOKENS_AT_A_TIME = 8
 
 

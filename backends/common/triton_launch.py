@@ -11,7 +11,7 @@ from backends.common.limits import demand
 from backends.common.mqa_schedule import check_schedule, make_schedule
 from runner.core.backend import require
 from runner.core.kernel import kernel
-from runner.opspec.shape import ceil_div
+from runner.opspec.expressions import ceil_div
 
 SMALLEST_DOT = 16
 # Few, so that the interpreter is quick, but enough to test merged splits and schedules that cross rows.

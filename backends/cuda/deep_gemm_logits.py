@@ -11,13 +11,13 @@ from backends.cuda.capability import sm
 from backends.cuda.deep_gemm_library import is_sm100, library, release, supported_gpu
 from runner.core.errors import RuleBroken
 from runner.core.kernel import Facts, kernel
-from runner.ops.paged_mqa_logits.shape import PagedMqaLogits
-from runner.opspec.shape import ceil_div
+from runner.opspec.expressions import ceil_div
+from runner.opspec.shape import Shape
 
 SEGMENT = 256
 
 
-def _limits(shape: PagedMqaLogits, device_facts: Facts) -> None:
+def _limits(shape: Shape, device_facts: Facts) -> None:
     # A plan does not know the GPU, so it refuses only what both SM90 and SM100 refuse.
     wide = (sm(device_facts) or 100) >= 100
     heads, pages = ((8, 16, 32, 64), (32, 64)) if wide else ((32, 64), (64,))

@@ -9,16 +9,15 @@ from backends.common.limits import demand
 from backends.cuda.deep_gemm_library import is_sm100, library, supported_gpu
 from runner.core.kernel import Facts, kernel
 from runner.numerics.formats import E4M3
-from runner.ops.gemm.shape import Gemm
-from runner.ops.grouped_gemm.shape import GroupedGemm
-from runner.opspec.shape import ceil_div
+from runner.opspec.expressions import ceil_div
+from runner.opspec.shape import Shape
 
 BLOCK = 128
 PADDING_ROW = -1
 
 
-def _limits(shape: Gemm | GroupedGemm, device_facts: Facts, declared_precision: tuple[str, ...]) -> None:
-    results = ("bfloat16", "float32") if isinstance(shape, Gemm) else ("bfloat16",)
+def _limits(shape: Shape, device_facts: Facts, declared_precision: tuple[str, ...]) -> None:
+    results = ("bfloat16", "float32") if shape.op == "gemm" else ("bfloat16",)
     step = 16 if "fp8" in declared_precision else 8
     demand(
         "deep_gemm",

@@ -6,8 +6,7 @@ from backends.common.limits import demand, half_and_contiguous
 from backends.cuda.capability import at_least
 from runner.core.backend import require
 from runner.core.kernel import Facts, kernel
-from runner.ops.attention.shape import Attention
-from runner.ops.paged_decode.shape import PagedDecode
+from runner.opspec.shape import Shape
 
 UNLIMITED = -1
 
@@ -16,13 +15,13 @@ def _requires() -> None:
     require("flash_attn", "pip install flash-attn --no-build-isolation")
 
 
-def _limits(shape: Attention | PagedDecode, device_facts: Facts) -> None:
+def _limits(shape: Shape, device_facts: Facts) -> None:
     demand(
         "flash_attn",
         *half_and_contiguous(shape),
         at_least(device_facts, 80),
         (shape.head_dim <= 256, "a head_dim of at most 256"),
-        (not isinstance(shape, PagedDecode) or shape.block_size % 256 == 0, "a block_size that is a multiple of 256"),
+        (shape.op != "paged_decode" or shape.block_size % 256 == 0, "a block_size that is a multiple of 256"),
     )
 
 

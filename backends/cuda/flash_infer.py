@@ -10,20 +10,20 @@ from backends.common.limits import demand, half_and_contiguous
 from backends.cuda.capability import at_least
 from runner.core.backend import require
 from runner.core.kernel import Facts, kernel
-from runner.ops.paged_decode.shape import PagedDecode
+from runner.opspec.shape import Shape
 
 WORKSPACE_BYTES = 128 * 2**20
 # The group sizes that its kernel for plain cores is built for. The one for tensor cores takes any.
 PLAIN_GROUPS = (1, 2, 3, 4, 8)
 
 
-def _limits(shape: PagedDecode, device_facts: Facts, tensor_cores: bool | None = None) -> None:
+def _limits(shape: Shape, device_facts: Facts, tensor_cores: bool | None = None) -> None:
     demand(
         "flashinfer",
         *half_and_contiguous(shape),
         at_least(device_facts, 75),
         (shape.head_dim in (64, 128, 256, 512), "a head_dim of 64, 128, 256 or 512"),
-        (0 not in shape.lengths(), "sequences that are not empty, as each must have a last page"),
+        (0 not in shape.spelt_out("context_len"), "sequences that are not empty, as each must have a last page"),
         (tensor_cores is not False or shape.group_size in (*PLAIN_GROUPS, 6, 16), "tensor cores for this group size"),
     )
 

@@ -17,7 +17,7 @@ from backends.cuda.capability import sm
 from runner.core.backend import require
 from runner.core.errors import Unavailable
 from runner.core.kernel import Facts, kernel
-from runner.ops.attention.shape import Attention
+from runner.opspec.shape import Shape
 
 FORK = "sageattn_qk_int8_pv_fp16_cuda_sm75"
 # What 2.x's `sageattn` dispatches to. Only these can be told not to smooth K.
@@ -54,7 +54,7 @@ def _edition(capability: int | None) -> str:
     return "2.x"
 
 
-def _limits(shape: Attention, device_facts: Facts) -> None:
+def _limits(shape: Shape, device_facts: Facts) -> None:
     is_square = shape.q_len == shape.kv_len
     demand(
         "sageattention",

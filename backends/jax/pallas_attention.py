@@ -13,14 +13,14 @@ from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from backends.common.limits import demand
 from backends.jax.pallas_kernel import block_of, pallas_kernel
 from backends.jax.xla_parts import visible_keys
-from runner.ops.attention.shape import Attention
+from runner.opspec.shape import Shape
 
 LANES = 128
 HIDDEN = -1e30
 
 
 def _limits(
-    shape: Attention, implementation: str = "flash", block_q: int | None = None, block_k: int | None = None
+    shape: Shape, implementation: str = "flash", block_q: int | None = None, block_k: int | None = None
 ) -> None:
     is_flash = implementation == "flash"
     fits_lanes = shape.head_dim < LANES or shape.head_dim % LANES == 0

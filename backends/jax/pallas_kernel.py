@@ -18,7 +18,7 @@ USUAL_CHIP = "v6e"
 def pallas_kernel(limits: Callable[..., None], **traits: Any) -> Callable[[Function], Function]:
     def declare(function: Function) -> Function:
         def lower(shape: Shape, arguments: Mapping[str, Any], chip: str = USUAL_CHIP) -> None:
-            _lower(Kernel(function), shape, arguments, chip)
+            _lower(Kernel(function, shape, immutable=True), shape, arguments, chip)
 
         return kernel(limits=limits, rehearse=lower, interpreted_on_host=True, **traits)(function)
 
@@ -29,8 +29,7 @@ def _lower(adapter: Kernel, shape: Shape, arguments: Mapping[str, Any], chip: st
     demand("lowering", (chip in CHIPS, f"a chip of {', '.join(CHIPS)}"))
 
     def call(arrays: dict[str, Any]) -> Any:
-        offered = {**arguments, **shape.settings(), **arrays}
-        return adapter.main(offered | (adapter.prepare(offered) if adapter.prepare else {}))
+        return adapter.main.function(**adapter.arguments({**arguments, **shape.settings(), **arrays}))
 
     specs = {name: jax.ShapeDtypeStruct(spec.dims, spec.dtype) for name, spec in shape.presented().items()}
     mesh = jax.sharding.AbstractMesh((), (), abstract_device=jax.sharding.AbstractDevice(CHIPS[chip], 1, "tpu"))

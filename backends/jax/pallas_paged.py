@@ -12,8 +12,7 @@ from jax.experimental.pallas.ops.tpu import ragged_paged_attention as ragged
 from backends.common.limits import demand
 from backends.jax.pallas_kernel import pallas_kernel
 from runner.core.kernel import Facts
-from runner.ops.paged_decode.shape import PagedDecode
-from runner.ops.ragged_paged_attention.shape import RaggedPagedAttention
+from runner.opspec.shape import Shape
 
 KEYS_IN_A_BLOCK = 2048
 
@@ -22,11 +21,11 @@ def _pages_in_a_block(width: int, block_size: int, given: int | None) -> int:
     return given or next(count for count in range(max(1, KEYS_IN_A_BLOCK // block_size), 0, -1) if width % count == 0)
 
 
-def _decode_limits(shape: PagedDecode, block_pages: int | None = None) -> None:
+def _decode_limits(shape: Shape, block_pages: int | None = None) -> None:
     demand(
         "Pallas paged attention",
         (shape.dtype == "bfloat16", "bfloat16, to which it would round K and V"),
-        (0 not in shape.lengths(), "sequences that are not empty, as it leaves their rows unwritten"),
+        (0 not in shape.spelt_out("context_len"), "sequences that are not empty, as it leaves their rows unwritten"),
         (not block_pages or shape.table_width % block_pages == 0, "a block_pages that divides the table's width"),
     )
 
@@ -61,8 +60,8 @@ def paged_decode(
     ).astype(out_dtype)
 
 
-def _ragged_limits(shape: RaggedPagedAttention, device_facts: Facts) -> None:
-    live = [bool(count) for count in shape.q_lens()]
+def _ragged_limits(shape: Shape, device_facts: Facts) -> None:
+    live = [bool(count) for count in shape.spelt_out("q_len")]
     demand(
         "Pallas ragged paged attention",
         (device_facts is None or device_facts["platform"] == "tpu", "a TPU, as JAX's interpreter cannot run it"),

@@ -8,15 +8,14 @@ from jax.experimental.pallas.ops.tpu import matmul, megablox
 
 from backends.common.limits import demand
 from backends.jax.pallas_kernel import block_of, pallas_kernel
-from runner.ops.gemm.shape import Gemm
-from runner.ops.grouped_gemm.shape import GroupedGemm
+from runner.opspec.shape import Shape
 
 STATIC = ("out_dtype", "block_m", "block_n", "block_k")
 GROUP_ROWS = (128, 64, 32, 16, 8)
 
 
 def _gemm_limits(
-    shape: Gemm, block_m: int | None = None, block_n: int | None = None, block_k: int | None = None
+    shape: Shape, block_m: int | None = None, block_n: int | None = None, block_k: int | None = None
 ) -> None:
     demand("Pallas matmul", (shape.dtype != "float16", "bfloat16 or float32"))
     for name, size, given in (("m", shape.m, block_m), ("n", shape.n, block_n), ("k", shape.k, block_k)):
@@ -41,7 +40,7 @@ def gemm(
     )
 
 
-def _grouped_limits(shape: GroupedGemm, block_m: int | None = None) -> None:
+def _grouped_limits(shape: Shape, block_m: int | None = None) -> None:
     demand(
         "Pallas gmm",
         (shape.dtype != "float16" and shape.result_dtype != "float16", "bfloat16 or float32"),

@@ -21,7 +21,7 @@ def list_configs(job: Job, backend: Backend, record: Record) -> None:
 
 
 def run_config(job: Job, backend: Backend, record: Record) -> None:
-    original, index = _original(job, backend), job.shape.fields()["config"]
+    original, index = _original(job, backend), job.case.shape.fields()["config"]
     inputs = original.inputs(index)
     if dtypes := [each.dtype.name for each in _arrays(inputs) if jax.numpy.issubdtype(each.dtype, jax.numpy.floating)]:
         record.dtype = dtypes[0]

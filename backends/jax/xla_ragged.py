@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 
 from backends.common.limits import demand
+from backends.common.torch_ragged import ROPE_DIM, SCALE_BLOCK
 from backends.jax.xla_parts import Partial, attend
 from runner.core.kernel import kernel
-from runner.ops.dsv4_csa.shape import ROPE_DIM, SCALE_BLOCK
-from runner.ops.ragged_shapes import RaggedShape
+from runner.opspec.shape import Shape
 
 MOST_TOKENS_IN_A_BLOCK = 64
 Read = Callable[[Array, Array], tuple[Array, Array]]  # (pages, offsets) [n] → keys and values [n, G, D]
@@ -84,7 +84,7 @@ def _split_reader(cache: Array) -> Read:
     return read
 
 
-def _has_tokens(shape: RaggedShape) -> None:
+def _has_tokens(shape: Shape) -> None:
     demand("the xla kernel", (shape.queries, "at least one new token"))
 
 

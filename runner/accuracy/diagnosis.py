@@ -15,6 +15,7 @@ from runner.numerics.judge import Verdict, common_factor, shares
 # A few elements just over budget fall anywhere. Only errors well over it say something by where they lie.
 CLEARLY_WRONG = 2.0
 TILE_SIZES = (16, 32, 64, 128, 256, 8, 4, 2)  # the likeliest first
+USUAL_AXES = {1: ("element",), 2: ("row", "column")}
 
 
 @dataclass
@@ -27,41 +28,66 @@ class Finding:
     actual: float | None = None
     budget_share: float | None = None
     allowed_gain: float | None = None
+    result: str | None = None
+    factor: float | None = None  # if the whole result is off by one factor
 
     def sentence(self) -> str:
         return "; ".join([f"{self.check}: {self.what}", *self.patterns])
 
 
-def describe(check: str, verdict: Verdict, sample: InputSet, circumstance: str) -> Finding:
-    expected, axes = sample.expected[verdict.name], sample.shape.outputs()[verdict.name].axes
-    axes = axes or tuple(f"axis-{number} position" for number in range(verdict.actual.dim()))
+def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str) -> Finding:
+    expected, axes = inputs.expected[verdict.name], inputs.result_specs()[verdict.name].axes
+    rank = verdict.actual.dim()
+    axes = axes or USUAL_AXES.get(rank) or tuple(f"axis-{number} position" for number in range(rank))
     share = shares(verdict.actual, expected)
     index = tuple(int(i) for i in np.unravel_index(int(share.argmax()), share.shape))
     where = dict(zip(axes, index, strict=True))
     actual, value = float(verdict.actual[index]), float(expected.value[index])
     place = ", ".join(f"{axis} {at}" for axis, at in where.items())
-    wanted = "any finite value" if math.isinf(expected.budget[index]) else f"{value:.6g}"
+    wanted = (
+        "any finite value"
+        if math.isinf(expected.budget[index]) and math.isfinite(value)
+        else _number(expected.value[index])
+    )
     excess = f" ({verdict.share:.3g}× the budget)" if math.isfinite(verdict.share) else ""
-    what = f"{verdict.name} at {place} is {actual:.6g}, expected {wanted}{excess}"
+    element = f"{verdict.name} at {place}" if place else verdict.name
+    what = f"{element} is {_number(verdict.actual[index])}, expected {wanted}{excess}"
 
     wrong = share > 1
-    patterns = [circumstance, _kind_of_error(verdict.actual, expected, wrong)]
+    found = verdict.actual.double() if verdict.actual.element_size() == 8 else verdict.actual.float()
+    factor = _only_factor(found, expected)
+    patterns = [circumstance, _kind_of_error(found, expected, wrong, factor)]
     if verdict.share > CLEARLY_WRONG:
-        lengths = sample.shape.row_lengths()
+        lengths = inputs.shape.row_lengths()
         for number, axis in enumerate(axes):
             hit = wrong.movedim(number, 0).reshape(wrong.shape[number], -1).any(1).nonzero()[:, 0].tolist()
             if len(hit) < wrong.shape[number]:
-                by_length = _by_length(hit, lengths) if lengths and number == 0 else None
+                by_length = _by_length(hit, lengths) if lengths and number == 0 and len(lengths) == len(wrong) else None
                 patterns.append(by_length or _by_position(axis, hit, wrong.shape[number], int(wrong.sum())))
-    patterns.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements")
-    return Finding(check, what, list(filter(None, patterns)), where, value, actual, verdict.share)
+    if rank:
+        patterns.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements")
+    return Finding(
+        check,
+        what,
+        list(filter(None, patterns)),
+        where,
+        value,
+        actual,
+        verdict.share,
+        result=verdict.name,
+        factor=factor,
+    )
 
 
-def never_written(verdict: Verdict, sample: InputSet) -> bool:
-    """Whether all that is wrong still holds the poison that `out` arrived with."""
-    expected = sample.expected[verdict.name]
+def _number(element: Tensor) -> str:
+    return f"{element.item():.6g}" if element.is_floating_point() else str(int(element))
+
+
+def never_written(verdict: Verdict, inputs: InputSet) -> bool:
+    """Whether all that is wrong still holds the poison that its buffer arrived with."""
+    expected = inputs.expected[verdict.name]
     wrong = shares(verdict.actual, expected) > 1
-    return verdict.name == "out" and bool((bits(verdict.actual)[wrong] == -1).all())
+    return bool((bits(verdict.actual)[wrong] == -1).all())
 
 
 def uniformly(factor: float) -> str:
@@ -70,29 +96,28 @@ def uniformly(factor: float) -> str:
     return f"uniformly {factor:.{digits}f}× {size}"
 
 
-def _kind_of_error(actual: Tensor, expected: Expected, wrong: Tensor) -> str | None:
+def _only_factor(actual: Tensor, expected: Expected) -> float | None:
+    """The factor that explains every error, if there is one. A single element would always have one."""
+    if actual.numel() < 2 or not expected.value.is_floating_point():
+        return None
+    factor, _ = common_factor(actual, expected)
+    scaled = replace(expected, value=expected.value * factor, budget=expected.budget * max(1, abs(factor)))
+    return factor if float(shares(actual, scaled).max()) <= 1 else None
+
+
+def _kind_of_error(actual: Tensor, expected: Expected, wrong: Tensor, factor: float | None) -> str | None:
     values = actual[wrong]
     for test, name in ((torch.isnan, "NaN"), (torch.isinf, "infinite"), (torch.logical_not, "zero")):
         if bool(test(values).all()):
             return f"every wrong value is {name}"
-    if not bool(values.isfinite().all()):
-        return None
-    factor, _ = common_factor(actual, expected)
-    if (
-        float(
-            shares(
-                actual, replace(expected, value=expected.value * factor, budget=expected.budget * max(1, abs(factor)))
-            ).max()
-        )
-        <= 1
-    ):
+    if factor is not None:
         return uniformly(factor)
-    if actual.shape[-1] >= 8 and len(values) >= 8:
+    if actual.dim() > 1 and actual.shape[-1] >= 8 and len(values) >= 8 and values.isfinite().all():
         value = expected.value.nan_to_num(0)
         factors = ((actual * value).sum(-1, keepdim=True) / value.square().sum(-1, keepdim=True)).nan_to_num(1)
         scaled = factors[wrong.any(-1)]
         if float(shares(actual, replace(expected, value=expected.value * factors)).max()) <= 1 and scaled.max() < 0.99:
-            return f"whole rows are {scaled.min():.2f}× to {scaled.max():.2f}× too small, as if weight were lost"
+            return f"whole rows are {scaled.min():.2f}× to {scaled.max():.2f}× too small"
     return None
 
 

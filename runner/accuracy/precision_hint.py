@@ -3,9 +3,8 @@
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.core.checks import FAMILY_OF
 from runner.inputs.draw import RANDOM
-from runner.inputs.host_inputs import InputSet
+from runner.inputs.host_inputs import InputSet, NothingToJudge
 from runner.numerics.formats import PRECISIONS, Arithmetic
-from runner.numerics.judge import judge
 
 # The mildest first, so that the hint admits no more than it must. Each comes with the checks that such a
 # kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
@@ -22,16 +21,16 @@ CANDIDATES = {
 def precision_to_declare(accuracy: AccuracyCheck) -> tuple[str, ...] | None:
     """The value probes are run again under each candidate, so a hint that is given will work."""
     findings = [finding for finding in accuracy.findings.values() if FAMILY_OF[finding.check] == "values"]
-    scaled = any("uniformly" in finding.sentence() for finding in findings if finding.check in ("random", "gain"))
+    scaled = any(finding.factor is not None for finding in findings if finding.check in ("random", "gain"))
     if not findings or scaled:
         return None
     shape, declared = accuracy.job.shape, accuracy.job.precision
-    for candidate, telltales in CANDIDATES.items():
+    for candidate, signs in CANDIDATES.items():
         # A costly case stops at its first failure.
-        seen = telltales & {*accuracy.findings, *accuracy.job.skip_checks}
+        seen = signs & {*accuracy.findings, *accuracy.job.skip_checks}
         if not (seen or (accuracy.blended and "random" in accuracy.findings)):
             continue
-        if set(candidate) <= set(declared) or not set(candidate) <= set(shape.precisions):
+        if set(candidate) <= set(declared) or not set(candidate) <= set(shape.spec.precisions):
             continue
         if candidate == ("tf32",) and shape.dtype != "float32":
             continue
@@ -42,17 +41,18 @@ def precision_to_declare(accuracy: AccuracyCheck) -> tuple[str, ...] | None:
 
 
 def _passes(accuracy: AccuracyCheck, arithmetic: Arithmetic) -> bool:
-    host_inputs, shape = accuracy.host_inputs, accuracy.job.shape
-    probes = [RANDOM, *host_inputs.inputs.probes(shape, arithmetic, accuracy.blended)]
+    shape = accuracy.job.shape
+    probes = [RANDOM, *accuracy.host.definition.probes(shape, arithmetic, accuracy.blended)]
     # What failed before is the likeliest to fail again.
     for number, probe in sorted(enumerate(probes), key=lambda item: item[1].check not in accuracy.findings):
-        if probe.check not in accuracy.job.skip_checks:
-            sample = InputSet(shape, probe, number, arithmetic)
-            host_inputs.load(sample)
-            try:
-                results = accuracy.harness.call({}, probe.check, rules=False).results
-            except Exception:  # the job has failed already, and must not shed that for the sake of a hint
+        if probe.check in accuracy.job.skip_checks:
+            continue
+        try:
+            accuracy.host.load(InputSet(shape, probe, number, arithmetic))
+            if not accuracy.host.judge(accuracy.harness.call({}, probe.check, rules=False).results).right:
                 return False
-            if not judge(results, sample.expected).right:
-                return False
+        except NothingToJudge:
+            continue
+        except Exception:  # the job has failed already, and a hint must not replace that finding
+            return False
     return True

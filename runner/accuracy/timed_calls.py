@@ -1,18 +1,17 @@
 """Times a kernel that has passed, and checks that the calls which were timed did the work."""
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.accuracy.diagnosis import Finding, describe
-from runner.core.backend import Call
+from runner.core.backend import Stopwatch
+from runner.core.calling import WrongResultType
 from runner.core.errors import describe as describe_error
 from runner.core.kernel import Kernel
 from runner.harness.guarded_tensor import POISON, fill_bytes
 from runner.harness.kernel_harness import KernelHarness
-from runner.harness.results import WrongResultType
 from runner.inputs.draw import RANDOM
 from runner.timing.sampling import measure
 
@@ -20,64 +19,94 @@ from runner.timing.sampling import measure
 CACHED_FACTOR, CACHED_MS, CACHED_TRIES = 4, 0.2, 8
 
 
-class LastResult:
+class TimedCall:
     """A call that keeps what it last returned."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self.call = call
+    def __init__(self, harness: KernelHarness) -> None:
+        self.harness, self.call = harness, harness.bind({}, "timed_output", timing=True)
         self.returned: Any = None
+        host = harness.host
+        # Storing the same rows again changes nothing. Other updates would build on their own result.
+        changing = set(harness.kernel.updates) - set(host.definition.stores(host.current.shape, host.tensors))
+        self._originals = {name: harness.live(name).clone() for name in changing}
 
     def __call__(self) -> None:
         self.returned = self.call()
 
+    def restore(self) -> None:
+        for name, original in self._originals.items():
+            self.harness.live(name).copy_(original)
+        if self._originals and self.harness.backend.immutable:
+            self.call = self.harness.bind({}, "timed_output", timing=True)
+
+    def stopwatch(self, cache: str) -> Stopwatch:
+        """Inputs that the kernel updates are restored before each call, outside the timed region."""
+        if not self._originals:
+            return self.harness.backend.stopwatch(self, cache)
+        self.restore()
+        watch = self.harness.backend.stopwatch(self, cache)
+
+        def one_ms() -> float:
+            self.restore()
+            return watch.totals_ms(1, 1)[0]
+
+        def totals_ms(repeats: int, count: int) -> list[float]:
+            return [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
+
+        return watch._replace(totals_ms=totals_ms)
+
 
 def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: list[str]) -> dict[str, Any]:
     """A record's `perf`. Anything wrong is reported to the accuracy."""
-    harness, host_inputs, job = accuracy.harness, accuracy.host_inputs, accuracy.job
+    harness, job = accuracy.harness, accuracy.job
     backend = harness.backend
-    if host_inputs.sample is not accuracy.plain:
-        host_inputs.load(accuracy.plain)
-    calls = [harness.for_baseline(baseline).bind({}, "timed_output", timing=True)] if baseline else []
-    calls.insert(0, harness.bind({}, "timed_output", timing=True))
-    peak_memory = backend.peak_memory(calls[0])
-    graphs = _graphs(harness, calls, warnings) if job.perf.graph else None
-    timed = [LastResult(call) for call in graphs or calls]
-    cache = job.perf.cache or backend.usual_cache
-    timing, *others = measure([backend.stopwatch(call, cache) for call in timed], job.perf.seconds, backend.calibration)
+    if accuracy.host.current is not accuracy.plain:
+        accuracy.host.load(accuracy.plain)
+    harnesses = [harness, harness.for_baseline(baseline)] if baseline else [harness]
+    timed = [TimedCall(each) for each in reversed(harnesses)][::-1]
+    peak_memory = backend.peak_memory(timed[0].call)
+    graphs = job.perf.graph and _capture_graphs(timed, warnings)
+    watches = [each.stopwatch(job.perf.cache or backend.usual_cache) for each in timed]
+    timing, *others = measure(watches, job.perf.seconds, backend.calibration)
 
     perf = timing.figures(job.shape.flops(), job.shape.bytes_moved())
-    perf |= {"first_call_ms": 1e3 * harness.first_call_s, "peak_memory_bytes": peak_memory, "graph": bool(graphs)}
+    perf |= {"first_call_ms": 1e3 * harness.first_call_s, "peak_memory_bytes": peak_memory, "graph": graphs}
     if accuracy.compile_ms is not None:
         perf["compile_ms"] = accuracy.compile_ms
     if others and (speedup := timing.speedup_over(others[0])):
         perf |= {"speedup": speedup.value, "speedup_interval": speedup[1:], "baseline_ms": others[0].median_ms}
     if "timed_output" not in job.skip_checks:
-        _check(accuracy, timed[0], is_graph=bool(graphs))
+        _check(accuracy, timed[0], is_graph=graphs)
         if not accuracy.findings and not graphs:
             _check_not_cached(accuracy, timing.median_ms)
     return perf
 
 
-def _graphs(harness: KernelHarness, calls: list[Call], warnings: list[str]) -> list[Call] | None:
+def _capture_graphs(timed: list[TimedCall], warnings: list[str]) -> bool:
+    backend = timed[0].harness.backend
     try:
-        return [harness.backend.capture(call) for call in calls]
+        graphs = [backend.capture(each.call) for each in timed]
     except Exception as error:
-        harness.backend.synchronize()  # a fault of the device is raised again here
+        backend.synchronize()  # a fault of the device is raised again here
         why = str(error) if isinstance(error, NotImplementedError) else f"capture failed with {describe_error(error)}"
         warnings.append(f"Timed without a graph: {why}.")
-        return None
+        return False
+    for each, graph in zip(timed, graphs, strict=True):
+        each.call = graph
+    return True
 
 
-def _check(accuracy: AccuracyCheck, timed: LastResult, is_graph: bool) -> None:
-    harness, host_inputs = accuracy.harness, accuracy.host_inputs
+def _check(accuracy: AccuracyCheck, timed: TimedCall, is_graph: bool) -> None:
+    harness = accuracy.harness
     try:
         # A kernel that may change its inputs has by now worked on others than the reference did.
         if "inputs_unchanged" not in accuracy.job.skip_checks:
             if is_graph:
                 _poison_results(harness, timed.returned)
+                timed.restore()
                 timed()
             _judge(accuracy, timed.returned, "in a replay of its graph" if is_graph else "in the last timed call")
-        host_inputs.mirror()
+        accuracy.change_values()
         call = harness.bind({}, "timed_output", timing=True)
         # A graph holds on to what `prepare` made of the old values.
         if is_graph and not harness.kernel.prepare:
@@ -90,30 +119,29 @@ def _check(accuracy: AccuracyCheck, timed: LastResult, is_graph: bool) -> None:
 
 def _poison_results(harness: KernelHarness, returned: Any) -> None:
     """Work that the capture missed leaves the result of the call that was captured, which looks right."""
-    results = list(returned) if isinstance(returned, tuple | list) else [returned]
-    own = [slot.tensor for slot in harness.slots() if slot.name == "out"]
-    for result in results[: len(harness.job.shape.outputs())] + own:
-        if isinstance(result, Tensor):
+    inputs = {harness.live(name).untyped_storage().data_ptr() for name in harness.host.tensors}
+    for result in harness.results_of(returned).values():
+        if isinstance(result, Tensor) and result.untyped_storage().data_ptr() not in inputs:
             fill_bytes(result.detach(), POISON)
 
 
 def _judge(accuracy: AccuracyCheck, returned: Any, circumstance: str) -> None:
     verdict = accuracy.judged(accuracy.harness.collect(returned))
     if not verdict.right:
-        accuracy.report(describe("timed_output", verdict, accuracy.host_inputs.sample, circumstance))
+        accuracy.report(describe("timed_output", verdict, accuracy.host.current, circumstance))
 
 
 def _check_not_cached(accuracy: AccuracyCheck, median_ms: float) -> None:
     """A kernel that remembers its last answer is right in every call, but its timing is not."""
     harness, fresh, repeated = accuracy.harness, [], []
     for _ in range(CACHED_TRIES):
-        sample = accuracy.sample(RANDOM)
-        accuracy.host_inputs.draw(sample)
+        inputs = accuracy.new_inputs(RANDOM)
+        accuracy.host.draw(inputs)
         fresh.append(harness.backend.time_ms(harness.bind({}, "timed_output", timing=True), 1))
         if fresh[-1] < CACHED_FACTOR * median_ms + CACHED_MS:
             return
         # The control: the very same steps lead up to the call, and disturb it as much, but no value changes.
-        accuracy.host_inputs.draw(sample)
+        accuracy.host.draw(inputs)
         repeated.append(harness.backend.time_ms(harness.bind({}, "timed_output", timing=True, unchanged=True), 1))
     if min(fresh) > CACHED_FACTOR * sorted(repeated)[-2] + CACHED_MS:
         what = f"a call takes {min(fresh):.3g} ms on new values but {median_ms:.3g} ms on repeated ones"

@@ -16,8 +16,9 @@ from typing import Any
 import cloudpickle
 
 from runner.core.errors import UsageError, describe
+from runner.core.importing import import_source
 from runner.core.job import KernelRef
-from runner.harness.kernel_files import import_source, is_users
+from runner.harness.kernel_files import is_users
 
 Settings = dict[str, dict[str, Any]]  # file → global → value
 

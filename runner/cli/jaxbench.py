@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tabulate import tabulate
@@ -17,9 +17,8 @@ from runner.config.kernels import BackendConfig, Catalogue
 from runner.config.readers.library import Library
 from runner.core.errors import UsageError, unknown
 from runner.core.host import describe_host
-from runner.core.job import Case, Job, KernelRef
+from runner.core.job import Case, Job, KernelRef, Workload
 from runner.core.record import Record, exit_status
-from runner.opspec.shape import Shape, TensorSpec
 from runner.report.contents import Report
 from runner.report.html.page import write_page
 from runner.report.notes import summary
@@ -30,22 +29,6 @@ from runner.workers.exits import exit_record
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
-
-
-@dataclass(frozen=True, kw_only=True)
-class Workload(Shape):
-    """One config of a module that makes its own inputs."""
-
-    op = "jaxbench"
-    config: int = 0
-
-    def inputs(self) -> dict[str, TensorSpec]:
-        return {}
-
-    outputs = inputs
-
-    def flops(self) -> int:
-        return 0
 
 
 def main(words: list[str]) -> int:
@@ -71,9 +54,11 @@ def main(words: list[str]) -> int:
         try:
             for job in jobs:
                 with Pool(server, 1, flags.timeout) as pool:
-                    for config, record in _records(job, pool, run, flags.timeout):
+                    for config, record in _records(
+                        job, str(backends[flags.backend].workloads), pool, run, flags.timeout
+                    ):
                         record.rerun = None if record.status == "pass" else _command(job)
-                        record.env, record.plan = record.env | host, None
+                        record.env |= host
                         run.append(config, record)
         except KeyboardInterrupt:
             interrupted = True
@@ -99,21 +84,19 @@ def _workloads(folder: Path, against: Path | None, backend: BackendConfig, inter
             alone = not within.parts and (against / "reference.py").is_file()
             options["against"] = str((against if alone else against / name).absolute())
         yield Job(
-            Case(name, Workload(dtype="bfloat16")),
+            Case(name, Workload("jaxbench", "bfloat16", 0)),
             backend.ref,
             KernelRef("workload", f"{original.absolute()}:workload"),
             task="accuracy" if against else "perf",
             options_json=json.dumps(options),
             interpret=interpret,
-            driver=str(backend.workloads),
         )
 
 
-def _records(job: Job, pool: Pool, run: RunFolder, timeout: float) -> Iterator[tuple[Job, Record]]:
+def _records(job: Job, module: str, pool: Pool, run: RunFolder, timeout: float) -> Iterator[tuple[Job, Record]]:
     def answer(job: Job, function: str) -> Record:
-        [(request, result)] = pool.map(
-            [Request("run", replace(job, driver=f"{job.driver}:{function}"), run.log_for(job))]
-        )
+        details = {"target": f"{module}:{function}"}
+        [(request, result)] = pool.map([Request("run_function", job, run.log_for(job), details=details)])
         return exit_record(request, result, timeout) if isinstance(result, WorkerExit) else result
 
     listed = answer(job, "list_configs")
@@ -123,9 +106,7 @@ def _records(job: Job, pool: Pool, run: RunFolder, timeout: float) -> Iterator[t
     if listed.unstored.configs != [""]:
         run.log_for(job).unlink(missing_ok=True)
     for index, name in enumerate(listed.unstored.configs):
-        case = Case(
-            f"{job.case.name}[{name}]" if name else job.case.name, Workload(dtype=job.shape.dtype, config=index)
-        )
+        case = Case(f"{job.case.name}[{name}]" if name else job.case.name, Workload("jaxbench", "bfloat16", index))
         config = replace(job, case=case)
         yield config, answer(config, "run_config")
 
@@ -133,7 +114,8 @@ def _records(job: Job, pool: Pool, run: RunFolder, timeout: float) -> Iterator[t
 def _command(job: Job) -> str:
     words = ["jaxbench", str(Path(str(job.kernel.target)).parent), "--backend", job.backend.name]
     words += ["--against", job.options["against"]] if job.options else []
-    return shlex.join(["python", "-m", "runner", *words, *["--interpret"] * job.interpret])
+    words += ["--interpret"] if job.interpret else []
+    return shlex.join(["python", "-m", "runner", *words])
 
 
 def _line(record: Record) -> list[str]:

@@ -1,7 +1,6 @@
 """The list command: what can be named on the command line, and what can run here."""
 
 import contextlib
-import dataclasses
 import textwrap
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,9 +10,9 @@ from tabulate import tabulate
 from runner.cli.parser import Parser, path
 from runner.config.kernels import Catalogue
 from runner.config.models.model_config import load_model
-from runner.config.readers.cases import CaseSpec, load_case, resolve_case, shape_class_of
+from runner.config.readers.cases import CaseSpec, load_case, op_of, resolve_case
 from runner.config.readers.library import Library
-from runner.config.readers.op_files import names_of_ops, shape_class_named
+from runner.config.readers.op_files import names_of_ops, op_named
 from runner.config.readers.values import one_of
 from runner.config.suites import load_suite
 from runner.core.errors import UsageError, first_line
@@ -27,11 +26,11 @@ HEADERS = {
     "cases": ("case", "op", "dtype", "shape"),
     "suites": ("suite", "cases", "ops"),
     "models": ("model", "heads", "KV heads", "head size", "hidden", "also"),
-    "ops": ("op", "fields", "optional fields"),
+    "ops": ("op", "what it computes", "fields", "optional fields"),
     "backends": ("backend", "here"),
     "kernels": ("backend", "kernel", "ops (* where it is the default)", "here"),
 }
-WIDEST_CELL = {"cases": 54, "ops": 46, "kernels": 34}
+WIDEST_CELL = {"cases": 54, "ops": 32, "kernels": 34}
 SECONDS_TO_ANSWER = 120
 Rows = Iterator[tuple[object, ...]]
 
@@ -69,7 +68,7 @@ class Listing:
         for name in self.library.names("suite"):
             try:
                 cases = [entry.case for entry in load_suite(self.library, name) if isinstance(entry.case, CaseSpec)]
-                ops = dict.fromkeys(shape_class_of(self.library, case).op for case in cases)
+                ops = dict.fromkeys(op_of(self.library, case).name for case in cases)
                 yield name, len(cases) or "", ", ".join(ops) or "those of +model="
             except UsageError as error:
                 yield name, "", first_line(error)
@@ -92,17 +91,12 @@ class Listing:
 
     def _case(self, name: str) -> Case:
         declared = load_case(self.library, name)
-        return resolve_case(shape_class_of(self.library, declared), declared)
+        return resolve_case(op_of(self.library, declared), declared)
 
     def ops(self) -> Rows:
-        for op in names_of_ops(self.library):
-            fields = dataclasses.fields(shape_class_named(self.library, op))
-            required = [field.name for field in fields if field.default is dataclasses.MISSING]
-            yield (
-                op,
-                ", ".join(required),
-                ", ".join(field.name for field in fields if field.name not in required),
-            )
+        for op in (op_named(self.library, name) for name in names_of_ops(self.library)):
+            required = [name for name, field in op.fields.items() if field.required]
+            yield op.name, op.about, ", ".join(required), ", ".join(name for name in op.fields if name not in required)
 
     def backends(self) -> Rows:
         for name in self.catalogue.backends:
@@ -111,7 +105,9 @@ class Listing:
     def kernels(self) -> Rows:
         for name, config in self.catalogue.backends.items():
             for kernel, obstacle in self._obstacles[name].items():
-                ops = [op + "*" * (next(iter(own)) == kernel) for op, own in config.kernels.items() if kernel in own]
+                ops = [
+                    f"{op}*" if next(iter(own)) == kernel else op for op, own in config.kernels.items() if kernel in own
+                ]
                 # The reason that a whole backend is out of reach is given once.
                 repeated = self._backend_obstacle(name) == obstacle and kernel != next(iter(self._obstacles[name]))
                 yield (

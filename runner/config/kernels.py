@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.config.readers.files import existing_file
 from runner.config.readers.library import Library
-from runner.config.readers.op_files import read_extension
+from runner.config.readers.op_files import kernels_of_op, names_of_ops, read_extension
 from runner.config.readers.values import one_of
 from runner.core.errors import UsageError, unknown
 from runner.core.job import BackendRef, KernelRef
@@ -57,14 +57,16 @@ class Catalogue:
 
 def _read_backend(name: str, library: Library) -> BackendConfig:
     _, path = library.find("backend", name)
-    content = read_extension(library, path, "backend")
+    content = read_extension(library, path)
+    if "." not in str(content.get("_target_")):
+        raise UsageError(f"{path} must name the backend's class, as in _target_: my_module.MyClass")
     like = str(content.get("like", name))
-    inherited = read_extension(library, library.find("backend", like)[1], "backend")
+    inherited = read_extension(library, library.find("backend", like)[1])
     # A backend's own kernels come first, and so are the defaults.
     tables = [content["kernels"], inherited["kernels"]]
-    for op, file in library.names("op").items():
-        by_backend = read_extension(library, file, "shape")["kernels"]
-        tables += [{op: by_backend[each]} for each in (name, like) if each in by_backend]
+    for op in names_of_ops(library):
+        listed = kernels_of_op(library, op)
+        tables += [{op: kernels} for wanted in (name, like) for backend, kernels in listed if backend == wanted]
     kernels: dict[str, dict[str, str]] = {}
     for op, own in (item for table in tables for item in table.items()):
         for kernel, target in own.items():

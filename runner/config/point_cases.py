@@ -8,16 +8,17 @@ from typing import Any
 from runner.config.models.model import Model
 from runner.config.models.model_config import load_model
 from runner.config.models.model_suite import Workload
-from runner.config.readers.cases import CaseSpec, Layer, load_case, resolve_case, shape_class_of
+from runner.config.readers.cases import CaseSpec, Layer, load_case, op_of, resolve_case
 from runner.config.readers.field_names import Names, field_meant, meanings
 from runner.config.readers.library import Library
-from runner.config.readers.op_files import fields_of, fields_of_any_op
+from runner.config.readers.op_files import fields_of_any_op
 from runner.config.readers.values import dtype_name, whole_number
 from runner.config.suites import Entry, load_suite
 from runner.config.sweep_points import SweepPoint, with_keys
 from runner.config.variations import Axis, choices_of, count_of
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Case
+from runner.opspec.op import Op
 from runner.opspec.shape import ImpossibleShape, Shape
 
 
@@ -38,7 +39,7 @@ class PointCases:
         self._load_model = cache(partial(load_model, library))
         self._any_fields = cache(partial(fields_of_any_op, library))
         self._asked: dict[str, str] = {}  # fields, each with where it was named
-        self._kinds: dict[type[Shape], None] = {}
+        self._ops: dict[str, Op] = {}
         self._model_is_used: bool | None = None
 
     def count(self, point: SweepPoint) -> int:
@@ -52,11 +53,12 @@ class PointCases:
             for keys, layers in choices_of(self._axes(entry, point)):
                 own = with_keys(point, keys)
                 for declared, case in self._cases(entry.case, own, layers):
-                    yield Choice(entry, own, case, dict(declared.options), _given(point, fields_of(type(case.shape))))
+                    assert isinstance(case.shape, Shape)
+                    yield Choice(entry, own, case, dict(declared.options), _given(point, case.shape.spec.keys))
 
     def check_all_was_used(self, hunted_fields: Collection[str]) -> None:
         """Once every point has been seen. What no case has a use for is a mistake."""
-        valid = tuple(dict.fromkeys(field for kind in self._kinds for field in fields_of(kind)))
+        valid = tuple(dict.fromkeys(field for op in self._ops.values() for field in op.keys))
         for name, where in self._asked.items():
             if not meanings(name, valid):
                 with blaming(where):
@@ -84,7 +86,7 @@ class PointCases:
         if isinstance(entry.case, Workload) or "op" in entry.variations.axes:
             given = {field for name in point["fields"] for field in meanings(name, self._any_fields())} | point["given"]
             return [axis for name, axis in entry.variations.axes.items() if name not in given]
-        fields = fields_of(shape_class_of(self._library, entry.case, [Layer(point["fields"], "case")]))
+        fields = op_of(self._library, entry.case, [Layer(point["fields"], "case")]).keys
         return entry.variations.open_axes(_given(point, fields), fields)
 
     def _cases(
@@ -124,21 +126,21 @@ class PointCases:
         last: list[Layer],
         model_wins: bool = False,
     ) -> Case:
-        kind = shape_class_of(self._library, declared, [*swept, *last])
-        self._kinds[kind], impossible = None, None
+        op = op_of(self._library, declared, [*swept, *last])
+        self._ops[op.digest], impossible = op, None
         if model:
             try:
-                fields = model.fields_for(kind, tp)
+                fields = model.fields_for(op, tp)
             except ImpossibleShape as error:
                 fields, impossible = {}, str(error)
             self._model_is_used = bool(self._model_is_used or fields or impossible)
             swept = [*swept, Layer(fields, model.name)] if model_wins else [Layer(fields, model.name), *swept]
         try:
-            case = resolve_case(kind, declared, [*swept, *last])
+            case = resolve_case(op, declared, [*swept, *last])
         except UsageError as error:
             raise UsageError(f"{impossible}.") if impossible else error from None
         # Only swept values make a row that is merely unsupported. A file must be right.
-        if case.impossible and _impossible_as_declared(kind, declared) == case.impossible:
+        if case.impossible and _impossible_as_declared(op, declared) == case.impossible:
             raise UsageError(f"{declared.origin}: {case.impossible}.")
         return replace(case, impossible=impossible) if impossible else case
 
@@ -147,8 +149,8 @@ def _given(point: SweepPoint, fields: Names) -> set[str]:
     return point["given"] | {field for name in point["fields"] if (field := field_meant(name, fields))}
 
 
-def _impossible_as_declared(kind: type[Shape], declared: CaseSpec) -> str | None:
+def _impossible_as_declared(op: Op, declared: CaseSpec) -> str | None:
     try:
-        return resolve_case(kind, declared).impossible
+        return resolve_case(op, declared).impossible
     except UsageError:  # the command line supplies what the file lacks
         return None

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from runner.config.readers.cases import CaseSpec, Layer, load_case
 from runner.config.readers.field_names import Names, squeezed
 from runner.config.readers.files import place, read_yaml
 from runner.config.readers.library import SHEETS, Library
-from runner.config.readers.op_files import fields_of_any_op, shape_class_named
+from runner.config.readers.op_files import fields_of_any_op, op_named
 from runner.config.readers.sheets import read_sheet
 from runner.config.readers.values import dtype_name, option_value, whole_number
 from runner.config.sweep_points import make_point
@@ -94,7 +93,7 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
         "kernel": kernel,
         "baseline": kernel,
         "case": case,
-        "op": partial(shape_class_named, library),
+        "op": lambda value: op_named(library, str(value)),
         "model": lambda value: str(value).startswith("hf:") or find_model(library, str(value)),
         "tp": lambda value: whole_number("tp", value, 1),
     }

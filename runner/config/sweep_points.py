@@ -11,10 +11,9 @@ from typing import Any
 from runner.config.overrides import Assignment
 from runner.config.readers.field_names import meanings
 from runner.config.readers.files import read_yaml
-from runner.config.readers.library import BUNDLED
-from runner.config.readers.op_files import fields_of
+from runner.config.readers.library import BUNDLED, Library
+from runner.config.readers.op_files import fields_of_any_op
 from runner.core.errors import UsageError, unknown
-from runner.ops import op_names, shape_class
 
 # Keys that have keys under them, as in hunt.seconds. hunt.min and hunt.max also take a field's name.
 SECTIONS = ("hunt", "perf", "peaks")
@@ -121,7 +120,7 @@ def _set_in_section(point: SweepPoint, section: str, key: str, value: Any, befor
 
 
 def _unknown_key(key: str) -> UsageError:
-    if any(meanings(key, fields_of(shape_class(op))) for op in op_names()):
+    if meanings(key, fields_of_any_op(Library())):
         return UsageError(f"unknown key '{key}'. Did you mean 'case.{key}'?")
     head, dot, _ = key.partition(".")
     return unknown("key", head if dot and head not in defaults() else key, defaults())

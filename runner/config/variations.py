@@ -12,8 +12,7 @@ from runner.config.readers.cases import Layer
 from runner.config.readers.field_names import Names, field_meant, meanings, squeezed
 from runner.config.readers.files import Located, place
 from runner.config.readers.numerals import may_be_list
-from runner.config.readers.op_files import fields_of
-from runner.config.readers.values import check_unsplit, convert, dtype_name, field_types, option_value, whole_number
+from runner.config.readers.values import check_unsplit, convert, dtype_name, option_value, whole_number
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Job
 
@@ -49,7 +48,7 @@ class Variations:
 
         What the command line asks for in so many words is never left out.
         """
-        fields = fields_of(type(job.shape))
+        fields = job.shape.spec.keys
         return any(
             all(_holds(axis, job, written) for axis in exclusion)
             and not all(_meaning(axis, fields) in given for axis in exclusion)
@@ -130,13 +129,13 @@ def _meaning(axis: Axis, fields: Names) -> str | None:
 
 
 def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
-    shape, types = job.shape, field_types(type(job.shape))
-    key = _meaning(axis, fields_of(type(shape)))
+    shape, fields = job.shape, job.shape.spec.fields
+    key = _meaning(axis, shape.spec.keys)
     with blaming(axis.where):
         if key == "dtype":
             return shape.dtype in map(dtype_name, axis.values)
-        if key in types:
-            return getattr(shape, key) in [convert(key, value, types[key]) for value in axis.values]
+        if key and key in fields:
+            return shape[key] in [convert(key, value, fields[key].type) for value in axis.values]
         if key in ("tp", "seed"):
             return (job.seed if key == "seed" else job.case.tp) in [whole_number(key, each, 0) for each in axis.values]
     if key is None or key.startswith("options."):

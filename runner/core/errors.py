@@ -23,6 +23,10 @@ class Unavailable(Exception):
     """This machine lacks a device or a library. The message says how to get it."""
 
 
+class ReferenceFault(Exception):
+    """The op's or the case's own code failed. The kernel is not to blame."""
+
+
 class RuleBroken(Exception):
     """An adapter can tell before launch that its kernel would go wrong."""
 
@@ -60,6 +64,11 @@ def _on_one_line(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a plain RuntimeError when the host has no memory left."""
+    return type(error).__name__.endswith("MemoryError") or "can't allocate memory" in str(error)
 
 
 def first_line(error: BaseException) -> str:

@@ -15,9 +15,21 @@ TASKS = ("all", "accuracy", "perf", "plan", "hunt")
 
 
 @dataclass(frozen=True)
+class Workload:
+    """In place of a shape: one config of another project's module, which makes its own inputs."""
+
+    op: str
+    dtype: str
+    config: int
+
+    def fields(self) -> dict[str, Any]:
+        return {"config": self.config, "strided": False}  # as release 0.1.0 stored them, so that runs compare
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
-    shape: Shape
+    shape: Shape | Workload
     arguments: tuple[str, ...] = ()  # command-line words that select this case again
     impossible: str | None = None  # why swept values do not go together
     option_names: tuple[str, ...] = ()  # of the options that a suite offers to whichever kernel takes them
@@ -96,12 +108,12 @@ class Job:
     sanitize: str | None = None
     hunt: HuntSettings | None = None
     hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up
-    driver: str | None = None  # module:function that runs the job, for a case that is not one of our ops
     position: int = 0  # in its sweep
     source: str | None = None  # a digest of the kernel's files
 
     @property
     def shape(self) -> Shape:
+        assert isinstance(self.case.shape, Shape)
         return self.case.shape
 
     @property
@@ -126,7 +138,8 @@ class Job:
     @cached_property
     def id(self) -> str:
         """A digest of what runs, the same on every machine."""
-        case: list[object] = [self.case.name, self.shape.op, self.shape.dtype, self.shape.fields()]
+        shape = self.case.shape
+        case: list[object] = [self.case.name, shape.op, shape.dtype, shape.fields()]
         case += filter(None, [self.case.model, self.case.tp])
         how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
         text = json.dumps([case, how, self.precision, self.skip_checks, self.baseline, self.settings], sort_keys=True)

@@ -1,12 +1,12 @@
 """What a kernel looks like to the runner."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from runner.core.calling import Callee, KernelCall
 from runner.core.job import Job
+from runner.opspec.shape import Shape
 
 Facts = Mapping[str, Any] | None  # as Backend.describe gives them
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,62 +40,21 @@ def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable
     return declare
 
 
-class Callee:
-    """A function that is called by keyword with the arguments that it names."""
+class Kernel(KernelCall):
+    """A kernel for one shape, with what a built-in one declares about itself."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-        # What the caller has bound is part of the kernel, and is not set again.
-        bound = function.keywords if isinstance(function, partial) else {}
-        named = [each for each in _parameters(function) if each.kind in by_keyword and each.name not in bound]
-        self.names = frozenset(parameter.name for parameter in named)
-        self.required = [parameter.name for parameter in named if parameter.default is parameter.empty]
-
-    def select(self, offered: Mapping[str, Any]) -> dict[str, Any]:
-        if missing := [name for name in self.required if name not in offered]:
-            raise TypeError(
-                f"nothing gives the argument '{missing[0]}': give it a default or set options.{missing[0]}="
-            )
-        return {name: value for name, value in offered.items() if name in self.names}
-
-    def __call__(self, offered: Mapping[str, Any]) -> Any:
-        return self.function(**self.select(offered))
-
-
-def _parameters(function: Any) -> list[inspect.Parameter]:
-    """Of a function, a torch module, a custom operator or a scripted function."""
-    for holder in ("forward", "_init_fn"):
-        if callable(inner := getattr(function, holder, None)):
-            return _parameters(inner)
-    if type(function).__name__ in ("OpOverload", "ScriptFunction", "ScriptMethod"):
-        arguments = (getattr(function, "_schema", None) or function.schema).arguments
-        defaults = {each.name: None if each.has_default_value() else inspect.Parameter.empty for each in arguments}
-        kind = inspect.Parameter.KEYWORD_ONLY
-        return [inspect.Parameter(name, kind, default=default) for name, default in defaults.items() if name != "self"]
-    return list(inspect.signature(function).parameters.values())
-
-
-def _prepare_of(function: Any) -> Callable[..., Any] | None:
-    prepare = getattr(function, "prepare", None)
-    if prepare or not isinstance(function, partial) or not (prepare := _prepare_of(function.func)):
-        return prepare
-    named = Callee(prepare).names
-    return partial(prepare, **{name: value for name, value in function.keywords.items() if name in named})
-
-
-class Kernel:
-    """A kernel's function, with its optional `prepare` step and traits."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.main = Callee(function)
-        prepare = _prepare_of(function)
-        self.prepare = Callee(prepare) if prepare else None
+    def __init__(
+        self, function: Callable[..., Any], shape: Shape, immutable: bool, options: Iterable[str] = ()
+    ) -> None:
+        # As plain data, for a repro script to make the same call.
+        self.convention: dict[str, Any] = {
+            "results": list(shape.outputs()),
+            "updates": list(shape.updated()),
+            "in_place": not (immutable or shape.spec.may_return_updates),
+            "taken": [*shape.inputs(), *shape.settings(), *options],
+        }
+        super().__init__(function, **self.convention)
         self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
-
-    @cached_property
-    def names(self) -> frozenset[str]:
-        return self.main.names | (self.prepare.names if self.prepare else frozenset())
 
     @property
     def option_names(self) -> frozenset[str]:
@@ -124,8 +83,5 @@ def offered_by(job: Job) -> dict[str, Any]:
 
 
 def _ask(hook: Callable[..., Any] | None, job: Job, facts: Facts) -> Any:
-    return (
-        Callee(hook)(offered_by(job) | {"shape": job.shape, "device_facts": facts, "arguments": offered_by(job)})
-        if hook
-        else None
-    )
+    offered = offered_by(job) | {"shape": job.shape, "device_facts": facts, "arguments": offered_by(job)}
+    return Callee(hook)(offered) if hook else None

@@ -1,24 +1,20 @@
 """Memory for one tensor, with a band on each side that shows stray reads and writes."""
 
-import contextlib
 import ctypes
 import mmap
-import sys
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from runner.core.backend import Backend
-from runner.opspec.shape import ceil_div
+from runner.inputs.host_memory import mapping
+from runner.opspec.expressions import ceil_div
 
 PAGE = mmap.PAGESIZE
 BAND = max(PAGE, 2**14)
 # Unreadable address space beyond the bands, wide enough to catch an index that is many rows out.
 FAR = 2**26
-HUGE_PAGE = 2**21
-# A pool that is mostly never touched may be larger than the memory. Python has no name for the flag before 3.13.
-NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 _mprotect = ctypes.CDLL(None, use_errno=True).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -56,15 +52,9 @@ class HostBuffer(Buffer):
     def __init__(self, capacity: int, far_guards: bool) -> None:
         capacity = ceil_div(capacity, PAGE) * PAGE
         size = capacity + 2 * BAND
-        try:
-            self._map = mmap.mmap(-1, size + 2 * FAR, flags=mmap.MAP_PRIVATE | NO_RESERVE)
-        except OSError as error:
-            raise MemoryError(f"cannot map {size} bytes") from error
+        self._map = mapping(size + 2 * FAR, FAR + BAND, capacity)
         super().__init__(capacity, torch.frombuffer(self._map, dtype=torch.uint8, count=size, offset=FAR))
         self._address = self.raw.data_ptr()
-        if capacity >= 2 * HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-            with contextlib.suppress(OSError):
-                self._map.madvise(mmap.MADV_HUGEPAGE, FAR + BAND, capacity)
         if far_guards:
             self._protect(-FAR, FAR, readable=False)
             self._protect(size, FAR, readable=False)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from runner.harness.buffers import Buffer, holds_only
-from runner.inputs.draw import INTEGERS, bits
+from runner.inputs.draw import INTEGERS, bits, torch_dtype
 from runner.opspec.shape import TensorSpec
 
 # NaN in every float format, and -1 as an index.
@@ -16,10 +16,6 @@ POISON = 0xFF
 CANARY = 0xA5
 STRIDES = ("swapped", "permuted", "stepped", "padded")
 BYTES_AT_A_TIME = 2**28
-
-
-def torch_dtype(spec: TensorSpec) -> torch.dtype:
-    return getattr(torch, spec.dtype)
 
 
 def fill_bytes(tensor: Tensor, byte: int) -> None:
@@ -65,19 +61,19 @@ class GuardedTensor:
     def arrange(
         self, spec: TensorSpec, strides: str | None, guard: str | None, fills: dict[str, int], idle: int = 0
     ) -> Tensor:
-        """The tensor, with the given byte on each side. While it stays in place it is the same object.
+        """The tensor, with the given byte on each side. Its first `idle` rows are never touched; `live` is the rest.
 
-        Its first `idle` rows are never touched; `live` is the rest.
+        It stays the same object, as a weight does in real use, unless the kernel has put it under autograd.
         """
-        if self._placement != (spec, strides, guard, idle):
+        if self._placement != (spec, strides, guard, idle) or self._is_tracked():
             self._placement, self._fills = (spec, strides, guard, idle), {}
             steps, span = layout(spec.dims, strides, self.salt)
             dtype = torch_dtype(spec)
             self.buffer.place(span * dtype.itemsize, guard)
             self._window = self.buffer.window()
             self._flat = self._window.view(dtype) if span else self._window.new_empty(0, dtype=dtype)
-            self.tensor = self._flat.as_strided(spec.dims, steps)
-            self.live = self.tensor[idle:]
+            self.tensor = self._flat.as_strided(spec.dims, steps).detach()
+            self.live = self.tensor.detach()[idle:] if idle else self.tensor.detach()
             self._form = self._current_form()
             self._sides = dict(self.buffer.surroundings())
         if self._fills != fills:
@@ -95,16 +91,16 @@ class GuardedTensor:
         self._placement = None
         return True
 
-    def differs_from(self, host_inputs: Tensor) -> bool:
-        if not host_inputs.numel():
+    def differs_from(self, original: Tensor) -> bool:
+        if not original.numel():
             return False
         if not self.tensor.is_contiguous():
-            return not torch.equal(bits(self.tensor.cpu()), bits(host_inputs))
-        word = INTEGERS[math.gcd(host_inputs.nbytes, 8)]
-        ours, theirs = self._window[len(self._window) - host_inputs.nbytes :], host_inputs.view(-1).view(torch.uint8)
+            return not torch.equal(bits(self.live.cpu()), bits(original))
+        word = INTEGERS[math.gcd(original.nbytes, 8)]
+        ours, theirs = self._window[len(self._window) - original.nbytes :], original.view(-1).view(torch.uint8)
         return not all(
             torch.equal(ours[at : at + BYTES_AT_A_TIME].cpu().view(word), theirs[at : at + BYTES_AT_A_TIME].view(word))
-            for at in range(0, host_inputs.nbytes, BYTES_AT_A_TIME)
+            for at in range(0, original.nbytes, BYTES_AT_A_TIME)
         )
 
     def stray_write(self) -> str | None:
@@ -114,12 +110,15 @@ class GuardedTensor:
             if not holds_only(self._sides[side], self._fills[side]):
                 found = f"{place} {self.name}"
         if not found and self._has_gaps():
-            fill_bytes(self.tensor, self._fills["after"])
+            fill_bytes(self.live, self._fills["after"])
             if not holds_only(self._window, self._fills["after"]):
                 found = f"between the elements of {self.name}"
         if found:
             self._fills = {}
         return found
+
+    def _is_tracked(self) -> bool:
+        return self.tensor.requires_grad or self.tensor.grad is not None
 
     def _has_gaps(self) -> bool:
         return self._flat.numel() > self.tensor.numel()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from runner.core.backend import Backend
@@ -12,39 +13,40 @@ from runner.core.job import Job
 from runner.core.kernel import Kernel, offered_by
 from runner.harness.buffers import allocate
 from runner.harness.guarded_tensor import CANARY, POISON, GuardedTensor, capacity, fill_bytes
-from runner.harness.results import host_results, update_fault
-from runner.inputs.draw import bits
+from runner.harness.results import checked, store_fault
+from runner.inputs.draw import Tensors, bits
 from runner.inputs.host_inputs import HostInputs
 from runner.opspec.shape import TensorSpec
 
 # What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
 #   guard_bands: None for all, or one (tensor, side)    guard_pages: the side    strides: the kind
-#   reused_output: the earlier result                   poisoned_output, nan_padding, huge_padding: None
+#   reused_output: the earlier results                  poisoned_output, nan_padding, huge_padding: None
 Conditions = Mapping[str, Any]
 SIDES = ("before", "after")
+PADDINGS = ("nan_padding", "huge_padding")
 
 
 @dataclass
 class Outcome:
-    results: dict[str, Tensor]  # copies on the host
+    results: Tensors  # copies on the host
     broken_rules: dict[str, str] = field(default_factory=dict)  # check name → what happened
 
 
 class KernelHarness:
     def __init__(
         self,
-        host_inputs: HostInputs,
+        host: HostInputs,
         backend: Backend,
         kernel: Kernel,
         job: Job,
         shared: Mapping[str, GuardedTensor] | None = None,
     ) -> None:
-        self.host_inputs, self.backend, self.kernel, self.job = host_inputs, backend, kernel, job
+        self.host, self.backend, self.kernel, self.job = host, backend, kernel, job
         self._options = offered_by(job)
-        shape = host_inputs.job.shape
-        specs = shape.presented() | ({"out": shape.outputs()["out"]} if "out" in kernel.names else {})
-        self._slots = {
-            name: (shared or {}).get(name) or self._new_slot(name, capacity(spec, shape.strided, salt), salt)
+        shape = host.job.shape
+        specs = shape.presented() | {name: shape.outputs()[name] for name in self.kernel.buffers}
+        self._arguments = {
+            name: (shared or {}).get(name) or self._allocate(name, capacity(spec, shape.strided, salt), salt)
             for salt, (name, spec) in enumerate(specs.items())
         }
         self._scratch: list[GuardedTensor] = []
@@ -59,11 +61,13 @@ class KernelHarness:
         baseline = self.job.against
         assert baseline is not None
         may_write = "inputs_unchanged" in (*self.job.skip_checks, *kernel.traits.waives)
-        shared = {name: slot for name, slot in self._slots.items() if name != "out" and not may_write}
-        return KernelHarness(self.host_inputs, self.backend, kernel, baseline, shared)
+        shared = {
+            name: each for name, each in self._arguments.items() if name not in self.kernel.buffers and not may_write
+        }
+        return KernelHarness(self.host, self.backend, kernel, baseline, shared)
 
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
-        """Call the kernel once on the host_inputs's values. `check` is what a crash would be put down to."""
+        """Call the kernel once on the host's values. `check` is the one that a crash would be reported under."""
         call = self.bind(conditions, check)
         start = monotonic()
         returned = call()
@@ -80,26 +84,15 @@ class KernelHarness:
         With `unchanged`, the values are those of the call before, and torch is not told of their upload.
         """
         self._conditions, self._scratch_used, self._timing = conditions, 0, False
-        sample = self.host_inputs.sample
-        offered = self._options | sample.shape.settings() | self._upload(unchanged) | {"scratch": self._take_scratch}
+        shape = self.host.current.shape
+        offered = self._options | shape.settings() | self._upload(unchanged) | {"scratch": self._take_scratch}
         self.backend.synchronize()
-        doing = f"in the kernel, during the {check} check"
-        plain = {name: setting if isinstance(setting, str) else None for name, setting in conditions.items()}
-        self.last_call = {
-            "probe": vars(sample.probe),
-            "number": sample.number,
-            "mirrored": sample.mirrored,
-            "conditions": plain,
-        }
-        self.host_inputs.crash_context.note(doing=doing, check=check, call=self.last_call, since=monotonic())
-        self._note_regions()
+        self._note_call(check)
+        arguments = self.kernel.arguments(offered)
         if self.kernel.prepare:
-            prepared = self.kernel.prepare(offered)
-            if not isinstance(prepared, Mapping | None):
-                raise TypeError(f"prepare must return a dict of arguments, not {type(prepared).__name__}")
-            offered |= prepared or {}
             self.backend.synchronize()
-        call = self.backend.bind(self.kernel.main.function, self.kernel.main.select(offered), sample.shape.updates)
+        updates = self.kernel.updates
+        call = self.backend.bind(self.kernel.main.function, arguments, updates[0] if len(updates) == 1 else None)
         self._timing = timing
         if "scratch" not in self.kernel.main.names:
             return call
@@ -111,52 +104,65 @@ class KernelHarness:
 
         return call_with_same_scratch
 
+    def results_of(self, returned: Any) -> dict[str, Any]:
+        tensors = {name: each.tensor for name, each in self._arguments.items()}
+        return self.kernel.named_results(self.backend.from_kernel(returned), tensors)
+
     def collect(self, returned: Any, rules: bool = True) -> Outcome:
         self.backend.synchronize()
-        shape, tensors = self.host_inputs.sample.shape, {name: slot.tensor for name, slot in self._slots.items()}
-        results = host_results(self.backend.from_kernel(returned), shape, tensors, "out" in self.kernel.main.names)
-        outcome = Outcome(results)
-        self.host_inputs.crash_context.note(doing="while judging the result", check=None)
-        if shape.updates and (fault := update_fault(results.pop(shape.updates), self.host_inputs)):
-            outcome.broken_rules["cache_update"] = fault
-        for slot in self.slots():
-            host_inputs = (
-                self.host_inputs.presented(slot.name)
-                if slot.name in self.host_inputs.tensors and slot.name != shape.updates
-                else None
-            )
-            if slot.reshaped():
-                outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {slot.name} in place"
-            elif rules and host_inputs is not None and slot.differs_from(host_inputs):
-                outcome.broken_rules["inputs_unchanged"] = f"the kernel overwrote its input {slot.name}"
-            elif stray := slot.stray_write():
+        inputs, like = self.host.current, next(iter(self._arguments.values())).tensor
+        idle = inputs.shape.idle_rows()
+        specs = inputs.result_specs() | {name: inputs.shape.presented()[name] for name in self.kernel.updates}
+        found = {name: checked(name, value, specs[name], like) for name, value in self.results_of(returned).items()}
+        found |= {name: found[name][rows:] for name, rows in idle.items() if name in self.kernel.updates}
+        self.host.context.note(doing="while judging the result", check=None)
+        stores = self.host.definition.stores(inputs.shape, self.host.tensors)
+        outcome = Outcome({name: _copy_to_host(tensor) for name, tensor in found.items() if name not in stores})
+        for name, store in stores.items():
+            if fault := store_fault(name, found[name].cpu(), self.host.tensors[name], store):
+                outcome.broken_rules["cache_update"] = fault
+        for each in self.guarded():
+            is_read_only = each.name in self.host.tensors and each.name not in self.kernel.updates
+            if each.reshaped():
+                outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {each.name} in place"
+            elif rules and is_read_only and each.differs_from(self.host.presented(each.name)):
+                outcome.broken_rules["inputs_unchanged"] = f"the kernel overwrote its input {each.name}"
+            elif stray := each.stray_write():
                 outcome.broken_rules["guard_bands"] = f"the kernel wrote {stray}"
         return outcome
 
-    def slots(self) -> list[GuardedTensor]:
-        return [*self._slots.values(), *self._scratch[: self._scratch_used]]
+    def guarded(self) -> list[GuardedTensor]:
+        return [*self._arguments.values(), *self._scratch[: self._scratch_used]]
+
+    def live(self, name: str) -> Tensor:
+        """The part of an input or a buffer that holds values."""
+        return self._arguments[name].live
 
     def _upload(self, unchanged: bool) -> dict[str, Any]:
-        conditions, shape = self._conditions, self.host_inputs.sample.shape
-        self.host_inputs.pad(next((check for check in ("nan_padding", "huge_padding") if check in conditions), None))
-        tensors = {}
-        idle = shape.idle_rows()
-        for name, spec in shape.presented().items():
-            slot = self._slots[name]
-            tensors[name] = self._arrange(slot, spec, conditions.get("strides"), POISON, idle.get(name, 0))
-            bits(slot.live.data if unchanged else slot.live).copy_(bits(self.host_inputs.presented(name)))
-        if out := self._slots.get("out"):
-            tensors["out"] = self._arrange(out, shape.outputs()["out"], conditions.get("strides"), CANARY)
+        conditions, inputs = self._conditions, self.host.current
+        self.host.pad(next((check for check in PADDINGS if check in conditions), None))
+        tensors, idle = {}, inputs.shape.idle_rows()
+        for name, spec in inputs.shape.presented().items():
+            tensors[name] = self._arrange(
+                self._arguments[name], spec, conditions.get("strides"), POISON, idle.get(name, 0)
+            )
+            bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
+        for name in self.kernel.buffers:
+            tensors[name] = self._arrange(
+                self._arguments[name], inputs.result_specs()[name], conditions.get("strides"), CANARY
+            )
             if "reused_output" in conditions:
-                out.tensor.copy_(conditions["reused_output"])
+                self.live(name).copy_(conditions["reused_output"][name])
             else:
-                fill_bytes(out.tensor, POISON if "poisoned_output" in conditions else 0)
+                fill_bytes(self.live(name), POISON if "poisoned_output" in conditions else 0)
         return {name: self.backend.to_kernel(tensor) for name, tensor in tensors.items()}
 
-    def _arrange(self, slot: GuardedTensor, spec: TensorSpec, strides: str | None, byte: int, idle: int = 0) -> Tensor:
+    def _arrange(
+        self, guarded: GuardedTensor, spec: TensorSpec, strides: str | None, byte: int, idle: int = 0
+    ) -> Tensor:
         poisoned = self._conditions.get("guard_bands", ())
-        fills = {side: byte if poisoned in (None, (slot.name, side)) else 0 for side in SIDES}
-        return slot.arrange(spec, strides, self._conditions.get("guard_pages"), fills, idle)
+        fills = {side: byte if poisoned in (None, (guarded.name, side)) else 0 for side in SIDES}
+        return guarded.arrange(spec, strides, self._conditions.get("guard_pages"), fills, idle)
 
     def _take_scratch(self, nbytes: int, name: str | None = None) -> Tensor:
         """A workspace. The n-th request of each call gets the same memory, so that timing allocates nothing."""
@@ -168,18 +174,30 @@ class KernelHarness:
         if fits and self._timing and self._scratch[index].tensor.numel() == nbytes:
             return self._scratch[index].tensor
         if not fits:
-            self._scratch[index : index + 1] = [self._new_slot(name or f"scratch buffer {index + 1}", nbytes)]
-        slot = self._scratch[index]
-        self._arrange(slot, TensorSpec((nbytes,), "uint8"), None, CANARY)
-        fill_bytes(slot.tensor, POISON if "poisoned_output" in self._conditions else 0)
+            self._scratch[index : index + 1] = [self._allocate(name or f"scratch buffer {index + 1}", nbytes)]
+        tensor = self._arrange(self._scratch[index], TensorSpec((nbytes,), "uint8"), None, CANARY)
+        fill_bytes(tensor, POISON if "poisoned_output" in self._conditions else 0)
         self._note_regions()
-        return slot.tensor
+        return tensor
 
-    def _new_slot(self, name: str, nbytes: int, salt: int = 0) -> GuardedTensor:
-        return GuardedTensor(
-            name, allocate(self.backend, nbytes, "guard_pages" not in self.host_inputs.job.skip_checks), salt
-        )
+    def _allocate(self, name: str, nbytes: int, salt: int = 0) -> GuardedTensor:
+        return GuardedTensor(name, allocate(self.backend, nbytes, "guard_pages" not in self.host.job.skip_checks), salt)
+
+    def _note_call(self, check: str) -> None:
+        inputs, before = self.host.current.recipe(), self.last_call
+        self.last_call = {
+            "inputs": inputs,
+            "earlier_inputs": before.get("earlier_inputs" if before.get("inputs") == inputs else "inputs"),
+            "conditions": {name: each if isinstance(each, str) else None for name, each in self._conditions.items()},
+        }
+        doing = f"in the kernel, during the {check} check"
+        self.host.context.note(doing=doing, check=check, call=self.last_call, since=monotonic())
+        self._note_regions()
 
     def _note_regions(self) -> None:
-        regions = [(slot.name, *region) for slot in self.slots() if (region := slot.buffer.region())]
-        self.host_inputs.crash_context.note(regions=regions)
+        regions = [(each.name, *region) for each in self.guarded() if (region := each.buffer.region())]
+        self.host.context.note(regions=regions)
+
+
+def _copy_to_host(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)

@@ -1,4 +1,4 @@
-"""Which shape to try next. Four lines of search share the time, each with its cheapest shapes first."""
+"""Which shape to try next. Four strategies share the time, each with its cheapest shapes first."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from runner.hunt.space import Space, effort
 from runner.opspec.boundaries import Changes
+from runner.opspec.search_space import search_space
 from runner.opspec.shape import Shape
 
 CHEAP, MODEST, MOST = 0.04, 0.15, 8.0  # of effort
@@ -22,10 +23,12 @@ DRAWS_BEFORE_GIVING_UP = 2000
 
 def cheap_version(space: Space, shape: Shape, lengths_too: bool = True) -> Shape:
     """Halving keeps a size as aligned as it can stay."""
-    shape = space.vary(shape, shape.tight()) or shape
-    floors = dict.fromkeys(shape.counts, FEWEST_IN_BASE) | dict.fromkeys(shape.extents * lengths_too, SHORTEST_BASE)
+    search = search_space(shape)
+    shape = space.vary(shape, search.tight()) or shape
+    floors = dict.fromkeys(search.counts, FEWEST_IN_BASE)
+    floors |= dict.fromkeys(search.extents if lengths_too else (), SHORTEST_BASE)
     while effort(shape) > CHEAP:
-        halves = [_halved(space, shape, names, floors[names[0]]) for names in shape.axes() if names[0] in floors]
+        halves = [_halved(space, shape, names, floors[names[0]]) for names in search.axes() if names[0] in floors]
         if not (found := [half for half in halves if half]):
             break
         shape = min(found, key=effort)
@@ -33,7 +36,7 @@ def cheap_version(space: Space, shape: Shape, lengths_too: bool = True) -> Shape
 
 
 def _halved(space: Space, shape: Shape, names: tuple[str, ...], floor: int) -> Shape | None:
-    value = getattr(shape, names[0])
+    value = shape[names[0]]
     if (max(value) if isinstance(value, tuple) else value) < 2 * floor:
         return None
     half = tuple(each // 2 for each in value) if isinstance(value, tuple) else value // 2
@@ -41,13 +44,14 @@ def _halved(space: Space, shape: Shape, names: tuple[str, ...], floor: int) -> S
 
 
 def thin_version(space: Space, shape: Shape) -> Shape:
-    for name in (*shape.counts, *shape.breadths):
+    search = search_space(shape)
+    for name in (*search.counts, *search.breadths):
         shape = space.vary(shape, {name: 1}) or shape
     return shape
 
 
 @dataclass
-class Line:
+class Strategy:
     shapes: Iterator[Shape | None]
     share: float
     spent: float = 0.0
@@ -56,29 +60,31 @@ class Line:
 class Candidates:
     def __init__(self, space: Space, base: Shape, seed: int, seconds: float) -> None:
         self._space, self._base, self._random = space, base, random.Random(seed)
-        self._boundaries = space.boundaries(base)
-        self._corners = [*base.corners(), *self._products()]
+        self._search, self._boundaries = search_space(base), space.boundaries(base)
+        self._corners = [*self._search.corners(), *self._products()]
         self._seen = {base, space.declared}
         self._most = max(MOST, 2 * effort(base))
-        singles = [dict.fromkeys(names, value) for names in base.axes() for value in self._boundaries.get(names[0], ())]
+        singles = [
+            dict.fromkeys(names, value) for names in self._search.axes() for value in self._boundaries.get(names[0], ())
+        ]
         head_start = min(seconds, 60) / 20
-        self._lines = [
-            Line(self._modestly(singles), share=4),
-            Line(self._modestly(self._corners), share=2),
+        self._strategies = [
+            Strategy(self._modestly(singles), share=4),
+            Strategy(self._modestly(self._corners), share=2),
             # These two wait a little, until the cheap and likely shapes have had their turn.
-            Line(self._far(), share=3, spent=head_start),
-            Line(self._at_random(), share=4, spent=head_start),
+            Strategy(self._far(), share=3, spent=head_start),
+            Strategy(self._at_random(), share=4, spent=head_start),
         ]
 
-    def next(self) -> tuple[Shape, Line] | None:
-        """The caller adds the time that the shape took to its line."""
-        while self._lines:
-            line = min(self._lines, key=lambda line: line.spent / line.share)
-            for shape in line.shapes:
+    def next(self) -> tuple[Shape, Strategy] | None:
+        """The caller adds the time that the shape took to its strategy."""
+        while self._strategies:
+            strategy = min(self._strategies, key=lambda strategy: strategy.spent / strategy.share)
+            for shape in strategy.shapes:
                 if shape and shape not in self._seen and effort(shape) <= self._most:
                     self._seen.add(shape)
-                    return shape, line
-            self._lines.remove(line)
+                    return shape, strategy
+            self._strategies.remove(strategy)
         return None
 
     def _by_effort(self, all_changes: Iterable[Changes], bases: Iterable[Shape]) -> Iterator[Shape]:
@@ -97,25 +103,25 @@ class Candidates:
 
     def _products(self) -> Iterator[Changes]:
         """Two counts together, and each count alone, with something in them and with nothing."""
-        for emptiness in [{}, *filter(None, [self._base.emptied()])]:
-            for pair in itertools.combinations(self._base.counts + self._base.breadths[:1], 2):
+        for emptiness in [{}, *filter(None, [self._search.emptied()])]:
+            for pair in itertools.combinations(self._search.counts + self._search.breadths[:1], 2):
                 yield from (dict(zip(pair, factors, strict=True)) | emptiness for factors in FACTORS)
-            for name in self._base.counts:
+            for name in self._search.counts:
                 yield from ({name: value} | emptiness for value in self._boundaries.get(name, ()))
 
     def _far(self) -> Iterator[Shape]:
         thin = thin_version(self._space, self._base)
         slim = thin
-        for name, value in thin.slimmed().items():
+        for name, value in search_space(thin).slimmed().items():
             slim = self._space.vary(slim, {name: value}) or slim
-        sizes = self._base.counts + self._base.extents
-        pairs = [pair for pair in itertools.combinations(sizes, 2) if pair[1] in self._base.extents]
+        sizes = self._search.counts + self._search.extents
+        pairs = [pair for pair in itertools.combinations(sizes, 2) if pair[1] in self._search.extents]
         for round_number, (values, value_pairs) in enumerate(zip(FAR, FAR_PAIRS, strict=True)):
             changes: list[Changes] = [{name: value} for name in sizes for value in values]
             changes += [dict(zip(pair, both, strict=True)) for pair in pairs for both in value_pairs]
-            yield from self._by_effort(thin.huge_pools() if round_number == 0 else (), [thin])
+            yield from self._by_effort(search_space(thin).huge_pools() if round_number == 0 else (), [thin])
             # A long axis leaves room for only a short one beside it.
-            short = dict.fromkeys(self._base.extents, 16)
+            short = dict.fromkeys(self._search.extents, 16)
             yield from self._by_effort((short | each for each in changes), [slim, thin])
             yield from self._by_effort(changes, [self._base])
 
@@ -126,11 +132,11 @@ class Candidates:
     def _at_random(self) -> Iterator[Shape | None]:
         """Boundary values in pairs and threes, now and then on top of a corner, or with a plain number instead."""
         choose, misses = self._random, 0
-        axes = [names for names in self._base.axes() if all(map(self._boundaries.get, names))]
+        axes = [names for names in self._search.axes() if all(map(self._boundaries.get, names))]
         while axes and misses < DRAWS_BEFORE_GIVING_UP:
             changes = dict(choose.choice(self._corners)) if self._corners and choose.random() < 0.25 else {}
             for names in choose.sample(axes, min(len(axes), choose.choice((1, 2) if changes else (2, 2, 3)))):
-                plain = names[0] in self._base.extents and choose.random() < 0.25
+                plain = names[0] in self._search.extents and choose.random() < 0.25
                 value = self._plain_number(names[0]) if plain else choose.choice(self._boundaries[names[0]])
                 changes = dict.fromkeys(names, value) | changes
             shape = self._space.vary(self._base, changes)

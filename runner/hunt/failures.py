@@ -17,6 +17,7 @@ from runner.workers.pool import Pool
 from runner.workers.requests import Request
 
 SECONDS_TO_WRITE = 120
+WRITE_REPRO = "runner.hunt.repro:write_repro"  # by name, as it imports torch
 
 
 @dataclass
@@ -28,12 +29,12 @@ class Failure:
     confirmations: list[Trial] = field(default_factory=list)  # in fresh workers
 
     def repeats(self, earlier: "Failure") -> bool:
-        if self.trial.way != earlier.trial.way or self.job.skip_checks != earlier.job.skip_checks:
+        if self.trial.signature != earlier.trial.signature or self.job.skip_checks != earlier.job.skip_checks:
             return False
         return self.trial.shape == earlier.trial.shape or self._cause() == earlier._cause()
 
     def _cause(self) -> dict[str, bool]:
-        return {name: has_zero(getattr(self.trial.shape, name)) for name in self.essentials}
+        return {name: has_zero(self.trial.shape[name]) for name in self.essentials}
 
     def would_hang(self, shape: Shape) -> bool:
         """Whether the shape lies where this is likely to strike again, at the cost of a whole timeout."""
@@ -41,9 +42,7 @@ class Failure:
         def alike(ours: Any, theirs: Any, passing: Any) -> bool:
             return has_zero(theirs) if has_zero(ours) else theirs != passing
 
-        pairs = [
-            (getattr(self.trial.shape, name), getattr(shape, name), value) for name, value in self.essentials.items()
-        ]
+        pairs = [(self.trial.shape[name], shape[name], value) for name, value in self.essentials.items()]
         return self.trial.record.status == "timeout" and bool(pairs) and all(alike(*each) for each in pairs)
 
 
@@ -54,12 +53,13 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
     boundary = (
         failure.boundary or f"{VERBS[record.status]} at {shape_text(shape.fields())}, which may not be the smallest"
     )
-    boundary += "; it comes and goes (flaky)" * flaky
+    if flaky:
+        boundary += "; only in some runs (flaky)"
 
     stem = f"repro/{shape.op}_{hunt_job.id}_{number}"
     case_file, script = folder.path / f"{stem}.yaml", folder.path / f"{stem}.py"
     case_file.parent.mkdir(exist_ok=True)
-    fields = {"op": shape.op} | ({} if shape.has_own_formats else {"dtype": shape.dtype}) | shape.fields()
+    fields = {"op": shape.op} | ({} if shape.spec.fixed_dtype else {"dtype": shape.dtype}) | shape.fields()
     text = yaml.safe_dump(
         fields, sort_keys=False, default_flow_style=None if any(isinstance(v, list) for v in fields.values()) else False
     )
@@ -67,7 +67,7 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
 
     job = replace(failure.job, case=Case(case_file.stem, shape, (f"+case={case_file}",)))
     about = {"record": record, "boundary": boundary, "flaky": flaky, "script": script.absolute()}
-    [(_, written)] = pool.map([Request("write_repro", job, folder.log_for(hunt_job), SECONDS_TO_WRITE, about)])
+    [(_, written)] = pool.map([Request(WRITE_REPRO, job, folder.log_for(hunt_job), SECONDS_TO_WRITE, about)])
     return HuntFailure(
         status=record.status,
         reason=record.reason,

@@ -7,7 +7,7 @@ from typing import Any
 from runner.core.checks import NOT_WAIVABLE
 from runner.core.job import Job
 from runner.core.record import Accuracy, Hunt, Record, make_record
-from runner.hunt.candidates import Candidates, Line, cheap_version, thin_version
+from runner.hunt.candidates import Candidates, Strategy, cheap_version, thin_version
 from runner.hunt.failures import Failure, write_up
 from runner.hunt.shrinking import Shrinker
 from runner.hunt.space import Space, has_zero
@@ -20,7 +20,7 @@ from runner.workers.requests import Request, WorkerExit
 
 NEARLY_ALL = 0.9
 # Without timeout=, a shape gets this many times as long as the first one took, compiling included.
-PATIENCE, SHORTEST_TIMEOUT, SHORTEST_WHEN_SHRINKING = 4, 3.0, 0.75
+TIMEOUT_FACTOR, SHORTEST_TIMEOUT, SHORTEST_WHEN_SHRINKING = 4, 3.0, 0.75
 SLOW_BASE_SECONDS = 1.0
 CONFIRMATIONS = 3
 
@@ -31,7 +31,7 @@ def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tupl
     [(_, signature)] = pool.map([Request("inspect", job)])
     space = Space(job.shape, job.hunt, None if isinstance(signature, WorkerExit) else signature.names)
     first_timeout = timeout or max(job.hunt.seconds / 2, 2 * SHORTEST_TIMEOUT)
-    # The declared case is always seen through, however short the hunt.
+    # The declared case always runs to its end, however short the hunt.
     trials = Trials(
         job, pool, folder.log_for(job), time.monotonic() + job.hunt.seconds + first_timeout + 1, first_timeout
     )
@@ -44,6 +44,11 @@ def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tupl
         interrupted = True
     pool.retire_all()
     return hunter.record(), interrupted
+
+
+def _cannot_start(record: Record) -> bool:
+    """Whether the declared case ended in a way that says nothing about the kernel."""
+    return record.status == "unavailable" or record.unstored.loading or record.blame is not None
 
 
 @dataclass
@@ -62,30 +67,30 @@ class Hunter:
         declared = self.space.declared
         self.first = trial = self.trials.one(declared)
         self.trials.deadline = self.deadline
-        if trial.record.status == "unavailable" or trial.record.unstored.loading:
+        if _cannot_start(trial.record):
             return
-        self._set_pace(trial)
-        if not self._settle(trial) or self._has_enough():
+        self._adapt_timeout(trial)
+        if not self._report_and_waive(trial) or self._has_enough():
             return
         base = self._choose_base(declared)
         candidates = Candidates(self.space, base, self.trials.job.seed, self.deadline - time.monotonic())
         while not self._has_enough() and (found := self._search(candidates)):
             for trial in found:
-                self._pursue(trial)
+                self._shrink_and_keep(trial)
 
     def _has_enough(self) -> bool:
         assert self.trials.job.hunt is not None
         return len(self.failures) >= self.trials.job.hunt.failures
 
-    def _set_pace(self, trial: Trial) -> None:
+    def _adapt_timeout(self, trial: Trial) -> None:
         self.usual_seconds = 0.0 if trial.record.status == "timeout" else trial.seconds
         if self.adapts_timeout:
-            self.trials.timeout = max(SHORTEST_TIMEOUT, PATIENCE * self.usual_seconds)
+            self.trials.timeout = max(SHORTEST_TIMEOUT, TIMEOUT_FACTOR * self.usual_seconds)
 
-    def _settle(self, trial: Trial) -> bool:
+    def _report_and_waive(self, trial: Trial) -> bool:
         """Report what fails at the declared case, and look past it where a check can be left out."""
         while trial.kind == "failed":
-            self._pursue(trial)
+            self._shrink_and_keep(trial)
             check = next(iter(trial.checks), NOT_WAIVABLE[0])
             if check in NOT_WAIVABLE or check in self.trials.waived:
                 return False
@@ -97,38 +102,41 @@ class Hunter:
     def _choose_base(self, declared: Shape) -> Shape:
         """The cheapest relative of the declared case that passes."""
         cheap = [cheap_version(self.space, declared, lengths_too) for lengths_too in (True, False)]
-        thin = [thin_version(self.space, cheap[0])] * (self.usual_seconds > SLOW_BASE_SECONDS and cheap[0] == declared)
+        is_slow = self.usual_seconds > SLOW_BASE_SECONDS and cheap[0] == declared
+        thin = [thin_version(self.space, cheap[0])] if is_slow else []
         failed = []
         for shape in dict.fromkeys([*thin, *cheap]):
             trial = self.trials.one(shape, fresh=True)
             # A slow declared case may have left out the very probe that fails at every shape.
-            if trial.needs_special_values and self._settle(trial):
+            if trial.needs_special_values and self._report_and_waive(trial):
                 trial = self.trials.one(shape)
             if trial.kind == "passed":
-                self._set_pace(trial)
+                self._adapt_timeout(trial)
                 self.passing = shape
                 break
-            failed += [trial] * (trial.kind == "failed")
+            if trial.kind == "failed":
+                failed.append(trial)
         for trial in failed:
-            self._pursue(trial)
+            self._shrink_and_keep(trial)
         return self.passing or cheap[0]
 
     def _search(self, candidates: Candidates) -> list[Trial]:
         """Keeps every worker busy until something fails. Gives nothing once the candidates run out."""
-        lines: dict[Shape, Line] = {}
+        strategies: dict[Shape, Strategy] = {}
 
         def take() -> list[Request]:
             while chosen := candidates.next():
                 if not any(failure.would_hang(chosen[0]) for failure in self.failures):
-                    lines[chosen[0]] = chosen[1]
+                    strategies[chosen[0]] = chosen[1]
                     return [self.trials.request(chosen[0])]
             return []
 
         found: list[Trial] = []
         try:
             for trial in self.trials.run([request for _ in range(self.trials.width) for request in take()]):
-                lines.pop(trial.shape).spent += trial.seconds
-                found += [trial] * (trial.kind == "failed")
+                strategies.pop(trial.shape).spent += trial.seconds
+                if trial.kind == "failed":
+                    found.append(trial)
                 for request in [] if found else take():
                     self.trials.pool.urge(request)
         except (OutOfTime, KeyboardInterrupt):
@@ -139,9 +147,9 @@ class Hunter:
         return found
 
     def _looks_new(self, trial: Trial) -> bool:
-        return all(failure.trial.way != trial.way for failure in self.failures)
+        return all(failure.trial.signature != trial.signature for failure in self.failures)
 
-    def _pursue(self, trial: Trial) -> None:
+    def _shrink_and_keep(self, trial: Trial) -> None:
         unexplained = self._without_known_causes(trial)
         if unexplained is None or self._has_enough():
             return
@@ -153,49 +161,49 @@ class Hunter:
             and self.trials.one(unexplained.shape, 2 * self.trials.timeout).kind != "failed"
         ):
             return
-        brisk = min(self.trials.timeout, max(SHORTEST_WHEN_SHRINKING, PATIENCE * self.usual_seconds))
-        timeout = brisk if hangs else self.trials.timeout
+        short = min(self.trials.timeout, max(SHORTEST_WHEN_SHRINKING, TIMEOUT_FACTOR * self.usual_seconds))
+        timeout = short if hangs else self.trials.timeout
         shrinker = Shrinker(self.space, self.trials, unexplained, timeout, same_check=self.passing is None)
-        failure, is_news = Failure(unexplained, self.trials.job_for(unexplained.shape)), self._looks_new(unexplained)
+        failure, is_new = Failure(unexplained, self.trials.job_for(unexplained.shape)), self._looks_new(unexplained)
         try:
             shrinker.shrink()
             failure.essentials = shrinker.essentials(self.passing)
             failure.trial, failure.boundary = shrinker.best, shrinker.boundary(failure.essentials)
             # Half shrunk, it could not be told from an earlier failure of its kind. Now it can.
-            is_news = not any(failure.repeats(earlier) for earlier in self.failures)
-            for _ in range((1 if hangs else CONFIRMATIONS) * is_news):
+            is_new = not any(failure.repeats(earlier) for earlier in self.failures)
+            for _ in range(1 if hangs else CONFIRMATIONS) if is_new else ():
                 failure.confirmations.append(self.trials.one(shrinker.best.shape, fresh=True))
         finally:
             failure.trial = shrinker.best
-            self.failures += [failure] * is_news
+            if is_new:
+                self.failures.append(failure)
 
     def _without_known_causes(self, trial: Trial) -> Trial | None:
         """The failure that is left once what earlier ones of its kind depend on is put right."""
-        for earlier in [failure for failure in self.failures if failure.trial.way == trial.way]:
+        for earlier in [failure for failure in self.failures if failure.trial.signature == trial.signature]:
             if not earlier.essentials and not set(earlier.trial.checks) & self.trials.waived:
                 return None
             smallest = earlier.trial.shape
-            if any(
-                has_zero(getattr(smallest, name)) != has_zero(getattr(trial.shape, name)) for name in earlier.essentials
-            ):
+            if any(has_zero(smallest[name]) != has_zero(trial.shape[name]) for name in earlier.essentials):
                 continue
-            mended = self.space.vary(trial.shape, earlier.essentials)
-            if mended is None:
+            reverted = self.space.vary(trial.shape, earlier.essentials)
+            if reverted is None:
                 return None
-            trial = trial if mended == trial.shape else self.trials.one(mended)
+            trial = trial if reverted == trial.shape else self.trials.one(reverted)
             if trial.kind != "failed":
                 return None
         return trial
 
     def record(self) -> Record:
         job, counts, first = self.trials.job, self.trials.counts(), self.first
-        if (
-            first
-            and first.record.status != "pass"
-            and (first.record.status == "unavailable" or first.record.unstored.loading)
-        ):
+        if first and _cannot_start(first.record):
             return make_record(
-                job, first.record.status, first.record.reason, plan=plan(job.shape), env=first.record.env
+                job,
+                first.record.status,
+                first.record.reason,
+                blame=first.record.blame,
+                plan=plan(job.shape),
+                env=first.record.env,
             )
         failures = [
             write_up(failure, number, job, self.trials.pool, self.folder)

@@ -1,90 +1,91 @@
-"""Replays the call that failed, from the black box's account of it, into a script and its data."""
+"""Writes a script that repeats one failing call without this project."""
 
+import ast
+import inspect
 import os
 import platform
 import textwrap
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jinja2
 import torch
 from torch import Tensor
 
-from runner.core.backend import Backend
+from runner.core import calling, importing
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
-from runner.core.kernel import Kernel, offered_by
-from runner.core.record import Record
+from runner.core.kernel import offered_by
+from runner.core.record import Record, make_record
 from runner.harness.guarded_tensor import layout
+from runner.harness.kernel_harness import PADDINGS
 from runner.inputs.draw import RANDOM, Probe
 from runner.inputs.host_inputs import HostInputs, InputSet
-from runner.numerics.formats import PRECISIONS, Arithmetic
+from runner.numerics import elementwise
+from runner.numerics.formats import Arithmetic
 from runner.report.text import plain, shape_text
 from runner.tasks.execute import Executor
+from runner.tasks.steps import admit, is_interpreted
 
 # With more numbers than this, the data goes into a file beside the script.
 MOST_INLINE = 1500
 FLAKY_ROUNDS = 50
 HANG_SECONDS = 10
 TEMPLATE = Path(__file__).with_name("repro.py.jinja")
+FIRST_INPUTS = {"probe": vars(RANDOM), "number": 0, "negated": False}
 
 
 def write_repro(executor: Executor, job: Job, record: Record, boundary: str, flaky: bool, script: Path) -> bool:
     backend, kernel = executor.load(job)
-    checks, failures = record.failed_checks, record.accuracy.failures if record.accuracy else []
-    families = {FAMILY_OF[check] for check in checks}
-    call = record.unstored.call or {"probe": {"check": "random"}, "number": 0, "mirrored": False, "conditions": {}}
-    calls = _calls(
-        job, HostInputs(job, "cpu", executor.crash_context), kernel, backend, call, with_history="state" in families
-    )
-    count = sum(tensor.numel() for each in calls for group in each.values() for tensor in group.values())
-    if count > MOST_INLINE:
+    job = admit(job, backend, kernel, make_record(job, "pass"))
+    shape, families = job.shape, {FAMILY_OF[check] for check in record.failed_checks}
+    call = record.unstored.call or {"inputs": FIRST_INPUTS, "earlier_inputs": None, "conditions": {}}
+    conditions, recipes = call["conditions"], [call["inputs"]]
+    if "state" in families or "reused_output" in conditions:
+        earlier = call["earlier_inputs"] or FIRST_INPUTS
+        recipes = [earlier, *recipes] if earlier == FIRST_INPUTS else [FIRST_INPUTS, earlier, *recipes]
+    host = HostInputs(job, "cpu", executor.crash_context)
+    calls = [_call_data(host, recipe, conditions) for recipe in recipes]
+    is_inline = sum(tensor.numel() for tensor in _tensors_in(calls)) <= MOST_INLINE
+    if not is_inline:
         torch.save(calls, script.with_suffix(".pt"))
 
-    source, _, function = str(job.kernel.target).rpartition(":")
-    shape, conditions = job.shape, call["conditions"]
-    specs = shape.presented() | {"out": shape.outputs()["out"]}
-    strides = {
-        name: layout(spec.dims, conditions.get("strides"), salt)[0] for salt, (name, spec) in enumerate(specs.items())
-    }
-    settings = {
-        name: value for name, value in (offered_by(job) | shape.settings()).items() if name in kernel.names - set(specs)
-    }
+    results = host.current.result_specs()
+    specs = shape.presented() | {name: results[name] for name in kernel.buffers}
+    offered = offered_by(job) | shape.settings()
     env = {"python": platform.python_version(), "torch": torch.__version__} | backend.describe()
     about = [
         f"{job.kernel.name} {boundary}.",
-        record.reason,
+        str(record.reason),
         f"{shape.op} {shape.dtype} {shape_text(shape.fields())}",
+        ", ".join(f"{name} {value}" for name, value in env.items()),
     ]
-    about.append(", ".join(f"{name} {value}" for name, value in env.items()))
+    source, _, function = str(job.kernel.target).rpartition(":")
+    failures = record.accuracy.failures if record.accuracy else []
+    guard = conditions.get("guard_pages") if backend.shares_host_memory else None
     values = {
         "about": [line for text in about for line in textwrap.wrap(plain(text), 110)],
         "source": source,
-        "is_file": source.endswith(".py"),
-        "folder": os.path.dirname(source) if source.endswith(".py") else os.getcwd(),
+        "folder": os.getcwd(),
         "function": function,
         "backend": backend,
-        "names": kernel.names,
-        "prepare": kernel.prepare,
-        "preamble": backend.interpreter_source
-        if job.interpret or (kernel.traits.interpreted_on_host and backend.interprets)
-        else "",
-        "settings": settings,
-        "calls": _literal(calls) if count <= MOST_INLINE else None,
+        "kernel": kernel,
+        "preamble": backend.interpreter_source if is_interpreted(job, backend, kernel) else "",
+        "settings": {name: value for name, value in offered.items() if name in kernel.names - set(specs)},
+        "calls": _literal(calls, 0) if is_inline else None,
         "data_file": script.with_suffix(".pt").name,
-        "results": list(shape.outputs()),
-        "out": shape.outputs()["out"],
-        "updates": shape.updates,
+        "results": results,
         "idle": shape.idle_rows(),
-        "strides": strides if "strides" in conditions else None,
-        "guard": (conditions.get("guard_pages") or "bands")
-        if "bounds" in families or record.status == "crash"
-        else None,
-        "poison": "poisoned_output" in conditions,
+        "strides": "strides" in conditions
+        and {name: layout(specs[name].dims, conditions["strides"], salt)[0] for salt, name in enumerate(specs)},
+        "guard": (guard or "bands") if "bounds" in families or record.status == "crash" else None,
+        "poison": 0xFF if "poisoned_output" in conditions else 0,
         "reuse": "reused_output" in conditions,
-        "gain": next((each.allowed_gain for each in failures if each.allowed_gain), None),
+        "gains": {each.result: each.allowed_gain for each in failures if each.allowed_gain},
         "rounds": FLAKY_ROUNDS if flaky else 1,
         "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
+        "included": [_source_of(module) for module in (importing, calling, elementwise)],
     }
     templates = jinja2.Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
@@ -94,50 +95,41 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     return True
 
 
-def _calls(
-    job: Job, host_inputs: HostInputs, kernel: Kernel, backend: Backend, call: dict[str, Any], with_history: bool
-) -> list[dict[str, dict[str, Tensor]]]:
-    """A fault of state needs the calls before it: the first of all, and one with the same values negated."""
-    precision = tuple(name for name in PRECISIONS if name in job.precision + kernel.precision(job, backend.describe()))
-    arithmetic = Arithmetic.of(job.shape.dtype, job.shape.result_dtype, precision)
-    failing = (Probe(**call["probe"]), call["number"], call["mirrored"])
-    history = [(RANDOM, 0, False), (*failing[:2], not failing[2])] if with_history else []
-    calls = []
-    for probe, number, mirrored in dict.fromkeys([*history, failing]):
-        sample = InputSet(job.shape, probe, number, arithmetic, mirrored=mirrored)
-        host_inputs.load(sample)
-        host_inputs.pad(next((check for check in ("nan_padding", "huge_padding") if check in call["conditions"]), None))
-        inputs = {name: tensor.clone() for name, tensor in host_inputs.tensors.items()}
-        expected = {name: each.value for name, each in sample.expected.items()}
-        if job.shape.updates and host_inputs.inputs.update:
-            slots, rows = host_inputs.inputs.update(job.shape, host_inputs.tensors)
-            expected[job.shape.updates] = inputs[job.shape.updates].index_put(slots, rows)
-        for name, shift in job.shape.index_shifts().items():
-            inputs[name] += shift
-        calls.append(
-            {
-                "inputs": inputs,
-                "expected": expected,
-                "budget": {name: each.budget for name, each in sample.expected.items()},
-            }
-        )
-    return calls
+def _call_data(host: HostInputs, recipe: dict[str, Any], conditions: dict[str, Any]) -> dict[str, Any]:
+    shape = host.job.shape
+    arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, host.job.precision)
+    host.load(InputSet(shape, Probe(**recipe["probe"]), recipe["number"], arithmetic, recipe["negated"]))
+    host.pad(next((check for check in PADDINGS if check in conditions), None))
+    expected = {
+        name: {"value": each.value, "budget": each.budget, "judged": each.judged}
+        for name, each in host.current.expected.items()
+    }
+    for name, (slots, rows) in host.definition.stores(shape, host.tensors).items():
+        expected[name] = {"value": host.tensors[name].index_put(slots, rows), "budget": torch.zeros(())}
+    return {"inputs": {name: host.presented(name).clone() for name in host.tensors}, "expected": expected}
 
 
-def _literal(calls: list[dict[str, dict[str, Tensor]]]) -> str:
-    def tensor(name: str, values: Tensor, digits: int) -> str:
-        # Enough digits that each input comes back exactly.
-        numbers = ", ".join(f"{number:.{digits}g}" for number in values.double().flatten().tolist())
-        text = f"{name!r}: tensor({list(values.shape)}, {values.dtype}, [{numbers}]),"
-        return textwrap.fill(text, 116, initial_indent=" " * 8, subsequent_indent=" " * 12, break_on_hyphens=False)
+def _tensors_in(data: Any) -> list[Tensor]:
+    if isinstance(data, dict | list):
+        return [tensor for item in (data.values() if isinstance(data, dict) else data) for tensor in _tensors_in(item)]
+    return [data] if isinstance(data, Tensor) else []
 
-    lines = []
-    for call in calls:
-        for group, tensors in call.items():
-            lines.append(f"    {'{' if group == 'inputs' else ' '}{group!r}: {{")
-            lines += [
-                tensor(name, values, 3 if group == "budget" else 10 if values.element_size() > 2 else 5)
-                for name, values in tensors.items()
-            ]
-            lines.append("    }}," if group == "budget" else "    },")
-    return "\n".join(lines)
+
+def _literal(data: Any, indent: int) -> str:
+    """As Python source, with enough digits that each number comes back exactly."""
+    inner = " " * (indent + 4)
+    if isinstance(data, Tensor):
+        digits, numbers = {1: 5, 2: 5, 4: 9, 8: 17}[data.element_size()], data.flatten().tolist()
+        text = ", ".join(f"{each:.{digits}g}" if data.is_floating_point() else str(int(each)) for each in numbers)
+        text = f"tensor({list(data.shape)}, {data.dtype}, [{text}])"
+        return textwrap.fill(text, 100, subsequent_indent=inner, break_on_hyphens=False)
+    if isinstance(data, dict):
+        lines = [f"{inner}{key!r}: {_literal(item, indent + 4)},\n" for key, item in data.items() if item is not None]
+        return f"{{\n{''.join(lines)}{' ' * indent}}}"
+    return f"[{', '.join(_literal(item, indent) for item in data)}]" if isinstance(data, list) else repr(data)
+
+
+def _source_of(module: ModuleType) -> str:
+    """Without the docstring at its top."""
+    source = inspect.getsource(module)
+    return "\n".join(source.splitlines()[ast.parse(source).body[0].end_lineno :]).strip()

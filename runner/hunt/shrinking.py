@@ -1,6 +1,5 @@
 """Reduces a failing shape until no field can be lowered, and says where the boundary lies."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -9,11 +8,12 @@ from runner.core.checks import FAMILIES
 from runner.hunt.space import Space, differences
 from runner.hunt.trials import Trial, Trials
 from runner.opspec.boundaries import Changes, around
+from runner.opspec.search_space import search_space
 from runner.opspec.shape import Shape
 from runner.report.text import shape_text, value_text
 
-# Failures are often periodic, so these are climbed from below before the last gap is bisected.
-LADDER = sorted({*range(1, 10), 12, 24, 48, 96, 192, *around(2**power for power in range(4, 18))})
+# Failures are often periodic, so these are tried from below before the last gap is bisected.
+SMALL_VALUES = sorted({*range(1, 10), 12, 24, 48, 96, 192, *around(2**power for power in range(4, 18))})
 SCANNED_ONE_BY_ONE = 40
 LONGEST_LIST_SHRUNK_BY_ELEMENT = 6
 VERBS = {"crash": "crashes", "timeout": "hangs", "oom": "runs out of memory", "error": "raises", "fail": "fails"}
@@ -28,8 +28,8 @@ class Shrinker:
         self._check = next(iter(found.checks), None) if same_check else None
         self._tried: dict[Shape, Trial] = {found.shape: found}
         # A fault that is not one of values, and that plain inputs show, is shrunk without the value probes.
-        plain = (found.record.unstored.call or {}).get("probe", {}).get("check") == "random"
-        self._needless = FAMILIES["values"][1:] if plain and "values" not in found.way else ()
+        plain = (found.record.unstored.call or {}).get("inputs", {}).get("probe", {}).get("check") == "random"
+        self._needless = FAMILIES["values"][1:] if plain and "values" not in found.signature else ()
 
     def shrink(self) -> None:
         before = None
@@ -39,12 +39,13 @@ class Shrinker:
             self._shrink_lists()
             # First whatever can go all the way down, which makes every later try cheap.
             for names in self._numeric_axes():
-                self._take_first([dict.fromkeys(names, self._lowest(names[0]))] * (self._value(names) > 1))
+                if self._value(names) > 1:
+                    self._take_first([dict.fromkeys(names, self._lowest(names[0]))])
             for names in self._numeric_axes():
                 self._lower(self._value(names), lambda value, names=names: dict.fromkeys(names, value))  # type: ignore[misc]
 
     def _value(self, names: tuple[str, ...]) -> int:
-        return getattr(self.best.shape, names[0]) or 0
+        return self.best.shape[names[0]] or 0
 
     def _lowest(self, name: str) -> int:
         """Never zero: nothing at all is a case of its own, with faults of its own."""
@@ -52,21 +53,21 @@ class Shrinker:
 
     def _numeric_axes(self) -> Iterator[tuple[str, ...]]:
         shape = self.best.shape
-        singles = [(field.name,) for field in dataclasses.fields(shape)]
-        for names in [*(names for names in shape.axes() if len(names) > 1), *singles]:
-            values = {getattr(self.best.shape, name) for name in names}
+        singles = [(name,) for name in shape.values]
+        for names in [*(names for names in search_space(shape).axes() if len(names) > 1), *singles]:
+            values = {self.best.shape[name] for name in names}
             if len(values) == 1 and type(values.pop()) is int:
                 yield names
 
     def _drop_options(self) -> None:
         """Options that the hunt turned on, and room that the shape does not need."""
         declared = self._space.declared
-        for name, value in self.best.shape.tight().items():
+        for name, value in search_space(self.best.shape).tight().items():
             self._take_first([{name: value}])
         for name, value in differences(self.best.shape, declared).items():
-            is_size = isinstance(value, tuple) or (type(value) is int and getattr(declared, name) is not None)
+            is_size = isinstance(value, tuple) or (type(value) is int and declared[name] is not None)
             if not is_size:
-                self._take_first([{name: getattr(declared, name)}])
+                self._take_first([{name: declared[name]}])
 
     def _lists(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(value) for name, value in self.best.shape.fields().items() if isinstance(value, list)}
@@ -78,10 +79,10 @@ class Shrinker:
             for index in range(len(values)) if len(values) <= LONGEST_LIST_SHRUNK_BY_ELEMENT else ():
 
                 def changed(value: int, name: str = name, index: int = index) -> Changes:
-                    now = getattr(self.best.shape, name)
+                    now = self.best.shape[name]
                     return {name: (*now[:index], value, *now[index + 1 :])}
 
-                self._lower(getattr(self.best.shape, name)[index], changed)
+                self._lower(self.best.shape[name][index], changed)
 
     def _simpler_lists(self, lists: dict[str, tuple[int, ...]]) -> Iterator[Changes]:
         entries = list(zip(*lists.values(), strict=True))
@@ -100,9 +101,9 @@ class Shrinker:
             return values[place - 1] if place else None
 
         divisors = (value // factor for factor in range(2, 17) if value % factor == 0)
-        rungs = sorted(rung for rung in {*LADDER, *divisors} if 0 < rung < value)
-        value = first_failing(rungs) or value
-        low = max((rung for rung in rungs if rung < value), default=0)
+        smaller = sorted(each for each in {*SMALL_VALUES, *divisors} if 0 < each < value)
+        value = first_failing(smaller) or value
+        low = max((each for each in smaller if each < value), default=0)
         while value - low > 1:
             middle = (low + value) // 2
             low, value = (low, middle) if first_failing([middle]) else (middle, value)
@@ -130,7 +131,11 @@ class Shrinker:
             self._tried[trial.shape] = trial
 
     def _fails_alike(self, trial: Trial) -> bool:
-        return trial.kind == "failed" and trial.way == self.best.way and self._check in (None, *trial.checks[:1])
+        return (
+            trial.kind == "failed"
+            and trial.signature == self.best.signature
+            and self._check in (None, *trial.checks[:1])
+        )
 
     def _outcome(self, changes: Changes) -> Trial | None:
         shape = self._space.vary(self.best.shape, changes)
@@ -154,7 +159,7 @@ class Shrinker:
                 below = next(filter(None, steps), None)
             if below and below.kind == "passed":
                 needs.append(f"from {name} {value}")
-                passes.append(f"{name} {getattr(below.shape, name)} passes")
+                passes.append(f"{name} {below.shape[name]} passes")
             elif name in essentials:
                 needs.append(f"at {name} {value_text(value)}")
                 other = essentials[name]

@@ -1,13 +1,13 @@
 """The shapes that one hunt may try."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
 
-from runner.config.readers.values import convert, field_types
+from runner.config.readers.values import convert
 from runner.core.errors import UsageError
 from runner.core.job import HuntSettings
+from runner.opspec.search_space import search_space
 from runner.opspec.shape import ImpossibleShape, Shape
 
 
@@ -19,23 +19,22 @@ class Space:
 
     def vary(self, shape: Shape, changes: Mapping[str, Any]) -> Shape | None:
         """The shape with these changes and what follows from them, if that is valid and allowed."""
-        types = field_types(type(shape))
         try:
             for name, value in changes.items():
-                convert(name, list(value) if isinstance(value, tuple) else value, types[name])
-            varied = shape.varied(dict(changes))
+                convert(name, list(value) if isinstance(value, tuple) else value, shape.spec.fields[name].type)
+            varied = shape.changed(**search_space(shape).following(dict(changes)))
             varied.validate()
         except (UsageError, ImpossibleShape):
             return None
         return varied if self._allows(varied) else None
 
     def _allows(self, shape: Shape) -> bool:
-        if any(getattr(shape, name, None) != getattr(self.declared, name, None) for name in self.fixed):
+        if any(shape.values.get(name) != self.declared.values.get(name) for name in self.fixed):
             return False
         for name in self.least | self.most:
             # The declared value is always allowed.
-            value = getattr(shape, name, None)
-            if value is not None and value != getattr(self.declared, name):
+            value = shape.values.get(name)
+            if value is not None and value != self.declared[name]:
                 values = value if isinstance(value, tuple) else (value,)
                 if min(values) < self.least.get(name, -math.inf) or max(values) > self.most.get(name, math.inf):
                     return False
@@ -46,7 +45,9 @@ class Space:
 
     def boundaries(self, shape: Shape) -> dict[str, list[Any]]:
         """The op's own, and the ends of any range that the user has set."""
-        values = {name: list(values) for name, values in shape.boundaries().items() if name not in self.fixed}
+        values = {
+            name: list(values) for name, values in search_space(shape).boundaries().items() if name not in self.fixed
+        }
         for name, end in [*self.least.items(), *self.most.items()]:
             if name in values:
                 values[name].append(int(end) if float(end).is_integer() and name != "scale" else end)
@@ -55,8 +56,7 @@ class Space:
 
 def differences(shape: Shape, other: Shape) -> dict[str, Any]:
     """The fields of `shape` that are not as in `other`."""
-    names = (field.name for field in dataclasses.fields(shape))
-    return {name: getattr(shape, name) for name in names if getattr(shape, name) != getattr(other, name)}
+    return {name: value for name, value in shape.values.items() if value != other[name]}
 
 
 def effort(shape: Shape) -> float:

@@ -42,7 +42,7 @@ class Trial:
         return any(FAMILY_OF[check] == "values" and check not in STRUCTURAL for check in self.checks[:1])
 
     @property
-    def way(self) -> tuple[object, ...]:
+    def signature(self) -> tuple[object, ...]:
         """What two failures have in common if they fail in the same way."""
         status = self.record.status
         if status == "error":
@@ -116,7 +116,7 @@ class Trials:
             return Trial(shape, "passed", record, seconds)
         # A kernel that copies a whole pool runs out of memory on a huge one, and is merely big.
         too_big = record.unstored.too_big or (status == "oom" and bool(shape.idle_rows()))
-        if too_big or (status == "timeout" and not self._hung(shape, answer.note, timeout)):
+        if too_big or record.blame or (status == "timeout" and not self._hung(shape, answer.note, timeout)):
             return Trial(shape, "skipped", record, seconds)
         return Trial(shape, "declined" if status in ("unsupported", "unavailable") else "failed", record, seconds)
 

@@ -1,21 +1,20 @@
-"""What an op is given to draw its inputs with, and what it says about them."""
+"""The seeded source of one set of inputs, and the probe that it is drawn for."""
 
-import importlib
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
-from runner.opspec.shape import Shape
+from runner.opspec.shape import Shape, TensorSpec
 
 Tensors = dict[str, Tensor]
 # A usual misreading of an op, and the shape and inputs whose right result is what it would give.
 Mistake = tuple[str, Shape, Tensors]
+# The indices, along the leading axes, of the rows that an op stores into a cache, and those rows.
+Store = tuple[tuple[Tensor, ...], Tensor]
 
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 POOL = 2**20
@@ -25,6 +24,10 @@ NOISE_BOUND = 5.0
 
 # All value probes in one draw, for cases too costly to draw many times.
 BLEND = "blend"
+
+
+def torch_dtype(spec: TensorSpec) -> torch.dtype:
+    return getattr(torch, spec.dtype)
 
 
 def bits(tensor: Tensor) -> Tensor:
@@ -44,8 +47,6 @@ RANDOM = Probe("random", note="on standard-normal inputs")
 
 
 class Draw:
-    """The seeded source of one set of inputs."""
-
     def __init__(
         self,
         probe: Probe,
@@ -79,7 +80,7 @@ class Draw:
             tensor.copy_(change(self.randn(*tensor.shape)))
             return
         # A window never spans two indices of the first axis, so that no two pages are alike.
-        width = tensor.shape[-1]
+        width = tensor.shape[-1] if tensor.dim() > 1 else math.gcd(len(tensor), WIDEST_WINDOW)
         for size in reversed(tensor.shape[1:-1]):
             if width * size > WIDEST_WINDOW:
                 break
@@ -90,33 +91,3 @@ class Draw:
         # An odd stride visits each start once; one near the golden ratio keeps neighbours far apart.
         offsets = torch.arange(len(rows)) * (int(starts * 0.618) | 1) % starts
         torch.index_select(windows, 0, offsets, out=rows)
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """How an op's inputs are made. Each `inputs.py` has one, named INPUTS."""
-
-    # The value probes for a shape. With `blended`, few draws that hold them all.
-    probes: Callable[[Any, Arithmetic, bool], list[Probe]]
-    fill: Callable[[Any, Tensors, Draw], None]
-    # Negating these inputs negates `out` and changes no other result: new values for no new reference.
-    mirrored: tuple[str, ...]
-    # For each tensor with undefined slots, a mask over its leading axes.
-    padding: Callable[[Any, Tensors], Tensors] = lambda shape, tensors: {}
-    # For each mirrored tensor that is packed into bytes, the sign bits along its last axis.
-    sign_bits: Callable[[Any], Tensors] = lambda shape: {}
-    # For an op that updates a cache: the indices of the rows that it writes, and those rows.
-    update: Callable[[Any, Tensors], tuple[tuple[Tensor, ...], Tensor]] | None = None
-    mistakes: Callable[[Any, Tensors], Iterable[Mistake]] = lambda shape, tensors: ()
-
-
-Reference = Callable[[Any, Tensors, Arithmetic, str], dict[str, Expected]]
-
-
-@cache
-def load_op(kind: type[Shape]) -> tuple[Inputs, Reference]:
-    """From the modules beside the shape's `shape.py`, or else from the shape's own."""
-    package, _, own = kind.__module__.rpartition(".")
-    names = [f"{package}.{part}" if package and own == "shape" else kind.__module__ for part in ("inputs", "reference")]
-    inputs, reference = map(importlib.import_module, names)
-    return inputs.INPUTS, reference.reference

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from runner.inputs.draw import Draw
 from runner.numerics.formats import BFLOAT16, FLOAT16, Arithmetic
-from runner.opspec.shape import ceil_div
+from runner.opspec.expressions import ceil_div
 
 # With this many terms of one size in a sum, each is over twice the budget in bfloat16.
 NEEDLES_PER_SUM = 128

@@ -1,10 +1,12 @@
-"""Inputs and value probes for an op that needs none of its own."""
+"""Inputs and value probes for an op that is written as a Python class."""
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Inputs, Probe, Tensors
+from runner.inputs.definition import Definition
+from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.formats import Arithmetic
 from runner.opspec.shape import Shape
 
@@ -16,10 +18,10 @@ PROBES = [
 ]
 
 
-def plain_inputs(probed: str, mirrored: Sequence[str]) -> Inputs:
+def plain_inputs(probed: str, mirrored: Sequence[str] = ()) -> Definition:
     """Standard-normal tensors, of which the probes vary the one named `probed`, row by row.
 
-    Negating the tensors in `mirrored` must negate the result.
+    `mirrored` is accepted and has no effect: new values come from a second draw, which is right for every op.
     """
 
     def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
@@ -27,14 +29,15 @@ def plain_inputs(probed: str, mirrored: Sequence[str]) -> Inputs:
 
     def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
         for tensor in tensors.values():
-            draw.fill_normal(tensor)
-        tensors[probed].copy_(_varied(tensors[probed].float(), draw))
+            draw.fill_normal(tensor, (lambda noise: noise > 0) if tensor.dtype == torch.bool else lambda noise: noise)
+        if tensors[probed].is_floating_point():
+            tensors[probed].copy_(_varied(tensors[probed].float(), draw))
 
-    return Inputs(probes, fill, tuple(mirrored))
+    return Definition(probes, fill)
 
 
 def _varied(values: Tensor, draw: Draw) -> Tensor:
-    check, rows = draw.probe.check, (*values.shape[:-1], 1)
+    check, rows = draw.probe.check, values[..., :1].shape if values.dim() else ()
     if check == "large_values":
         # Squares leave the range of a narrow format, and sums of a few hundred values stay inside it.
         return values.abs() * draw.arithmetic.large**0.5

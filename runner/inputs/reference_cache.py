@@ -1,15 +1,15 @@
 """References that the jobs of one shape and seed leave for each other, as each kernel has a process of its own."""
 
 import contextlib
-import fcntl
 import hashlib
 import pickle
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
 import torch
+from filelock import FileLock
 
 from runner.numerics.budget import Expected
 
@@ -23,10 +23,12 @@ def shared(folder: Path | None, key: object, compute: Callable[[], References]) 
     if folder is None:
         return compute()
     path = folder / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-    with _alone(path.with_suffix(".lock")):
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # a job waits for a reference that another one is computing
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
         with contextlib.suppress(OSError, RuntimeError, pickle.UnpicklingError):
             if path.exists():
-                return {name: Expected(*parts) for name, parts in torch.load(path, weights_only=True).items()}
+                return {name: Expected(**parts) for name, parts in torch.load(path, weights_only=True).items()}
         start = monotonic()
         references = compute()
         nbytes = sum(each.value.nbytes + each.budget.nbytes for each in references.values())
@@ -35,19 +37,9 @@ def shared(folder: Path | None, key: object, compute: Callable[[], References]) 
         return references
 
 
-@contextlib.contextmanager
-def _alone(lock: Path) -> Iterator[None]:
-    """A job that needs a reference which another is computing waits for it."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            lock.parent.mkdir(exist_ok=True)
-            fcntl.flock(stack.enter_context(lock.open("w")), fcntl.LOCK_EX)
-        yield
-
-
 def _store(path: Path, references: References, nbytes: int) -> None:
     with contextlib.suppress(OSError, RuntimeError):
         if shutil.disk_usage(path.parent).free > 4 * nbytes + 2**28:
             partial = path.with_suffix(".part")
-            torch.save({name: (each.value, each.budget, each.gain) for name, each in references.items()}, partial)
+            torch.save({name: vars(each) for name, each in references.items()}, partial)
             partial.replace(path)

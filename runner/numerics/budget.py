@@ -82,6 +82,8 @@ def expected_sum(
     If terms can cancel, `spread` is the root of the sum of their squares. `roundings` counts how often a kernel may
     round to the case's dtype on the way, beside the rounding of its result.
     """
+    if not value.is_floating_point():
+        return Expected(value, torch.zeros(value.shape))
     total = value.abs().float()
     rss = total if spread is None else spread.float()
     error = accumulation(arithmetic, torch.tensor(terms), total, rss)

@@ -23,7 +23,7 @@ class Verdict:
 
     @property
     def share(self) -> float:
-        return self.shares[self.name]
+        return self.shares.get(self.name, 0.0)
 
     @property
     def right(self) -> bool:
@@ -35,8 +35,8 @@ def judge(results: Mapping[str, Tensor], expected: Mapping[str, Expected]) -> Ve
         name: max((float(shares(*part).max()) for part in _parts(actual, expected[name])), default=0.0)
         for name, actual in results.items()
     }
-    name = max(worst, key=worst.__getitem__)
-    return Verdict(name, results[name], worst)
+    name = max(worst, key=worst.__getitem__, default="")  # an op may have no result but the rows that it stores
+    return Verdict(name, results.get(name, torch.empty(0)), worst)
 
 
 def shares(actual: Tensor, expected: Expected) -> Tensor:

@@ -21,6 +21,8 @@ HEAD_DIMS = [1, 2, 3, 8, 16, 24, 32, 40, 48, 63, 64, 65, 72, 80, 96, 112, 120, 1
 PAGE_SIZES = [1, 2, 3, 4, 7, 8, 16, 17, 24, 32, 48, 64, 96, 128, 256, 512, 1024]
 WINDOWS = [1, 2, 3, 10, *around((16, 32, 64, 128))]
 SCALES = [1e-6, 1e-3, 0.5, 1.0, 8.0, 100.0, -0.125, -1.0]
+# For the expressions in op files.
+NAMED_VALUES = {name: tuple(values) for name, values in list(globals().items()) if name.isupper()}
 
 _UNEVEN = (
     (0, 70), (70, 0), (33, 0, 64), (0, 0, 17), (64, 0, 0, 1), (0, 128, 0), (1, 700), (700, 1), (1, 1, 1, 515),

@@ -1,19 +1,14 @@
-"""What every op's shape has in common. Nothing here needs torch."""
+"""A shape: an op with a value for each of its fields."""
 
-import dataclasses
 import math
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from runner.numerics.formats import ITEM_BYTES
-from runner.opspec.huntable import Huntable
-
-# The annotation is the least value allowed, or the names allowed.
-Size = Annotated[int, 1]
-Count = Annotated[int, 0]
-Counts = tuple[Count, ...]
-Dtype = Annotated[str, "dtype"]
+from runner.opspec.expressions import BadExpression, Expression
+from runner.opspec.op import COMMON_FIELDS, Op, Operand
 
 
 class ImpossibleShape(ValueError):
@@ -35,102 +30,171 @@ class TensorSpec:
         return self.numel * ITEM_BYTES[self.dtype]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shape(Huntable, ABC):
-    op: ClassVar[str]
-    has_own_formats: ClassVar[bool] = False  # if so, `dtype` is fixed, and a case that sets it is not heard
-    updates: ClassVar[str | None] = None  # the input into which the op stores its new tokens
-    precisions: ClassVar[tuple[str, ...]] = (
-        "half_accumulate",
-        "tf32",
-        "fp8",
-    )  # those that bear on its budget
+class Shape:
+    """A frozen value. `shape.name` and `shape["name"]` give a field, or one of the op's derived values."""
 
-    dtype: Dtype
-    out_dtype: Dtype | None = None
-    strided: bool = False
+    def __init__(self, spec: Op, values: Mapping[str, Any]) -> None:
+        self.spec, self.op = spec, spec.name
+        self.values = {name: values.get(name, field.default) for name, field in spec.fields.items()}
+        self._known = dict(self.values)
+        self._key = spec.digest, *self.values.values()
 
-    def validate(self) -> None:
-        """Raise ImpossibleShape if the fields do not go together."""
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._known:
+            self._known[name] = self.spec.derived[name](self)
+        return self._known[name]
 
-    @abstractmethod
-    def inputs(self) -> dict[str, TensorSpec]: ...
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or (name not in self._known and name not in self.spec.derived):
+            raise AttributeError(name)
+        return self[name]
 
-    @abstractmethod
-    def outputs(self) -> dict[str, TensorSpec]:
-        """The results in the order returned. The first is named `out`."""
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Shape) and self._key == other._key
 
-    @abstractmethod
-    def flops(self) -> int: ...
+    def __hash__(self) -> int:
+        return hash(self._key)
 
-    def halved(self) -> "Shape | None":
-        """A shape of about half the size, none of whose tensors is larger."""
-        for name in (name for name in self.counts if getattr(self, name) > 1):
-            changes: dict[str, Any] = {name: getattr(self, name) // 2}
-            return dataclasses.replace(self, **changes)
-        return None
+    def __repr__(self) -> str:
+        return f"{self.op}({self.values})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.spec, self.values)
 
     @property
-    def half_is_front(self) -> bool:
-        """Whether the front of each input and result of this shape is one of the halved shape."""
-        return False
+    def source_files(self) -> tuple[str, ...]:
+        return self.spec.files
 
-    def bytes_moved(self) -> int:
-        """The least traffic that the op needs."""
-        return sum(spec.nbytes for spec in self.tensors().values())
-
-    def settings(self) -> dict[str, Any]:
-        """The arguments that are not tensors."""
-        return {}
-
-    def needed_arguments(self) -> list[str]:
-        """The arguments that a kernel cannot be right without."""
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        changed = [name for name in self.settings() if name in defaults and getattr(self, name) != defaults[name]]
-        return [*self.inputs(), *changed]
-
-    def row_lengths(self) -> tuple[int, ...] | None:
-        """The length behind each index of the result's first axis, where they can differ."""
-        return None
-
-    @property
-    def result_dtype(self) -> str:
-        return self.out_dtype or self.dtype
-
-    def idle_rows(self) -> dict[str, int]:
-        """For each pool, how many unused rows the kernel sees before those of `inputs`. Nothing touches them."""
-        return {}
-
-    def index_shifts(self) -> dict[str, int]:
-        """What that adds to each tensor of indices."""
-        return {}
-
-    def presented(self) -> dict[str, TensorSpec]:
-        """The inputs as the kernel sees them."""
-        idle = self.idle_rows()
-        return {
-            name: dataclasses.replace(spec, dims=(idle.get(name, 0) + spec.dims[0], *spec.dims[1:]))
-            for name, spec in self.inputs().items()
-        }
-
-    def tensors(self) -> dict[str, TensorSpec]:
-        return self.inputs() | self.outputs()
+    def changed(self, **changes: Any) -> "Shape":
+        return type(self)(self.spec, self.values | changes)
 
     def fields(self) -> dict[str, Any]:
         """The fields that are set, as a case file would give them, the op's own first."""
-        names = [field.name for field in dataclasses.fields(self) if field.name != "dtype"]
-        values = {name: getattr(self, name) for name in names[2:] + names[:2]}
-        return {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in values.items()
-            if value is not None
-        }
+        names = [name for name in self.values if name not in COMMON_FIELDS] + ["out_dtype", "strided"]
+        found = ((name, self.values[name]) for name in names if self.values.get(name) is not None)
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in found}
+
+    def spelt_out(self, name: str) -> tuple[int, ...]:
+        """A field that may be a list, as a list."""
+        value = self[name]
+        return value if isinstance(value, tuple) else (value,) * self[str(self.spec.fields[name].one_for_each)]
+
+    def validate(self) -> None:
+        """Raise ImpossibleShape if the fields do not go together."""
+        for name, field in self.spec.fields.items():
+            value, count, divisor = self[name], field.one_for_each, field.multiple_of
+            if count and isinstance(value, tuple) and len(value) != self[count]:
+                raise ImpossibleShape(f"{name} lists {len(value)} lengths, but {count} is {self[count]}")
+            if divisor and value % self[divisor]:
+                raise ImpossibleShape(f"{name} ({value}) is not divisible by {divisor} ({self[divisor]})")
+        try:
+            for condition in self.spec.requires:
+                if not condition.holds(self):
+                    found = ", ".join(f"{name} is {self[name]}" for name in condition.holds.names)
+                    plain = f"requires {condition.holds}, but {found}"
+                    raise ImpossibleShape(condition.message.format_map(self) if condition.message else plain)
+            self.tensors()
+        except BadExpression as error:
+            raise ImpossibleShape(str(error)) from error
+
+    def inputs(self) -> dict[str, TensorSpec]:
+        return dict(self._inputs)
+
+    def outputs(self) -> dict[str, TensorSpec]:
+        """The results that are returned, in their order."""
+        return dict(self._outputs)
+
+    def updated(self) -> dict[str, TensorSpec]:
+        """The results that overwrite the input of the same name."""
+        return {name: spec for name, spec in self.inputs().items() if name in self.spec.updates}
+
+    def tensors(self) -> dict[str, TensorSpec]:
+        return self.outputs() | self.inputs()
+
+    def presented(self) -> dict[str, TensorSpec]:
+        """The inputs as the kernel sees them, with their idle rows."""
+        specs = self.inputs()
+        for name, idle in self.idle_rows().items():
+            specs[name] = replace(specs[name], dims=(idle + specs[name].dims[0], *specs[name].dims[1:]))
+        return specs
+
+    def idle_rows(self) -> dict[str, int]:
+        return self._nonzero({name: operand.idle_rows for name, operand in self.spec.inputs.items()})
+
+    def index_shifts(self) -> dict[str, int]:
+        return self._nonzero({name: operand.shift for name, operand in self.spec.inputs.items()})
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that are not tensors. An input that this shape lacks is None."""
+        absent = dict.fromkeys(name for name in self.spec.inputs if name not in self._inputs)
+        return absent | {name: value(self) for name, value in self.spec.arguments.items()}
+
+    def needed_arguments(self) -> list[str]:
+        """The arguments that a kernel cannot be right without."""
+        spec = self.spec
+        changed = [name for name in spec.arguments if name in spec.fields and self[name] != spec.fields[name].default]
+        tensors = [name for name in self._inputs if spec.inputs[name].needed]
+        return list(dict.fromkeys([*tensors, *changed, *spec.always_needed]))
+
+    def flops(self) -> int:
+        return int(self.spec.flops(self)) if self.spec.flops else 0
+
+    def bytes_moved(self) -> int:
+        """The least traffic that the op needs."""
+        specs = [*self.inputs().values(), *self.outputs().values(), *self.updated().values()]
+        if not self.spec.bytes_moved:
+            return sum(spec.nbytes for spec in specs)
+        return int(self.spec.bytes_moved(_WithBytes(self)))
+
+    def halved(self) -> "tuple[Shape, bool] | None":
+        """A shape of about half the size, and whether the front of each tensor of this one is a tensor of it."""
+        for halving in (halving for halving in self.spec.halvings if halving.when(self)):
+            half = self.changed(**{name: value(self) for name, value in halving.changes.items()})
+            try:
+                half.validate()
+            except ImpossibleShape:
+                continue
+            if all(spec.nbytes <= self._inputs.get(name, _NOTHING).nbytes for name, spec in half.inputs().items()):
+                return half, halving.front and half.idle_rows() == self.idle_rows()
+        return None
+
+    def row_lengths(self) -> tuple[int, ...] | None:
+        """The length behind each index of a result's first axis, where they can differ."""
+        lengths = self["row_lengths"] if "row_lengths" in self.spec.derived else None
+        return lengths if isinstance(lengths, tuple) else None
+
+    @cached_property
+    def _inputs(self) -> dict[str, TensorSpec]:
+        return self._specs(self.spec.inputs)
+
+    @cached_property
+    def _outputs(self) -> dict[str, TensorSpec]:
+        return self._specs(self.spec.outputs)
+
+    def _specs(self, operands: Mapping[str, Operand]) -> dict[str, TensorSpec]:
+        specs = {}
+        for name, operand in operands.items():
+            if operand.when(self):
+                dims, axes = operand.shape(self), operand.axes(self) if operand.axes else ()
+                if not isinstance(dims, tuple) or not all(type(size) is int and size >= 0 for size in dims):
+                    raise ImpossibleShape(f"the sizes of {name}, {operand.shape}, must be whole numbers, not {dims}")
+                specs[name] = TensorSpec(dims, operand.dtype(self), axes)
+        return specs
+
+    def _nonzero(self, expressions: Mapping[str, Expression | None]) -> dict[str, int]:
+        return {name: count for name, value in expressions.items() if value and (count := value(self))}
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+_NOTHING = TensorSpec((0,), "uint8")
 
 
-def triangle(rows: int) -> int:
-    """1 + 2 + ... + rows, and 0 for none."""
-    return max(rows, 0) * (rows + 1) // 2
+@dataclass(frozen=True)
+class _WithBytes:
+    """Adds the name bytes_NAME for each tensor of a shape. It is 0 for a tensor that the shape lacks."""
+
+    shape: Shape
+
+    def __getitem__(self, name: str) -> Any:
+        if not name.startswith("bytes_"):
+            return self.shape[name]
+        return self.shape.tensors().get(name.removeprefix("bytes_"), _NOTHING).nbytes

@@ -29,9 +29,9 @@ def plan(shape: Shape) -> Plan:
 def host_bytes(shape: Shape, runs_there: bool) -> int:
     """What checking takes on the host, and the kernel's own tensors if it runs there."""
     inputs = shape.inputs()
-    checking = sum(spec.nbytes for spec in inputs.values()) + (inputs[shape.updates].nbytes if shape.updates else 0)
+    checking = sum(spec.nbytes for spec in inputs.values()) + sum(spec.nbytes for spec in shape.updated().values())
     checking += JUDGING_BYTES * sum(spec.numel for spec in shape.outputs().values())
-    return checking + runs_there * _with_gaps(shape, shape.tensors())
+    return checking + (_with_gaps(shape, shape.tensors()) if runs_there else 0)
 
 
 def check_fits(shape: Shape, backend: Backend) -> None:
@@ -40,7 +40,7 @@ def check_fits(shape: Shape, backend: Backend) -> None:
         needs = [("memory, with the copy that it is checked against,", host_bytes(shape, True), backend.free_memory())]
     else:
         on_device = _with_gaps(shape, shape.presented() | shape.outputs())
-        staged = on_device * backend.immutable
+        staged = on_device if backend.immutable else 0
         needs = [
             ("device memory", on_device, backend.free_memory()),
             ("host memory", host_bytes(shape, False) + staged, free_host_memory()),

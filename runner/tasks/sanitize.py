@@ -10,8 +10,7 @@ from runner.core.backend import load_backend
 from runner.core.errors import Unavailable
 from runner.core.job import Job
 from runner.core.kernel import offered_by
-from runner.harness.guarded_tensor import torch_dtype
-from runner.inputs.draw import RANDOM
+from runner.inputs.draw import RANDOM, torch_dtype
 from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics.formats import Arithmetic
 from runner.tasks.execute import Executor
@@ -42,13 +41,15 @@ def call_once(job_file: str) -> None:
         job: Job = pickle.load(file)
     executor, shape = Executor(), job.shape
     backend, kernel = executor.load(job)
-    host_inputs = HostInputs(job, "cpu", executor.crash_context)
-    host_inputs.draw(InputSet(shape, RANDOM, 1, Arithmetic.of(shape.dtype, shape.result_dtype)))
-    out = shape.outputs()["out"]
-    offered = (
-        offered_by(job) | shape.settings() | {name: x.to(backend.device) for name, x in host_inputs.tensors.items()}
-    )
-    offered["out"] = torch.empty(out.dims, dtype=torch_dtype(out), device=backend.device)
-    offered["scratch"] = lambda nbytes, name=None: torch.empty(nbytes, dtype=torch.uint8, device=backend.device)
-    kernel.main(offered | ((kernel.prepare(offered) or {}) if kernel.prepare else {}))
+    host = HostInputs(job, "cpu", executor.crash_context)
+    host.draw(InputSet(shape, RANDOM, 1, Arithmetic.of(shape.dtype, shape.result_dtype)))
+    tensors = {name: tensor.to(backend.device) for name, tensor in host.tensors.items()}
+    for name in kernel.buffers:
+        spec = shape.outputs()[name]
+        tensors[name] = torch.empty(spec.dims, dtype=torch_dtype(spec), device=backend.device)
+
+    def scratch(nbytes: int, name: str | None = None) -> torch.Tensor:
+        return torch.empty(nbytes, dtype=torch.uint8, device=backend.device)
+
+    kernel.main.function(**kernel.arguments(offered_by(job) | shape.settings() | tensors | {"scratch": scratch}))
     backend.synchronize()

@@ -35,7 +35,10 @@ def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
             reason = f"{reason[:-1]}, with an unreadable page just {side} each tensor."
             failed = [*failed, "guard_pages"]
     accuracy = Accuracy(failed_checks=failed) if failed else None
-    return make_record(job, status, reason, accuracy=accuracy, plan=plan(job.shape), unstored=Unstored.from_note(note))
+    record = make_record(job, status, reason, accuracy=accuracy, unstored=Unstored.from_note(note))
+    record.plan = plan(job.shape) if request.action == "run" else None
+    record.blame = "reference" if note.get("in_reference") else None
+    return record
 
 
 def _tail(log: Path | None) -> str:

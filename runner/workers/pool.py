@@ -93,7 +93,7 @@ class Pool:
         if isinstance(answer, WorkerExit):
             return answer
         # A kernel that went wrong may have tainted its process's memory or device context.
-        went_wrong = request.action == "run" and answer.status in FAILED and not _only_wrong_values(request, answer)
+        went_wrong = request.gives_record and answer.status in FAILED and not _only_wrong_values(request, answer)
         if went_wrong or worker.tainted:
             worker.stop()
         else:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from runner.core.job import Job
 
@@ -10,11 +10,10 @@ from runner.core.job import Job
 @dataclass(frozen=True)
 class Request:
     # run → a record. inspect → a Signature. check → why the kernel cannot run here, or None.
-    # sanitize → the findings, or a sentence on why there are none to be had. write_repro → True.
+    # sanitize → the findings, or a sentence on why there are none to be had.
     # count_devices → a number. check_health → what is wrong with the device, or None. measure_peaks → Peaks.
-    action: Literal[
-        "run", "inspect", "check", "sanitize", "write_repro", "count_devices", "check_health", "measure_peaks"
-    ]
+    # run_function → a record. Any other is a module:function that takes the executor and the job.
+    action: str
     job: Job
     log: Path | None = None
     timeout: float | None = None  # if not the pool's
@@ -29,8 +28,12 @@ class Request:
         return self.job.backend.name, self.device, self.job.interpret, *sources
 
     @property
+    def gives_record(self) -> bool:
+        return self.action in ("run", "run_function")
+
+    @property
     def is_timed(self) -> bool:
-        return self.action == "measure_peaks" or (self.action == "run" and self.job.timed)
+        return self.action == "measure_peaks" or (self.gives_record and self.job.timed)
 
 
 @dataclass(frozen=True)

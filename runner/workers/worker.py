@@ -12,19 +12,19 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import torch
 
 from runner.config.kernels import Catalogue
 from runner.config.readers.library import Library
+from runner.config.readers.op_files import names_of_ops, op_named
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.errors import Unavailable, UsageError, describe
 from runner.core.job import Job
 from runner.harness.kernel_files import load_kernel, source_files
-from runner.hunt.repro import write_repro
-from runner.inputs.draw import load_op
-from runner.ops import op_names, shape_class
+from runner.inputs.definition import definition_of
 from runner.tasks.execute import Executor
 from runner.tasks.sanitize import sanitize
 from runner.timing.host_peaks import measure_host_peaks
@@ -40,11 +40,12 @@ LIBC = ctypes.CDLL(None)
 
 def preload() -> None:
     """What a fresh worker would otherwise import for its first job."""
-    for op in op_names():
-        load_op(shape_class(op))
+    library = Library()
+    for name in names_of_ops(library):
+        definition_of(op_named(library, name))
     # Also so that no package of the caller's can take the place of the bundled backends'.
     sys.path.insert(0, str(Path(__file__).parents[2]))
-    for backend in Catalogue(Library()).backends.values():
+    for backend in Catalogue(library).backends.values():
         importlib.import_module(backend.ref.target.partition(".")[0])
     del sys.path[0]
 
@@ -70,14 +71,15 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
                 os.environ[request.job.backend.visible_devices] = request.device
             torch.set_num_threads(min(threads, most_threads))
             load_log.start_job()
-            answer = ACTIONS[request.action](executor, request.job, **request.details or {})
+            action = ACTIONS.get(request.action) or resolve_name(request.action)
+            answer = action(executor, request.job, **request.details or {})
             if os.getpid() != own_id:  # a kernel forked, and its child came back
                 break
             LIBC.fflush(None)
             load_log.note_libraries()
             # A hunt's trials are not timed, and loading their kernel again may take seconds.
             running = not request.job.is_trial and leftovers.are_running()
-            leaked = request.action == "run" and (
+            leaked = request.gives_record and (
                 leftovers.hold_memory() or leftovers.hold_files() or executor.is_tainted()
             )
             line.send((answer, running or leaked, executor.has_changed_environment))
@@ -122,7 +124,7 @@ ACTIONS: dict[str, Any] = {
     "inspect": _inspect,
     "check": Executor.why_unavailable,
     "sanitize": lambda executor, job: sanitize(job),
-    "write_repro": write_repro,
+    "run_function": Executor.run_function,
     "count_devices": _count_devices,
     "check_health": _check_health,
     "measure_peaks": lambda executor, job: measure_host_peaks(),

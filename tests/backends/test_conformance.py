@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from runner.conformance import BackendConformance, OpConformance
-from runner.ops import op_names
+from tests.jobs import OPS
 from tests.standins import LIBRARIES
 
 
@@ -43,6 +43,6 @@ class TestAscendHardware(BackendConformance):
 
 
 class TestBundledOps(OpConformance):
-    @pytest.fixture(autouse=True, params=op_names())
+    @pytest.fixture(autouse=True, params=OPS)
     def each_op(self, request):
         self.case = request.param

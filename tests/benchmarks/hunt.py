@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from runner.core.job import as_override
-from runner.ops import op_names
+from tests.jobs import OPS
 from tests.zoo.lurking import LURKING
 from tests.zoo.registry import specimens
 
@@ -44,7 +44,7 @@ def main():
         shown = "its repro fails" if script and script.returncode else "NO WORKING REPRO"
         print(f"{lurker.kind} {lurker.name}: {seconds:.0f} s, {verdict}, {shown}. {record['reason']}", flush=True)
 
-    sound = {f"torch {op}": (op, "torch", {}) for op in op_names() if "torch" in flags.parts}
+    sound = {f"torch {op}": (op, "torch", {}) for op in OPS if "torch" in flags.parts}
     sound |= {
         each.kernel: (each.case, each.kernel, each.fields)
         for each in reversed(specimens("right"))

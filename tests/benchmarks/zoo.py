@@ -52,6 +52,10 @@ def plain(shape, x):
     return arrange(weights @ spread(q, v))
 
 
+def unjudged(expected):
+    return torch.tensor(False) if expected.judged is None else ~expected.judged
+
+
 def roomy(tensor):
     """A copy with zeros around it, as in an allocator's block, so that an overrun goes unnoticed but harms nothing."""
     return tensor.new_zeros(tensor.numel() + 2 * SLACK)[SLACK:-SLACK].view(tensor.shape).copy_(tensor)
@@ -60,25 +64,25 @@ def roomy(tensor):
 def usual_rules_reject(job):
     shape, kernel, host_inputs = job.shape, load_kernel(job), HostInputs(job, "cpu", CrashContext())
     host_inputs.load(InputSet(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
-    for name, unused in host_inputs.inputs.padding(shape, host_inputs.tensors).items():
+    for name, unused in host_inputs.definition.padding(shape, host_inputs.tensors).items():
         tensor = host_inputs.tensors[name]
         if tensor.is_floating_point():
             bits(tensor)[unused] = bits(torch.randn(tensor.shape).to(tensor.dtype))[unused]
-    expected = host_inputs.sample.expected
+    expected = host_inputs.current.expected
     offered = offered_by(job) | shape.settings() | {name: roomy(tensor) for name, tensor in host_inputs.tensors.items()}
     offered["out"] = roomy(torch.zeros_like(expected["out"].value, dtype=getattr(torch, shape.result_dtype)))
     offered["scratch"] = lambda count: roomy(torch.zeros(count, dtype=torch.uint8))
-    returned = kernel.main(offered | (kernel.prepare(offered) if kernel.prepare else {}))
+    returned = kernel.main.function(**kernel.arguments(offered))
     results = list(returned) if isinstance(returned, tuple) else [returned]
     if "out" in kernel.names:
         results[0] = offered["out"]
 
     close = all(
-        bool((torch.isclose(found.double(), each.value, 1e-2, 1e-2) | each.value.isnan()).all())
+        bool((torch.isclose(found.double(), each.value, 1e-2, 1e-2) | unjudged(each)).all())
         for found, each in zip(results, expected.values(), strict=False)
     )
     error, yardstick = (
-        (found - expected["out"].value).masked_fill(expected["out"].value.isnan(), 0).abs().max()
+        (found - expected["out"].value).masked_fill(unjudged(expected["out"]), 0).abs().max()
         for found in (results[0], plain(shape, host_inputs.tensors))
     )
     return not close, not error <= 2 * yardstick + 1e-5

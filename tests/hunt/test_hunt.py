@@ -12,11 +12,10 @@ from runner.core.record import Accuracy, Unstored, make_record
 from runner.hunt.candidates import Candidates, cheap_version
 from runner.hunt.repro import write_repro
 from runner.hunt.space import Space
-from runner.ops import op_names
 from runner.tasks.execute import Executor
 from tests.backends.test_sage import THIN, needs_sage
 from tests.conftest import environment
-from tests.jobs import make_job
+from tests.jobs import OPS, make_job
 from tests.workers.test_isolation import eventually
 from tests.zoo.lurking import LURKING
 
@@ -180,7 +179,7 @@ def test_it_finds_the_tail_fault_of_the_real_sageattention_from_128(cli):
     assert record["status"] == "fail" and record["hunt"]["smallest"]["kv_len"] % 64
 
 
-@pytest.mark.parametrize("op", op_names())
+@pytest.mark.parametrize("op", OPS)
 def test_every_op_offers_valid_seeded_shapes_of_every_kind(op):
     def first(count, seed):
         shape = make_job(op).shape

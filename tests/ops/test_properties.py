@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.core.crash_context import CrashContext
-from runner.inputs.draw import RANDOM, Draw, load_op
+from runner.inputs.definition import definition_of
+from runner.inputs.draw import RANDOM, Draw
 from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge
-from runner.ops.common import product_reference
+from runner.ops.products import reference as product_reference
 from tests.jobs import make_job, run_job
 from tests.zoo.ragged_parts import DEFINITIONS
 
@@ -55,9 +56,9 @@ def cases(draw):
 
 
 def loaded(job, probe=RANDOM, number=1):
-    host_inputs = HostInputs(job, "cpu", CrashContext())
-    host_inputs.load(InputSet(job.shape, probe, number, Arithmetic.of(job.shape.dtype, job.shape.result_dtype)))
-    return host_inputs
+    host = HostInputs(job, "cpu", CrashContext())
+    host.load(InputSet(job.shape, probe, number, Arithmetic.of(job.shape.dtype, job.shape.result_dtype)))
+    return host
 
 
 def one_row(query, keys, values, scale, bias=0.0):
@@ -131,37 +132,33 @@ def test_references_and_flops_follow_the_definition(case, tiny_tiles):
     job = make_job(*case)
     with pytest.MonkeyPatch.context() as patch:
         if tiny_tiles:
-            for target in (
-                "common.softmax_reference",
-                "attention.reference",
-                "paged_decode.reference",
-                "paged_mqa_logits.reference",
-            ):
-                patch.setattr(f"runner.ops.{target}.TILE", 50)
+            for target in ("softmax_reference", "dense", "paged_decode", "paged_mqa_logits"):
+                patch.setattr(f"runner.ops.attention.{target}.TILE", 50)
             patch.setattr(product_reference, "TILE", 16)
             patch.setattr(product_reference, "DEPTH", 16)
-        host_inputs = loaded(job)
-    defined, work = by_definition(job.shape, host_inputs.tensors)
+        host = loaded(job)
+    defined, work = by_definition(job.shape, host.tensors)
     assert job.shape.flops() == 2 * work
-    for name, expected in host_inputs.sample.expected.items():
-        np.testing.assert_allclose(expected.value.numpy(), defined[name], rtol=1e-10, atol=1e-11)
+    for name, expected in host.current.expected.items():
+        value = expected.value if expected.judged is None else expected.value.where(expected.judged, np.nan)
+        np.testing.assert_allclose(value.numpy(), defined[name], rtol=1e-10, atol=1e-11)
 
 
 @quick
 @given(cases(), st.booleans())
 def test_every_probe_is_representable_and_mirrors(case, blended):
     job = make_job(*case)
-    inputs, reference = load_op(type(job.shape))
+    definition = definition_of(job.shape.spec)
     arithmetic = Arithmetic.of(job.shape.dtype, job.shape.result_dtype)
-    for probe in inputs.probes(job.shape, arithmetic, blended):
-        host_inputs = loaded(job, probe)
-        host_inputs.mirror()
-        expected = host_inputs.sample.expected
+    for probe in definition.probes(job.shape, arithmetic, blended):
+        host = loaded(job, probe)
+        host.negate()
+        expected = host.current.expected
         rounded = {
             name: each.value.to(getattr(torch, job.shape.outputs()[name].dtype)) for name, each in expected.items()
         }
-        assert all(tensor.float().isfinite().all() for tensor in host_inputs.tensors.values()), probe
-        assert judge(rounded, reference(job.shape, host_inputs.tensors, arithmetic, "cpu")).right, probe
+        assert all(tensor.float().isfinite().all() for tensor in host.tensors.values()), probe
+        assert judge(rounded, definition.expected(job.shape, host.tensors, arithmetic, "cpu")).right, probe
 
 
 @quick
@@ -189,16 +186,14 @@ def test_one_lost_key_exceeds_the_budget_wherever_it_is(length, dtype, data):
     lost = data.draw(st.integers(0, length))
     arithmetic = Arithmetic.of(job.shape.dtype, job.shape.dtype)
     probes = [
-        each for each in load_op(type(job.shape))[0].probes(job.shape, arithmetic, False) if each.check == "needles"
+        each for each in definition_of(job.shape.spec).probes(job.shape, arithmetic, False) if each.check == "needles"
     ]
-    host_inputs = loaded(job, probes[lost // 32 % len(probes)])
-    q, k, v = (host_inputs.tensors[name].double() for name in "qkv")
+    host = loaded(job, probes[lost // 32 % len(probes)])
+    q, k, v = (host.tensors[name].double() for name in "qkv")
     scores = q @ k.mT * job.shape.softmax_scale
-    assert judge(
-        {"out": (scores.softmax(-1) @ v).to(getattr(torch, job.shape.dtype))}, host_inputs.sample.expected
-    ).right
+    assert judge({"out": (scores.softmax(-1) @ v).to(getattr(torch, job.shape.dtype))}, host.current.expected).right
     scores[..., lost] = -torch.inf
-    assert not judge({"out": scores.softmax(-1) @ v}, host_inputs.sample.expected).right
+    assert not judge({"out": scores.softmax(-1) @ v}, host.current.expected).right
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
@@ -256,10 +251,10 @@ def ragged_cases(draw):
 @given(ragged_cases())
 def test_the_ragged_references_follow_the_definition(case):
     job = make_job(*case)
-    host_inputs = loaded(job)
-    defined = DEFINITIONS[job.shape.op](**job.shape.settings() | host_inputs.tensors, wide=torch.float64)
+    host = loaded(job)
+    defined = DEFINITIONS[job.shape.op](**job.shape.settings() | host.tensors, wide=torch.float64)
     for expected, value in zip(
-        host_inputs.sample.expected.values(), defined if isinstance(defined, tuple) else [defined], strict=False
+        host.current.expected.values(), defined if isinstance(defined, tuple) else [defined], strict=False
     ):
         torch.testing.assert_close(expected.value, value, rtol=1e-9, atol=1e-10)
 
@@ -275,5 +270,10 @@ def test_the_ragged_torch_kernels_pass_everywhere(case):
 @given(ragged_cases())
 def test_ragged_costs_count_the_pairs_that_are_seen(case):
     shape = make_job(*case).shape
-    seen = [length - back for new, length in zip(shape.q_lens(), shape.lengths(), strict=True) for back in range(new)]
-    assert (shape.pairs(), shape.pairs(7)) == (sum(seen), sum(min(7, count) for count in seen))
+    seen = [
+        length - back
+        for new, length in zip(shape.spelt_out("q_len"), shape.spelt_out("context_len"), strict=True)
+        for back in range(new)
+    ]
+    most = shape.values.get("window") or shape.values.get("top_k") or math.inf
+    assert shape.pairs == sum(min(most, count) for count in seen)

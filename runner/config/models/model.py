@@ -1,10 +1,10 @@
 """A model's dimensions, and the share of them that one device holds."""
 
-import dataclasses
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.opspec.shape import ImpossibleShape, Shape
+from runner.opspec.op import Op
+from runner.opspec.shape import ImpossibleShape
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class Model:
             raise ImpossibleShape(f"tp={tp} does not divide the {count} {what} of {self.name}")
         return count // tp
 
-    def fields_for(self, kind: type[Shape], tp: int) -> dict[str, Any]:
+    def fields_for(self, op: Op, tp: int) -> dict[str, Any]:
         """What it sets in a case. The op's fields tell which part of the model the op is."""
-        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+        defaults = {name: field.default for name, field in op.fields.items()}
         if "num_groups" in defaults:
             if not (experts := self.split_experts(tp).experts):
                 raise ImpossibleShape(f"{self.name} has no experts")

@@ -15,11 +15,13 @@ from runner.config.readers.field_names import field_meant, squeezed
 from runner.config.readers.files import DEEPEST, check_size_for_omegaconf, place, read_yaml
 from runner.config.readers.library import Library
 from runner.config.readers.numerals import items, may_be_list
-from runner.config.readers.op_files import fields_of, names_of_ops, shape_class_named
-from runner.config.readers.values import convert, field_types
+from runner.config.readers.op_files import names_of_ops, op_named, read_extension
+from runner.config.readers.values import convert
 from runner.core.errors import UsageError, blaming, first_line, unknown
 from runner.core.job import Case, as_override, unescaped
-from runner.opspec.shape import ImpossibleShape, Shape
+from runner.opspec.op import Op
+from runner.opspec.shape import ImpossibleShape
+from runner.opspec.shape_class import make_shape
 
 # Each can double the length of what refers to it.
 MOST_INTERPOLATIONS = 16
@@ -39,7 +41,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class CaseSpec:
-    """A case as a file or a suite gives it, before the command line has had its say."""
+    """A case as a file or a suite gives it, before the command line changes it."""
 
     name: str | None
     layers: tuple[Layer, ...]  # the last wins
@@ -67,7 +69,7 @@ def _with_defaults(
         raise UsageError(f"{path} inherits from itself, or through more than {DEEPEST} files.")
     if path in loaded:
         return loaded[path]
-    own = read_yaml(path)
+    own = _example(library, path) if library.is_op_file(path) else read_yaml(path)
     if not isinstance(own, dict) or "cases" in own:
         raise UsageError(f"{path} must be a mapping of fields. For a list of cases, use +suite=.")
     parents = own.pop("defaults", None) or []
@@ -87,38 +89,43 @@ def _with_defaults(
     return loaded[path]
 
 
-def shape_class_of(library: Library, declared: CaseSpec, changes: Sequence[Layer] = ()) -> type[Shape]:
+def _example(library: Library, op_file: Path) -> dict[str, Any]:
+    example = read_extension(library, op_file).get("example")
+    if not isinstance(example, dict):
+        raise UsageError(f"{op_file}: example must give the fields of a small case, as in {{dtype: bf16, rows: 8}}.")
+    return {"op": op_file.stem} | example
+
+
+def op_of(library: Library, declared: CaseSpec, changes: Sequence[Layer] = ()) -> Op:
     for layer in reversed([*declared.layers, *changes]):
         for key, op in layer.fields.items():
             if op is not None and (key == "op" or squeezed(key) == "op"):
                 with blaming(layer.place(key)):
-                    return shape_class_named(library, op)
+                    return op_named(library, str(op))
     ops = ", ".join(names_of_ops(library))
     raise UsageError(f"{declared.origin}: the field op is missing: add it, or give case.op=.\nValid: {ops}")
 
 
-def resolve_case(kind: type[Shape], declared: CaseSpec, changes: Sequence[Layer] = ()) -> Case:
+def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> Case:
     """Changes to fields that the op lacks are left out: they may be meant for another case of a suite."""
-    own, changed = _merged(kind, declared.layers, strict=True), _merged(kind, changes, strict=False)
+    own, changed = _merged(op, declared.layers, strict=True), _merged(op, changes, strict=False)
     found = own | changed
     given_name = found.pop("name", (None,))[0]
-    name = declared.name or str(given_name or kind.op)
+    name = declared.name or str(given_name or op.name)
     if given_name and "name" in changed:
         name = unescaped(str(given_name))  # as a rerun command escapes it
     with blaming(declared.origin):
         given = interpolated({"case": {field: value for field, (value, _) in found.items()}}, "case")
-        if kind.has_own_formats:
+        if op.fixed_dtype:
             given.pop("dtype", None)
-        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-        required = [field for field, default in defaults.items() if default is dataclasses.MISSING]
-        if missing := [field for field in required if given.get(field) is None]:
-            raise UsageError(f"op {kind.op} also needs {', '.join(missing)}.")
+        if missing := [name for name, field in op.fields.items() if field.required and given.get(name) is None]:
+            raise UsageError(f"op {op.name} also needs {', '.join(missing)}.")
     values = {}
-    for field, field_type in field_types(kind).items():
+    for field, rule in op.fields.items():
         if given.get(field) is not None:
             with blaming(found[field][1]):
-                values[field] = convert(field, given[field], field_type)
-    shape = kind(**values)
+                values[field] = convert(field, given[field], rule.type)
+    shape = make_shape(op, values)
     try:
         shape.validate()
         impossible = None
@@ -126,19 +133,19 @@ def resolve_case(kind: type[Shape], declared: CaseSpec, changes: Sequence[Layer]
         impossible = str(error)
 
     if declared.arguments:
-        spelt = {field: values.get(field) for field in changed if field in given and field in defaults}
+        spelt = {field: values.get(field) for field in changed if field in given and field in op.fields}
         spelt |= {"name": name} if "name" in changed else {}
-        spelt |= {"op": kind.op} if "op" in changed else {}
+        spelt |= {"op": op.name} if "op" in changed else {}
     else:
-        spelt = {"name": name, "op": kind.op} | ({} if kind.has_own_formats else {"dtype": shape.dtype})
-        spelt |= {field: value for field, value in shape.fields().items() if value != defaults[field]}
+        spelt = {"name": name, "op": op.name} | ({} if op.fixed_dtype else {"dtype": shape.dtype})
+        spelt |= {field: value for field, value in shape.fields().items() if value != op.fields[field].default}
     words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in spelt.items()]
     return Case(name, shape, (*declared.arguments, *words), impossible)
 
 
-def _merged(kind: type[Shape], layers: Sequence[Layer], strict: bool) -> dict[str, tuple[Any, str]]:
+def _merged(op: Op, layers: Sequence[Layer], strict: bool) -> dict[str, tuple[Any, str]]:
     """Each field by its own name, with its value and where that was written."""
-    valid, types, merged = fields_of(kind), field_types(kind), {}
+    valid, merged = op.keys, {}
     for layer in layers:
         spellings: dict[str, object] = {}
         for key, value in layer.fields.items():
@@ -146,12 +153,12 @@ def _merged(kind: type[Shape], layers: Sequence[Layer], strict: bool) -> dict[st
             with blaming(where):
                 if (field := field_meant(key, valid, of_one_op=strict)) is None:
                     if strict:
-                        raise unknown("field", key, valid, f" for op {kind.op}")
+                        raise unknown("field", key, valid, f" for op {op.name}")
                     continue
                 if spellings.setdefault(field, key) != key:
                     raise UsageError(f"duplicate key: '{spellings[field]}' and '{key}' both set {field}.")
-                if layer.literal and field in types and not (field == "dtype" and kind.has_own_formats):
-                    value = convert(field, value, types[field])
+                if layer.literal and field in op.fields and not (field == "dtype" and op.fixed_dtype):
+                    value = convert(field, value, op.fields[field].type)
                 elif layer.literal and field != "name":
                     value = None
             merged[field] = value, where

@@ -1,11 +1,12 @@
 """Finds the cases, suites, models, ops and backends that have names."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from runner.config.readers.files import existing_file
+from runner.config.readers.files import existing_file, read_text
 from runner.core.errors import UsageError, unknown
 
 _PACKAGE = Path(__file__).resolve().parents[2]
@@ -31,6 +32,8 @@ class Library:
             for path in sorted((folder / group).rglob("*")):
                 if path.suffix.lower() in SUFFIXES.get(group, YAML) and os.path.isfile(path):
                     found.setdefault(path.relative_to(folder / group).with_suffix("").as_posix(), path)
+            if group == "case":  # an op's file holds its example, which is the case of the same name
+                found = {path.stem: path for path in (folder / "op").glob("*.yaml") if _has_example(path)} | found
         return dict(sorted(found.items()))
 
     def find(self, group: str, reference: str, beside: Path | None = None) -> tuple[str, Path]:
@@ -41,10 +44,17 @@ class Library:
         if reference in names:
             return reference, names[reference]
         if os.path.isfile(path):
-            hint = " For a sheet of cases, use +suite=." * (group == "case" and path.suffix.lower() in SHEETS)
+            hint = " For a sheet of cases, use +suite=." if group == "case" and path.suffix.lower() in SHEETS else ""
             raise UsageError(f"{path}: a {group} file ends in {', '.join(SUFFIXES.get(group, YAML))}.{hint}")
         raise unknown(group, reference, names)
+
+    def is_op_file(self, path: Path) -> bool:
+        return any(path.parent == folder / "op" for folder in (*self.user_folders, BUNDLED))
 
     def folder_of(self, path: Path) -> Path | None:
         """The user's folder that a file was found in."""
         return next((folder for folder in self.user_folders if path.is_relative_to(folder)), None)
+
+
+def _has_example(op_file: Path) -> bool:
+    return re.search(r"^example *:", read_text(op_file), re.MULTILINE) is not None

@@ -2,65 +2,108 @@
 
 import importlib
 import sys
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from runner.config.readers.files import read_yaml
-from runner.config.readers.library import Library
-from runner.config.readers.values import field_types, one_of
-from runner.core.errors import UsageError, describe, unknown
-from runner.ops import op_names, shape_class
-from runner.opspec.shape import Shape
+from runner.config.readers.files import DEEPEST, read_yaml
+from runner.config.readers.library import BUNDLED, Library
+from runner.config.readers.op_description import described_op, listed, mapping
+from runner.config.readers.values import one_of
+from runner.core.errors import UsageError, blaming, describe, unknown
+from runner.opspec.op import Op
+from runner.opspec.shape_class import ShapeClass, op_of_class
+
+# An op adds its own entries to those of the files in its `like` list. Its other keys replace theirs.
+MERGED = ("fields", "derived", "arguments", "hunt", "outputs")
 
 
 def names_of_ops(library: Library) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*op_names(), *library.names("op")]))
+    """A file whose name starts with _ is only a part for others to use."""
+    return tuple(name for name in library.names("op") if not name.startswith("_"))
 
 
-def shape_class_named(library: Library, op: object) -> type[Shape]:
-    name = one_of("op", op, names_of_ops(library))
-    if name not in library.names("op"):
-        return shape_class(name)
+@lru_cache(256)
+def op_named(library: Library, given: str) -> Op:
+    name = one_of("op", given, names_of_ops(library))
     path = library.names("op")[name]
-    module, _, attribute = read_extension(library, path, "shape")["_target_"].rpartition(".")
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
-        raise UsageError(f"{path}: cannot load its _target_ ({describe(error)}).") from error
-    if not (isinstance(found, type) and issubclass(found, Shape) and getattr(found, "op", None) == name):
-        raise UsageError(f"{path}: _target_ must be a subclass of runner.extend.Shape whose op is '{name}'.")
-    if "__dataclass_fields__" not in vars(found):
-        raise UsageError(f"{path}: {attribute} needs the decorator @dataclass(frozen=True, kw_only=True).")
-    if found.__abstractmethods__:
-        raise UsageError(f"{path}: {attribute} lacks the method {min(found.__abstractmethods__)}.")
-    for field in {*found.counts, *found.extents} - set(fields_of(found)):
-        raise unknown("field", field, fields_of(found), f" in the counts or extents of {attribute}")
-    return found
-
-
-@cache
-def fields_of(kind: type[Shape]) -> tuple[str, ...]:
-    return (*field_types(kind), "op", "name")
+    content, files = _with_parts(library, path, 0)
+    with blaming(path):
+        if "_target_" in content:
+            return _op_of_target(name, str(content["_target_"]), files)
+        if not content.get("inputs") or not content.get("module"):
+            raise UsageError("an op needs inputs and a module, or must name the shape's class in _target_.")
+        return described_op(name, content, files)
 
 
 def fields_of_any_op(library: Library) -> tuple[str, ...]:
-    kinds = [shape_class_named(library, op) for op in names_of_ops(library)]
-    return tuple(dict.fromkeys(field for kind in kinds for field in fields_of(kind)))
+    return tuple(dict.fromkeys(key for name in names_of_ops(library) for key in op_named(library, name).keys))
 
 
-def read_extension(library: Library, path: Path, what: str) -> dict[str, Any]:
-    """An op's or a backend's file. The modules that a user's names may lie in its config folder."""
+def kernels_of_op(library: Library, name: str) -> list[tuple[str, dict[str, str]]]:
+    """Backends, each with some of its kernels. A user's op also gets those of the bundled op that it replaces."""
+    paths = dict.fromkeys([library.names("op")[name], *(BUNDLED / "op").glob(f"{name}.yaml")])
+    tables = [item for path in paths for item in read_extension(library, path)["kernels"].items()]
+    return [(backend.strip(), kernels) for backends, kernels in tables for backend in backends.split(",")]
+
+
+@lru_cache(256)
+def read_extension(library: Library, path: Path) -> dict[str, Any]:
+    """An op's or a backend's file. The modules that a user's file names may lie in its config folder."""
     content = read_yaml(path)
-    if not isinstance(content, dict) or "." not in str(content.get("_target_")):
-        raise UsageError(f"{path} must name the {what}'s class, as in _target_: my_module.MyClass")
-    for key in ("_target_", "faults", "visible_devices", "workloads"):
-        if not isinstance(content.get(key), str | None):
-            raise UsageError(f"{path}: {key} must be text.")
-    kernels = content.get("kernels") or {}
-    if not isinstance(kernels, dict) or not all(isinstance(each, dict) for each in kernels.values()):
-        level = "backend" if what == "shape" else "op"
-        raise UsageError(f"{path}: kernels must give, for each {level}, a mapping of names to module:function.")
+    with blaming(path):
+        content = mapping(content)
+        for key in ("_target_", "faults", "visible_devices", "workloads", "module"):
+            if not isinstance(content.get(key), str | None):
+                raise UsageError(f"{key} must be text.")
+        with blaming("kernels"):
+            kernels = {key: mapping(names) for key, names in mapping(content.get("kernels")).items()}
     if (folder := library.folder_of(path)) and str(folder.absolute()) not in sys.path:
         sys.path.append(str(folder.absolute()))
     return content | {"kernels": kernels}
+
+
+def _with_parts(library: Library, path: Path, depth: int) -> tuple[dict[str, Any], tuple[str, ...]]:
+    if depth > DEEPEST:
+        raise UsageError(f"{path} is like itself, or like others through more than {DEEPEST} files.")
+    own, files = read_extension(library, path), [str(path.absolute())]
+    with blaming(path):
+        parts = [library.find("op", str(name), path.parent)[1] for name in listed(own.get("like"))]
+    merged: dict[str, Any] = {}
+    for content, more_files in [*(_with_parts(library, part, depth + 1) for part in parts), (own, ())]:
+        with blaming(path):
+            joined: dict[str, Any] = {key: merged.get(key, {}) | mapping(content.get(key)) for key in MERGED}
+            inputs = mapping(content.get("inputs"))
+        # The op's own inputs come first, as a kernel lists them.
+        joined["inputs"] = inputs | merged.get("inputs", {}) | inputs
+        merged |= content | joined | {"requires": merged.get("requires", []) + listed(content.get("requires"))}
+        files += more_files
+    return merged, tuple(files)
+
+
+def _import_without_cache(module: str) -> ModuleType:
+    """Cached bytecode is matched by size and second, so it could outlive a quick edit."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return importlib.import_module(module)
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _op_of_target(name: str, target: str, files: tuple[str, ...]) -> Op:
+    module, _, attribute = target.rpartition(".")
+    try:
+        found = getattr(_import_without_cache(module), attribute)
+    except Exception as error:
+        raise UsageError(f"cannot load its _target_ ({describe(error)}).") from error
+    if not (isinstance(found, type) and issubclass(found, ShapeClass) and getattr(found, "op", None) == name):
+        raise UsageError(f"_target_ must be a subclass of runner.extend.Shape whose op is '{name}'.")
+    if "__dataclass_fields__" not in vars(found):
+        raise UsageError(f"{attribute} needs the decorator @dataclass(frozen=True, kw_only=True).")
+    if found.__abstractmethods__:
+        raise UsageError(f"{attribute} lacks the method {min(found.__abstractmethods__)}.")
+    op = op_of_class(found, (*files, str(sys.modules[found.__module__].__file__)))
+    for field in {*found.counts, *found.extents} - set(op.fields):
+        raise unknown("field", field, op.fields, f" in the counts or extents of {attribute}")
+    return op

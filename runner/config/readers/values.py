@@ -1,28 +1,19 @@
 """Checks one value, from a file or the command line, against the type that its field declares."""
 
-import dataclasses
 import itertools
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from runner.config.readers import numerals
 from runner.core.errors import UsageError, unknown
 from runner.numerics.formats import DTYPE_NAMES
-from runner.opspec.shape import Shape
 
 BOOLEANS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "n", "0", "0.0"), False
 )
-
-
-@cache
-def field_types(shape_class: type[Shape]) -> dict[str, Any]:
-    hints = get_type_hints(shape_class, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(shape_class)}
 
 
 def convert(name: str, value: Any, kind: Any) -> Any:

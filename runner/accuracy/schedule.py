@@ -1,0 +1,114 @@
+"""The order of the judged calls that make up an accuracy job."""
+
+from dataclasses import replace
+
+from runner.accuracy.accuracy_check import AccuracyCheck, StopChecking
+from runner.accuracy.attribution import Attribution
+from runner.accuracy.diagnosis import Finding, describe
+from runner.core.calling import WrongResultType
+from runner.core.errors import ReferenceFault, RuleBroken
+from runner.harness.guarded_tensor import STRIDES
+from runner.harness.kernel_harness import PADDINGS
+from runner.inputs.draw import RANDOM
+
+# A fault that shows in one call of five escapes 21 calls less than once in a hundred.
+CALLS = 21
+# A costly case repeats its calls only up to this many divided by its cost.
+CALLS_TIMES_COST = 42
+DECLINES = (NotImplementedError, ValueError, AssertionError)
+
+
+def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
+    """With `brief`, only as much as it takes to keep a wrong kernel from being timed."""
+    backend = accuracy.harness.backend
+    try:
+        accuracy.host.load(accuracy.plain)
+        before = backend.compile_ms()
+        accuracy.call()
+        if before is not None:
+            accuracy.compile_ms = (backend.compile_ms() or 0.0) - before
+        if not brief:
+            _check_state(accuracy)
+            _check_values(accuracy)
+    except WrongResultType as error:
+        accuracy.failing_call = accuracy.harness.last_call
+        accuracy.report(Finding("result_type", str(error)))
+    except StopChecking:
+        pass
+
+
+def _check_state(accuracy: AccuracyCheck) -> None:
+    """New values in the same buffers, the same values twice, half the size, and other strides."""
+    if not accuracy.blended:
+        accuracy.change_values()
+        accuracy.call(reuse_output=True)
+        accuracy.call()
+        if accuracy.host.current is not accuracy.second:
+            accuracy.host.load(accuracy.second)
+            accuracy.call()
+    blame = "resize" if _half_size_call(accuracy) else None
+    accuracy.change_values()
+    accuracy.call(reuse_output=True, blame=blame, guard_pages=_guard(accuracy, "before") if accuracy.blended else None)
+    for strides in STRIDES if accuracy.job.shape.strided else ():
+        if accuracy.wants("strides"):
+            accuracy.call(strides=strides)
+
+
+def _check_values(accuracy: AccuracyCheck) -> None:
+    """Each probe, then repeats, and at the end the guard pages, as an overrun kills the process."""
+    probes = accuracy.probes(accuracy.blended)
+    # To save a call, the last blended probe is also the one that is repeated.
+    last = replace(accuracy.second, probe=probes.pop(), expected={}) if accuracy.blended and probes else accuracy.second
+    for probe in probes:
+        if not accuracy.is_out_of_time() and accuracy.load_probe(accuracy.new_inputs(probe)):
+            accuracy.call()
+    if not accuracy.load_probe(last):
+        accuracy.host.load(accuracy.plain)
+    calls = min(CALLS, CALLS_TIMES_COST // max(1, accuracy.cost)) if accuracy.wants("repeat") else 0
+    sides = ["after"] if accuracy.blended else ["after", "before"]
+    while accuracy.calls + len(sides) < calls and not accuracy.is_out_of_time():
+        accuracy.call(reuse_output=accuracy.calls % 2 == 0)
+        accuracy.change_values()
+    for side in sides:
+        accuracy.call(guard_pages=_guard(accuracy, side))
+
+
+def _guard(accuracy: AccuracyCheck, side: str) -> str | None:
+    """No guard page is needed once the bands have shown an overrun."""
+    return side if accuracy.harness.backend.shares_host_memory and "guard_bands" not in accuracy.findings else None
+
+
+def _half_size_call(accuracy: AccuracyCheck) -> bool:
+    """Whether the call was made. Afterwards the host has the values that it had before."""
+    job, host, harness, whole = accuracy.job, accuracy.host, accuracy.harness, accuracy.host.current
+    if job.is_trial or not accuracy.wants("resize") or "random" in accuracy.findings:
+        return False
+    if not (halved := job.shape.halved()):
+        return False
+    shape, is_front = halved
+    inputs = whole.front(shape) if is_front else accuracy.new_inputs(RANDOM, shape)
+    switch_to = host.view_as if is_front else host.load
+    try:
+        harness.kernel.check_accepts(replace(job, case=replace(job.case, shape=shape)), harness.backend.describe())
+    except (NotImplementedError, RuleBroken):
+        accuracy.half_size_call = "declined"
+        return False
+    try:
+        switch_to(inputs)
+        accuracy.half_size_call = "made"
+        verdict = accuracy.judged(harness.call(accuracy.conditions(), "resize"), blame="resize")
+        if not verdict.right:
+            found = Attribution(harness, None, retries=1).findings(verdict, accuracy.conditions())[0]
+            accuracy.report(found if found.check in ("repeat", *PADDINGS) else describe("resize", verdict, inputs, ""))
+    except ReferenceFault:  # it need not be defined at other sizes
+        accuracy.half_size_call = "not made"
+    except DECLINES:
+        accuracy.half_size_call = "declined"
+    except WrongResultType as error:
+        accuracy.report(Finding("resize", str(error)))
+    if finding := accuracy.findings.get("resize"):
+        name, spec = next(iter(inputs.result_specs().items()))
+        size = f"{name} is {list(spec.dims)}"
+        finding.patterns.insert(0, f"in a call of half the size ({size}) on the front of the same buffers")
+    switch_to(whole)
+    return accuracy.half_size_call == "made"

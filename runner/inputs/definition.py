@@ -1,0 +1,67 @@
+"""The code of an op, as a worker loads it: how to draw its inputs, and what results they should give."""
+
+import importlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from types import ModuleType
+from typing import Any
+
+from runner.core.errors import ReferenceFault
+from runner.inputs.draw import Draw, Mistake, Probe, Store, Tensors
+from runner.numerics.budget import Expected
+from runner.numerics.formats import Arithmetic
+from runner.opspec.op import Op
+from runner.opspec.shape import Shape
+
+
+def _nothing(*_: object) -> Any:
+    return {}
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Each of these is the function of the same name in the op's module."""
+
+    # The value probes for a shape. With `blended`, few draws that hold them all.
+    probes: Callable[[Shape, Arithmetic, bool], list[Probe]]
+    fill: Callable[[Shape, Tensors, Draw], None]
+    # The float64 value and the budget of each result. The last argument is a torch device that has float64.
+    expected: Callable[[Shape, Tensors, Arithmetic, str], dict[str, Expected]] = _nothing
+    # For each input with undefined slots, a mask over its leading axes.
+    padding: Callable[[Shape, Tensors], Tensors] = _nothing
+    # For each negated input that is packed into bytes, the sign bits along its last axis.
+    sign_bits: Callable[[Shape], Tensors] = _nothing
+    # For a large input of which only some rows are overwritten. It is compared bit for bit, and is not in `expected`.
+    stores: Callable[[Shape, Tensors], dict[str, Store]] = _nothing
+    mistakes: Callable[[Shape, Tensors], Iterable[Mistake]] = _nothing
+
+
+def definition_of(op: Op) -> Definition:
+    if op.shape_class:
+        return _of_class(op.shape_class)
+    members = vars(importlib.import_module(str(op.module)))
+    return Definition(**{field.name: members[field.name] for field in fields(Definition) if field.name in members})
+
+
+def _of_class(kind: type) -> Definition:
+    """INPUTS and `reference` are in the class's module, or in inputs.py and reference.py beside its shape.py."""
+    package, _, own = kind.__module__.rpartition(".")
+
+    def module(name: str) -> ModuleType:
+        return importlib.import_module(f"{package}.{name}" if package and own == "shape" else kind.__module__)
+
+    def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
+        """The reference takes one format for all results, so it is called once for each format."""
+        by_format: dict[Arithmetic, dict[str, Expected]] = {}
+        found = {}
+        for name, spec in (shape.outputs() | shape.updated()).items():
+            formats = arithmetic if spec.dtype == shape.result_dtype else arithmetic.for_result(spec.dtype)
+            if formats not in by_format:
+                copies = {name: tensor.clone() for name, tensor in tensors.items()}
+                by_format[formats] = module("reference").reference(shape.instance, copies, formats, device)
+            if not isinstance(each := by_format[formats].get(name), Expected) or each.value.shape != spec.dims:
+                raise ReferenceFault(f"the reference must give an Expected of shape {list(spec.dims)} for {name}")
+            found[name] = each.mapped(lambda tensor, dims=spec.dims: tensor.detach().cpu().expand(dims)).unless_nan()  # type: ignore[misc]
+        return found
+
+    return replace(module("inputs").INPUTS, expected=expected)

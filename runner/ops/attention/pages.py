@@ -1,0 +1,104 @@
+"""Page tables for the paged ops."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from runner.inputs.draw import Draw, Tensors
+from runner.ops.attention.softmax_probes import Pattern, Recipe
+from runner.opspec.expressions import ceil_div
+from runner.opspec.shape import Shape
+
+ELEMENTS_AT_A_TIME = 2**21
+
+
+def fill_page_table(shape: Shape, tensors: Tensors, draw: Draw) -> None:
+    """Shuffled pages, with unused entries pointing at spare ones."""
+    tensors["context_lens"].copy_(torch.tensor(shape.spelt_out("context_len")))
+    order = draw.randperm(shape.pages)
+    live, last = shape.live_pages, shape.pages - 1
+    # In turn: page 0, where masked loads often land, is spare; or both ends of the pool are in use.
+    wanted = {0: 0, live - 1: last} if draw.number % 2 and live else {last: 0}
+    for place, page in wanted.items():
+        order[order == page] = int(order[place])
+        order[place] = page
+    spare = order[live:] if live < shape.pages else order
+    table = tensors["block_table"]
+    table.copy_(spare[draw.randint(0, len(spare), *table.shape)])
+    table[_filled_slots(shape, tensors) > 0] = order[:live].int()
+
+
+def fill_kv_caches(shape: Shape, tensors: Tensors, recipe: Recipe) -> None:
+    """Fill q, k_cache and v_cache, once the page table is there."""
+    for name in ("q", "k_cache", "v_cache"):
+        recipe.draw.fill_normal(tensors[name])
+    recipe.q.apply(tensors["q"], *tensors["q"].shape[:2])
+    positions = page_positions(shape, tensors)
+    apply_by_position(recipe.k, tensors["k_cache"], positions)
+    apply_by_position(recipe.v, tensors["v_cache"], positions)
+
+
+def kv_padding(shape: Shape, tensors: Tensors) -> Tensors:
+    return dict.fromkeys(("k_cache", "v_cache"), unused_slots(shape, tensors))
+
+
+def apply_by_position(pattern: Pattern, cache: Tensor, positions: Tensor) -> None:
+    block_size = cache.shape[1]
+    for table, update in pattern.steps(cache.dtype):
+        if len(table) == 1:
+            update(cache, table)
+            continue
+        spare_slots = ceil_div(len(table), block_size) * block_size - len(table)
+        by_page = torch.nn.functional.pad(table, (0, 0, 0, spare_slots)).view(-1, block_size, 1, table.shape[1])
+        size = max(1, ELEMENTS_AT_A_TIME // cache[0].numel())
+        for pages, places in zip(cache.split(size), positions.split(size), strict=True):
+            update(pages, by_page.index_select(0, places))
+
+
+def page_positions(shape: Shape, tensors: Tensors) -> Tensor:
+    """[N]: each page's place in its sequence; 0 for a spare page."""
+    return _by_page(shape, tensors, torch.arange(shape.table_width).expand(shape.batch, -1))
+
+
+def unused_slots(shape: Shape, tensors: Tensors) -> Tensor:
+    """[N, P]: the slots that no sequence owns."""
+    return torch.arange(shape.block_size) >= _by_page(shape, tensors, _filled_slots(shape, tensors))[:, None]
+
+
+def sequence_batches(shape: Shape, most_tokens: int) -> Iterator[tuple[Tensor, int]]:
+    """Sequences of one length, and that length, with about `most_tokens` at a time. None is empty."""
+    by_length: dict[int, list[int]] = {}
+    for sequence, length in enumerate(shape.spelt_out("context_len")):
+        by_length.setdefault(length, []).append(sequence)
+    by_length.pop(0, None)
+    for length, sequences in by_length.items():
+        for batch in torch.tensor(sequences).split(max(1, most_tokens // length)):
+            yield batch, length
+
+
+class Gatherer:
+    """Collects sequences from one paged cache, into memory that it reuses."""
+
+    def __init__(self, cache: Tensor) -> None:
+        self._cache, self._memory = cache, cache.new_empty(0, *cache.shape[1:])
+
+    def __call__(self, table: Tensor, length: int) -> Tensor:
+        """[b, length, ...]: the tokens of the sequences whose rows of the page table are given."""
+        pages = table[:, : ceil_div(length, self._cache.shape[1])].flatten()
+        if len(self._memory) < len(pages):
+            self._memory = self._cache.new_empty(len(pages), *self._cache.shape[1:])
+        gathered = torch.index_select(self._cache, 0, pages, out=self._memory[: len(pages)])
+        return gathered.view(len(table), -1, *self._cache.shape[2:])[:, :length]
+
+
+def _filled_slots(shape: Shape, tensors: Tensors) -> Tensor:
+    starts = torch.arange(shape.table_width) * shape.block_size
+    return (tensors["context_lens"][:, None] - starts).clamp(0, shape.block_size)
+
+
+def _by_page(shape: Shape, tensors: Tensors, by_entry: Tensor) -> Tensor:
+    used = _filled_slots(shape, tensors) > 0
+    values = torch.zeros(shape.pages, dtype=torch.int64)
+    values[tensors["block_table"][used].long()] = by_entry[used]
+    return values

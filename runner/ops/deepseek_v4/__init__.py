@@ -1,0 +1,1 @@
+"""DeepSeek-V4's three kinds of attention."""

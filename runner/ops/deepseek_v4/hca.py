@@ -1,0 +1,44 @@
+"""Attention to the first lens_to_attend rows, merged with the sinks and the window's partial result."""
+
+import torch
+from torch import Tensor
+
+from runner.inputs.draw import Draw, Tensors
+from runner.numerics.budget import Expected
+from runner.numerics.formats import Arithmetic
+from runner.ops.attention.pages import unused_slots
+from runner.ops.attention.ragged import begin_draw, between, places
+from runner.ops.deepseek_v4.latent import attend_latent, fill_latent, fill_merged, latent_probes, merge
+from runner.ops.deepseek_v4.packed_caches import join_bytes, split_bytes, split_sign_bits
+from runner.opspec.shape import Shape
+
+
+def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
+    recipe = begin_draw(shape, tensors, draw)
+    fill_latent(shape, tensors, recipe, lambda rows: {"kv_cache": split_bytes(rows)})
+    counts = places(tensors)[1] + 1
+    if draw.number % 2:  # in the model a token sees far fewer rows than its position, and at first none
+        counts[1::2] = draw.randint(0, 2**31, len(counts) // 2) % (counts[1::2] + 1)
+        counts[3::8] = 0
+    tensors["lens_to_attend"].copy_(counts)
+    fill_merged(tensors, recipe, counts)
+
+
+def padding(shape: Shape, tensors: Tensors) -> Tensors:
+    return {"kv_cache": unused_slots(shape, tensors)}
+
+
+def sign_bits(shape: Shape) -> Tensors:
+    return {"kv_cache": split_sign_bits(shape.head_dim)}
+
+
+probes = latent_probes
+
+
+def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
+    def rows(slots: Tensor) -> Tensor:
+        return join_bytes(tensors["kv_cache"].flatten(0, 1).index_select(0, slots))
+
+    ends = tensors["lens_to_attend"]
+    out, lse, _, _ = attend_latent(shape, tensors, rows, between(torch.zeros_like(ends), ends), arithmetic, device)
+    return {"out": merge(out, lse, tensors, arithmetic)}

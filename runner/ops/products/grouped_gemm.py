@@ -1,0 +1,39 @@
+"""out[rows of group g] = a[rows of group g] @ b[g]"""
+
+import torch
+from torch import Tensor
+
+from runner.inputs.draw import Draw, Probe, Tensors
+from runner.numerics.budget import Expected, common_gain
+from runner.numerics.formats import Arithmetic
+from runner.ops.products.probes import fill_operands, product_probes
+from runner.ops.products.reference import multiply
+from runner.opspec.shape import Shape
+
+
+def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+    return product_probes(shape.m, shape.n, shape.k, arithmetic, blended)
+
+
+def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
+    tensors["group_sizes"].copy_(_group_sizes(shape, draw))
+    fill_operands(tensors["a"], tensors["b"], draw)
+
+
+def _group_sizes(shape: Shape, draw: Draw) -> Tensor:
+    """Sizes that the case leaves open are even in the draw that is timed, and uneven in the others."""
+    if shape.group_sizes is not None:
+        return torch.tensor(shape.group_sizes)
+    if draw.number == 0 or shape.m <= shape.num_groups:
+        return (torch.arange(shape.num_groups + 1) * shape.m // shape.num_groups).diff()
+    cuts = draw.randperm(shape.m - 1)[: shape.num_groups - 1].sort().values + 1
+    return cuts.diff(prepend=torch.tensor([0]), append=torch.tensor([shape.m]))
+
+
+def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
+    out = Expected.unjudged((shape.m, shape.n), 0.0, common_gain(arithmetic, shape.k))
+    sizes = tensors["group_sizes"].tolist()
+    by_group = (tensors["a"].split(sizes), tensors["b"], out.value.split(sizes), out.budget.split(sizes))
+    for a, b, value, budget in zip(*by_group, strict=True):
+        multiply(a, b, value, budget, arithmetic, device)
+    return {"out": out}

@@ -1,0 +1,124 @@
+"""Value probes for a [M, K] times b [..., K, N]. Each reworks standard-normal operands in place."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from runner.inputs.draw import BLEND, Draw, Probe
+from runner.inputs.patterns import absorbed_tail, balanced_needles, needle_phases
+from runner.numerics.formats import Arithmetic
+
+# The needles' pattern repeats after this many rows or columns, which keeps its table small.
+MOST_SUMS = 256
+
+
+def product_probes(m: int, n: int, k: int, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+    note = "on sparse ±1 inputs, which show a dropped, repeated or misplaced term of the sum over K"
+    # Even variants thin out b, and so test every row at every step; odd ones a, and every column.
+    needles = []
+    for side, sums in enumerate((n, m)):
+        phases = needle_phases(k, max(1, min(sums, MOST_SUMS)), arithmetic, blended)
+        needles += [Probe("needles", 2 * phase + side, note, phases) for phase in range(phases)]
+    if blended:
+        return [*needles, Probe(BLEND)]
+    same_sign = [
+        Probe("large_values", note="when the terms are of one sign and their sum is large"),
+        Probe("long_sum", note="when many small terms follow a large one"),
+    ]
+    return [
+        *needles,
+        *([] if arithmetic.sums.unit_roundoff else same_sign),
+        Probe("small_values", note="when the inputs are small"),
+        Probe("mixed_scales", note="when rows and columns differ widely in scale"),
+        Probe("zeros", note="when the inputs are all zero"),
+        Probe("zero_channel", note="when a row, a column or a step of K is all zero"),
+    ]
+
+
+def fill_operands(a: Tensor, b: Tensor, draw: Draw) -> None:
+    draw.fill_normal(a)
+    draw.fill_normal(b)
+    if draw.probe.check != "random" and a.numel():
+        PROBES[draw.probe.check](a, b, draw)
+
+
+def _needles(a: Tensor, b: Tensor, draw: Draw) -> None:
+    for operand in (a, b):
+        # Sizes from 1 to 1.3 with every bit in use: no term is lost in the noise, or exact in a lesser format.
+        operand.div_(16).add_(torch.ones_like(operand).copysign_(operand))
+    phase, side = divmod(draw.probe.variant, 2)
+    thinned = (b, a.T)[side]
+    length, sums = thinned.shape[-2:]
+    table = balanced_needles(draw, length, min(sums, MOST_SUMS), phase).to(a.dtype)
+    for part in thinned.split(MOST_SUMS, -1):
+        part.mul_(table[:, : part.shape[-1]])
+
+
+def _large_values(a: Tensor, b: Tensor, draw: Draw) -> None:
+    # Beyond float16's range in one operand, where the case's formats have the room.
+    large, length = draw.arithmetic.large, a.shape[1]
+    root = 1.0 if draw.arithmetic.largest > 1e30 else math.sqrt(large / length)
+    a.div_(8).add_(1).mul_(root)
+    b.div_(8).add_(1).mul_(large if draw.arithmetic.largest > 1e30 else root)
+
+
+def _long_sum(a: Tensor, b: Tensor, draw: Draw) -> None:
+    a.fill_(1)
+    b.copy_(min(draw.arithmetic.large, 1024.0) * absorbed_tail(b.shape[-2], b.shape[-1], draw.arithmetic))
+
+
+def _small_values(a: Tensor, b: Tensor, draw: Draw) -> None:
+    b.mul_(draw.arithmetic.small)
+    a.mul_(0.25)
+
+
+def _mixed_scales(a: Tensor, b: Tensor, draw: Draw) -> None:
+    reach = 10 if draw.arithmetic.largest > 1e30 else 2 if a.shape[1] <= 2**16 else 1
+    outliers = draw.powers_of_two(2, a.shape[1])
+    a.mul_(draw.powers_of_two(reach, len(a), 1)).mul_(outliers)
+    b.mul_(draw.powers_of_two(reach, b.shape[-1])).div_(outliers[:, None])
+
+
+def _zeros(a: Tensor, b: Tensor, draw: Draw) -> None:
+    a.zero_()
+    b.zero_()
+
+
+def _zero_channel(a: Tensor, b: Tensor, draw: Draw) -> None:
+    for operand in (a, b):
+        rows, columns = operand.shape[-2:]
+        operand[..., rows // 2, :] = 0
+        operand[..., columns // 2] = 0
+
+
+def _blend(a: Tensor, b: Tensor, draw: Draw) -> None:
+    """Bands of rows and columns take turns; each probe holds where its two bands cross."""
+    checks = ["small_values", "mixed_scales", "zeros"]
+    checks += [] if draw.arithmetic.sums.unit_roundoff else ["large_values", "long_sum"]
+    for band, check in enumerate(checks):
+        rows, columns = a[band % len(a) :: len(checks)], b[..., band :: len(checks)]
+        if check not in draw.waived and columns.numel():
+            PROBES[check](rows if band < len(a) else rows.clone(), columns, draw)
+    _keep_in_range(a, b, draw.arithmetic)
+
+
+def _keep_in_range(a: Tensor, b: Tensor, arithmetic: Arithmetic) -> None:
+    """Scale down each row of a that could overflow against a column of another band."""
+    if arithmetic.largest > 1e30:
+        return
+    widest = max(float(part.abs().sum(-2, dtype=torch.float32).max()) for part in b.split(MOST_SUMS, -1))
+    bound = a.abs().amax(1, keepdim=True).float() * widest
+    a.mul_(2.0 ** (arithmetic.result.largest / 2 / bound).clamp(max=1).log2().floor())
+
+
+PROBES = {
+    "needles": _needles,
+    "large_values": _large_values,
+    "long_sum": _long_sum,
+    "small_values": _small_values,
+    "mixed_scales": _mixed_scales,
+    "zeros": _zeros,
+    "zero_channel": _zero_channel,
+    BLEND: _blend,
+}

@@ -1,0 +1,113 @@
+"""An op as data: its fields, tensors and costs. docs/extending.md describes the YAML file that it is read from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from runner.opspec.expressions import Expression
+
+# The types of fields. The annotation is the least value allowed, or the names allowed.
+Size = Annotated[int, 1]
+Count = Annotated[int, 0]
+Dtype = Annotated[str, "dtype"]
+ALWAYS = Expression("true")
+
+
+def choice_of(*names: str) -> Any:
+    return Annotated[str, names]
+
+
+@dataclass(frozen=True)
+class Field:
+    type: Any
+    default: Any = None
+    required: bool = False
+    hunt: str | None = None  # its role: "count" (as a batch), "extent" (walked in tiles) or "breadth" (as heads)
+    values: Expression | None = None  # what a hunt tries, if not the usual values for its role
+    one_for_each: str | None = None  # it may be a list, whose length is this other field
+    multiple_of: str | None = None
+
+
+COMMON_FIELDS = {
+    "dtype": Field(Dtype, required=True),
+    "out_dtype": Field(Dtype | None),
+    "strided": Field(bool, False),
+}
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An input or a result."""
+
+    shape: Expression
+    dtype: Expression
+    when: Expression = ALWAYS
+    axes: Expression | None = None  # what a diagnosis calls each axis
+    low: Expression | None = None
+    high: Expression | None = None
+    idle_rows: Expression | None = None  # unused rows that the kernel sees before these; nothing touches them
+    shift: Expression | None = None  # added to indices into a tensor that has idle rows
+    needed: bool = True  # False if a kernel can be right without it
+
+
+@dataclass(frozen=True)
+class Condition:
+    holds: Expression
+    message: str | None = None  # with {name} for a field's value
+
+
+@dataclass(frozen=True)
+class Halving:
+    """One way to get a shape of about half the size, none of whose tensors is larger."""
+
+    when: Expression
+    changes: Mapping[str, Expression]
+    front: bool = False  # whether the front of each input and result is then an input or result of that shape
+
+
+@dataclass(frozen=True)
+class Negation:
+    """Negating these inputs multiplies each result by its sign. That gives new values for no new reference."""
+
+    inputs: tuple[str, ...]
+    signs: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class HuntHints:
+    together: tuple[tuple[str, ...], ...] = ()  # fields that are also varied as one
+    empty: Mapping[str, Any] = field(default_factory=dict)  # leaves the op with nothing to do
+    tight: Mapping[str, Any] = field(default_factory=dict)  # takes away all room that the shape does not need
+    slim: Mapping[str, Any] = field(default_factory=dict)  # makes room for a very long axis
+    search: str | None = None  # a subclass of OpSearch, as module.Class
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Op:
+    name: str
+    digest: str  # of the description that it was read from; equal for equal ops, in any process
+    about: str = ""
+    files: tuple[str, ...] = ()
+    fields: Mapping[str, Field]
+    fixed_dtype: bool = False  # if so, a case's `dtype` is ignored
+    derived: Mapping[str, Expression] = field(default_factory=dict)
+    requires: tuple[Condition, ...] = ()
+    inputs: Mapping[str, Operand] = field(default_factory=dict)
+    outputs: Mapping[str, Operand] = field(default_factory=dict)
+    updates: tuple[str, ...] = ()  # inputs that are overwritten, and so are results too
+    may_return_updates: bool = False  # whether a kernel may return their new values instead
+    arguments: Mapping[str, Expression] = field(default_factory=dict)  # those that are not tensors
+    always_needed: tuple[str, ...] = ()  # of the arguments
+    flops: Expression | None = None
+    bytes_moved: Expression | None = None  # by default, every tensor once
+    precisions: tuple[str, ...] = ()  # those that change its budget
+    halvings: tuple[Halving, ...] = ()
+    negation: Negation | None = None
+    hunt: HuntHints = field(default_factory=HuntHints)
+    module: str | None = None  # has its reference, and is imported in the worker
+    shape_class: type | None = None  # for an op that is a runner.extend.Shape
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """What a case of it may set."""
+        return (*self.fields, "op", "name")

@@ -1,0 +1,47 @@
+"""The status and the reason that an exception gives a job."""
+
+import sys
+import traceback
+from typing import Any
+
+from runner.core.backend import Fault, decode_fault
+from runner.core.errors import ReferenceFault, RuleBroken, Unavailable, describe, first_line, is_out_of_memory
+from runner.core.job import Job
+from runner.core.record import Record, Unstored, fail
+from runner.tasks.plan import TooBig
+
+
+def record_exception(job: Job, record: Record, error: BaseException, note: dict[str, Any]) -> None:
+    """`note` is the last one in the crash context."""
+    if isinstance(error, RuleBroken):
+        fail(record, error.check, str(error))
+        return
+    record.status, record.reason = _status_and_reason(job, error, note.get("doing", "in the worker"))
+    record.error_type = type(error).__name__ if record.status == "error" else None
+    record.blame = "reference" if isinstance(error, ReferenceFault) else None
+    record.unstored = Unstored.from_note(note)
+    record.unstored.too_big = isinstance(error, TooBig)
+
+
+def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str, str]:
+    if isinstance(error, Unavailable):
+        return "unavailable", f"{first_line(error)}."
+    if isinstance(error, NotImplementedError):
+        return "unsupported", _sentence(first_line(error) or "the kernel does not support this case")
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return "unavailable", f"The kernel needs the module {error.name}, which is not installed."
+    traceback.print_exception(error, file=sys.stderr)
+    if isinstance(error, ReferenceFault):
+        return "error", f"The fault is in the case, not the kernel: {first_line(error)}."
+    usual = (
+        Fault("oom", f"Out of memory ({describe(error)})")
+        if is_out_of_memory(error)
+        else Fault("error", describe(error))
+    )
+    fault = decode_fault(job.backend, str(error)) or usual
+    return fault.status, f"{fault.meaning}, {doing}."
+
+
+def _sentence(text: str) -> str:
+    capital = text.split(" ")[0] in ("the", "a", "it", "this", "only", "no")
+    return f"{text[0].upper() + text[1:] if capital else text}."

@@ -1,0 +1,101 @@
+"""The steps of a job after its kernel has loaded."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+from runner.accuracy.accuracy_check import AccuracyCheck
+from runner.accuracy.precision_hint import precision_to_declare
+from runner.accuracy.schedule import DECLINES, run_checks
+from runner.accuracy.timed_calls import time_and_check
+from runner.core.backend import Backend
+from runner.core.checks import CHECKS
+from runner.core.errors import Unavailable, describe
+from runner.core.job import Job, as_override
+from runner.core.kernel import Kernel
+from runner.core.record import Accuracy, Perf, Record, typed
+from runner.harness.kernel_files import load_baseline
+from runner.numerics.formats import PRECISIONS
+from runner.tasks.plan import check_fits
+
+
+def is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:
+    return job.interpret or (kernel.traits.interpreted_on_host and backend.interprets)
+
+
+def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
+    """Refuse a job that cannot run. Gives the job as it will run, with what its kernel waives and computes in."""
+    facts, interpreted = backend.describe(), is_interpreted(job, backend, kernel)
+    kernel.check_accepts(job, facts)
+    if backend.immutable and (buffers := kernel.names & {*kernel.buffers, "scratch"}):
+        raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
+    check_fits(job.shape, backend)
+    if interpreted and job.task == "perf":
+        raise NotImplementedError("the kernel runs interpreted here, so it is not timed: use task=accuracy")
+    waived, own_precision = kernel.traits.waives, kernel.precision(job, facts)
+    record.warnings += [f"The adapter waives {check}: {reason}." for check, reason in waived.items()]
+    if interpreted:
+        record.warnings += ["Interpreted, so checked but not timed."]
+        record.warnings += [] if job.kernel.builtin else backend.interpreter_warnings(job.shape)
+    record.skip_checks = [check for check in CHECKS if check in (*waived, *job.skip_checks)]
+    record.kernel_precision = list(own_precision) or None
+    return replace(
+        job,
+        task="accuracy" if interpreted else job.task,
+        skip_checks=tuple(record.skip_checks),
+        precision=tuple(name for name in PRECISIONS if name in own_precision + job.precision),
+    )
+
+
+def check(accuracy: AccuracyCheck) -> None:
+    torch.manual_seed(accuracy.job.seed % 2**63)
+    run_checks(accuracy, brief=accuracy.job.task == "perf")
+
+
+def time(accuracy: AccuracyCheck, record: Record) -> None:
+    """Only a kernel that has passed is timed."""
+    job, baseline = accuracy.job, None
+    if not job.timed or accuracy.findings:
+        return
+    if job.against:
+        accuracy.host.context.note(doing="while loading the baseline", beside_baseline=True)
+        baseline = load_baseline(job)
+        if is_interpreted(job.against, accuracy.harness.backend, baseline):
+            baseline = None
+    perf = time_and_check(accuracy, baseline, record.warnings)
+    if not accuracy.findings:
+        record.perf = typed(Perf, perf)
+
+
+@contextmanager
+def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
+    """What the calls have shown goes into the record, even if a later call raises."""
+    job = accuracy.job
+    try:
+        yield
+    except (*DECLINES, Unavailable, ModuleNotFoundError) as error:
+        if job.is_trial and isinstance(error, DECLINES) and accuracy.host.context.read().get("check"):
+            raise NotImplementedError(describe(error)) from error
+        # Otherwise a kernel could avoid a failure by declining the values on which it is wrong.
+        if accuracy.calls and not isinstance(error, ValueError | AssertionError):
+            raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
+        raise
+    finally:
+        record.warnings += accuracy.warnings
+        if accuracy.findings or (accuracy.calls and job.task != "perf"):
+            record.accuracy = typed(Accuracy, accuracy.summary())
+
+
+def record_verdict(accuracy: AccuracyCheck, record: Record) -> None:
+    if not accuracy.findings:
+        return
+    reason = accuracy.findings[accuracy.failed_checks[0]].sentence()
+    if accuracy.job.is_trial:
+        record.unstored.call = accuracy.failing_call
+    elif record.accuracy and (precision := precision_to_declare(accuracy)):
+        record.accuracy.precision_hint = list(precision)
+        value = as_override(precision[0] if len(precision) == 1 else precision)
+        reason += f"; lower precision explains it, so if that is meant, declare precision={value}"
+    record.status, record.reason = "fail", f"Failed {reason}."
