@@ -55,7 +55,7 @@ def _for_each(function: Callable[..., Any]) -> Callable[..., Any]:
         if str in map(type, values) or (lists and not _NUMBERS.issuperset(map(type, chain(*lists)))):
             raise TypeError("only numbers can be computed with")
         if lists:
-            result = tuple(map(function, *(value if type(value) is tuple else repeat(value) for value in values)))
+            result: Any = tuple(map(function, *(value if type(value) is tuple else repeat(value) for value in values)))
         else:
             result = function(*values)
         if (max(map(abs, result), default=0) if lists else abs(result)) > LARGEST_NUMBER:
