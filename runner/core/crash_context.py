@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import json
 import mmap
 import platform
 import struct
@@ -10,6 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from runner.core.host import cache_folder
 
@@ -28,9 +29,9 @@ class CrashContext:
         self.note()
 
     def note(self, **facts: Any) -> None:
-        """Keys: `doing` (a phrase), `check` (while in the kernel), `call`, `since`, `failed_checks` and `regions`."""
+        """Keys: `doing` (a phrase), `check` (while in the kernel), `call`, `since`, `regions` and others."""
         self._note |= facts
-        text = json.dumps(self._note).encode()
+        text = msgspec.json.encode(self._note)
         if _HEADER.size + len(text) <= SIZE:
             self._memory[: _HEADER.size + len(text)] = _HEADER.pack(0, len(text)) + text
 
@@ -38,8 +39,8 @@ class CrashContext:
         """The last note. If a fault hit a guard page, `overrun` says where."""
         address, length = _HEADER.unpack_from(self._memory)
         try:
-            note = json.loads(self._memory[_HEADER.size : _HEADER.size + length])
-        except ValueError:  # killed in the middle of a note
+            note = msgspec.json.decode(self._memory[_HEADER.size : _HEADER.size + length])
+        except (msgspec.DecodeError, ValueError):  # killed in the middle of a note
             return {}
         for name, low, start, end, high in note.get("regions", []):
             if low <= address < start:

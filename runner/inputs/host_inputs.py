@@ -66,6 +66,7 @@ class HostInputs:
         with self._blaming_the_reference("while loading the reference"):
             self.definition = definition_of(job.shape.spec)
         self._memory = {name: host_tensor(spec.nbytes) for name, spec in job.shape.inputs().items()}
+        self._views: dict[Shape, Tensors] = {}
         self.version = 0  # changes whenever the values do
 
     def draw(self, inputs: InputSet) -> None:
@@ -91,10 +92,12 @@ class HostInputs:
     def view_as(self, inputs: InputSet) -> None:
         """Take the front of each tensor, as it is, for that of the input set."""
         self.current, self.version = inputs, self.version + 1
-        self.tensors = {
-            name: self._memory[name].view(torch_dtype(spec))[: spec.numel].view(spec.dims)
-            for name, spec in inputs.shape.inputs().items()
-        }
+        if inputs.shape not in self._views:
+            self._views[inputs.shape] = {
+                name: self._memory[name].view(torch_dtype(spec))[: spec.numel].view(spec.dims)
+                for name, spec in inputs.shape.inputs().items()
+            }
+        self.tensors = self._views[inputs.shape]
 
     def negate(self) -> None:
         """Only for an op that declares a negation."""
@@ -147,7 +150,8 @@ class HostInputs:
         if shape.spec.hunt.empty and not shape.flops():  # the op has nothing to do at this shape
             return
         for name, each in expected.items():
-            if each.value.numel() and not each.informative().any():
+            first = each.mapped(lambda tensor: tensor[(0,) * tensor.dim()]) if each.value.numel() else None
+            if first and not first.informative() and not each.informative().any():  # one element mostly settles it
                 raise NothingToJudge(
                     f"the reference gives only NaN or undefined values for {name} {self.current.probe.note}"
                 )

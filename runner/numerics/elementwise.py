@@ -9,11 +9,11 @@ def budget_shares(
     """Each element's error divided by its budget. Above 1 is wrong. NaN and infinity must match by position."""
     found = actual.view(torch.uint8) if actual.dtype == torch.bool else actual
     if value.is_floating_point():
-        found = found.double()
+        found = found if found.element_size() > 1 and found.is_floating_point() else found.double()
         share = (found - value).abs_().div_(budget)
     else:  # float64 cannot tell all int64 values apart
         share = (found.long() - value.long()).double().abs_().div_(budget)
-    if share.numel() and not share.max().isfinite():
+    if share.numel() and not share.max().item() < torch.inf:
         equal = (share.isnan() & (found.double() == value.double())) | (found.isnan() & value.isnan())
         if actual.is_floating_point():
             too_large = budget.isfinite() & (value.abs() + budget > torch.finfo(actual.dtype).max)

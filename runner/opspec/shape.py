@@ -61,10 +61,6 @@ class Shape:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.spec, self.values)
 
-    @property
-    def source_files(self) -> tuple[str, ...]:
-        return self.spec.files
-
     def changed(self, **changes: Any) -> "Shape":
         return type(self)(self.spec, self.values | changes)
 

@@ -32,13 +32,13 @@ def run_here(
     # The files that define an op were read before any worker started.
     definitions = {
         paths: folder.loaded.add([], [Load(path, modified_ns(path), False) for path in map(str, paths)])
-        for paths in set(map(_source_files, jobs))
+        for paths in {job.shape.spec.files for job in jobs}
     }
     for job, record in _records(jobs, settings, pool, folder, hunt, ended):
         # A hunt has the pool to itself, and its trials have ids of their own.
         ids = list(pool.loaded) if job.hunt else [job.id]
         lists = [name for each in ids for name in pool.loaded.pop(each, ())]
-        record.loaded = folder.loaded.add([*lists, definitions[_source_files(job)]])
+        record.loaded = folder.loaded.add([*lists, definitions[job.shape.spec.files]])
         record.env |= host
         record.rerun = job.command() if record.status != "pass" and job.kernel.can_be_typed else None
         if record.status == "timeout" and record.rerun and settings.timeout:
@@ -53,10 +53,6 @@ def run_here(
         mark_known(record, settings.known)
         folder.append(job, record)
         yield record
-
-
-def _source_files(job: Job) -> tuple[str, ...]:
-    return getattr(job.shape, "source_files", ())
 
 
 def _records(

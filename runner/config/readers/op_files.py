@@ -34,7 +34,9 @@ def op_named(library: Library, given: str) -> Op:
             return _op_of_target(name, str(content["_target_"]), files)
         if not content.get("inputs") or not content.get("module"):
             raise UsageError("an op needs inputs and a module, or must name the shape's class in _target_.")
-        return described_op(name, content, files)
+        # A worker notes the files of users that it loads, but not this package's own.
+        bundled = Path(__file__).parents[3] / f"{content['module'].replace('.', '/')}.py"
+        return described_op(name, content, (*files, str(bundled)) if bundled.is_file() else files)
 
 
 def fields_of_any_op(library: Library) -> tuple[str, ...]:
