@@ -24,6 +24,9 @@ class Expected:
     budget: Tensor  # infinite where any finite value is right
     gain: float | None = None  # the relative error that all rows may have in common
     judged: Tensor | None = None  # False where anything is right, NaN included; None judges every element
+    # The root mean square of error over deviation that is allowed. Only a derived budget has one, and its `gain`
+    # already includes what the elements of a row have in common.
+    rms: float | None = None
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Expected":
         judged = None if self.judged is None else change(self.judged)
@@ -93,7 +96,7 @@ def expected_sum(
 
 def common_gain(arithmetic: Arithmetic, count: int) -> float | None:
     """Roundings differ from row to row. Only truncation and lost small terms pull every row one way."""
-    if arithmetic.declared:
+    if set(arithmetic.declared) - {"as_written"}:
         return None
     return TRUNCATION_STEPS * arithmetic.result.unit_roundoff + (count + 32) * (
         2 * FLOAT32.unit_roundoff + arithmetic.storage.underflow_error

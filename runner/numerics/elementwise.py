@@ -1,4 +1,4 @@
-"""The rule for one element. Repro scripts include this file, so it imports only torch."""
+"""The rules for one element and for a whole result. Repro scripts include this file, so it imports only torch."""
 
 import torch
 
@@ -20,3 +20,29 @@ def budget_shares(
             equal |= too_large & (found == value * torch.inf)
         share = share.nan_to_num_(torch.inf, torch.inf).masked_fill_(equal, 0)
     return share if judged is None else share.masked_fill_(~judged, 0)
+
+
+def overall_sums(
+    actual: torch.Tensor, value: torch.Tensor, budget: torch.Tensor, judged: torch.Tensor | None = None
+) -> torch.Tensor:
+    """What `gain_and_rms` needs. The sums of several blocks of whole rows may be added."""
+    signal = (value / budget).nan_to_num_(0, 0, 0).double()
+    error = ((actual.double() - value) / budget).nan_to_num_(0, 0, 0)
+    counted = budget.sign()  # an exact element has no deviation to compare with
+    if judged is not None:
+        signal, error, counted = signal * judged, error * judged, counted * judged
+    rows = signal.abs().sum(-1).square().sum()
+    signal, error = signal.flatten(), error.flatten()
+    return torch.stack([signal @ error, signal @ signal, rows, error @ error, counted.sum().double()])
+
+
+def gain_and_rms(sums: torch.Tensor, by_rows: bool) -> tuple[float, float, float]:
+    """The factor by which the whole result is off, how far from 1 chance could put it, and the RMS error.
+
+    With `by_rows`, the elements of a row may all err the same way. The RMS is in deviations, six to a budget.
+    """
+    along, strength, rows, squares, count = sums.tolist()
+    rms = 6 * (squares / count) ** 0.5 if count else 0.0
+    if not strength:
+        return 1.0, 0.0, rms
+    return 1 + along / strength, (rows if by_rows else strength) ** 0.5 / strength, rms

@@ -41,7 +41,7 @@ DTYPE_NAMES = {
     "float32": "float32",
     "float": "float32",
 }
-PRECISIONS = ("half_scores", "half_accumulate", "tf32", "int8_qk", "fp8")
+PRECISIONS = ("half_scores", "half_accumulate", "tf32", "int8_qk", "fp8", "as_written")
 
 
 def coarsest(*formats: Format) -> Format:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from runner.numerics.budget import Expected
-from runner.numerics.elementwise import budget_shares
+from runner.numerics.elementwise import budget_shares, gain_and_rms, overall_sums
 
 ELEMENTS_AT_A_TIME = 2**21
 
@@ -30,6 +31,19 @@ class Verdict:
         return self.share <= 1
 
 
+class OverallFigures(NamedTuple):
+    gain: float
+    scatter: float  # how far from 1 chance could put the gain
+    rms: float  # of error over deviation
+
+
+@dataclass(frozen=True)
+class OverallFault:
+    kind: Literal["gain", "rms"]
+    measured: float  # the factor by which the result is off, or the RMS of error over deviation
+    allowed: float  # for a gain, the distance from 1
+
+
 def judge(results: Mapping[str, Tensor], expected: Mapping[str, Expected]) -> Verdict:
     worst = {
         name: max((float(shares(*part).max()) for part in _parts(actual, expected[name])), default=0.0)
@@ -46,15 +60,27 @@ def shares(actual: Tensor, expected: Expected) -> Tensor:
 
 def common_factor(actual: Tensor, expected: Expected) -> tuple[float, float]:
     """The factor by which the whole result is off, and how far from 1 the errors of single rows could put that."""
-    along = strength = scatter = 0.0
+    figures = overall_figures(actual, expected)
+    return figures.gain, figures.scatter
+
+
+def overall_figures(actual: Tensor, expected: Expected) -> OverallFigures:
+    sums = torch.zeros(5, dtype=torch.float64)
     for found, part in _parts(actual, expected):
-        signal = (part.value / part.budget).nan_to_num_(0, 0, 0)
-        if part.judged is not None:
-            signal *= part.judged
-        along += float((signal * ((found.double() - part.value) / part.budget).nan_to_num_(0, 0, 0)).sum())
-        strength += float(signal.square().sum())
-        scatter += float(signal.abs().sum(-1).square().sum())
-    return (1 + along / strength, math.sqrt(scatter) / strength) if strength else (1.0, 0.0)
+        sums += overall_sums(found, part.value, part.budget, part.judged)
+    return OverallFigures(*gain_and_rms(sums, by_rows=expected.rms is None))
+
+
+def overall_fault(actual: Tensor, expected: Expected) -> OverallFault | None:
+    """An error that is too small to show in any one element."""
+    if expected.gain is None and expected.rms is None:
+        return None
+    figures = overall_figures(actual, expected)
+    if expected.gain is not None and abs(figures.gain - 1) > expected.gain + figures.scatter:
+        return OverallFault("gain", figures.gain, expected.gain + figures.scatter)
+    if expected.rms is not None and figures.rms > expected.rms:
+        return OverallFault("rms", figures.rms, expected.rms)
+    return None
 
 
 def variation(actual: Tensor, earlier: Tensor, expected: Expected) -> float:

@@ -1,0 +1,123 @@
+"""Derives the budgets from few noisy runs, and draws more before a kernel is failed."""
+
+import random
+from dataclasses import replace
+
+import numpy
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from runner.numerics.budget import Expected
+from runner.numerics.derived.blocks import Block, blocks_for, run_as_written
+from runner.numerics.derived.decisions import Record
+from runner.numerics.derived.spread import Spread, rules_for
+from runner.numerics.derived.ties import Ties, kernel_choices, traced
+from runner.numerics.derived.wide_run import RandomReference
+from runner.numerics.derived.wide_tensor import Call, Tensors
+from runner.numerics.formats import Arithmetic
+from runner.numerics.judge import judge, overall_fault
+
+FIRST_RUNS = 4
+# For each number of runs, the share of the budget above which more runs cannot save a kernel.
+MORE_RUNS = {8: torch.inf, 16: 4.0, 32: 2.0, 64: 1.0}
+# The runs that it takes to know how far the operand of a decision can move.
+RUNS_FOR_TIES = 16
+
+
+class Derived:
+    """What a reference gives for one set of inputs. It does not keep the inputs."""
+
+    def __init__(self, call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int) -> None:
+        self._call, self._seed = call, seed
+        before = _random_state()
+        self.as_written = run_as_written(call, tensors)
+        if _random_state() != before:
+            raise RandomReference("it draws random numbers")
+        self._dtypes = {name: result.dtype for name, result in self.as_written.items()}
+        self._rules = rules_for(self._dtypes, tensors, arithmetic)
+        self._blocks = blocks_for(call, tensors, self.as_written)
+        self.expected: dict[str, Expected] = {}
+        for block in self._blocks:
+            spread = self._spread(block, tensors, Record(keep_operands=False, choices={}))
+            spread.sample(FIRST_RUNS, seed + block.start)
+            self._store(block, spread.expected())
+
+    def release(self) -> None:
+        """Free what judging does not need."""
+        self.as_written = {}
+
+    def reconsider(self, results: Tensors, tensors: Tensors) -> dict[str, Expected]:
+        """Update `expected` where `results` fail it, with more noisy runs and with the ties as the kernel chose."""
+        for block in self._blocks:
+            part = {name: block.of(result) for name, result in results.items()}
+            if not judge(part, self._part(block)).right and not self._refine(block, part, tensors):
+                return self.expected  # one wrong block settles it
+        if any(overall_fault(result, self.expected[name]) for name, result in results.items()):
+            block = self._blocks[0]
+            self._refine(block, {name: block.of(result) for name, result in results.items()}, tensors, RUNS_FOR_TIES)
+        return self.expected
+
+    def _spread(self, block: Block, tensors: Tensors, record: Record) -> Spread:
+        return Spread(self._call, block.inputs(tensors), self._dtypes, self._rules, record)
+
+    def _refine(self, block: Block, results: Tensors, tensors: Tensors, least_runs: int = 0) -> bool:
+        """Whether each of the block's elements is right in the end."""
+        seed = self._seed + block.start
+        spread = self._spread(block, tensors, Record(keep_operands=True, choices={}))
+        if any(traced(spread)):
+            spread.sample(RUNS_FOR_TIES, seed)
+            spread = self._spread(block, tensors, Record(keep_operands=True, choices=kernel_choices(spread, results)))
+        smooth, ties = None, None
+        for runs, hopeless in MORE_RUNS.items():
+            spread.sample(runs, seed, against=smooth)
+            expected = smooth = spread.expected()
+            if runs >= RUNS_FOR_TIES and not judge(results, smooth).right:
+                ties = ties or Ties(spread)
+                expected = smooth | {name: ties.allow(name, smooth[name], results[name]) for name in results}
+            share = judge(results, expected).share
+            passes = share <= 1 and not any(overall_fault(results[name], expected[name]) for name in results)
+            if (passes and runs >= least_runs) or share > hopeless:
+                break
+        self._store(block, expected)
+        return share <= 1
+
+    def _part(self, block: Block) -> dict[str, Expected]:
+        return {name: whole.mapped(block.of) for name, whole in self.expected.items()}
+
+    def _store(self, block: Block, parts: dict[str, Expected]) -> None:
+        if not block.split:
+            self.expected.update(parts)
+            return
+        for name, part in parts.items():
+            if name not in self.expected:
+                shape = self.as_written[name].shape
+                # Float32 is exact enough for a half-precision result, and saves a third of the memory.
+                is_narrow = part.value.is_floating_point() and self._dtypes[name].itemsize <= 2
+                value = torch.empty(shape, dtype=torch.float32 if is_narrow else part.value.dtype)
+                self.expected[name] = replace(part, value=value, budget=torch.empty(shape), judged=None)
+            whole = self.expected[name]
+            block.of(whole.value).copy_(part.value)
+            block.of(whole.budget).copy_(part.budget)
+            if part.judged is not None and whole.judged is None:
+                whole.judged = torch.ones(whole.value.shape, dtype=torch.bool)
+            if whole.judged is not None:
+                block.of(whole.judged).copy_(torch.tensor(True) if part.judged is None else part.judged)
+            if whole.gain and whole.rms and part.gain and part.rms:
+                whole.gain, whole.rms = max(whole.gain, part.gain), max(whole.rms, part.rms)
+
+
+def derive(call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int) -> Derived:
+    """`call` runs the reference on the tensors that it is given, and returns every result by name."""
+    return Derived(call, tensors, arithmetic, seed)
+
+
+def count_flops(call: Call, tensors: Tensors) -> int:
+    """Two for each term of each matrix product and convolution."""
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        run_as_written(call, tensors)
+    return counter.get_total_flops()
+
+
+def _random_state() -> object:
+    return random.getstate(), numpy.random.get_state(legacy=False)["state"]["pos"]

@@ -1,0 +1,108 @@
+"""The roundings that a right kernel may make, drawn at random."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from runner.numerics.formats import E4M3, EXACT, FLOAT32, FORMATS, Arithmetic, Format, coarsest
+
+# Beyond this many terms, kernels split a sum, so its roundings no longer pull one way.
+LONGEST_RUNNING_SUM = 2**14
+
+
+def format_of(dtype: torch.dtype) -> Format:
+    return FORMATS.get(str(dtype.to_real()).removeprefix("torch."), EXACT)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How a kernel may compute one result."""
+
+    arithmetic: Arithmetic
+    base: Format  # float32, or float64 in a float64 case
+    half: Format  # the case's half-precision format, or EXACT if it has none
+    every_step: bool  # whether each step may round to `half`, or only the operands of a product
+
+
+class Noise:
+    """Rounds to grids that are scaled at random. So equal values get equal errors, as they do in a kernel."""
+
+    def __init__(self, rule: Rule, seed: int, scaled_products: int) -> None:
+        self.rule, self.scaled_products = rule, scaled_products
+        self.dtype = torch.float32 if rule.base is FLOAT32 else torch.float64
+        self.random = random.Random(seed)
+        self.generator = torch.Generator().manual_seed(self.random.getrandbits(32))
+
+    def rounded(self, values: Tensor, to: Format, steps: int = 1) -> Tensor:
+        """Zeros and infinities stay as they are, and nothing overflows the format."""
+        if values.is_complex():
+            return torch.view_as_complex(self.rounded(torch.view_as_real(values.resolve_conj()), to, steps))
+        unit = torch.finfo(values.dtype).eps / 2
+        scale = 2 ** -self.random.random()
+        scaled = values * scale
+        spacing = max(2, round(steps * to.unit_roundoff / unit))
+        bits = scaled.view(torch.int32 if values.dtype == torch.float32 else torch.int64)
+        bits.add_(spacing // 2 - self.random.getrandbits(1)).bitwise_and_(-spacing)
+        if to.underflow_error > FLOAT32.underflow_error:
+            offset = 1.5 * to.underflow_error / unit
+            scaled.add_(offset).sub_(offset)
+        return scaled.div_(scale)
+
+    def operand(self, values: Tensor, varying: bool) -> Tensor:
+        """A kernel may rearrange a formula, as in exp2(x * log2(e)). Half precision hides that."""
+        return values if self.rule.every_step and varying else self.rounded(values, self.rule.base, steps=4)
+
+    def result(self, values: Tensor, dtype: torch.dtype, varying: bool) -> Tensor:
+        """What depends on no float input, such as a table of angles, is held to the reference's own dtype."""
+        to = coarsest(self.rule.base, format_of(dtype), self.rule.half if self.rule.every_step and varying else EXACT)
+        return self.rounded(values, to)
+
+    def cast(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        if self.rule.every_step:  # earlier steps have moved the values off the grid already
+            return values.to(dtype).to(values.dtype)
+        return torch.where(values.to(dtype) == values, values, self.rounded(values, format_of(dtype)))
+
+    def factors(self, factors: list[Tensor], number: int) -> list[Tensor]:
+        """The operands of the reference's product with this number."""
+        rule, arithmetic = self.rule, self.rule.arithmetic
+        # Softmax weights have one sign, and int8_qk does not cover their product.
+        int8 = arithmetic.int8_qk and all((factor < 0).any() for factor in factors)
+        changed = []
+        for factor in factors:
+            to = coarsest(rule.base, rule.half)
+            # Rounding a half-precision input changes nothing, unless a later scale is first folded into it.
+            if not rule.every_step and number >= self.scaled_products and _fits(factor, to):
+                to = rule.base
+            if arithmetic.operands.unit_roundoff >= E4M3.unit_roundoff:
+                to = Format(E4M3.unit_roundoff, _largest(factor) * E4M3.underflow_error / E4M3.largest, math.inf)
+            else:
+                to = coarsest(to, arithmetic.operands)
+            if int8:
+                to = coarsest(to, Format(0.0, _largest(factor) / 254, math.inf))
+            changed.append(self.rounded(factor, to))
+        return changed
+
+    def summed(self, total: Tensor, mass: Tensor, terms: float | Tensor, running: Format = EXACT) -> Tensor:
+        """A sum in any order. `mass` is the sum of the terms' sizes, and `running` the format of the running sum."""
+        count = torch.as_tensor(terms, dtype=mass.dtype).clamp(min=1)
+        unit = self.rule.base.unit_roundoff
+        deviation = mass * (0.35 * unit * count.sqrt())
+        if half_unit := max(running.unit_roundoff, self.rule.arithmetic.sums.unit_roundoff):
+            # Capped, since a sum that has lost half of its value is not right in any format.
+            deviation += (total.abs() + mass / count.sqrt()) * (0.35 * half_unit * count.sqrt()).clamp(max=0.08)
+        scatter = torch.rand(total.shape, generator=self.generator, dtype=mass.dtype).sub_(0.5).mul_(12**0.5)
+        # Equal terms all round the same way, and tiny ones are all lost.
+        drift = self.random.uniform(-1, 1) * unit * count.clamp(max=LONGEST_RUNNING_SUM) / 12
+        return total * (1 + drift) + deviation.nan_to_num_(0, 0, 0) * scatter
+
+
+def _largest(values: Tensor) -> float:
+    return float(values.abs().nan_to_num_(0, 0, 0).max()) if values.numel() else 0.0
+
+
+def _fits(values: Tensor, to: Format) -> bool:
+    dtype = torch.float16 if to.unit_roundoff == FORMATS["float16"].unit_roundoff else torch.bfloat16
+    return not values.is_complex() and torch.equal(values.to(dtype).to(values.dtype), values)

@@ -1,0 +1,125 @@
+"""The float64 result of a reference, and how far noisy runs fall from it."""
+
+import math
+import statistics
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+from runner.numerics.budget import REACH, TRUNCATION_STEPS, Expected
+from runner.numerics.derived.decisions import Follow, Record
+from runner.numerics.derived.noise import Noise, Rule, format_of
+from runner.numerics.derived.wide_run import WideRun
+from runner.numerics.derived.wide_tensor import Call, Tensors, is_continuous
+from runner.numerics.formats import EXACT, FLOAT32, FORMATS, TF32, Arithmetic, coarsest
+from runner.numerics.judge import overall_figures
+
+# The root mean square of error over deviation. A kernel that makes every rounding that it may has about 1.
+RMS_ALLOWED = 1.5
+# The deviation of one rounding, as a share of the largest error that it can make.
+ONE_ROUNDING = 0.43
+# A step may flush to zero below 2**-126, and later steps may scale that error up.
+UNDERFLOW = 2.0**-100
+
+
+def rules_for(dtypes: dict[str, torch.dtype], tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Rule]:
+    """The rule for each result, from its dtype."""
+    inputs = {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()}
+    floats = set(filter(is_continuous, dtypes.values()))
+    base = FORMATS["float64"] if inputs | floats == {torch.float64} else FLOAT32
+    half = arithmetic.storage
+    if half is FLOAT32:  # 8-bit inputs are usually widened to the result's dtype
+        sources = inputs if all(map(is_continuous, inputs)) and inputs else inputs | floats
+        half = coarsest(EXACT, *(format_of(dtype) for dtype in sources if dtype.itemsize == 2))
+
+    def rule(dtype: torch.dtype) -> Rule:
+        # A discrete result follows the finest of the float results.
+        own = [dtype] if is_continuous(dtype) else floats
+        is_half = half.unit_roundoff > 0 and {each.itemsize for each in own} == {2}
+        return Rule(arithmetic, base, half, is_half and "as_written" not in arithmetic.declared)
+
+    return {name: rule(dtype) for name, dtype in dtypes.items()}
+
+
+class Spread:
+    def __init__(
+        self, call: Call, tensors: Tensors, dtypes: dict[str, torch.dtype], rules: dict[str, Rule], record: Record
+    ) -> None:
+        self.call, self.tensors, self.dtypes, self.rules, self.record = call, tensors, dtypes, rules, record
+        run = WideRun(record)
+        self.truth = {name: _comparable(value) for name, value in run.results(call, tensors).items()}
+        self._products, self._scaled_products = run.products, run.scaled_products
+        self.runs = 0
+        self._squares = {name: torch.zeros(value.shape, dtype=torch.float64) for name, value in self.truth.items()}
+        self._undefined: Tensors = {}
+        self._overflows: Tensors = {}  # how many runs were not finite where the float64 result is
+        self._figures: dict[str, list[tuple[float, float]]] = {}
+
+    def sample(self, runs: int, seed: int, against: dict[str, Expected] | None = None) -> None:
+        """Draw noisy runs until there are so many. With `against`, also measure their gain and RMS error."""
+        self._figures = defaultdict(list)
+        for number in range(self.runs, runs):
+            for rule in dict.fromkeys(self.rules.values()):
+                for name, result in self._noisy(rule, seed * 1009 + number).items():
+                    if self.rules[name] == rule and result.shape == self.truth[name].shape:
+                        self._add(name, _comparable(result))
+                        if against and against[name].rms is not None:
+                            figures = overall_figures(result, against[name])
+                            self._figures[name].append((figures.gain - 1, figures.rms))
+        self.runs = runs
+
+    def expected(self) -> dict[str, Expected]:
+        return {name: self._expected(name) for name in self.truth}
+
+    def _noisy(self, rule: Rule, seed: int) -> Tensors:
+        def run(numbers_too: bool) -> Tensors:
+            noise = Noise(rule, seed, self._scaled_products)
+            return WideRun(Follow(self.record, rule, numbers_too), noise).results(self.call, self.tensors)
+
+        try:
+            return run(numbers_too=False)
+        except Exception:  # noise can trip an assert on a Python number
+            return run(numbers_too=True)
+
+    def _add(self, name: str, result: Tensor) -> None:
+        truth = self.truth[name]
+        if not is_continuous(self.dtypes[name]):
+            differs = (result != truth) & ~(result.isnan() & truth.isnan())
+            self._undefined[name] = differs | self._undefined.get(name, False)
+            return
+        error = result - truth
+        if not math.isfinite(error.sum()):
+            self._undefined[name] = (truth.isnan() & ~result.isnan()) | self._undefined.get(name, False)
+            self._overflows[name] = (truth.isfinite() & ~result.isfinite()).short() + self._overflows.get(name, 0)
+            error.nan_to_num_(0, 0, 0)
+        self._squares[name].addcmul_(error, error)
+
+    def _expected(self, name: str) -> Expected:
+        value, undefined = self.truth[name], self._undefined.get(name)
+        judged = ~undefined if undefined is not None and undefined.any() else None
+        if not is_continuous(self.dtypes[name]):
+            return Expected(value, torch.zeros(value.shape), judged=judged)
+        rule, stored = self.rules[name], coarsest(self.rules[name].base, format_of(self.dtypes[name]))
+        deviation = (self._squares[name] / self.runs).sqrt_()
+        computed = deviation.sign().float()  # 0 for a pure copy
+        last_place = value.float().abs_().nan_to_num_(0, 0).mul_(stored.unit_roundoff)
+        # A few runs can all fall close by chance, but the result is always rounded once.
+        budget = torch.maximum(deviation.float(), last_place * ONE_ROUNDING)
+        # Hand-written backward passes start from rounded results, so they are less well conditioned than autograd's.
+        factor = 2 if name.startswith("grad_") else 1
+        budget.mul_(REACH * factor).add_(last_place).add_(max(UNDERFLOW, 4 * stored.underflow_error)).mul_(computed)
+        if name in self._overflows:
+            budget.masked_fill_(self._overflows[name] * 2 > self.runs, torch.inf)
+
+        gain, rms = TRUNCATION_STEPS * stored.unit_roundoff + 16 * rule.base.unit_roundoff, RMS_ALLOWED
+        if rule.arithmetic.operands == coarsest(TF32):  # hardware truncates both operands
+            gain += min(self._products, 4) * TF32.unit_roundoff
+        if figures := self._figures.get(name):
+            gain += REACH * math.sqrt(statistics.fmean(each**2 for each, _ in figures))
+            rms += REACH * statistics.pstdev(each for _, each in figures)
+        return Expected(value, budget, gain * factor, judged, rms)
+
+
+def _comparable(result: Tensor) -> Tensor:
+    return result.double() if result.is_floating_point() else result

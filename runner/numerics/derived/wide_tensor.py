@@ -1,0 +1,88 @@
+"""A tensor that shows the dtype which the reference expects, and holds its values in a wider one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._mode_utils import no_dispatch
+
+Tensors = dict[str, Tensor]
+Call = Callable[[Tensors], Tensors]
+
+
+class WideTensor(Tensor):
+    wide: Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: type["WideTensor"], wide: Tensor, dtype: torch.dtype) -> "WideTensor":
+        self = Tensor._make_wrapper_subclass(cls, wide.shape, wide.stride(), wide.storage_offset(), dtype=dtype)
+        self.wide = wide
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """Reached only if the reference keeps a tensor beyond its call."""
+        return func(*each(narrow, args), **each(narrow, kwargs or {}))
+
+    def take_shape(self) -> None:
+        """Follow an in-place change to the shape of `wide`."""
+        with no_dispatch():
+            self.data = WideTensor(self.wide, self.dtype)
+
+    def tolist(self) -> Any:
+        return self.wide.tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        with no_dispatch():
+            return narrow(self).numpy()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.tolist(), spec)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        with no_dispatch():
+            return repr(narrow(self))
+
+
+def narrow(tensor: Tensor) -> Tensor:
+    return tensor.wide.to(tensor.dtype) if isinstance(tensor, WideTensor) else tensor
+
+
+def held(tensor: Tensor) -> Tensor:
+    return tensor.wide if isinstance(tensor, WideTensor) else tensor
+
+
+def is_continuous(dtype: torch.dtype) -> bool:
+    """False for integers and for floats of 8 bits or fewer: rounding to those is part of the op."""
+    return (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
+
+
+def mark_varying(tensor: Tensor) -> None:
+    """Note that the values depend on a float input. The mark is on the memory, so that views share it."""
+    vars(held(tensor).untyped_storage())["varying"] = True
+
+
+def is_varying(tensor: Tensor) -> bool:
+    return "varying" in vars(held(tensor).untyped_storage())
+
+
+def each(change: Callable[[Tensor], Any], tree: Any) -> Any:
+    """Apply `change` to the tensors in an operator's arguments or results."""
+    if isinstance(tree, Tensor):
+        return change(tree)
+    if isinstance(tree, dict):
+        return {key: each(change, item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [each(change, item) for item in tree]
+    return tuple(each(change, item) for item in tree) if isinstance(tree, tuple) else tree
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    each(found.append, tree)
+    return found
