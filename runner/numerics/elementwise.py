@@ -27,13 +27,13 @@ def overall_sums(
 ) -> torch.Tensor:
     """What `gain_and_rms` needs. The sums of several blocks of whole rows may be added."""
     signal = (value / budget).nan_to_num_(0, 0, 0).double()
-    error = ((actual.double() - value) / budget).nan_to_num_(0, 0, 0)
-    counted = budget.sign()  # an exact element has no deviation to compare with
     if judged is not None:
-        signal, error, counted = signal * judged, error * judged, counted * judged
+        signal *= judged
     rows = signal.abs().sum(-1).square().sum()
+    counted = signal.sign().abs_()  # zeros and exact copies would dilute the mean
+    error = (actual.double() - value).div_(budget).nan_to_num_(0, 0, 0).mul_(counted)
     signal, error = signal.flatten(), error.flatten()
-    return torch.stack([signal @ error, signal @ signal, rows, error @ error, counted.sum().double()])
+    return torch.stack([signal @ error, signal @ signal, rows, error @ error, counted.sum()])
 
 
 def gain_and_rms(sums: torch.Tensor, by_rows: bool) -> tuple[float, float, float]:

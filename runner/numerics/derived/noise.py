@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from runner.numerics.formats import E4M3, EXACT, FLOAT32, FORMATS, Arithmetic, Format, coarsest
+from runner.numerics.formats import E4M3, EXACT, FLOAT32, FORMATS, TF32, Arithmetic, Format, coarsest
 
 # Beyond this many terms, kernels split a sum, so its roundings no longer pull one way.
 LONGEST_RUNNING_SUM = 2**14
@@ -60,6 +60,10 @@ class Noise:
         to = coarsest(self.rule.base, format_of(dtype), self.rule.half if self.rule.every_step and varying else EXACT)
         return self.rounded(values, to)
 
+    def absolute(self) -> float:
+        """The error of a value that has been added to 1."""
+        return self.random.uniform(-2, 2) * self.rule.base.unit_roundoff
+
     def cast(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         if self.rule.every_step:  # earlier steps have moved the values off the grid already
             return values.to(dtype).to(values.dtype)
@@ -82,7 +86,10 @@ class Noise:
                 to = coarsest(to, arithmetic.operands)
             if int8:
                 to = coarsest(to, Format(0.0, _largest(factor) / 254, math.inf))
-            changed.append(self.rounded(factor, to))
+            factor = self.rounded(factor, to)
+            if arithmetic.operands == coarsest(TF32):  # hardware may truncate
+                factor *= 1 - self.random.random() * TF32.unit_roundoff / 2
+            changed.append(factor)
         return changed
 
     def summed(self, total: Tensor, mass: Tensor, terms: float | Tensor, running: Format = EXACT) -> Tensor:
@@ -91,8 +98,11 @@ class Noise:
         unit = self.rule.base.unit_roundoff
         deviation = mass * (0.35 * unit * count.sqrt())
         if half_unit := max(running.unit_roundoff, self.rule.arithmetic.sums.unit_roundoff):
-            # Capped, since a sum that has lost half of its value is not right in any format.
-            deviation += (total.abs() + mass / count.sqrt()) * (0.35 * half_unit * count.sqrt()).clamp(max=0.08)
+            # Both terms are capped, since a sum that has lost half of its value is not right in any format.
+            deviation += (total.abs() + mass / count.sqrt()) * (0.35 * half_unit * count.sqrt()).clamp(max=0.06)
+            # Terms of one sign make the sum grow, until it drops the small ones.
+            one_sign = (total.abs() / mass).nan_to_num_(0, 0, 0).square_()
+            total = total * (1 - one_sign * self.random.random() * (half_unit * count / 24).clamp(max=0.08))
         scatter = torch.rand(total.shape, generator=self.generator, dtype=mass.dtype).sub_(0.5).mul_(12**0.5)
         # Equal terms all round the same way, and tiny ones are all lost.
         drift = self.random.uniform(-1, 1) * unit * count.clamp(max=LONGEST_RUNNING_SUM) / 12

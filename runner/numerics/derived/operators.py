@@ -23,7 +23,7 @@ NAMES = {
     "empty": "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
     "step": """add sub rsub mul div reciprocal pow sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh
         sigmoid erf erfc arange""",
-    "product": "mm bmm mv dot convolution convolution_backward",
+    "product": "mm bmm mv dot addmm baddbmm addmv convolution convolution_backward",
     "sum": "sum nansum mean cumsum avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d prod cumprod",
     "scatter_sum": "index_add scatter_add",
     "rounding": "round floor ceil trunc sign sgn bucketize",
@@ -68,14 +68,19 @@ def kind_of(func: Any) -> str:
     return kind
 
 
+def factors_of(name: str) -> slice:
+    """Which of a product's arguments are multiplied."""
+    return slice(1, 3) if "add" in name else slice(0, 3 if name == "convolution_backward" else 2)
+
+
 def terms_of(name: str, args: Any, result: Tensor) -> float:
     """How many terms each element of a sum or a product's result has."""
-    if name in ("mm", "bmm", "mv", "dot"):
-        return args[0].shape[-1]
     if name == "convolution":
         return math.prod(args[1].shape[1:])
     if name == "convolution_backward":
         return args[0].numel() * math.prod(args[2].shape[1:]) / max(1, result.numel())
+    if KINDS[name] == "product":
+        return args[factors_of(name)][0].shape[-1]
     if name in ("cumsum", "cumprod"):
         return args[0].shape[args[1]] if args[0].dim() else 1
     return max(1, args[0].numel() / max(1, result.numel()))

@@ -12,7 +12,7 @@ from runner.numerics.derived.decisions import Follow, Record
 from runner.numerics.derived.noise import Noise, Rule, format_of
 from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Call, Tensors, is_continuous
-from runner.numerics.formats import EXACT, FLOAT32, FORMATS, TF32, Arithmetic, coarsest
+from runner.numerics.formats import EXACT, FLOAT32, FORMATS, Arithmetic, coarsest
 from runner.numerics.judge import overall_figures
 
 # The root mean square of error over deviation. A kernel that makes every rounding that it may has about 1.
@@ -49,7 +49,7 @@ class Spread:
         self.call, self.tensors, self.dtypes, self.rules, self.record = call, tensors, dtypes, rules, record
         run = WideRun(record)
         self.truth = {name: _comparable(value) for name, value in run.results(call, tensors).items()}
-        self._products, self._scaled_products = run.products, run.scaled_products
+        self._computes, self._scaled_products = run.computes, run.scaled_products
         self.runs = 0
         self._squares = {name: torch.zeros(value.shape, dtype=torch.float64) for name, value in self.truth.items()}
         self._undefined: Tensors = {}
@@ -102,8 +102,11 @@ class Spread:
             return Expected(value, torch.zeros(value.shape), judged=judged)
         rule, stored = self.rules[name], coarsest(self.rules[name].base, format_of(self.dtypes[name]))
         deviation = (self._squares[name] / self.runs).sqrt_()
+        size = value.float().abs_()
         computed = deviation.sign().float()  # 0 for a pure copy
-        last_place = value.float().abs_().nan_to_num_(0, 0).mul_(stored.unit_roundoff)
+        if self._computes:  # every run gives zero where a step underflows
+            computed = torch.maximum(computed, (UNDERFLOW - size).nan_to_num_(0).sign_())
+        last_place = size.nan_to_num_(0, 0).mul_(stored.unit_roundoff)
         # A few runs can all fall close by chance, but the result is always rounded once.
         budget = torch.maximum(deviation.float(), last_place * ONE_ROUNDING)
         # Hand-written backward passes start from rounded results, so they are less well conditioned than autograd's.
@@ -113,8 +116,6 @@ class Spread:
             budget.masked_fill_(self._overflows[name] * 2 > self.runs, torch.inf)
 
         gain, rms = TRUNCATION_STEPS * stored.unit_roundoff + 16 * rule.base.unit_roundoff, RMS_ALLOWED
-        if rule.arithmetic.operands == coarsest(TF32):  # hardware truncates both operands
-            gain += min(self._products, 4) * TF32.unit_roundoff
         if figures := self._figures.get(name):
             gain += REACH * math.sqrt(statistics.fmean(each**2 for each, _ in figures))
             rms += REACH * statistics.pstdev(each for _, each in figures)

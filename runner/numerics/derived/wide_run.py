@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.numerics.derived.decisions import Follow, Push, Record, Selection
 from runner.numerics.derived.noise import Noise, format_of
-from runner.numerics.derived.operators import COMPOSITE, formula_of, kind_of, name_of, terms_of
+from runner.numerics.derived.operators import COMPOSITE, factors_of, formula_of, kind_of, name_of, terms_of
 from runner.numerics.derived.wide_tensor import (
     Call,
     Tensors,
@@ -39,6 +39,7 @@ class WideRun(TorchDispatchMode):
         self.decisions, self.noise = decisions, noise
         self.dtype = noise.dtype if noise else torch.float64
         self.products = self.scaled_products = 0  # all so far, and those that a multiplication has followed
+        self.computes = False  # whether any step was more than a move
         self._expanding: list[Any] = []
         self._bit_views: list[tuple[Tensor, WideTensor]] = []
 
@@ -251,9 +252,14 @@ class WideRun(TorchDispatchMode):
                 return each(lambda values: self._shown(values, dtype), result)
         if noise:
             wide = each(lambda x: noise.operand(x, varying) if is_continuous(x.dtype) else x, wide)
-        return each(lambda values: self._rounded(values, dtype, varying), func(*wide, **options))
+        result = func(*wide, **options)
+        # Kernels write these with exp and log, and so lose the digits of a small result.
+        if noise and (name_of(func) == "tanh" or (self._expanding and name_of(func) in ("log1p", "expm1"))):
+            result = result + noise.absolute()
+        return each(lambda values: self._rounded(values, dtype, varying), result)
 
     def _rounded(self, values: Tensor, dtype: torch.dtype, varying: bool) -> Tensor:
+        self.computes |= is_continuous(values.dtype)
         if self.noise and is_continuous(values.dtype) and is_continuous(dtype):
             values = self.noise.result(values, dtype, varying)
         return self._shown(values, dtype)
@@ -262,9 +268,9 @@ class WideRun(TorchDispatchMode):
         self.products += 1
         if not self.noise or not is_continuous(args[0].dtype):
             return self._step(func, args, kwargs)
-        count = 3 if name_of(func) == "convolution_backward" else 2
         wide, kwargs, dtype = self._widened(args, kwargs)
-        wide = (*self.noise.factors(list(wide[:count]), self.products - 1), *wide[count:])
+        wide, factors = list(wide), factors_of(name_of(func))
+        wide[factors] = self.noise.factors(wide[factors], self.products - 1)
         result, scores = self._summed(self.noise, func, wide, kwargs), self.noise.rule.arithmetic.scores
         if scores is not EXACT:
             result = each(functools.partial(self.noise.rounded, to=scores), result)
@@ -278,7 +284,7 @@ class WideRun(TorchDispatchMode):
 
     def _summed(self, noise: Noise, func: Any, wide: Any, kwargs: Any) -> Any:
         result = func(*wide, **kwargs)
-        masses = iter(tensors_in(func(*each(torch.abs, wide), **kwargs)))
+        masses = map(torch.abs, tensors_in(func(*each(torch.abs, wide), **kwargs)))
         return each(lambda total: noise.summed(total, next(masses), terms_of(name_of(func), wide, total)), result)
 
     def _scatter_sum(self, func: Any, args: Any, kwargs: Any) -> Tensor:
