@@ -12,6 +12,7 @@ from runner.numerics.budget import Expected
 from runner.numerics.elementwise import budget_shares, gain_and_rms, overall_sums
 
 ELEMENTS_AT_A_TIME = 2**21
+CACHED_ELEMENTS = 2**18  # pieces of this size stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _parts(actual: Tensor, expected: Expected) -> Iterator[tuple[Tensor, Expecte
         return
     width = actual.shape[-1]
     found, whole = actual.reshape(-1, width), expected.mapped(lambda tensor: tensor.reshape(-1, width))
-    rows = max(1, ELEMENTS_AT_A_TIME // width)
+    rows = max(1, CACHED_ELEMENTS // width)
     for row in range(0, len(found), rows):
         for column in range(0, width, ELEMENTS_AT_A_TIME):
             at = slice(row, row + rows), slice(column, column + ELEMENTS_AT_A_TIME)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from runner.numerics.derived.wide_tensor import Call, Tensors
+from runner.numerics.derived.wide_tensor import Call, Tensors, eager
 
-BLOCK_ELEMENTS = 2**17
+BLOCK_ELEMENTS = 2**18
 FEWEST_BLOCKS = 4
 MOST_TRIES = 16
 
@@ -31,7 +31,7 @@ class Block:
 
 
 def run_as_written(call: Call, tensors: Tensors) -> Tensors:
-    with torch.no_grad():
+    with eager(), torch.no_grad():
         results = call({name: tensor.detach().clone() for name, tensor in tensors.items()})
     return {name: result.detach() for name, result in results.items()}
 

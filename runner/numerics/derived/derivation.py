@@ -13,14 +13,15 @@ from runner.numerics.derived.blocks import Block, blocks_for, run_as_written
 from runner.numerics.derived.decisions import Record
 from runner.numerics.derived.spread import Spread, rules_for
 from runner.numerics.derived.ties import Ties, kernel_choices, traced
-from runner.numerics.derived.wide_run import RandomReference
+from runner.numerics.derived.wide_mode import RandomReference
 from runner.numerics.derived.wide_tensor import Call, Tensors
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge, overall_fault
 
 FIRST_RUNS = 4
-# For each number of runs, the share of the budget above which more runs cannot save a kernel.
-MORE_RUNS = {8: torch.inf, 16: 4.0, 32: 2.0, 64: 1.0}
+# Noisy runs, runs that look for ties, and the share of the budget above which more runs cannot save a kernel.
+# One pair of runs in two swaps a given tie, so 32 runs miss it once in 65,000 times.
+STAGES = ((8, 2, torch.inf), (16, 32, 4.0), (32, 32, 2.0), (64, 32, 1.0))
 # The runs that it takes to know how far the operand of a decision can move.
 RUNS_FOR_TIES = 16
 
@@ -68,12 +69,12 @@ class Derived:
         if any(traced(spread)):
             spread.sample(RUNS_FOR_TIES, seed)
             spread = self._spread(block, tensors, Record(keep_operands=True, choices=kernel_choices(spread, results)))
-        smooth, ties = None, None
-        for runs, hopeless in MORE_RUNS.items():
+        smooth, ties = None, Ties(spread)
+        for runs, tie_runs, hopeless in STAGES:
             spread.sample(runs, seed, against=smooth)
             expected = smooth = spread.expected()
-            if runs >= RUNS_FOR_TIES and not judge(results, smooth).right:
-                ties = ties or Ties(spread)
+            if not judge(results, smooth).right:
+                ties.sample(tie_runs)
                 expected = smooth | {name: ties.allow(name, smooth[name], results[name]) for name in results}
             share = judge(results, expected).share
             passes = share <= 1 and not any(overall_fault(results[name], expected[name]) for name in results)

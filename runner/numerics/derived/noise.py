@@ -30,9 +30,9 @@ class Rule:
 class Noise:
     """Rounds to grids that are scaled at random. So equal values get equal errors, as they do in a kernel."""
 
-    def __init__(self, rule: Rule, seed: int, scaled_products: int) -> None:
-        self.rule, self.scaled_products = rule, scaled_products
-        self.dtype = torch.float32 if rule.base is FLOAT32 else torch.float64
+    def __init__(self, rule: Rule, seed: int, scaled_products: int, dtype: torch.dtype) -> None:
+        """The first `scaled_products` of the reference are followed by a multiplication. The run is in `dtype`."""
+        self.rule, self.scaled_products, self.dtype = rule, scaled_products, dtype
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(self.random.getrandbits(32))
 
@@ -43,7 +43,8 @@ class Noise:
         unit = torch.finfo(values.dtype).eps / 2
         scale = 2 ** -self.random.random()
         scaled = values * scale
-        spacing = max(2, round(steps * to.unit_roundoff / unit))
+        # Functions such as exp are good to a whole last place of float32, and not to half of one.
+        spacing = round(max(steps * to.unit_roundoff, 2 * self.rule.base.unit_roundoff) / unit)
         bits = scaled.view(torch.int32 if values.dtype == torch.float32 else torch.int64)
         bits.add_(spacing // 2 - self.random.getrandbits(1)).bitwise_and_(-spacing)
         if to.underflow_error > FLOAT32.underflow_error:

@@ -19,13 +19,14 @@ NAMES = {
         cummax cummin copysign nan_to_num fill zero full full_like new_full zeros zeros_like new_zeros ones ones_like
         new_ones scalar_tensor eye isnan isinf isposinf isneginf signbit any all logical_not logical_and logical_or
         nonzero max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d complex
-        _unique2 unique_dim unique_consecutive repeat_interleave im2col""",
+        _unique2 unique_dim unique_consecutive repeat_interleave im2col _conj_physical""",
     "empty": "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
     "step": """add sub rsub mul div reciprocal pow sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh
         sigmoid erf erfc arange""",
     "product": "mm bmm mv dot addmm baddbmm addmv convolution convolution_backward",
     "sum": "sum nansum mean cumsum avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d prod cumprod",
-    "scatter_sum": "index_add scatter_add",
+    "scatter_sum": "index_add scatter_add scatter_reduce",
+    "softmax": "_softmax _safe_softmax _log_softmax",
     "rounding": "round floor ceil trunc sign sgn bucketize",
     "comparison": "lt le gt ge eq ne",
     "selection": "topk sort argmax argmin kthvalue",
@@ -43,6 +44,7 @@ OVERLOADS = dict.fromkeys(["max.dim", "min.dim", "median.dim"], "selection") | {
 }
 
 
+@cache
 def name_of(func: Any) -> str:
     """The same for an operator and its in-place form."""
     return func.overloadpacket.__name__.removesuffix("_")
@@ -109,6 +111,7 @@ aten = torch.ops.aten
 FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.var_mean.correction: _var_mean,
     aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
+    aten._conj.default: aten._conj_physical.default,
     aten._scaled_mm.default: _scaled_mm,
     aten.div.Tensor_mode: _divide,
     aten.floor_divide.default: _divide,
@@ -117,6 +120,7 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
 }
 
 
+@cache
 def formula_of(func: Any) -> Callable[..., Any] | None:
     """The operator in terms of simpler ones."""
     if func.namespace == "prims":

@@ -50,6 +50,8 @@ class Spread:
         run = WideRun(record)
         self.truth = {name: _comparable(value) for name, value in run.results(call, tensors).items()}
         self._computes, self._scaled_products = run.computes, run.scaled_products
+        # Noisy runs are twice as fast in float32, but a reference that asks for float64 may need its range.
+        self._dtype = torch.float64 if run.has_float64 else torch.float32
         self.runs = 0
         self._squares = {name: torch.zeros(value.shape, dtype=torch.float64) for name, value in self.truth.items()}
         self._undefined: Tensors = {}
@@ -74,7 +76,7 @@ class Spread:
 
     def _noisy(self, rule: Rule, seed: int) -> Tensors:
         def run(numbers_too: bool) -> Tensors:
-            noise = Noise(rule, seed, self._scaled_products)
+            noise = Noise(rule, seed, self._scaled_products, self._dtype)
             return WideRun(Follow(self.record, rule, numbers_too), noise).results(self.call, self.tensors)
 
         try:
@@ -115,11 +117,13 @@ class Spread:
         if name in self._overflows:
             budget.masked_fill_(self._overflows[name] * 2 > self.runs, torch.inf)
 
-        gain, rms = TRUNCATION_STEPS * stored.unit_roundoff + 16 * rule.base.unit_roundoff, RMS_ALLOWED
+        gain = TRUNCATION_STEPS * stored.unit_roundoff + 16 * rule.base.unit_roundoff
+        # The fewer elements there are, the nearer this test comes to the one for an element.
+        chance = (REACH - RMS_ALLOWED) / math.sqrt(max(1, value.numel()))
         if figures := self._figures.get(name):
             gain += REACH * math.sqrt(statistics.fmean(each**2 for each, _ in figures))
-            rms += REACH * statistics.pstdev(each for _, each in figures)
-        return Expected(value, budget, gain * factor, judged, rms)
+            chance = max(chance, REACH * statistics.pstdev(each for _, each in figures))
+        return Expected(value, budget, gain * factor, judged, RMS_ALLOWED + chance)
 
 
 def _comparable(result: Tensor) -> Tensor:

@@ -13,8 +13,7 @@ from runner.numerics.derived.spread import Spread
 from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Tensors, is_continuous
 
-# One pair of runs in two swaps a given tie, so 16 pairs miss it once in 65,000 times.
-TIE_RUNS = 32
+Ranges = dict[str, tuple[Tensor, Tensor]]
 
 
 def traced(spread: Spread) -> Iterator[tuple[str, int, int]]:
@@ -71,8 +70,14 @@ class Ties:
 
     def __init__(self, spread: Spread) -> None:
         self.spread = spread
-        self.rounded = self._ranges(selections=False)
-        self.selected = self._ranges(selections=True)
+        self.runs = 0
+        self.rounded: Ranges = {}  # over roundings and comparisons
+        self.selected: Ranges = {}
+
+    def sample(self, runs: int) -> None:
+        self._extend(self.rounded, False, range(self.runs, runs))
+        self._extend(self.selected, True, range(self.runs, runs))
+        self.runs = runs
 
     def allow(self, name: str, expected: Expected, actual: Tensor) -> Expected:
         value, budget, judged = expected.value, expected.budget, expected.judged
@@ -89,23 +94,21 @@ class Ties:
             value = torch.where((low <= found) & (found <= high), found, value)
         return replace(expected, value=value, budget=budget, judged=None if judged is None or judged.all() else judged)
 
-    def _ranges(self, selections: bool) -> dict[str, tuple[Tensor, Tensor]]:
+    def _extend(self, ranges: Ranges, selections: bool, numbers: range) -> None:
         spread, record = self.spread, self.spread.record
-        ranges: dict[str, tuple[Tensor, Tensor]] = {}
         hidden = [each for number, each in enumerate(record.decisions) if number not in record.choices]
+        own = [each for each in hidden if (each.selection is not None) == selections]
         for rule in dict.fromkeys(spread.rules.values()):
-            own = [each for each in hidden if (each.selection is not None) == selections]
             if not any(each.selection or each.reach(rule, spread.runs).any() for each in own):
                 continue
-            for number in range(TIE_RUNS):
+            for number in numbers:
                 run = WideRun(Push(record, rule, spread.runs, selections, number))
-                with contextlib.suppress(AssertionError, IndexError):  # the reference may refuse a pushed value
+                with contextlib.suppress(Exception):  # the reference may refuse a pushed value
                     for name, result in run.results(spread.call, spread.tensors).items():
                         truth = spread.truth[name]
                         if spread.rules[name] == rule and result.shape == truth.shape:
                             low, high = ranges.get(name, (truth, truth))
                             ranges[name] = low.fmin(result.to(truth.dtype)), high.fmax(result.to(truth.dtype))
-        return ranges
 
 
 def _distance(value: Tensor, low: Tensor, high: Tensor) -> Tensor:

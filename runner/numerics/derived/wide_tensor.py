@@ -1,6 +1,8 @@
 """A tensor that shows the dtype which the reference expects, and holds its values in a wider one."""
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -39,7 +41,7 @@ class WideTensor(Tensor):
             return narrow(self).numpy()
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self.wide)
 
     def __format__(self, spec: str) -> str:
         return format(self.tolist(), spec)
@@ -47,6 +49,11 @@ class WideTensor(Tensor):
     def __repr__(self) -> str:  # type: ignore[override]
         with no_dispatch():
             return repr(narrow(self))
+
+
+def eager() -> AbstractContextManager[Any]:
+    """Turns off `torch.compile` in a reference. A reference that uses it has imported the compiler already."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def narrow(tensor: Tensor) -> Tensor:
@@ -73,13 +80,12 @@ def is_varying(tensor: Tensor) -> bool:
 
 def each(change: Callable[[Tensor], Any], tree: Any) -> Any:
     """Apply `change` to the tensors in an operator's arguments or results."""
-    if isinstance(tree, Tensor):
-        return change(tree)
+    if isinstance(tree, (tuple, list)):
+        items = [each(change, item) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
     if isinstance(tree, dict):
         return {key: each(change, item) for key, item in tree.items()}
-    if isinstance(tree, list):
-        return [each(change, item) for item in tree]
-    return tuple(each(change, item) for item in tree) if isinstance(tree, tuple) else tree
+    return change(tree) if isinstance(tree, Tensor) else tree
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
