@@ -1,0 +1,119 @@
+"""One run of a reference: exactly in float64, or with noise at each arithmetic step."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+
+from runner.numerics.derived.discrete_steps import DiscreteSteps
+from runner.numerics.derived.noise import Noise, format_of
+from runner.numerics.derived.operators import factors_of, name_of, terms_of
+from runner.numerics.derived.wide_tensor import (
+    each,
+    held,
+    is_continuous,
+    is_varying,
+    narrow,
+    tensors_in,
+)
+from runner.numerics.formats import EXACT, FLOAT32
+
+
+class WideRun(DiscreteSteps):
+    products = 0
+    scaled_products = 0  # how many of the products a multiplication has followed
+    computes = False  # whether any step was more than a move
+
+    def _move(self, func: Any, args: Any, kwargs: Any) -> Any:
+        accumulates = "index_put" in name_of(func) and args[3:4] == (True,) and args[0].is_floating_point()
+        if not accumulates:
+            return super()._move(func, args, kwargs)
+        total = self._scatter_sum(torch.ops.aten.index_put.default, args[:4], {})
+        return self._copy(func, (args[0], total), {}) if func._schema.is_mutable else total
+
+    def _constant(self, func: Any, args: Any, kwargs: Any) -> Tensor:
+        """A table from Python or NumPy may itself be the result of arithmetic."""
+        return (self._step if args[0].numel() > 1 else self._move)(torch.ops.aten.clone.default, args, {})
+
+    def _other(self, func: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            return self._step(func, args, kwargs)
+        except RuntimeError:  # some operators take no wide floats
+            result = func(*each(narrow, args), **each(narrow, kwargs))
+            return each(lambda values: self._rounded(self._wide(values), values.dtype, True), result)
+
+    def _step(self, func: Any, args: Any, kwargs: Any) -> Any:
+        varying = any(map(is_varying, tensors_in(args)))
+        wide, options, dtype = self._widened(args, kwargs)
+        if name_of(func) in ("mul", "div"):
+            self.scaled_products = self.products
+        noise = self.noise if not func._schema.is_mutable else None
+        if noise and not varying:
+            result = func(*wide, **options)
+            # Arithmetic on positions is exact, and noise would turn every edge of a mask into a tie.
+            if all(not is_continuous(x.dtype) or _is_whole(x, dtype) for x in tensors_in(result)):
+                return each(lambda values: self._shown(values, dtype), result)
+        if noise:
+            wide = each(lambda x: noise.operand(x, varying) if is_continuous(x.dtype) else x, wide)
+        result = func(*wide, **options)
+        # Kernels write these with exp and log, and so lose the digits of a small result.
+        if noise and (name_of(func) == "tanh" or (self._expanding and name_of(func) in ("log1p", "expm1"))):
+            result = result + noise.absolute()
+        return each(lambda values: self._rounded(values, dtype, varying), result)
+
+    def _rounded(self, values: Tensor, dtype: torch.dtype, varying: bool) -> Tensor:
+        self.computes |= is_continuous(values.dtype)
+        if self.noise and is_continuous(values.dtype) and is_continuous(dtype):
+            values = self.noise.result(values, dtype, varying)
+        return self._shown(values, dtype)
+
+    def _softmax(self, func: Any, args: Any, kwargs: Any) -> Tensor:
+        """Kernels also write this as exp(x - lse), where the float32 rounding of lse moves a whole row."""
+        result = self._expanded(func, decomposition_table[func], args, kwargs)
+        if self.noise and result.numel():
+            shift = self._wide(args[0]).amax(args[1], keepdim=True).abs().clamp(max=2**16) * self.noise.absolute()
+            held(result).add_(shift if name_of(func) == "_log_softmax" else shift * held(result).nan_to_num())
+        return result
+
+    def _product(self, func: Any, args: Any, kwargs: Any) -> Any:
+        self.products += 1
+        if not self.noise or not is_continuous(args[0].dtype):
+            return self._step(func, args, kwargs)
+        wide, kwargs, dtype = self._widened(args, kwargs)
+        wide, factors = list(wide), factors_of(name_of(func))
+        wide[factors] = self.noise.factors(wide[factors], self.products - 1)
+        result, scores = self._summed(self.noise, func, wide, kwargs), self.noise.rule.arithmetic.scores
+        if scores is not EXACT:
+            result = each(functools.partial(self.noise.rounded, to=scores), result)
+        return each(lambda values: self._rounded(values, dtype, True), result)
+
+    def _sum(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if not self.noise or not is_continuous(args[0].dtype):
+            return self._step(func, args, kwargs)
+        wide, kwargs, dtype = self._widened(args, kwargs)
+        return self._rounded(self._summed(self.noise, func, wide, kwargs), dtype, is_varying(args[0]))
+
+    def _summed(self, noise: Noise, func: Any, wide: Any, kwargs: Any) -> Any:
+        result = func(*wide, **kwargs)
+        masses = map(torch.abs, tensors_in(func(*each(torch.abs, wide), **kwargs)))
+        return each(lambda total: noise.summed(total, next(masses), terms_of(name_of(func), wide, total)), result)
+
+    def _scatter_sum(self, func: Any, args: Any, kwargs: Any) -> Tensor:
+        """Kernels add with atomics, which round each time. Elements that get no term stay exact."""
+        if name_of(func) == "scatter_reduce" and args[4] != "sum":
+            return (self._move if args[4] in ("amax", "amin") else self._step)(func, args, kwargs)
+        wide, kwargs, dtype = self._widened(args, kwargs)
+        total = func(*wide, **kwargs)
+        if self.noise and total.is_floating_point():
+            mass = func(*each(lambda x: x.abs() if x.is_floating_point() else x, wide), **kwargs).abs()
+            terms = func(*each(lambda x: torch.ones_like(x) if x.is_floating_point() else x, wide))
+            running = format_of(dtype) if format_of(dtype).unit_roundoff > FLOAT32.unit_roundoff else EXACT
+            noisy = self.noise.result(self.noise.summed(total, mass, terms, running), dtype, True)
+            total = torch.where(terms > 1, noisy, total)
+        return self._shown(total, dtype)
+
+
+def _is_whole(values: Tensor, dtype: torch.dtype) -> bool:
+    return not values.is_complex() and torch.equal(values.to(dtype).to(values.dtype).round(), values)
