@@ -17,6 +17,8 @@ task: all
 seed: 0
 precision: []
 skip_checks: []
+clobbers: []
+fit: null
 interpret: false
 sanitize: null
 hunt:

@@ -37,6 +37,7 @@ class JaxBackend(Backend):
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self.jax = require("jax", self.remedy)
         self.chip = self.jax.devices()[0]
+        self.narrows = {} if self.jax.config.jax_enable_x64 else {"int64": "int32"}
         self.interprets = self.chip.platform != "tpu"
         self._compiling: list[tuple[float, float]] = []
         self.jax.monitoring.register_event_time_span_listener(self._note_span)
@@ -93,6 +94,8 @@ class JaxBackend(Backend):
     def from_kernel(self, returned: Any) -> Any:
         if isinstance(returned, tuple | list):
             return [self.from_kernel(part) for part in returned]
+        if isinstance(returned, dict):
+            return {name: self.from_kernel(part) for name, part in returned.items()}
         if not isinstance(returned, self.jax.Array):
             return returned
         words = np.array(returned).view(INTEGERS[returned.dtype.itemsize])

@@ -8,7 +8,8 @@ import jax
 from jax.experimental.pallas import tpu as pltpu
 
 from backends.common.limits import demand
-from runner.core.kernel import Function, Kernel, kernel
+from runner.core.calling import Convention, KernelCall
+from runner.core.kernel import Function, kernel
 from runner.opspec.shape import Shape
 
 CHIPS = {"v5e": "TPU v5e", "v5p": "TPU v5p", "v6e": "TPU v6e", "v7": "TPU7x"}
@@ -18,14 +19,14 @@ USUAL_CHIP = "v6e"
 def pallas_kernel(limits: Callable[..., None], **traits: Any) -> Callable[[Function], Function]:
     def declare(function: Function) -> Function:
         def lower(shape: Shape, arguments: Mapping[str, Any], chip: str = USUAL_CHIP) -> None:
-            _lower(Kernel(function, shape, immutable=True), shape, arguments, chip)
+            _lower(KernelCall(function, Convention(list(shape.inputs()), [], [])), shape, arguments, chip)
 
         return kernel(limits=limits, rehearse=lower, interpreted_on_host=True, **traits)(function)
 
     return declare
 
 
-def _lower(adapter: Kernel, shape: Shape, arguments: Mapping[str, Any], chip: str) -> None:
+def _lower(adapter: KernelCall, shape: Shape, arguments: Mapping[str, Any], chip: str) -> None:
     demand("lowering", (chip in CHIPS, f"a chip of {', '.join(CHIPS)}"))
 
     def call(arrays: dict[str, Any]) -> Any:

@@ -2,18 +2,21 @@
 
 import itertools
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from time import monotonic
 from typing import Any, NamedTuple
 
 from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe, uniformly
+from runner.accuracy.weak_checks import WeakChecks
 from runner.core.checks import CHECKS, FAMILY_OF
+from runner.core.errors import ReferenceFault
+from runner.core.errors import describe as describe_error
 from runner.harness.kernel_harness import PADDINGS, Conditions, KernelHarness, Outcome
 from runner.inputs.draw import BLEND, RANDOM, Probe, Tensors
 from runner.inputs.host_inputs import InputSet, NothingToJudge
 from runner.numerics.formats import Arithmetic
-from runner.numerics.judge import Verdict, common_factor, error_figures, variation
+from runner.numerics.judge import Verdict, error_figures, variation
 from runner.opspec.shape import Shape
 
 # A case's cost is its tensors or its FLOPs in these units, whichever is more. Above 1, the probes share one input.
@@ -42,7 +45,7 @@ class AccuracyCheck:
         self.blended = self.cost > 1
         self.failing_call: dict[str, Any] = {}
         self.findings: dict[str, Finding] = {}
-        self.warnings: list[str] = []
+        self.weak = WeakChecks(self.host)
         self.calls = 0
         self.half_size_call = "not made"
         self.compile_ms: float | None = None  # for the first call
@@ -53,7 +56,9 @@ class AccuracyCheck:
         self._numbers = itertools.count()
         self._last: _LastCall | None = None
         # Ops vary what they leave open, such as which pages are in use, between even and odd draws.
-        self.plain, self.second = self.new_inputs(RANDOM), self.new_inputs(RANDOM)
+        drawn = replace(RANDOM, note="on random inputs") if shape.spec.reference else RANDOM
+        self.plain = self.new_inputs(replace(RANDOM, note="on the given values") if shape.spec.samples else drawn)
+        self.second = self.new_inputs(drawn)
 
     def new_inputs(self, probe: Probe, shape: Shape | None = None) -> InputSet:
         return InputSet(shape or self.job.shape, probe, next(self._numbers), self.arithmetic)
@@ -62,8 +67,15 @@ class AccuracyCheck:
         """False if the reference has no usable result on these inputs."""
         try:
             self.host.load(inputs)
-        except NothingToJudge as error:
-            self.warnings.append(f"A probe was left out: {error}.")
+        except ReferenceFault as error:
+            # A plain reference may assert the range of its inputs.
+            if not (isinstance(error, NothingToJudge) or self.job.shape.spec.reference):
+                raise
+            self.weak.left_out.append(
+                str(error)
+                if isinstance(error, NothingToJudge)
+                else f"the reference raises {describe_error(error.__cause__ or error)} {inputs.probe.note}"
+            )
             return False
         return True
 
@@ -114,9 +126,9 @@ class AccuracyCheck:
         elif last and is_repeat and last.right and "strides" not in more:
             found = (variation(results[name], last.results[name], inputs.expected[name]) for name in results)
             self._variation = max(self._variation, *found, 0.0)
-        elif inputs.probe.check in ("random", "large_values") and not inputs.gain_is_checked:
-            inputs.gain_is_checked = True
-            self._check_gain(results, inputs)
+        elif not inputs.is_checked_overall:
+            inputs.is_checked_overall = True
+            self._check_overall(results, inputs)
         if self.findings and self.job.is_trial:
             raise StopChecking
 
@@ -154,19 +166,35 @@ class AccuracyCheck:
             "half_size_call": self.half_size_call,
             "failed_checks": self.failed_checks,
             "failures": [asdict(self.findings[check]) for check in self.failed_checks],
+            "weak": self.weak.sentences(),
             "outputs": {
-                name: {"rel_err": figures["rel_err"], "budget_share": self._worst_shares[name]}
+                name: {
+                    "rel_err": figures["rel_err"],
+                    "budget_share": self._worst_shares[name],
+                    "unjudged_share": self.weak.unjudged.get(name),
+                }
                 for name, figures in self._figures.items()
             },
         }
 
-    def _check_gain(self, results: Tensors, inputs: InputSet) -> None:
-        for name, result in results.items():
-            if (gain := inputs.expected[name].gain) is not None:
-                factor, scatter = common_factor(result, inputs.expected[name])
-                if abs(factor - 1) > (allowed := gain + scatter):
-                    what, why = f"{name} is {uniformly(factor)}", f"rounding explains {allowed:.2g} at most"
-                    self.report(Finding("gain", what, [why], allowed_gain=allowed, result=name, factor=factor))
+    def _check_overall(self, results: Tensors, inputs: InputSet) -> None:
+        spec = inputs.shape.spec
+        if (spec.reference or spec.shape_class) and not self.job.is_trial:
+            self.weak.observe()
+        # The hand-derived gains hold only for these two kinds of input.
+        if not spec.reference and inputs.probe.check not in ("random", "large_values"):
+            return
+        for name, fault in self.host.overall_faults(results).items():
+            if fault.kind == "gain":
+                what, why = f"{name} is {uniformly(fault.measured)}", f"rounding explains {fault.allowed:.2g} at most"
+                finding = Finding("gain", what, [why], allowed_gain=fault.allowed, result=name, factor=fault.measured)
+            else:
+                what = (
+                    f"the error of {name} is {fault.measured / fault.allowed:.2g}× what rounding explains, on average"
+                )
+                finding = Finding("rms", what, ["no single element is far off"], result=name)
+            finding.patterns.append(inputs.probe.note)
+            self.report(finding)
 
     def _explain(self, verdict: Verdict, conditions: Conditions, previous: Tensors | None, blame: str | None) -> None:
         inputs = self.host.current

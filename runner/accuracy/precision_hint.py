@@ -9,7 +9,7 @@ from runner.numerics.formats import PRECISIONS, Arithmetic
 # The mildest first, so that the hint admits no more than it must. Each comes with the checks that such a
 # kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
 CANDIDATES = {
-    ("tf32",): {"random", "needles"},
+    ("tf32",): {"random", "needles", "rms"},
     ("half_scores",): {"logit_shift", "random"},
     ("half_accumulate",): {"long_sum", "large_values"},
     ("half_scores", "half_accumulate"): {"long_sum", "large_values"},
@@ -35,6 +35,9 @@ def precision_to_declare(accuracy: AccuracyCheck) -> tuple[str, ...] | None:
         if candidate == ("tf32",) and shape.dtype != "float32":
             continue
         precision = tuple(name for name in PRECISIONS if name in declared + candidate)
+        # For an unknown op, a wide budget could excuse a fault that has nothing to do with precision.
+        if shape.spec.reference and candidate != ("tf32",):
+            continue
         if _passes(accuracy, Arithmetic.of(shape.dtype, shape.result_dtype, precision)):
             return precision
     return None
@@ -49,7 +52,10 @@ def _passes(accuracy: AccuracyCheck, arithmetic: Arithmetic) -> bool:
             continue
         try:
             accuracy.host.load(InputSet(shape, probe, number, arithmetic))
-            if not accuracy.host.judge(accuracy.harness.call({}, probe.check, rules=False).results).right:
+            results = accuracy.harness.call({}, probe.check, rules=False).results
+            if not accuracy.host.judge(results).right or (
+                shape.spec.reference and accuracy.host.overall_faults(results)
+            ):
                 return False
         except NothingToJudge:
             continue

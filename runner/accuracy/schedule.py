@@ -89,7 +89,7 @@ def _half_size_call(accuracy: AccuracyCheck) -> bool:
     inputs = whole.front(shape) if is_front else accuracy.new_inputs(RANDOM, shape)
     switch_to = host.view_as if is_front else host.load
     try:
-        harness.kernel.check_accepts(replace(job, case=replace(job.case, shape=shape)), harness.backend.describe())
+        harness.kernel.check_accepts(job.at(shape), harness.backend.describe())
     except (NotImplementedError, RuleBroken):
         accuracy.half_size_call = "declined"
         return False

@@ -27,7 +27,9 @@ class TimedCall:
         self.returned: Any = None
         host = harness.host
         # Storing the same rows again changes nothing. Other updates would build on their own result.
-        changing = set(harness.kernel.updates) - set(host.definition.stores(host.current.shape, host.tensors))
+        changing = {*harness.kernel.updates, *harness.kernel.convention.clobbers} - set(
+            host.definition.stores(host.current.shape, host.tensors)
+        )
         self._originals = {name: harness.live(name).clone() for name in changing}
 
     def __call__(self) -> None:

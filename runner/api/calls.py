@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,16 +45,19 @@ def check(kernel: Callable[..., Any] | str, case: PathLike | Mapping[str, Any], 
     __tracebackhide__ = True  # pytest then points at the caller
     if kernel is None:
         raise ValueError(f"there is no kernel to check: it is {kernel!r}.")
-    with _finished(("task=accuracy", *overrides), {"kernel": kernel, "case": case} | keys) as (
-        folder,
-        records,
-        is_kept,
-    ):
+    assert_passes(overrides, {"kernel": kernel, "case": case} | keys)
+
+
+def assert_passes(overrides: Sequence[str], keys: Mapping[str, Any]) -> None:
+    __tracebackhide__ = True
+    with _finished(("task=accuracy", *overrides), keys) as (folder, records, is_kept):
         if any(record.task == "plan" for record in records):
             raise ValueError("task=plan runs nothing, and so checks nothing: use runner.run for it.")
         message = _diagnosis(folder, records, is_kept) if exit_status(records, strict=True) else None
     if message:
         raise AssertionError(message)
+    for sentence in dict.fromkeys(each for record in records if record.accuracy for each in record.accuracy.weak):
+        warnings.warn(sentence, stacklevel=3)
 
 
 def run(*overrides: str | Sequence[str], **keys: Any) -> list[dict[str, Any]]:
@@ -72,7 +76,7 @@ def load(run: PathLike, *more: PathLike) -> "pd.DataFrame":
     from runner.report.frame import merged, to_frame
 
     paths = [Path(each).expanduser() for each in (run, *more)]
-    with _as_value_error():
+    with as_value_error():
         return to_frame(merged({path: read_records(path) for path in paths})).infer_objects()
 
 
@@ -81,7 +85,7 @@ def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tup
     """The run's folder, its records, and whether the folder is kept."""
     keys = dict(keys)
     folder = keys.pop("config_dir", None)
-    with _one_at_a_time, tempfile.TemporaryDirectory() as scratch, _as_value_error(), search_path_restored():
+    with _one_at_a_time, tempfile.TemporaryDirectory() as scratch, as_value_error(), search_path_restored():
         library = Library([Path(folder).expanduser()] if folder else [])
         points = points_of(overrides, keys, library, Path(scratch))
         settings, jobs = RunSettings.of(next(iter(points)), library), Matrix(library).jobs(points)
@@ -131,7 +135,7 @@ def _close_server() -> None:
 
 
 @contextlib.contextmanager
-def _as_value_error() -> Iterator[None]:
+def as_value_error() -> Iterator[None]:
     try:
         yield
     except UsageError as error:

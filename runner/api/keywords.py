@@ -8,12 +8,13 @@ from typing import Any
 from runner.api.functions import reference_to
 from runner.config.overrides import Assignment, assignment, expand, is_for_hydra
 from runner.config.readers.field_names import meanings
-from runner.config.readers.library import Library
+from runner.config.readers.library import BUNDLED, Library
 from runner.config.readers.op_files import fields_of_any_op
 from runner.config.sweep_points import SweepPoints, defaults, make_point
 from runner.core.errors import UsageError
 from runner.core.host import cache_folder
 from runner.core.job import KernelRef
+from runner.opspec.op import Op
 
 # A list for one of these sweeps it. For any other key, a list is one value.
 SWEPT_BY_LIST = ("case", "suite", "model", "tp", "dtype", "backend", "kernel", "baseline", "task", "seed")
@@ -28,10 +29,15 @@ def points_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Librar
     is_hunt = "hunt" in str([keys.get("task"), axes.get("task")])
     named: dict[str, KernelRef] = {}
     for name, given in keys.items():
-        key = f"case.{name}" if name not in defaults() and "." not in name and _is_field(name, library) else name
+        key = (
+            f"case.{name}"
+            if name not in defaults() and "." not in name and _is_field(name, library, keys.get("case"))
+            else name
+        )
         values = list(given) if key in SWEPT_BY_LIST and isinstance(given, list | tuple | range) else [given]
         if not values:
             raise UsageError(f"{name} has no values.")
+        values = [_with_targets(each, scratch, is_hunt) if key == "case" else each for each in values]
         axes[key] = [
             Assignment(key, _kernel(value, scratch, is_hunt, named) if callable(value) else _plain(value))
             for value in values
@@ -39,8 +45,23 @@ def points_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Librar
     return SweepPoints(list(axes.values()), lambda chosen: make_point({}, chosen))
 
 
-def _is_field(name: str, library: Library) -> bool:
-    return bool(meanings(name, fields_of_any_op(library)))
+def _is_field(name: str, library: Library, cases: Any) -> bool:
+    """A case of the caller's own may have fields of any name. A wrong name is refused when the case is read."""
+    given = cases if isinstance(cases, list | tuple) else [cases]
+    is_own = any(
+        each is not None and not library.names("case").get(str(each), Path()).is_relative_to(BUNDLED) for each in given
+    )
+    return is_own or bool(meanings(name, fields_of_any_op(library)))
+
+
+def _with_targets(case: Any, scratch: Path, is_hunt: bool) -> Any:
+    """A case's `reference` and `make` may be functions."""
+    if not isinstance(case, Mapping):
+        return case
+    folder = cache_folder() / "kernels" if is_hunt else scratch
+    sent = {key: reference_to(case[key], folder, is_hunt) for key in ("reference", "make") if callable(case.get(key))}
+    names = {"op": sent["reference"].name.rpartition(":")[2]} if "reference" in sent else {}
+    return names | dict(case) | {key: each.target for key, each in sent.items()}
 
 
 def _kernel(function: Any, scratch: Path, is_hunt: bool, named: dict[str, KernelRef]) -> KernelRef:
@@ -64,7 +85,7 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | int | float | str | Op | KernelRef):
         return value
     if type(value).__name__ == "dtype":
         return str(value)

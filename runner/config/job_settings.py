@@ -1,8 +1,10 @@
 """The keys of a point that say how a job is run, whatever its case and kernel."""
 
 import math
+import re
 from typing import Any
 
+from runner.config.readers.op_description import listed
 from runner.config.readers.values import boolean, number, one_of, positive, some_of, whole_number
 from runner.config.sweep_points import SweepPoint
 from runner.core.checks import CHECKS, NOT_WAIVABLE
@@ -24,9 +26,18 @@ def job_settings(point: SweepPoint) -> dict[str, Any]:
         "sanitize": one_of("sanitizer", point["sanitize"], SANITIZERS) if point["sanitize"] else None,
         "precision": some_of("precision", point["precision"], PRECISIONS),
         "skip_checks": skip_checks,
+        "clobbers": tuple(sorted(map(str, listed(point["clobbers"])))),
+        "fit": None if point["fit"] is None else _byte_count("fit", point["fit"]),
         "hunt": _hunt(point["hunt"]) if task == "hunt" else None,
         "perf": perf if task in ("all", "perf") else PerfSettings(),
     }
+
+
+def _byte_count(name: str, value: Any) -> int:
+    match = re.fullmatch(r"(\d{1,15}\.?\d{0,9}) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise UsageError(f"{name} must be an amount of memory, such as 64MiB or 2GB, not '{value}'.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def _hunt(given: dict[str, Any]) -> HuntSettings:

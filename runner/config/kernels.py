@@ -10,13 +10,15 @@ from runner.config.readers.library import Library
 from runner.config.readers.op_files import kernels_of_op, names_of_ops, read_extension
 from runner.config.readers.values import one_of
 from runner.core.errors import UsageError, unknown
-from runner.core.job import BackendRef, KernelRef
+from runner.core.job import OF_REFERENCE, BackendRef, KernelRef
+from runner.opspec.op import Op
 
 
 @dataclass(frozen=True)
 class BackendConfig:
     ref: BackendRef
     kernels: dict[str, dict[str, str]]  # op → name → module:function, the default first
+    torch_device: str | None  # the type of torch's tensors on it, if that is not its name
     workloads: str | None  # the module that runs JAXBench workloads
 
 
@@ -36,21 +38,24 @@ class Catalogue:
         files = [self._library.names("backend")[backend.ref.name], self._library.names("op").get(op)]
         return list(dict.fromkeys(folder for file in files if file and (folder := self._library.folder_of(file))))
 
-    def kernel(self, given: object, backend: BackendConfig, op: str) -> KernelRef:
+    def kernel(self, given: object, backend: BackendConfig, op: Op | None) -> KernelRef:
         """A built-in that exists, but not for this backend and op, gets no target."""
         if isinstance(given, KernelRef):
             return given
         name = str(given)
         if ":" in name or name.endswith(".py"):
             return _users_kernel(name)
-        own = backend.kernels.get(op, {})
+        # A case with its own reference may have the name of a bundled op, but not its kernels.
+        own = backend.kernels.get(op.name, {}) if op and not (op.case_keys or op.samples) else {}
+        if op and op.reference:
+            own = own | dict.fromkeys(OF_REFERENCE, op.reference)
         if name == "default":
             name = next(iter(own), name)
         elif name not in own:
             everywhere = [
                 each for config in self.backends.values() for names in config.kernels.values() for each in names
             ]
-            if name not in everywhere:
+            if name not in (*everywhere, *OF_REFERENCE):
                 raise unknown("kernel", name, ["default", *own, *everywhere])
         return KernelRef(name, own.get(name), builtin=True)
 
@@ -82,13 +87,14 @@ def _read_backend(name: str, library: Library) -> BackendConfig:
             bool(content.get("exclusive")),
         ),
         kernels,
+        content.get("torch_device"),
         content.get("workloads"),
     )
 
 
 def _users_kernel(name: str) -> KernelRef:
     source, _, function = name.rpartition(":")
-    if not source or not function.isidentifier():
+    if not source or not all(part.isidentifier() for part in function.split(".")):
         raise UsageError(f"the kernel '{name}' must name a function, as in {source or name}:my_kernel.")
     if not source.endswith(".py"):
         if not all(part.isidentifier() for part in source.split(".")):

@@ -14,8 +14,9 @@ from runner.config.point_cases import Choice, PointCases
 from runner.config.readers.cases import interpolated
 from runner.config.readers.library import Library
 from runner.config.sweep_points import SweepPoint, SweepPoints
-from runner.core.errors import UsageError, blaming
+from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Job
+from runner.opspec.shape import Shape
 
 
 class Matrix:
@@ -30,6 +31,17 @@ class Matrix:
             raise UsageError("the suite's exclusions leave no job.")
         hunts = {job.hunt for job in jobs if job.hunt}
         self._cases.check_all_was_used([name for hunt in hunts for name in (*hunt.fix, *dict(hunt.least + hunt.most))])
+        inputs = (
+            {name: None for job in jobs for name in job.shape.spec.inputs or job.shape.inputs()}
+            if any(job.clobbers for job in jobs)
+            else {}
+        )
+        for name in {name for job in jobs for name in job.clobbers} - inputs.keys():
+            raise unknown("input", name, inputs, " in clobbers")
+        ops: dict[str, str] = {}
+        for job in (job for job in jobs if job.shape.spec.case_keys):
+            if ops.setdefault(job.id, job.shape.spec.digest) != job.shape.spec.digest:
+                raise UsageError(f"two different cases are named {job.case.name}: give one another name.")
         if all(job.case.impossible for job in jobs):
             raise UsageError(f"case {jobs[0].case.name}: {jobs[0].case.impossible}.")
         return jobs
@@ -59,7 +71,8 @@ class Matrix:
         suites_baseline = None if "baseline" in point["given"] else choice.entry.baselines.get(backend.ref.name)
         baseline = point["baseline"] or suites_baseline
         names = [point["kernel"], *filter(None, [baseline])]
-        kernels = [self._catalogue.kernel(name, backend, choice.case.shape.op) for name in names]
+        assert isinstance(choice.case.shape, Shape)
+        kernels = [self._catalogue.kernel(name, backend, choice.case.shape.spec) for name in names]
         common: dict[str, Any] = job_settings(point) | {"options_json": _options_json(choice)}
         common["baseline"] = kernels[1].name if baseline else None
         # What a suite sets is for whichever kernel takes it, and the command line may have chosen one that does not.

@@ -76,7 +76,7 @@ class PointCases:
             found.append(Entry(self._load_case(str(point["case"]))))
         if point["suite"] is not None:
             found += self._load_suite(str(point["suite"]))
-        if not found and "op" not in point["fields"]:
+        if not found and not {"op", "reference"} & point["fields"].keys():
             raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
         return found or [Entry(CaseSpec(None, ()))]
 

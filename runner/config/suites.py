@@ -1,5 +1,6 @@
 """Suite files: cases, and what to run them with."""
 
+import contextlib
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -38,11 +39,12 @@ def load_suite(library: Library, reference: str) -> list[Entry]:
         return [Entry(case) for case in read_sheet(path, fields)]
     content = read_yaml(path)
     content = content if isinstance(content, dict) else {"cases": content}
-    if "op" in content:
+    if "op" in content or "reference" in content:
         raise UsageError(f"{path} is one case, not a list of them: use +case=.")
     for key in content:
         if key not in KEYS:
             raise UsageError(f"{place(path, content, key)}: {unknown('key', key, KEYS)}")
+    fields += _own_fields(library, path, content.get("cases"))
     shared, baselines = take_variations(content, path, fields, top=True), _baselines(library, path, content)
     listed = content.get("cases") or ([{}] if "op" in shared.axes else [])
     cases = []
@@ -56,6 +58,18 @@ def load_suite(library: Library, reference: str) -> list[Entry]:
     entries = [Entry(case, shared | own, baselines) for case, own in cases]
     _check_values(library, entries)
     return entries
+
+
+def _own_fields(library: Library, path: Path, entries: Any) -> Names:
+    """Those of the entries that have their own reference. A wrong entry gets its message later."""
+    found: list[str] = []
+    for entry in entries if isinstance(entries, list) else [entries]:
+        own = entry if isinstance(entry, dict) else {"case": entry}
+        with contextlib.suppress(UsageError):
+            layers = load_case(library, str(own["case"]), path.parent).layers if "case" in own else ()
+            keys = [key for fields in (*(layer.fields for layer in layers), own) for key in fields]
+            found += [key for key in keys if key not in (*KEYS, "case", "options")] if "reference" in keys else []
+    return tuple(dict.fromkeys(found))
 
 
 def _baselines(library: Library, path: Path, content: dict[Any, Any]) -> dict[str, str]:
@@ -81,7 +95,7 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
     options = {f"options.{name}" for case in cases for name in case.options} | {axis.key for axis in swept.values()}
 
     def kernel(value: Any) -> None:
-        catalogue.kernel(value, next(iter(catalogue.backends.values())), "")
+        catalogue.kernel(value, next(iter(catalogue.backends.values())), None)
 
     def case(value: Any) -> None:
         if len(cases) == len(entries) and str(value) not in (names := [str(each.name) for each in cases]):
@@ -130,4 +144,11 @@ def _entry(
     options = {key: option_value(value) for key, value in options.items()}
     name = next((value for key, value in own.items() if squeezed(key) == "name"), None)
     name = (base.name if base else f"{path.stem}_{number}") if name is None else name
-    return [(CaseSpec(str(name), (*(base.layers if base else ()), Layer(own, str(path))), options=options), variations)]
+    return [
+        (
+            CaseSpec(
+                str(name), (*(base.layers if base else ()), Layer(own, str(path), folder=path.parent)), options=options
+            ),
+            variations,
+        )
+    ]

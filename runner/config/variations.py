@@ -16,7 +16,20 @@ from runner.config.readers.values import check_unsplit, convert, dtype_name, opt
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Job
 
-JOB_KEYS = ("dtype", "backend", "kernel", "baseline", "model", "tp", "task", "seed", "precision", "skip_checks")
+JOB_KEYS = (
+    "dtype",
+    "backend",
+    "kernel",
+    "baseline",
+    "model",
+    "tp",
+    "task",
+    "seed",
+    "precision",
+    "skip_checks",
+    "clobbers",
+    "fit",
+)
 PLURALS = {"dtypes": "dtype", "backends": "backend", "kernels": "kernel", "models": "model"}
 
 
@@ -74,7 +87,7 @@ def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: boo
     axes = [_axis(content, key, path, fields) for key in shortcuts]
     # As on the command line, these are one list. Under `matrix` they are swept.
     axes = [
-        replace(each, values=(list(each.values),)) if each.key in ("precision", "skip_checks") else each
+        replace(each, values=(list(each.values),)) if each.key in ("precision", "skip_checks", "clobbers") else each
         for each in axes
     ]
     matrix, exclude = content.get("matrix") or Located(), content.get("exclude") or []
@@ -148,6 +161,8 @@ def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
         "model": [job.case.model, written["model"]],
         "precision": job.precision,
         "skip_checks": job.skip_checks,
+        "clobbers": job.clobbers,
+        "fit": [written["fit"]],
         "task": [job.task],
         "baseline": [job.baseline],
     }

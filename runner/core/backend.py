@@ -2,10 +2,10 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from runner.core.errors import Unavailable, describe
@@ -39,6 +39,7 @@ class Backend(ABC):
     reference_device = "cpu"  # the nearest torch device that has float64
     shares_host_memory = False  # kernels work on the host's own tensors
     immutable = False  # kernels get copies, which they cannot write to
+    narrows: Mapping[str, str] = MappingProxyType({})  # dtypes that its kernels lack, each with the one that they use
     interprets = False  # kernels that are written for an accelerator can only be interpreted here
     timer: str
     usual_cache = "warm"

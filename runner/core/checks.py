@@ -5,6 +5,7 @@ FAMILIES = {
     "values": (
         "random",
         "gain",
+        "rms",
         "needles",
         "logit_shift",
         "peaked",

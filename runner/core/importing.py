@@ -15,14 +15,14 @@ def import_source(source: str) -> ModuleType:
     path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py").absolute()
     if not source.endswith(".py") and not path.is_file():
         return importlib.import_module(source)
-    sys.path.insert(0, str(path.parent))
+    sys.path[:] = dict.fromkeys([str(path.parent), *sys.path])
     top = path
     while (top.parent / "__init__.py").is_file() and top.parent != top:
         top = top.parent
     is_taken = top.name in sys.modules and str(top) not in getattr(sys.modules[top.name], "__path__", ())
     if top != path and top.name.isidentifier() and not is_taken:
         # As part of its package, so that relative imports work.
-        sys.path.insert(0, str(top.parent))
+        sys.path[:] = dict.fromkeys([str(top.parent), *sys.path])
         parts = path.relative_to(top.parent).with_suffix("").parts
         return importlib.import_module(".".join(parts).removesuffix(".__init__"))
     name = path.stem

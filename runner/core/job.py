@@ -4,13 +4,15 @@ import hashlib
 import json
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from runner.opspec.shape import Shape
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck")
+# The kernels that every op with a plain reference has: the reference itself, and torch.compile of it.
+OF_REFERENCE = ("reference", "compiled")
 TASKS = ("all", "accuracy", "perf", "plan", "hunt")
 
 
@@ -54,9 +56,13 @@ class KernelRef:
     builtin: bool = False
 
     @property
+    def is_reference(self) -> bool:
+        return self.builtin and self.name in OF_REFERENCE
+
+    @property
     def can_be_typed(self) -> bool:
         """A function that was handed over in Python may have no name that a command could give."""
-        return self.builtin or (":" in self.name and self.name.rpartition(":")[2].isidentifier())
+        return self.builtin or (":" in self.name and self.name.rpartition(":")[2].replace(".", "_").isidentifier())
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,8 @@ class Job:
     options_json: str = "{}"  # text, so that a job with a list among its options can be hashed
     precision: tuple[str, ...] = ()
     skip_checks: tuple[str, ...] = ()
+    clobbers: tuple[str, ...] = ()
+    fit: int | None = None  # bytes; the shape has yet to be shrunk to that
     baseline: str | None = None
     against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
     perf: PerfSettings = PerfSettings()
@@ -115,6 +123,10 @@ class Job:
     def shape(self) -> Shape:
         assert isinstance(self.case.shape, Shape)
         return self.case.shape
+
+    def at(self, shape: Shape) -> "Job":
+        """The same job, with its baseline, at another shape."""
+        return replace(self, case=replace(self.case, shape=shape), against=self.against and self.against.at(shape))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -131,7 +143,7 @@ class Job:
     @property
     def settings(self) -> dict[str, object]:
         """Those of the lesser keys that are set."""
-        switches = {"interpret": self.interpret, "sanitize": self.sanitize}
+        switches = {"interpret": self.interpret, "sanitize": self.sanitize, "clobbers": list(self.clobbers)}
         sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
         return {key: value for key, value in switches.items() if value} | sections
 

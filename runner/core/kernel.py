@@ -1,12 +1,13 @@
 """What a kernel looks like to the runner."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from runner.core.calling import Callee, KernelCall
+from runner.core.calling import Convention, KernelCall
 from runner.core.job import Job
-from runner.opspec.shape import Shape
+from runner.core.signatures import Callee
+from runner.opspec.op import Observed
 
 Facts = Mapping[str, Any] | None  # as Backend.describe gives them
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -43,17 +44,8 @@ def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable
 class Kernel(KernelCall):
     """A kernel for one shape, with what a built-in one declares about itself."""
 
-    def __init__(
-        self, function: Callable[..., Any], shape: Shape, immutable: bool, options: Iterable[str] = ()
-    ) -> None:
-        # As plain data, for a repro script to make the same call.
-        self.convention: dict[str, Any] = {
-            "results": list(shape.outputs()),
-            "updates": list(shape.updated()),
-            "in_place": not (immutable or shape.spec.may_return_updates),
-            "taken": [*shape.inputs(), *shape.settings(), *options],
-        }
-        super().__init__(function, **self.convention)
+    def __init__(self, function: Callable[..., Any], convention: Convention) -> None:
+        super().__init__(function, convention)
         self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
 
     @property
@@ -77,8 +69,26 @@ class Kernel(KernelCall):
         return _ask(self.traits.precision, job, facts) or ()
 
 
+def convention_for(job: Job, immutable: bool) -> Convention:
+    shape, observed = job.shape, job.shape.spec.observed or Observed()
+    may_overwrite = {*job.clobbers, *(observed.clobbers if job.kernel.is_reference else ())}
+    return Convention(
+        inputs=list(shape.inputs()),
+        others=[*offered_by(job), *shape.settings()],
+        results=list(shape.outputs()),
+        updates=list(shape.updated()),
+        in_place=not (immutable or shape.spec.may_return_updates),
+        clobbers=[name for name in shape.inputs() if name in may_overwrite],
+        aliases=dict(observed.aliases),
+        order=list(observed.order),
+        defaults=dict(observed.defaults),
+    )
+
+
 def offered_by(job: Job) -> dict[str, Any]:
     """What every function of a kernel may name, beside the op's arguments."""
+    if job.shape.spec.reference:  # its kernel takes what the reference does
+        return job.options | {"declared_precision": job.precision}
     return job.options | {"declared_precision": job.precision, "out_dtype": job.shape.result_dtype}
 
 

@@ -4,15 +4,21 @@ import importlib
 import os
 import sys
 import sysconfig
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
+from typing import Any
+
+import torch
 
 from runner.core.backend import load_backend
-from runner.core.errors import UsageError, unknown
+from runner.core.errors import UsageError
 from runner.core.importing import import_source
 from runner.core.job import Job
-from runner.core.kernel import Kernel
+from runner.core.kernel import Kernel, convention_for
+from runner.inputs.plain_reference import find_function
 
 _NOT_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep)
 _users_modules: dict[str, dict[str, ModuleType]] = {}  # what each source brought in
@@ -26,18 +32,18 @@ def load_kernel(job: Job) -> Kernel:
     if job.interpret:
         backend.start_interpreter()
     assert ref.target is not None
-    source, _, name = ref.target.rpartition(":")
-    module = importlib.import_module(source) if ref.builtin else _import_users(source, package)
-    function = getattr(module, name, None)
-    if not callable(function):
-        functions = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-        raise unknown("function", name, functions, f" in {source}")
-    try:
-        return Kernel(function, job.shape, backend.immutable, job.options)
-    except (TypeError, ValueError) as error:
-        raise UsageError(
-            f"cannot read the argument names of {ref.name}: wrap it in a Python function that names them."
-        ) from error
+    if not ref.builtin or ref.is_reference:
+        _import_users(_source(job), package)
+    function = resolve_name(ref.target) if ref.builtin and not ref.is_reference else find_function(ref.target)
+    if ref.is_reference and ref.name == "compiled":
+        function = _compiled(function)
+    return Kernel(function, convention_for(job, backend.immutable))
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    # After a few shapes of one function, torch would stop compiling without a word.
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
 
 
 def load_baseline(job: Job) -> Kernel:

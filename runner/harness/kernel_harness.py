@@ -61,9 +61,8 @@ class KernelHarness:
         baseline = self.job.against
         assert baseline is not None
         may_write = "inputs_unchanged" in (*self.job.skip_checks, *kernel.traits.waives)
-        shared = {
-            name: each for name, each in self._arguments.items() if name not in self.kernel.buffers and not may_write
-        }
+        own = {*self.kernel.buffers, *self.kernel.convention.clobbers, *kernel.convention.clobbers}
+        shared = {name: each for name, each in self._arguments.items() if name not in own and not may_write}
         return KernelHarness(self.host, self.backend, kernel, baseline, shared)
 
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
@@ -113,7 +112,10 @@ class KernelHarness:
         inputs, like = self.host.current, next(iter(self._arguments.values())).tensor
         idle = inputs.shape.idle_rows()
         specs = inputs.result_specs() | {name: inputs.shape.presented()[name] for name in self.kernel.updates}
-        found = {name: checked(name, value, specs[name], like) for name, value in self.results_of(returned).items()}
+        found = {
+            name: checked(name, value, specs[name], like, self.backend.narrows)
+            for name, value in self.results_of(returned).items()
+        }
         found |= {name: found[name][rows:] for name, rows in idle.items() if name in self.kernel.updates}
         self.host.context.note(doing="while judging the result", check=None)
         stores = self.host.definition.stores(inputs.shape, self.host.tensors)
@@ -122,7 +124,10 @@ class KernelHarness:
             if fault := store_fault(name, found[name].cpu(), self.host.tensors[name], store):
                 outcome.broken_rules["cache_update"] = fault
         for each in self.guarded():
-            is_read_only = each.name in self.host.tensors and each.name not in self.kernel.updates
+            is_read_only = (
+                each.name in self.host.tensors
+                and each.name not in self.kernel.updates + self.kernel.convention.clobbers
+            )
             if each.reshaped():
                 outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {each.name} in place"
             elif rules and is_read_only and each.differs_from(self.host.presented(each.name)):

@@ -1,5 +1,6 @@
 """Checks the form of what a kernel gave back, and the rows that it stored into a cache."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,12 +11,14 @@ from runner.inputs.draw import Store, bits, torch_dtype
 from runner.opspec.shape import TensorSpec
 
 
-def checked(name: str, value: Any, spec: TensorSpec, like: Tensor) -> Tensor:
+def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapping[str, str]) -> Tensor:
     if not isinstance(value, Tensor):
         raise WrongResultType(f"the kernel returned {kind_of(value)} for {name}, not a tensor")
     if type(value) is not type(like):
         # A subclass could put off its work until it is read, so only its memory counts.
         value = Tensor.as_subclass(value, Tensor)
+    if str(value.dtype) == f"torch.{narrows.get(spec.dtype)}":
+        value = value.to(torch_dtype(spec))
     for what, found, wanted in (
         ("shape", list(value.shape), list(spec.dims)),
         ("dtype", value.dtype, torch_dtype(spec)),

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from runner.config.readers.cases import plain_data
 from runner.core.job import Case, Job
 from runner.core.record import HuntFailure
 from runner.hunt.shrinking import VERBS
@@ -59,7 +60,11 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
     stem = f"repro/{shape.op}_{hunt_job.id}_{number}"
     case_file, script = folder.path / f"{stem}.yaml", folder.path / f"{stem}.py"
     case_file.parent.mkdir(exist_ok=True)
-    fields = {"op": shape.op} | ({} if shape.spec.fixed_dtype else {"dtype": shape.dtype}) | shape.fields()
+    fields = (
+        {"op": shape.op, **plain_data(shape.spec.case_keys)}
+        | ({} if shape.spec.fixed_dtype else {"dtype": shape.dtype})
+        | plain_data(shape.fields())
+    )
     text = yaml.safe_dump(
         fields, sort_keys=False, default_flow_style=None if any(isinstance(v, list) for v in fields.values()) else False
     )

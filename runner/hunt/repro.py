@@ -13,7 +13,7 @@ import jinja2
 import torch
 from torch import Tensor
 
-from runner.core import calling, importing
+from runner.core import calling, importing, signatures
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
 from runner.core.kernel import offered_by
@@ -37,6 +37,7 @@ FIRST_INPUTS = {"probe": vars(RANDOM), "number": 0, "negated": False}
 
 
 def write_repro(executor: Executor, job: Job, record: Record, boundary: str, flaky: bool, script: Path) -> bool:
+    job = executor.observed(job)
     backend, kernel = executor.load(job)
     job = admit(job, backend, kernel, make_record(job, "pass"))
     shape, families = job.shape, {FAMILY_OF[check] for check in record.failed_checks}
@@ -51,7 +52,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     if not is_inline:
         torch.save(calls, script.with_suffix(".pt"))
 
-    results = host.current.result_specs()
+    results, expected = host.current.result_specs(), host.current.expected
     specs = shape.presented() | {name: results[name] for name in kernel.buffers}
     offered = offered_by(job) | shape.settings()
     env = {"python": platform.python_version(), "torch": torch.__version__} | backend.describe()
@@ -69,6 +70,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         "source": source,
         "folder": os.getcwd(),
         "function": function,
+        "compiled": job.kernel.is_reference and job.kernel.name == "compiled",
         "backend": backend,
         "kernel": kernel,
         "preamble": backend.interpreter_source if is_interpreted(job, backend, kernel) else "",
@@ -82,10 +84,14 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         "guard": (guard or "bands") if "bounds" in families or record.status == "crash" else None,
         "poison": 0xFF if "poisoned_output" in conditions else 0,
         "reuse": "reused_output" in conditions,
-        "gains": {each.result: each.allowed_gain for each in failures if each.allowed_gain},
+        "overall": {
+            each.result: (expected[each.result].gain, expected[each.result].rms)
+            for each in failures
+            if each.result and each.check in ("gain", "rms")
+        },
         "rounds": FLAKY_ROUNDS if flaky else 1,
         "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
-        "included": [_source_of(module) for module in (importing, calling, elementwise)],
+        "included": [_source_of(module) for module in (importing, signatures, calling, elementwise)],
     }
     templates = jinja2.Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
@@ -130,6 +136,7 @@ def _literal(data: Any, indent: int) -> str:
 
 
 def _source_of(module: ModuleType) -> str:
-    """Without the docstring at its top."""
+    """Without the docstring at its top, and without imports of the other included modules."""
     source = inspect.getsource(module)
-    return "\n".join(source.splitlines()[ast.parse(source).body[0].end_lineno :]).strip()
+    lines = source.splitlines()[ast.parse(source).body[0].end_lineno :]
+    return "\n".join(line for line in lines if not line.startswith("from runner")).strip()

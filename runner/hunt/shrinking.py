@@ -70,7 +70,11 @@ class Shrinker:
                 self._take_first([{name: declared[name]}])
 
     def _lists(self) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(value) for name, value in self.best.shape.fields().items() if isinstance(value, list)}
+        return {
+            name: tuple(value)
+            for name, value in self.best.shape.fields().items()
+            if isinstance(value, list) and name not in self._space.fixed
+        }
 
     def _shrink_lists(self) -> None:
         while (lists := self._lists()) and self._take_first(self._simpler_lists(lists)):

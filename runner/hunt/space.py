@@ -14,6 +14,8 @@ from runner.opspec.shape import ImpossibleShape, Shape
 class Space:
     def __init__(self, declared: Shape, settings: HuntSettings, named: frozenset[str] | None) -> None:
         self.declared, self.fixed = declared, set(settings.fix)
+        if declared.spec.reference:  # its other fields may mean anything
+            self.fixed |= declared.values.keys() - search_space(declared).boundaries().keys()
         self.least, self.most = dict(settings.least), dict(settings.most)
         self._named = named
 

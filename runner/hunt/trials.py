@@ -19,7 +19,7 @@ from runner.workers.requests import Request, WorkerExit
 # A call counts as hung once it has taken this many times longer than its size can explain.
 HUNG_FACTOR = 10
 # Which of these a lost or misplaced term trips first depends on the size. The other value checks are for range.
-STRUCTURAL = ("random", "gain", "needles", "logit_shift", "mixed_scales")
+STRUCTURAL = ("random", "gain", "rms", "needles", "logit_shift", "mixed_scales")
 
 
 class OutOfTime(Exception):

@@ -7,8 +7,12 @@ from types import ModuleType
 from typing import Any
 
 from runner.core.errors import ReferenceFault
+from runner.inputs.declared_inputs import DeclaredInputs
 from runner.inputs.draw import Draw, Mistake, Probe, Store, Tensors
+from runner.inputs.plain_reference import PlainReference
+from runner.inputs.sample_inputs import SampleInputs
 from runner.numerics.budget import Expected
+from runner.numerics.derived import Derived, RandomReference, derive
 from runner.numerics.formats import Arithmetic
 from runner.opspec.op import Op
 from runner.opspec.shape import Shape
@@ -39,8 +43,30 @@ class Definition:
 def definition_of(op: Op) -> Definition:
     if op.shape_class:
         return _of_class(op.shape_class)
-    members = vars(importlib.import_module(str(op.module)))
-    return Definition(**{field.name: members[field.name] for field in fields(Definition) if field.name in members})
+    members = vars(importlib.import_module(op.module)) if op.module else {}
+    own = {field.name: members[field.name] for field in fields(Definition) if field.name in members}
+    return replace(_of_reference(op), **own) if op.reference else Definition(**own)
+
+
+class DerivedResults(dict[str, Expected]):
+    """Expected results whose budgets can be refined, before a kernel is failed."""
+
+    def __init__(self, derived: Derived) -> None:
+        super().__init__(derived.expected)
+        self.derived = derived
+
+
+def _of_reference(op: Op) -> Definition:
+    reference = PlainReference(op)
+    inputs = SampleInputs(op, reference.caller) if op.samples else DeclaredInputs(op)
+
+    def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
+        try:
+            return DerivedResults(derive(reference.caller(shape), tensors, arithmetic, 0))
+        except RandomReference as error:
+            raise ReferenceFault(f"the reference is random: {error}") from error
+
+    return Definition(inputs.probes, inputs.fill, expected)
 
 
 def _of_class(kind: type) -> Definition:

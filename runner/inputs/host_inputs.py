@@ -14,13 +14,14 @@ from torch import Tensor
 from runner.core.crash_context import CrashContext
 from runner.core.errors import ReferenceFault, describe, is_out_of_memory
 from runner.core.job import Job
-from runner.inputs.definition import definition_of
+from runner.inputs.definition import DerivedResults, definition_of
 from runner.inputs.draw import Draw, Probe, Tensors, bits, torch_dtype
 from runner.inputs.host_memory import host_tensor
+from runner.inputs.plain_reference import spec_of
 from runner.inputs.reference_cache import shared
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
-from runner.numerics.judge import Verdict, judge
+from runner.numerics.judge import OverallFault, Verdict, judge, overall_fault
 from runner.opspec.shape import Shape, TensorSpec
 
 # In a packed cache, the byte that makes a bfloat16 zero, NaN or 1e18.
@@ -41,14 +42,15 @@ class InputSet:
     arithmetic: Arithmetic
     negated: bool = False
     expected: dict[str, Expected] = field(default_factory=dict, repr=False)
-    gain_is_checked: bool = field(default=False, repr=False)
+    is_checked_overall: bool = field(default=False, repr=False)
+    observed_results: dict[str, TensorSpec] = field(default_factory=dict, repr=False)  # they may depend on the values
 
     def recipe(self) -> dict[str, Any]:
         """Plain data from which the same values can be drawn again."""
         return {"probe": vars(self.probe), "number": self.number, "negated": self.negated}
 
     def result_specs(self) -> dict[str, TensorSpec]:
-        return self.shape.outputs() | self.shape.updated()
+        return self.observed_results or self.shape.outputs() | self.shape.updated()
 
     def front(self, shape: Shape) -> "InputSet":
         """The first sequences or rows, with their part of the expected results."""
@@ -63,16 +65,18 @@ class HostInputs:
     def __init__(self, job: Job, reference_device: str, context: CrashContext, references: Path | None = None) -> None:
         """`references` is a folder that it shares with other jobs of this shape and seed."""
         self.job, self.reference_device, self.context, self._references = job, reference_device, context, references
-        with self._blaming_the_reference("while loading the reference"):
+        with blaming_the_reference(self.context, "while loading the reference"):
             self.definition = definition_of(job.shape.spec)
         self._memory = {name: host_tensor(spec.nbytes) for name, spec in job.shape.inputs().items()}
         self._views: dict[Shape, Tensors] = {}
+        self._usually_undefined: set[tuple[str, str]] = set()  # results that hold NaN or infinity on plain inputs
+        self.reference_is_inexact = False  # whether it fails its own budget on plain inputs
         self.version = 0  # changes whenever the values do
 
     def draw(self, inputs: InputSet) -> None:
         self.view_as(inputs)
         draw = Draw(inputs.probe, inputs.arithmetic, self.job.seed, inputs.number, frozenset(self.job.skip_checks))
-        with self._blaming_the_reference("while drawing the inputs"):
+        with blaming_the_reference(self.context, "while drawing the inputs"):
             self.definition.fill(inputs.shape, self.tensors, draw)
             masks = self.definition.padding(inputs.shape, self.tensors)
         self._padding = {name: mask.nonzero(as_tuple=True) for name, mask in masks.items() if mask.any()}
@@ -85,8 +89,12 @@ class HostInputs:
         self.draw(inputs)
         if not inputs.expected:
             compute = partial(self._expected, inputs.shape, self.tensors)
-            expected = shared(self._references, (inputs, self.job.seed, self.job.skip_checks), compute)
+            # A derived budget is refined for each kernel, so it is not shared.
+            folder = None if inputs.shape.spec.reference else self._references
+            expected = shared(folder, (inputs, self.job.seed, self.job.skip_checks), compute)
             self._refuse_empty_check(expected)
+            if isinstance(expected, DerivedResults):
+                self._check_reference(expected)
             inputs.expected = expected
 
     def view_as(self, inputs: InputSet) -> None:
@@ -111,7 +119,19 @@ class HostInputs:
                 expected.value.neg_()
 
     def judge(self, results: Tensors) -> Verdict:
-        return judge(results, self.current.expected)
+        verdict = judge(results, self.current.expected)
+        return judge(results, self.current.expected) if not verdict.right and self._refine(results) else verdict
+
+    def overall_faults(self, results: Tensors) -> dict[str, OverallFault]:
+        """Errors of whole results that are too small to show in any one element."""
+
+        def faults() -> dict[str, OverallFault]:
+            return {
+                name: fault for name in results if (fault := overall_fault(results[name], self.current.expected[name]))
+            }
+
+        found = faults()
+        return faults() if found and self._refine(results) else found
 
     def presented(self, name: str) -> Tensor:
         """The tensor's live part as the kernel sees it."""
@@ -142,8 +162,35 @@ class HostInputs:
             bits(tensor)[slots] = bits(torch.tensor([value]).to(tensor.dtype))
 
     def _expected(self, shape: Shape, tensors: Tensors) -> dict[str, Expected]:
-        with self._blaming_the_reference("while computing the reference"):
+        with blaming_the_reference(self.context, "while computing the reference"):
             return self.definition.expected(shape, tensors, self.current.arithmetic, self.reference_device)
+
+    def _refine(self, results: Tensors) -> bool:
+        """Whether the budgets could be refined."""
+        if isinstance(expected := self.current.expected, DerivedResults):
+            with blaming_the_reference(self.context, "while computing the reference"):
+                expected.update(expected.derived.reconsider(results, self.tensors))
+        return isinstance(expected, DerivedResults)
+
+    def _check_reference(self, expected: DerivedResults) -> None:
+        """A probe says nothing about a kernel if the reference, run as it is written, does not survive it."""
+        inputs, as_written = self.current, expected.derived.as_written
+        inputs.observed_results = {name: spec_of(result) for name, result in as_written.items()}
+        expected.derived.release()
+        undefined = {(name, kind) for name, result in as_written.items() for kind in _non_finite(result)}
+        is_probe = inputs.probe.check != "random"
+        if not is_probe:
+            self._usually_undefined |= undefined
+        for name, kind in sorted(undefined - self._usually_undefined):
+            raise NothingToJudge(f"the reference itself gives {kind} for {name} {inputs.probe.note}")
+        inputs.expected = expected
+        try:
+            is_right = self.judge(as_written).right and not self.overall_faults(as_written)
+        finally:
+            inputs.expected = {}
+        if not is_right and is_probe:
+            raise NothingToJudge(f"the reference itself is less exact than its budget {inputs.probe.note}")
+        self.reference_is_inexact |= not is_right
 
     def _refuse_empty_check(self, expected: dict[str, Expected]) -> None:
         shape = self.current.shape
@@ -156,18 +203,6 @@ class HostInputs:
                     f"the reference gives only NaN or undefined values for {name} {self.current.probe.note}"
                 )
 
-    @contextmanager
-    def _blaming_the_reference(self, doing: str) -> Iterator[None]:
-        self.context.note(doing=doing, check=None, in_reference=True)
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, ReferenceFault) or is_out_of_memory(error):
-                raise
-            raise ReferenceFault(f"its code raised {describe(error)}, {doing}") from error
-        finally:
-            self.context.note(in_reference=False)
-
     def _negate_tensors(self) -> None:
         shape = self.current.shape
         assert shape.spec.negation is not None
@@ -175,3 +210,23 @@ class HostInputs:
         for name in self.tensors.keys() & shape.spec.negation.inputs:
             words = bits(self.tensors[name])
             words.bitwise_xor_(bits(packed[name]) if name in packed else torch.iinfo(words.dtype).min)
+
+
+@contextmanager
+def blaming_the_reference(context: CrashContext, doing: str) -> Iterator[None]:
+    context.note(doing=doing, check=None, in_reference=True)
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ReferenceFault) or is_out_of_memory(error):
+            raise
+        raise ReferenceFault(f"its code raised {describe(error)}, {doing}") from error
+    finally:
+        context.note(in_reference=False)
+
+
+def _non_finite(result: Tensor) -> list[str]:
+    if not result.is_floating_point() or not result.numel():
+        return []
+    ends = torch.stack((result if result.element_size() > 1 else result.float()).aminmax())
+    return ["NaN"] if ends.isnan().any() else ["infinity"] if ends.isinf().any() else []

@@ -41,7 +41,19 @@ DTYPE_NAMES = {
     "float32": "float32",
     "float": "float32",
 }
+TENSOR_DTYPES = (
+    {name: name for name in ITEM_BYTES}
+    | DTYPE_NAMES
+    | {"double": "float64", "long": "int64", "int": "int32", "short": "int16"}
+)
 PRECISIONS = ("half_scores", "half_accumulate", "tf32", "int8_qk", "fp8", "as_written")
+
+
+def value_range(dtype: str) -> tuple[float, float]:
+    if dtype in FORMATS:
+        return -FORMATS[dtype].largest, FORMATS[dtype].largest
+    count = 2 if dtype == "bool" else 256 ** ITEM_BYTES[dtype]
+    return (-count // 2, count // 2 - 1) if dtype.startswith("int") else (0, count - 1)
 
 
 def coarsest(*formats: Format) -> Format:

@@ -8,8 +8,6 @@ from functools import cache
 from itertools import chain, repeat
 from typing import Any, Protocol
 
-from runner.opspec.boundaries import NAMED_VALUES
-
 LONGEST_TEXT, LARGEST_NUMBER, LARGEST_POWER = 1000, 2**256, 256
 _NUMBERS = frozenset({int, float, bool})
 
@@ -96,7 +94,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda value, values: value in values,
     ast.NotIn: lambda value, values: value not in values,
 }
-_CONSTANTS = {"true": True, "false": False, "null": None} | NAMED_VALUES
+_CONSTANTS = {"true": True, "false": False, "null": None}
 
 
 @cache

@@ -82,6 +82,16 @@ class HuntHints:
     search: str | None = None  # a subclass of OpSearch, as module.Class
 
 
+@dataclass(frozen=True)
+class Observed:
+    """What a worker has learnt from a plain reference, beside its results."""
+
+    order: tuple[str, ...] = ()  # its parameters
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of those that the case does not set
+    aliases: Mapping[str, str] = field(default_factory=dict)  # results that are updated inputs
+    clobbers: tuple[str, ...] = ()  # inputs that it changes, though they are no results
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Op:
     name: str
@@ -104,10 +114,20 @@ class Op:
     halvings: tuple[Halving, ...] = ()
     negation: Negation | None = None
     hunt: HuntHints = field(default_factory=HuntHints)
-    module: str | None = None  # has its reference, and is imported in the worker
+    module: str | None = None  # has its hand-derived budget or its own probes, and is imported in the worker
+    # For an op with a plain reference. Its `outputs` and `observed` are filled in by the worker.
+    reference: str | None = None  # as file.py:function or module:function
+    make: str | None = None
+    result_names: tuple[str, ...] = ()
+    observed: Observed | None = None
+    case_keys: Mapping[str, Any] = field(default_factory=dict)  # those that describe it, if a case does
+    # For assert_matches.
+    samples: str | None = None  # a file with the first values of the inputs
+    fixed: tuple[str, ...] = ()  # the inputs that keep those values
+    updates_are_observed: bool = False
     shape_class: type | None = None  # for an op that is a runner.extend.Shape
 
     @property
     def keys(self) -> tuple[str, ...]:
         """What a case of it may set."""
-        return (*self.fields, "op", "name")
+        return (*self.fields, "op", "name", *self.case_keys)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from runner.numerics.formats import ITEM_BYTES
+from runner.numerics.formats import ITEM_BYTES, TENSOR_DTYPES, value_range
+from runner.opspec.boundaries import NAMED_VALUES
 from runner.opspec.expressions import BadExpression, Expression
 from runner.opspec.op import COMMON_FIELDS, Op, Operand
+
+LARGEST_INPUT_BYTES = 2**40
 
 
 class ImpossibleShape(ValueError):
@@ -41,7 +44,7 @@ class Shape:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._known:
-            self._known[name] = self.spec.derived[name](self)
+            self._known[name] = self.spec.derived[name](self) if name in self.spec.derived else NAMED_VALUES[name]
         return self._known[name]
 
     def __getattr__(self, name: str) -> Any:
@@ -81,7 +84,7 @@ class Shape:
             value, count, divisor = self[name], field.one_for_each, field.multiple_of
             if count and isinstance(value, tuple) and len(value) != self[count]:
                 raise ImpossibleShape(f"{name} lists {len(value)} lengths, but {count} is {self[count]}")
-            if divisor and value % self[divisor]:
+            if divisor and self[divisor] and value % self[divisor]:
                 raise ImpossibleShape(f"{name} ({value}) is not divisible by {divisor} ({self[divisor]})")
         try:
             for condition in self.spec.requires:
@@ -90,6 +93,9 @@ class Shape:
                     plain = f"requires {condition.holds}, but {found}"
                     raise ImpossibleShape(condition.message.format_map(self) if condition.message else plain)
             self.tensors()
+            self.flops()
+            if self.spec.reference and not self.spec.samples:
+                self._check_declared_inputs()
         except BadExpression as error:
             raise ImpossibleShape(str(error)) from error
 
@@ -114,6 +120,11 @@ class Shape:
             specs[name] = replace(specs[name], dims=(idle + specs[name].dims[0], *specs[name].dims[1:]))
         return specs
 
+    def bounds(self, name: str) -> tuple[Any, Any]:
+        """The `low` and `high` of an input. Each may be None."""
+        operand = self.spec.inputs[name]
+        return operand.low and operand.low(self), operand.high and operand.high(self)
+
     def idle_rows(self) -> dict[str, int]:
         return self._nonzero({name: operand.idle_rows for name, operand in self.spec.inputs.items()})
 
@@ -123,6 +134,8 @@ class Shape:
     def settings(self) -> dict[str, Any]:
         """The arguments that are not tensors. An input that this shape lacks is None."""
         absent = dict.fromkeys(name for name in self.spec.inputs if name not in self._inputs)
+        if self.spec.reference and not self.spec.arguments:
+            return absent | {name: value for name, value in self.values.items() if name not in COMMON_FIELDS}
         return absent | {name: value(self) for name, value in self.spec.arguments.items()}
 
     def needed_arguments(self) -> list[str]:
@@ -133,7 +146,10 @@ class Shape:
         return list(dict.fromkeys([*tensors, *changed, *spec.always_needed]))
 
     def flops(self) -> int:
-        return int(self.spec.flops(self)) if self.spec.flops else 0
+        count = self.spec.flops(self) if self.spec.flops else 0
+        if type(count) not in (int, float) or not count >= 0:
+            raise ImpossibleShape(f"flops must be a number of at least 0, not {count!r}")
+        return int(count)
 
     def bytes_moved(self) -> int:
         """The least traffic that the op needs."""
@@ -172,16 +188,43 @@ class Shape:
         for name, operand in operands.items():
             if operand.when(self):
                 dims, axes = operand.shape(self), operand.axes(self) if operand.axes else ()
-                if not isinstance(dims, tuple) or not all(type(size) is int and size >= 0 for size in dims):
-                    raise ImpossibleShape(f"the sizes of {name}, {operand.shape}, must be whole numbers, not {dims}")
-                specs[name] = TensorSpec(dims, operand.dtype(self), axes)
+                dtype = TENSOR_DTYPES.get(str(operand.dtype(self)).removeprefix("torch."))
+                if not isinstance(dims, tuple) or not all(map(_is_size, dims)):
+                    raise ImpossibleShape(f"the shape of {name}, {operand.shape}, must list whole numbers, not {dims}")
+                if dtype is None:
+                    raise ImpossibleShape(
+                        f"the dtype of {name}, {operand.dtype}, is {operand.dtype(self)}, not a dtype"
+                    )
+                specs[name] = TensorSpec(tuple(map(int, dims)), dtype, axes)
         return specs
+
+    def _check_declared_inputs(self) -> None:
+        for name, spec in self._inputs.items():
+            sizes = f"inputs.{name}: {self.spec.inputs[name].shape} is {list(spec.dims)}"
+            if not spec.numel:
+                raise ImpossibleShape(f"{sizes}, but each size must be at least 1")
+            if spec.nbytes > LARGEST_INPUT_BYTES:
+                raise ImpossibleShape(f"{sizes}, which takes more than {LARGEST_INPUT_BYTES >> 40} TiB")
+            low, high = self.bounds(name)
+            least, most = value_range(spec.dtype)
+            is_number = all(type(each) in (int, float) for each in (low, high) if each is not None)
+            if (
+                not is_number
+                or not least <= (least if low is None else low) < (math.inf if high is None else high)
+                or (high or 0) > most + 1
+                or (low or 0) > most
+            ):
+                raise ImpossibleShape(f"inputs.{name}: low ({low}) and high ({high}) must be a range of {spec.dtype}")
 
     def _nonzero(self, expressions: Mapping[str, Expression | None]) -> dict[str, int]:
         return {name: count for name, value in expressions.items() if value and (count := value(self))}
 
 
 _NOTHING = TensorSpec((0,), "uint8")
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) in (int, float) and value >= 0 and value % 1 == 0
 
 
 @dataclass(frozen=True)

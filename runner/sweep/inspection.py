@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from runner.core.errors import UsageError, unknown
-from runner.core.job import Job, KernelRef
+from runner.core.job import Job, KernelRef, as_override
 from runner.store.digests import short_digest
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, Signature, WorkerExit
@@ -17,17 +17,22 @@ _log = logging.getLogger(__name__)
 
 # Arguments that the runner gives, beside an op's own.
 RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
+# By name, as they import torch.
+CHECK_REFERENCE, FIT = "runner.tasks.case_code:check_reference", "runner.tasks.fit:fitted"
 
 
 def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
     """Each job with its source's digest, and only the options that its kernel names. Jobs then alike run once."""
+    _check_references(jobs, pool)
+    jobs = _fitted(jobs, pool)
     signatures: dict[KernelRef, Signature] = {}
     samples = {job.kernel: job for job in jobs if job.kernel.target}
     for request, answer in pool.map(Request("inspect", replace(job, against=None)) for job in samples.values()):
         signature = signatures[request.job.kernel] = Signature() if isinstance(answer, WorkerExit) else answer
         if signature.usage_error:
             raise UsageError(signature.usage_error)
-    digests = {kernel: _digest(kernel, signature.files) for kernel, signature in signatures.items()}
+    # Several references may go by one name. A change to one is noticed among the files that its job has loaded.
+    digests = {kernel: _digest(kernel, each.files) for kernel, each in signatures.items() if not kernel.is_reference}
     given: set[str] = set()
     offered: set[str] = set()
     taken: set[str] = set()
@@ -44,6 +49,8 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
         against = job.against and narrowed(job.against)
         # A speed-up is out of date when either side has changed.
         source = "+".join(digests.get(each.kernel, "") for each in (job, against) if each)
+        if job.shape.spec.case_keys:  # so is any verdict when the case describes another op
+            source += f"{'' if against else '+'}+{job.shape.spec.digest}"
         return replace(job, options_json=options_json, against=against, source=source or None)
 
     unique: dict[str, Job] = {}
@@ -55,6 +62,37 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
             raise unknown("option", name, sorted(taken), ": no kernel of this run takes it")
         _log.info(f"note: no kernel of this run takes the suite's option {name}.")
     return list(unique.values())
+
+
+def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
+    samples = {job.shape.spec.digest: job for job in jobs if job.shape.spec.reference}
+    for request, answer in pool.map(Request(CHECK_REFERENCE, replace(job, against=None)) for job in samples.values()):
+        name = request.job.case.name
+        if isinstance(answer, WorkerExit | UsageError):
+            why = answer if isinstance(answer, UsageError) else "reference: importing it crashes or hangs."
+            raise UsageError(f"case {name}: {why}")
+        for field in answer:
+            _log.warning(f"case {name}: neither a size, a condition nor the reference uses the field {field}.")
+
+
+def _fitted(jobs: Sequence[Job], pool: Pool) -> Sequence[Job]:
+    """Each job at the shape that its fit= allows."""
+    samples = {(job.shape, job.fit): job for job in jobs if job.fit and not job.case.impossible}
+    answers = pool.map(Request(FIT, replace(job, against=None)) for job in samples.values())
+    found = {(request.job.shape, request.job.fit): answer for request, answer in answers}
+
+    def shrunk(job: Job) -> Job:
+        if (job.shape, job.fit) not in found:
+            return job
+        if not isinstance(values := found[job.shape, job.fit], dict):
+            return replace(job, case=replace(job.case, impossible=f"it cannot be shrunk to {job.fit:,} bytes (fit=)"))
+        changes = {name: value for name, value in values.items() if value != job.shape[name]}
+        words = [word for word in job.case.arguments if word.partition("=")[0].removeprefix("case.") not in changes]
+        words += [f"case.{name}={as_override(value)}" for name, value in changes.items()]
+        case = replace(job.case, shape=job.shape.changed(**changes), arguments=tuple(words))
+        return replace(job, case=case, fit=None, against=job.against and shrunk(job.against))
+
+    return list(map(shrunk, jobs)) if found else jobs
 
 
 def _digest(kernel: KernelRef, files: Iterable[str]) -> str:

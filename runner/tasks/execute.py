@@ -13,17 +13,20 @@ import torch
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.core.backend import Backend, load_backend
 from runner.core.crash_context import CrashContext
+from runner.core.host import free_host_memory
 from runner.core.job import BackendRef, Job
 from runner.core.kernel import Kernel
 from runner.core.record import Record, make_record
 from runner.harness.kernel_files import load_kernel
 from runner.harness.kernel_harness import KernelHarness
-from runner.inputs.host_inputs import HostInputs
+from runner.inputs.host_inputs import HostInputs, blaming_the_reference
+from runner.inputs.observation import observed
 from runner.tasks import steps
 from runner.tasks.exceptions import record_exception
-from runner.tasks.plan import plan
+from runner.tasks.plan import TooBig, check_fits, host_bytes, plan
 
 KEPT_FREE = 0.8
+MOST_BYTES_IN_HUNT = 2**28
 
 
 @dataclass
@@ -39,11 +42,14 @@ class Executor:
     def run(self, job: Job, references: Path | None = None) -> Record:
         with self._recording(job) as record:
             record.plan = plan(job.shape)
+            if job.task != "plan":
+                record.env |= self.open(job.backend).describe()
+            job = self.observed(job)
+            record.plan = plan(job.shape)
             if job.task == "plan":
                 load_kernel(job).check_accepts(job, None)
                 record.status, record.reason = "planned", "The kernel accepts this case; nothing was run."
                 return record
-            record.env |= self.open(job.backend).describe()
             backend, kernel = self.load(job)
             job = steps.admit(job, backend, kernel, record)
             host = HostInputs(job, backend.reference_device, self.crash_context, references)
@@ -65,6 +71,22 @@ class Executor:
         with self._recording(job) as record:
             self.load(job)
         return record.reason
+
+    def observed(self, job: Job) -> Job:
+        """The job with its results and FLOPs known, if only a run of its reference can show them."""
+        shape = job.shape
+        if not shape.spec.reference or shape.spec.observed:
+            return job
+        if job.task != "plan":
+            check_fits(shape, self.open(job.backend))
+        limit = MOST_BYTES_IN_HUNT + host_bytes(shape, False) if job.is_trial else free_host_memory() // 2
+        try:
+            with blaming_the_reference(self.crash_context, "while running the reference"):
+                job = job.at(observed(shape, job.seed, job.task == "plan", limit))
+        except (MemoryError, RuntimeError) as error:
+            raise TooBig(f"the reference needs more than {limit / 2**30:.1f} GiB of memory at this shape") from error
+        self.crash_context.note(doing="while loading the kernel")
+        return job
 
     def open(self, ref: BackendRef) -> Backend:
         if ref not in self._backends:

@@ -30,7 +30,11 @@ def host_bytes(shape: Shape, runs_there: bool) -> int:
     """What checking takes on the host, and the kernel's own tensors if it runs there."""
     inputs = shape.inputs()
     checking = sum(spec.nbytes for spec in inputs.values()) + sum(spec.nbytes for spec in shape.updated().values())
-    checking += JUDGING_BYTES * sum(spec.numel for spec in shape.outputs().values())
+    # Before a plain reference has run, its result is taken to be as large as the largest input.
+    results = list((shape.outputs() | shape.updated() if shape.spec.reference else shape.outputs()).values())
+    checking += JUDGING_BYTES * (
+        sum(spec.numel for spec in results) if results else max(spec.numel for spec in inputs.values())
+    )
     return checking + (_with_gaps(shape, shape.tensors()) if runs_there else 0)
 
 

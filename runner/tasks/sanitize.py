@@ -39,7 +39,9 @@ def call_once(job_file: str) -> None:
     """With bare tensors: guard bands would hide an overrun from the tool, and poison an unwritten element."""
     with open(job_file, "rb") as file:
         job: Job = pickle.load(file)
-    executor, shape = Executor(), job.shape
+    executor = Executor()
+    job = executor.observed(job)
+    shape = job.shape
     backend, kernel = executor.load(job)
     host = HostInputs(job, "cpu", executor.crash_context)
     host.draw(InputSet(shape, RANDOM, 1, Arithmetic.of(shape.dtype, shape.result_dtype)))

@@ -31,7 +31,11 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
     kernel.check_accepts(job, facts)
     if backend.immutable and (buffers := kernel.names & {*kernel.buffers, "scratch"}):
         raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
+    if backend.immutable and job.kernel.is_reference:
+        raise NotImplementedError("the reference is torch code, which this backend cannot run: give kernel=")
     check_fits(job.shape, backend)
+    if job.shape.spec.observed:
+        record.warnings += _argument_warnings(job, kernel)
     if interpreted and job.task == "perf":
         raise NotImplementedError("the kernel runs interpreted here, so it is not timed: use task=accuracy")
     waived, own_precision = kernel.traits.waives, kernel.precision(job, facts)
@@ -47,6 +51,20 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
         skip_checks=tuple(record.skip_checks),
         precision=tuple(name for name in PRECISIONS if name in own_precision + job.precision),
     )
+
+
+def _argument_warnings(job: Job, kernel: Kernel) -> list[str]:
+    shape, observed = job.shape, job.shape.spec.observed
+    assert observed is not None
+    # A kernel can read sizes from its tensors.
+    settings = [name for name in observed.order if name in shape.settings() and not shape.spec.fields[name].hunt]
+    return [
+        *(f"The reference takes {name}, but the kernel does not." for name in settings if name not in kernel.names),
+        *(
+            f"The reference changes {name}. If a kernel must do so too, list it under updates."
+            for name in observed.clobbers
+        ),
+    ]
 
 
 def check(accuracy: AccuracyCheck) -> None:
@@ -83,7 +101,7 @@ def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
             raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
         raise
     finally:
-        record.warnings += accuracy.warnings
+        record.warnings += accuracy.weak.sentences()
         if accuracy.findings or (accuracy.calls and job.task != "perf"):
             record.accuracy = typed(Accuracy, accuracy.summary())
 

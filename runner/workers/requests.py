@@ -25,7 +25,9 @@ class Request:
         """Requests share a worker only if this is equal. Users' files meet only as kernel and baseline."""
         jobs = [self.job, *filter(None, [self.job.against])]
         sources = {str(job.kernel.target).rpartition(":")[0]: None for job in jobs if not job.kernel.builtin}
-        return self.job.backend.name, self.device, self.job.interpret, *sources
+        spec = getattr(self.job.case.shape, "spec", None)
+        references = [spec.reference.rpartition(":")[0]] if spec and spec.reference else []
+        return self.job.backend.name, self.device, self.job.interpret, *sources, *references
 
     @property
     def gives_record(self) -> bool:

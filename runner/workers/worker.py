@@ -24,7 +24,6 @@ from runner.core.crash_context import SIZE, CrashContext
 from runner.core.errors import Unavailable, UsageError, describe
 from runner.core.job import Job
 from runner.harness.kernel_files import load_kernel, source_files
-from runner.inputs.definition import definition_of
 from runner.tasks.execute import Executor
 from runner.tasks.sanitize import sanitize
 from runner.timing.host_peaks import measure_host_peaks
@@ -42,7 +41,8 @@ def preload() -> None:
     """What a fresh worker would otherwise import for its first job."""
     library = Library()
     for name in names_of_ops(library):
-        definition_of(op_named(library, name))
+        if (op := op_named(library, name)).module:
+            importlib.import_module(op.module)
     # Also so that no package of the caller's can take the place of the bundled backends'.
     sys.path.insert(0, str(Path(__file__).parents[2]))
     for backend in Catalogue(library).backends.values():

@@ -1,10 +1,12 @@
 """Case files, and the step from a declared case plus changes to a valid shape."""
 
 import dataclasses
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from runner.config.readers.files import DEEPEST, check_size_for_omegaconf, place
 from runner.config.readers.library import Library
 from runner.config.readers.numerals import items, may_be_list
 from runner.config.readers.op_files import names_of_ops, op_named, read_extension
+from runner.config.readers.own_reference import OP_KEYS, located, op_of_reference
 from runner.config.readers.values import convert
 from runner.core.errors import UsageError, blaming, first_line, unknown
 from runner.core.job import Case, as_override, unescaped
@@ -34,6 +37,7 @@ class Layer:
     fields: Mapping[Any, Any]
     origin: str  # for messages
     literal: bool = False  # whether `${...}` is mere text
+    folder: Path = Path()  # where its relative paths start
 
     def place(self, key: object = None) -> str:
         return place(self.origin, self.fields, key)
@@ -78,7 +82,7 @@ def _with_defaults(
     layers: list[Layer] = []
     for parent in parents if "_self_" in parents else [*parents, "_self_"]:
         if parent == "_self_":
-            layers.append(Layer(own, str(path)))
+            layers.append(Layer(own, str(path), folder=path.parent))
             continue
         sibling = path.parent / f"{Path(str(parent)).name}.yaml"
         with blaming(place(path, own, "defaults")):
@@ -97,13 +101,33 @@ def _example(library: Library, op_file: Path) -> dict[str, Any]:
 
 
 def op_of(library: Library, declared: CaseSpec, changes: Sequence[Layer] = ()) -> Op:
+    if any(layer.fields.get("reference") for layer in (*declared.layers, *changes)):
+        return _own_op(declared, changes)
     for layer in reversed([*declared.layers, *changes]):
         for key, op in layer.fields.items():
             if op is not None and (key == "op" or squeezed(key) == "op"):
                 with blaming(layer.place(key)):
-                    return op_named(library, str(op))
+                    return op if isinstance(op, Op) else op_named(library, str(op))
     ops = ", ".join(names_of_ops(library))
-    raise UsageError(f"{declared.origin}: the field op is missing: add it, or give case.op=.\nValid: {ops}")
+    raise UsageError(f"{declared.origin}: the field op is missing: add it, or a reference of your own.\nValid: {ops}")
+
+
+def _own_op(declared: CaseSpec, changes: Sequence[Layer]) -> Op:
+    """A change adds no field, as it may be a typing mistake, unless it comes with the reference itself."""
+    content: dict[str, Any] = {}
+    for layer in (*declared.layers, *changes):
+        adds_fields = layer in declared.layers or "reference" in layer.fields
+        for key, value in layer.fields.items():
+            if adds_fields or key in OP_KEYS:
+                with blaming(layer.place(key)):
+                    content[str(key)] = located(key, value, layer.folder)
+    with blaming(declared.layers[-1].origin if declared.layers else "case"):
+        return _op_of_text(json.dumps(content))
+
+
+@lru_cache(1024)
+def _op_of_text(content: str) -> Op:
+    return op_of_reference(json.loads(content))
 
 
 def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> Case:
@@ -115,7 +139,9 @@ def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> C
     if given_name and "name" in changed:
         name = unescaped(str(given_name))  # as a rerun command escapes it
     with blaming(declared.origin):
-        given = interpolated({"case": {field: value for field, (value, _) in found.items()}}, "case")
+        given = interpolated(
+            {"case": {field: value for field, (value, _) in found.items() if field in op.fields}}, "case"
+        )
         if op.fixed_dtype:
             given.pop("dtype", None)
         if missing := [name for name, field in op.fields.items() if field.required and given.get(name) is None]:
@@ -136,8 +162,9 @@ def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> C
         spelt = {field: values.get(field) for field in changed if field in given and field in op.fields}
         spelt |= {"name": name} if "name" in changed else {}
         spelt |= {"op": op.name} if "op" in changed else {}
+        spelt |= {key: value for key, value in op.case_keys.items() if key in changed}
     else:
-        spelt = {"name": name, "op": op.name} | ({} if op.fixed_dtype else {"dtype": shape.dtype})
+        spelt = {"name": name, "op": op.name, **op.case_keys} | ({} if op.fixed_dtype else {"dtype": shape.dtype})
         spelt |= {field: value for field, value in shape.fields().items() if value != op.fields[field].default}
     words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in spelt.items()]
     return Case(name, shape, (*declared.arguments, *words), impossible)
@@ -152,7 +179,7 @@ def _merged(op: Op, layers: Sequence[Layer], strict: bool) -> dict[str, tuple[An
             where = layer.place(key)
             with blaming(where):
                 if (field := field_meant(key, valid, of_one_op=strict)) is None:
-                    if strict:
+                    if strict and not (op.case_keys and key in OP_KEYS):
                         raise unknown("field", key, valid, f" for op {op.name}")
                     continue
                 if spellings.setdefault(field, key) != key:

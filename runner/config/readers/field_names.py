@@ -38,6 +38,8 @@ def squeezed(name: object) -> str:
 
 @cache
 def meanings(written: object, valid: Names) -> list[str]:
+    if written in valid:  # a case may have both n and N
+        return [str(written)]
     name = squeezed(written)
     own = [field for field in valid if squeezed(field) == name]
     return own or [field for field in valid if name in map(squeezed, OTHER_NAMES.get(field, ()))]

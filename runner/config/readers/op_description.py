@@ -7,7 +7,8 @@ from typing import Any
 
 from runner.config.readers.values import boolean, convert, one_of, some_of
 from runner.core.errors import UsageError, blaming, unknown
-from runner.numerics.formats import DTYPE_NAMES, ITEM_BYTES, PRECISIONS
+from runner.numerics.formats import PRECISIONS, TENSOR_DTYPES
+from runner.opspec.boundaries import NAMED_VALUES
 from runner.opspec.expressions import BadExpression, Expression
 from runner.opspec.op import (
     COMMON_FIELDS,
@@ -26,7 +27,7 @@ from runner.opspec.op import (
 
 KEYS = (
     *("about", "like", "module", "fixed_dtype", "fields", "derived", "requires", "inputs", "outputs"),
-    *("updates", "may_return_updates"),
+    *("updates", "may_return_updates", "reference", "make"),
     *("arguments", "always_needed", "flops", "bytes", "precisions", "negation", "half", "hunt", "example", "kernels"),
 )
 TYPES = {
@@ -37,10 +38,8 @@ TYPES = {
     "float": float,
     "bool": bool,
     "text": str,
+    "any": Any,
 }
-TENSOR_DTYPES = (
-    {name: name for name in ITEM_BYTES} | DTYPE_NAMES | {"double": "float64", "long": "int64", "int": "int32"}
-)
 
 
 def described_op(name: str, content: Mapping[str, Any], files: tuple[str, ...]) -> Op:
@@ -57,7 +56,12 @@ class _Description:
         if fixed_dtype := self._one("fixed_dtype", _tensor_dtype):
             fields["dtype"] = Field(Dtype, fixed_dtype)
         inputs = self._each("inputs", lambda given: self._operand(given, "dtype"))
-        outputs = self._each("outputs", lambda given: self._operand(given, "result_dtype"))
+        # A plain reference shows its results by running, so they have only names here.
+        reference = self._one("reference", str)
+        outputs = {} if reference else self._each("outputs", lambda given: self._operand(given, "result_dtype"))
+        names = self._list("outputs", _result_name) if reference and self._content.get("outputs") else ()
+        for repeated in (each for each in names if names.count(each) > 1):
+            raise UsageError(f"outputs: two results are named {repeated}.")
         updates = self._list("updates", lambda given: _name_of("input", given, inputs))
         arguments = self._each("arguments", self._expression)
         derived = {"result_dtype": Expression("out_dtype or dtype")} | self._each("derived", self._expression)
@@ -80,11 +84,15 @@ class _Description:
             always_needed=self._list("always_needed", lambda given: _name_of("argument", given, arguments)),
             flops=flops,
             bytes_moved=self._one("bytes", self._expression),
-            precisions=self._one("precisions", lambda given: some_of("precision", given, PRECISIONS)) or (),
+            precisions=self._one("precisions", lambda given: some_of("precision", given, PRECISIONS))
+            or (PRECISIONS if reference else ()),
             halvings=self._list("half", self._halving) or _usual_halvings(fields),
-            negation=self._one("negation", lambda given: _negation(given, inputs, outputs)),
+            negation=self._one("negation", lambda given: _negation(given, inputs, outputs or names or ["out"])),
             hunt=self._one("hunt", lambda given: _hunt_hints(given, fields)) or HuntHints(),
             module=self._one("module", str),
+            reference=reference,
+            make=self._one("make", str),
+            result_names=names,
         )
 
     def _one(self, key: str, read: Callable[[Any], Any]) -> Any:
@@ -106,7 +114,7 @@ class _Description:
     def _expression(self, given: Any) -> Expression:
         expression = Expression(f"[{', '.join(map(str, given))}]" if isinstance(given, list) else given)
         try:
-            for name in expression.names:
+            for name in (name for name in expression.names if name not in NAMED_VALUES):
                 _name_of("field", name, self._names)
         except BadExpression as error:
             raise UsageError(f"{error}.") from error
@@ -133,6 +141,7 @@ class _Description:
 
     def _operand(self, given: Any, usual_dtype: str) -> Operand:
         own = mapping(given, tuple(Operand.__annotations__)) if isinstance(given, dict) else {"shape": given}
+        own = {key: value for key, value in own.items() if value is not None}
         if own.get("shape") is None:
             raise UsageError("give its shape, as in [rows, width], or [] for a single number.")
         dtype = own.pop("dtype", usual_dtype)
@@ -165,6 +174,12 @@ def listed(given: Any) -> list[Any]:
 def _name_of(kind: str, given: Any, valid: Collection[str]) -> str:
     if str(given) not in valid:
         raise unknown(kind, given, valid)
+    return str(given)
+
+
+def _result_name(given: Any) -> str:
+    if not str(given).isidentifier():
+        raise UsageError(f"list a name for each result, as in [out, rstd], not {repr(given)[:60]}.")
     return str(given)
 
 

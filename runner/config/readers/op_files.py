@@ -10,6 +10,7 @@ from typing import Any
 from runner.config.readers.files import DEEPEST, read_yaml
 from runner.config.readers.library import BUNDLED, Library
 from runner.config.readers.op_description import described_op, listed, mapping
+from runner.config.readers.own_reference import located
 from runner.config.readers.values import one_of
 from runner.core.errors import UsageError, blaming, describe, unknown
 from runner.opspec.op import Op
@@ -32,10 +33,15 @@ def op_named(library: Library, given: str) -> Op:
     with blaming(path):
         if "_target_" in content:
             return _op_of_target(name, str(content["_target_"]), files)
-        if not content.get("inputs") or not content.get("module"):
-            raise UsageError("an op needs inputs and a module, or must name the shape's class in _target_.")
+        if not content.get("inputs") or not (content.get("module") or content.get("reference")):
+            raise UsageError(
+                "an op needs inputs and a reference or a module, or must name the shape's class in _target_."
+            )
+        content |= {
+            key: located(key, content.get(key), library.folder_of(path) or path.parent) for key in ("reference", "make")
+        }
         # A worker notes the files of users that it loads, but not this package's own.
-        bundled = Path(__file__).parents[3] / f"{content['module'].replace('.', '/')}.py"
+        bundled = Path(__file__).parents[3] / f"{content.get('module', '').replace('.', '/')}.py"
         return described_op(name, content, (*files, str(bundled)) if bundled.is_file() else files)
 
 

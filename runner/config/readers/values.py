@@ -34,9 +34,22 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         if rule == "dtype":
             return dtype_name(value)
         return whole_number(name, value, rule) if isinstance(rule, int) else one_of(name, value, rule)
+    if kind is Any:
+        return untyped(name, value)
     if kind is int:
         return whole_number(name, value, -(2**63))
     return boolean(name, value) if kind is bool else str(value) if kind is str else number(name, value)
+
+
+def untyped(name: str, value: Any) -> Any:
+    """For a field with no declared type. YAML leaves 1e-6 as text, so text that spells a number is taken for one."""
+    if isinstance(value, list | tuple):
+        return tuple(untyped(name, item) for item in value)
+    if isinstance(value, dict):
+        raise UsageError(f"{name} must be a number, a switch, text or a list, not a mapping.")
+    if isinstance(value, str) and re.fullmatch(r"[-+]?((\d+\.?\d*|\.\d+)[eE][-+]?\d+|inf)", value):
+        return float(value)
+    return float(value) if isinstance(value, float) else option_value(value)
 
 
 def check_unsplit(name: str, values: Sequence[Any]) -> None:

@@ -1,0 +1,54 @@
+"""Notices where the checks of a case could not tell a wrong kernel from a right one."""
+
+import torch
+
+from runner.inputs.draw import Tensors, torch_dtype
+from runner.inputs.host_inputs import HostInputs
+from runner.numerics.judge import judge, overall_fault
+
+MOST_UNJUDGED = 0.05
+FIRST_ELEMENTS = 4096
+
+
+class WeakChecks:
+    def __init__(self, host: HostInputs) -> None:
+        self._host = host
+        self.unjudged: dict[str, float] = {}  # for each result, the least share of any input set
+        self._suspects: list[tuple[str, str | None]] | None = None  # a result, and an input or None for zeros
+        self.left_out: list[str] = []  # a sentence for each probe
+
+    def observe(self) -> None:
+        """Call it once for each input set. A suspect is cleared by the first one that it fails on."""
+        inputs, tensors = self._host.current, self._host.tensors
+        if self._suspects is None:
+            self._suspects = [(name, source) for name in inputs.expected for source in (None, *tensors)]
+        self._suspects = [each for each in self._suspects if self._would_pass(*each, tensors)]
+        for name, each in inputs.expected.items():
+            if each.value.numel() and self.unjudged.get(name, 1.0):
+                share = 1 - int(each.informative().count_nonzero()) / each.value.numel()
+                self.unjudged[name] = min(share, self.unjudged.get(name, 1.0))
+
+    def sentences(self) -> list[str]:
+        found = [
+            f"{f'The input {source}' if source else 'Zeros'} would pass as {name}: this check is weak."
+            for name, source in self._suspects or []
+        ]
+        found += [
+            f"{share:.0%} of {name} is NaN or is not judged."
+            for name, share in self.unjudged.items()
+            if share > MOST_UNJUDGED
+        ]
+        if self._host.reference_is_inexact:
+            found.append("The reference, run as it is written, is less exact than a right kernel must be.")
+        return found + [f"A probe was left out: {why}." for why in self.left_out]
+
+    def _would_pass(self, name: str, source: str | None, tensors: Tensors) -> bool:
+        expected, dtype = self._host.current.expected[name], torch_dtype(self._host.current.result_specs()[name])
+        guess = tensors[source] if source else torch.zeros((), dtype=dtype).expand(expected.value.shape)
+        if guess.shape != expected.value.shape or not guess.numel():
+            return False
+        front = (slice(max(1, FIRST_ELEMENTS * len(guess) // guess.numel())),) if guess.dim() else ()
+        # The first rows nearly always settle it, and cost little.
+        parts = ((guess[front].to(dtype), expected[front]), (guess, expected))
+        right = all(judge({name: part.to(dtype)}, {name: wanted}).right for part, wanted in parts)
+        return right and not overall_fault(guess.to(dtype), expected)

@@ -1,0 +1,94 @@
+"""Draws the inputs of an op that has a plain reference, as its description declares them."""
+
+import random
+from collections.abc import Mapping
+
+import numpy
+import torch
+from torch import Tensor
+
+from runner.core.calling import kind_of
+from runner.core.errors import ReferenceFault
+from runner.inputs.draw import Draw, Probe, Tensors
+from runner.inputs.general_probes import general_probes, vary
+from runner.inputs.plain_reference import fields_for_code, load_checked
+from runner.numerics.formats import Arithmetic
+from runner.opspec.op import Op
+from runner.opspec.shape import Shape
+
+# For integers of more than one byte that have no `low` and `high`. Their products and sums then do not overflow.
+USUAL_INTEGER_RANGE = 100
+
+
+class DeclaredInputs:
+    def __init__(self, op: Op) -> None:
+        self._make = load_checked("make", op.make, op, []) if op.make else None
+        self._has_free_floats = True  # known after the first draw
+
+    def probes(self, shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+        """Without floats to vary, further plain draws take the place of the probes."""
+        probes = general_probes(arithmetic, blended)
+        return probes if self._has_free_floats else [Probe("random", note="on random inputs")] * min(3, len(probes))
+
+    def fill(self, shape: Shape, tensors: Tensors, draw: Draw) -> None:
+        made, free = self._made(shape, tensors, draw), []
+        for name, tensor in tensors.items():
+            low, high = shape.bounds(name)
+            if name in made:
+                tensor.copy_(made[name])
+            elif not tensor.is_floating_point():
+                _fill_integers(tensor, low, high, draw)
+            elif low is None and high is None:
+                draw.fill_normal(tensor)
+                free.append(tensor)
+            else:
+                _fill_range(tensor, low, high, draw)
+        self._has_free_floats = bool(free)
+        vary(free, draw)
+
+    def _made(self, shape: Shape, tensors: Tensors, draw: Draw) -> Tensors:
+        if not self._make:
+            return {}
+        seed = int(draw.randint(0, 2**31))
+        random.seed(seed)
+        numpy.random.seed(seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            returned = self._make(fields_for_code(shape))
+        if not isinstance(returned, Mapping):
+            raise ReferenceFault(f"make must return a dict of inputs, not {kind_of(returned)}")
+        made = {name: torch.as_tensor(value).detach() for name, value in returned.items()}
+        for name, value in made.items():
+            if name not in tensors:
+                raise ReferenceFault(f"make returns {name}, which is not under inputs")
+            if value.shape != tensors[name].shape or value.is_floating_point() != tensors[name].is_floating_point():
+                found, wanted = (f"{each.dtype} {list(each.shape)}" for each in (value, tensors[name]))
+                raise ReferenceFault(f"make returns {name} as {found}, but inputs declares {wanted}")
+        return made
+
+
+def _fill_integers(tensor: Tensor, low: float | None, high: float | None, draw: Draw) -> None:
+    least, most = (
+        (0, 1) if tensor.dtype == torch.bool else (torch.iinfo(tensor.dtype).min, torch.iinfo(tensor.dtype).max)
+    )
+    reach = 256 if tensor.element_size() == 1 else USUAL_INTEGER_RANGE
+    first = int(low) if low is not None else 0 if high is not None and high > 0 else max(least, int(high or 0) - reach)
+    last = int(high) - 1 if high is not None else min(most, max(first, 0) + reach - 1)
+    values = draw.randint(first, min(last + 1, 2**63 - 1), tensor.numel())
+    # Both ends of the range occur, as faults are likeliest there.
+    if len(values) > 2:
+        values[draw.randperm(min(len(values), 2**16))[:2]] = torch.tensor([first, min(last, 2**63 - 1)])
+    tensor.copy_(values.view(tensor.shape))
+
+
+def _fill_range(tensor: Tensor, low: float | None, high: float | None, draw: Draw) -> None:
+    """Uniform between two bounds. With one bound, it is half of a normal distribution beside that bound."""
+    if low is not None and high is not None:
+        values = low + (high - low) * torch.rand(tensor.shape, generator=draw.generator).double()
+    else:
+        spread = draw.randn(*tensor.shape).abs().double()
+        values = low + spread if low is not None else (high or 0) - spread
+    # Rounding may carry a value across its bound. Those take a value of the draw that has stayed inside.
+    rounded = values.to(tensor.dtype).double()
+    inside = (rounded >= (-torch.inf if low is None else low)) & (rounded <= (torch.inf if high is None else high))
+    tensor.copy_(rounded.where(inside, rounded[inside][0]) if inside.any() else rounded)
