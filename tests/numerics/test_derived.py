@@ -62,6 +62,14 @@ def test_as_written_refuses_roundings_that_the_reference_does_not_make():
     assert check(lambda x: x.expm1(), reference, BF16, ["as_written"], x=x) is None
 
 
+def test_a_kernel_may_truncate_its_result():
+    def truncated(x, y):
+        return ((x.float() * y).view(torch.int32) & -65536).view(torch.float32).to(BF16)
+
+    x, y = torch.randn(2, 64, 500).to(BF16)
+    assert check(truncated, lambda x, y: x * y, BF16, x=x, y=y) is None
+
+
 def test_what_the_reference_never_writes_is_not_judged():
     def reference(x):
         out, ids = torch.empty_like(x), torch.empty(len(x), dtype=torch.int32)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import REACH
+from runner.numerics.formats import FLOAT32
 
 # Gives the outcome for an operand that is changed in the given way.
 Choose = Callable[[Callable[[Tensor], Tensor]], Tensor]
@@ -74,7 +75,9 @@ class Follow:
         if decision is None or decision.outcome.shape != own.shape:  # a Python branch went the other way
             return own
         if decision.operand is not None:
-            squares = (operand() - decision.operand).nan_to_num_(0, 0, 0).square_()
+            error = (operand() - decision.operand).nan_to_num_(0, 0, 0)
+            # The square of an error far below float32's range would vanish.
+            squares = error.add(error.sign(), alpha=FLOAT32.underflow_error).square_()
             decision.squares[self.rule] = squares + decision.squares.get(self.rule, 0)
         return decision.outcome.to(own.dtype, copy=True)
 

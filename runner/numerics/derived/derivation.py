@@ -24,6 +24,8 @@ FIRST_RUNS = 4
 STAGES = ((8, 2, torch.inf), (16, 32, 4.0), (32, 32, 2.0), (64, 32, 1.0))
 # The runs that it takes to know how far the operand of a decision can move.
 RUNS_FOR_TIES = 16
+# The runs that it takes to know the gain and the RMS error that a right kernel can have.
+RUNS_FOR_SUMS = 32
 
 
 class Derived:
@@ -56,7 +58,7 @@ class Derived:
                 return self.expected  # one wrong block settles it
         if any(overall_fault(result, self.expected[name]) for name, result in results.items()):
             block = self._blocks[0]
-            self._refine(block, {name: block.of(result) for name, result in results.items()}, tensors, RUNS_FOR_TIES)
+            self._refine(block, {name: block.of(result) for name, result in results.items()}, tensors, RUNS_FOR_SUMS)
         return self.expected
 
     def _spread(self, block: Block, tensors: Tensors, record: Record) -> Spread:

@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -27,12 +27,20 @@ class Rule:
     every_step: bool  # whether each step may round to `half`, or only the operands of a product
 
 
+@dataclass
+class Products:
+    """What the float64 run learns of the reference's matrix products, which are numbered from 0."""
+
+    count: int = 0
+    scaled: int = 0  # how many of them a multiplication has followed
+    scores: set[int] = field(default_factory=set)  # those that were the last before an exponential
+
+
 class Noise:
     """Rounds to grids that are scaled at random. So equal values get equal errors, as they do in a kernel."""
 
-    def __init__(self, rule: Rule, seed: int, scaled_products: int, dtype: torch.dtype) -> None:
-        """The first `scaled_products` of the reference are followed by a multiplication. The run is in `dtype`."""
-        self.rule, self.scaled_products, self.dtype = rule, scaled_products, dtype
+    def __init__(self, rule: Rule, seed: int, products: Products, dtype: torch.dtype) -> None:
+        self.rule, self.products, self.dtype = rule, products, dtype
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(self.random.getrandbits(32))
 
@@ -73,13 +81,12 @@ class Noise:
     def factors(self, factors: list[Tensor], number: int) -> list[Tensor]:
         """The operands of the reference's product with this number."""
         rule, arithmetic = self.rule, self.rule.arithmetic
-        # Softmax weights have one sign, and int8_qk does not cover their product.
-        int8 = arithmetic.int8_qk and all((factor < 0).any() for factor in factors)
+        int8 = arithmetic.int8_qk and (number in self.products.scores or not self.products.scores)
         changed = []
         for factor in factors:
             to = coarsest(rule.base, rule.half)
             # Rounding a half-precision input changes nothing, unless a later scale is first folded into it.
-            if not rule.every_step and number >= self.scaled_products and _fits(factor, to):
+            if not rule.every_step and number >= self.products.scaled and _fits(factor, to):
                 to = rule.base
             if arithmetic.operands.unit_roundoff >= E4M3.unit_roundoff:
                 to = Format(E4M3.unit_roundoff, _largest(factor) * E4M3.underflow_error / E4M3.largest, math.inf)
@@ -104,10 +111,14 @@ class Noise:
             # Terms of one sign make the sum grow, until it drops the small ones.
             one_sign = (total.abs() / mass).nan_to_num_(0, 0, 0).square_()
             total = total * (1 - one_sign * self.random.random() * (half_unit * count / 24).clamp(max=0.08))
-        scatter = torch.rand(total.shape, generator=self.generator, dtype=mass.dtype).sub_(0.5).mul_(12**0.5)
         # Equal terms all round the same way, and tiny ones are all lost.
         drift = self.random.uniform(-1, 1) * unit * count.clamp(max=LONGEST_RUNNING_SUM) / 12
-        return total * (1 + drift) + deviation.nan_to_num_(0, 0, 0) * scatter
+        return total * (1 + drift) + self.scattered(deviation)
+
+    def scattered(self, deviation: Tensor) -> Tensor:
+        """Independent errors with these deviations."""
+        draw = torch.rand(deviation.shape, generator=self.generator, dtype=deviation.dtype)
+        return draw.sub_(0.5).mul_(12**0.5).mul_(deviation.nan_to_num(0, 0, 0))
 
 
 def _largest(values: Tensor) -> float:

@@ -27,6 +27,7 @@ NAMES = {
     "sum": "sum nansum mean cumsum avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d prod cumprod",
     "scatter_sum": "index_add scatter_add scatter_reduce",
     "softmax": "_softmax _safe_softmax _log_softmax",
+    "softmax_backward": "_softmax_backward_data",
     "rounding": "round floor ceil trunc sign sgn bucketize",
     "comparison": "lt le gt ge eq ne",
     "selection": "topk sort argmax argmin kthvalue",

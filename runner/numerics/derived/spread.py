@@ -19,6 +19,8 @@ from runner.numerics.judge import overall_figures
 RMS_ALLOWED = 1.5
 # The deviation of one rounding, as a share of the largest error that it can make.
 ONE_ROUNDING = 0.43
+# What truncating adds to that, in quadrature.
+TRUNCATION_DEVIATION = 0.74
 # A step may flush to zero below 2**-126, and later steps may scale that error up.
 UNDERFLOW = 2.0**-100
 
@@ -49,7 +51,7 @@ class Spread:
         self.call, self.tensors, self.dtypes, self.rules, self.record = call, tensors, dtypes, rules, record
         run = WideRun(record)
         self.truth = {name: _comparable(value) for name, value in run.results(call, tensors).items()}
-        self._computes, self._scaled_products = run.computes, run.scaled_products
+        self._computes, self._products = run.computes, run.products
         # Noisy runs are twice as fast in float32, but a reference that asks for float64 may need its range.
         self._dtype = torch.float64 if run.has_float64 else torch.float32
         self.runs = 0
@@ -76,7 +78,7 @@ class Spread:
 
     def _noisy(self, rule: Rule, seed: int) -> Tensors:
         def run(numbers_too: bool) -> Tensors:
-            noise = Noise(rule, seed, self._scaled_products, self._dtype)
+            noise = Noise(rule, seed, self._products, self._dtype)
             return WideRun(Follow(self.record, rule, numbers_too), noise).results(self.call, self.tensors)
 
         try:
@@ -118,12 +120,16 @@ class Spread:
             budget.masked_fill_(self._overflows[name] * 2 > self.runs, torch.inf)
 
         gain = TRUNCATION_STEPS * stored.unit_roundoff + 16 * rule.base.unit_roundoff
-        # The fewer elements there are, the nearer this test comes to the one for an element.
-        chance = (REACH - RMS_ALLOWED) / math.sqrt(max(1, value.numel()))
+        # The fewer elements there are, the nearer the RMS test comes to the one for an element.
+        rms, chance = RMS_ALLOWED, (REACH - RMS_ALLOWED) / math.sqrt(max(1, value.numel()))
         if figures := self._figures.get(name):
-            gain += REACH * math.sqrt(statistics.fmean(each**2 for each, _ in figures))
-            chance = max(chance, REACH * statistics.pstdev(each for _, each in figures))
-        return Expected(value, budget, gain * factor, judged, RMS_ALLOWED + chance)
+            gains, sizes = zip(*figures, strict=True)
+            gain += REACH * math.sqrt(statistics.fmean(each**2 for each in gains))
+            chance = max(chance, REACH * statistics.pstdev(sizes))
+            # The runs show how much of the budget is deviation. A kernel may also truncate its result.
+            truncation = TRUNCATION_DEVIATION * REACH * (last_place / budget).nan_to_num_(0, 0).square_().mean().sqrt()
+            rms = math.hypot(RMS_ALLOWED * statistics.fmean(sizes), truncation)
+        return Expected(value, budget, gain * factor, judged, max(1.0, rms) + chance)
 
 
 def _comparable(result: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
+from runner.numerics.derived.decisions import Follow, Push, Record
 from runner.numerics.derived.discrete_steps import DiscreteSteps
-from runner.numerics.derived.noise import Noise, format_of
+from runner.numerics.derived.noise import Noise, Products, format_of
 from runner.numerics.derived.operators import factors_of, name_of, terms_of
 from runner.numerics.derived.wide_tensor import (
     each,
@@ -18,13 +19,14 @@ from runner.numerics.derived.wide_tensor import (
     narrow,
     tensors_in,
 )
-from runner.numerics.formats import EXACT, FLOAT32
+from runner.numerics.formats import EXACT, FLOAT32, coarsest
 
 
 class WideRun(DiscreteSteps):
-    products = 0
-    scaled_products = 0  # how many of the products a multiplication has followed
-    computes = False  # whether any step was more than a move
+    def __init__(self, decisions: Record | Follow | Push, noise: Noise | None = None) -> None:
+        super().__init__(decisions, noise)
+        self.products = Products()
+        self.computes = False  # whether any step was more than a move
 
     def _move(self, func: Any, args: Any, kwargs: Any) -> Any:
         accumulates = "index_put" in name_of(func) and args[3:4] == (True,) and args[0].is_floating_point()
@@ -48,7 +50,9 @@ class WideRun(DiscreteSteps):
         varying = any(map(is_varying, tensors_in(args)))
         wide, options, dtype = self._widened(args, kwargs)
         if name_of(func) in ("mul", "div"):
-            self.scaled_products = self.products
+            self.products.scaled = self.products.count
+        if name_of(func) in ("exp", "exp2") and self.products.count:
+            self.products.scores.add(self.products.count - 1)
         noise = self.noise if not func._schema.is_mutable else None
         if noise and not varying:
             result = func(*wide, **options)
@@ -77,13 +81,22 @@ class WideRun(DiscreteSteps):
             held(result).add_(shift if name_of(func) == "_log_softmax" else shift * held(result).nan_to_num())
         return result
 
+    def _softmax_backward(self, func: Any, args: Any, kwargs: Any) -> Tensor:
+        """Flash attention takes each row's sum from the rounded output, so its error does not cancel with `grad`'s."""
+        result = self._expanded(func, decomposition_table[func], args, kwargs)
+        if self.noise and self.products.count:
+            grad, weights = each(self._wide, args[:2])
+            unit = coarsest(self.noise.rule.base, self.noise.rule.half).unit_roundoff
+            held(result).add_(weights * self.noise.scattered(grad.square().mean(args[2], True).sqrt() * unit / 2))
+        return result
+
     def _product(self, func: Any, args: Any, kwargs: Any) -> Any:
-        self.products += 1
+        self.products.count += 1
         if not self.noise or not is_continuous(args[0].dtype):
             return self._step(func, args, kwargs)
         wide, kwargs, dtype = self._widened(args, kwargs)
         wide, factors = list(wide), factors_of(name_of(func))
-        wide[factors] = self.noise.factors(wide[factors], self.products - 1)
+        wide[factors] = self.noise.factors(wide[factors], self.products.count - 1)
         result, scores = self._summed(self.noise, func, wide, kwargs), self.noise.rule.arithmetic.scores
         if scores is not EXACT:
             result = each(functools.partial(self.noise.rounded, to=scores), result)
