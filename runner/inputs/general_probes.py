@@ -13,6 +13,7 @@ ALL_SMALL = Probe("small_values", 0, "when all inputs are small")
 TINY = Probe("small_values", 1, "when the first input is tiny")
 HUGE = Probe("large_values", 0, "when the first input is huge")
 ALL_LARGE = Probe("large_values", 1, "when all inputs are 8 times as large")
+OPPOSED = Probe("large_values", 2, "when the first input is huge and negative, and the others are positive")
 SHIFT_UP = Probe("logit_shift", 0, "when 128 is added to the first input")
 SHIFT_DOWN = Probe("logit_shift", 1, "when 128 is taken from the first input")
 ZERO_ROWS = Probe("zeros", 0, "when every third row of the first input is zero")
@@ -25,6 +26,7 @@ CHANGES: dict[Probe, Callable[[Tensor, Draw], Tensor]] = {
     ALL_SMALL: lambda rows, draw: rows * 2.0**-8,
     TINY: lambda rows, draw: rows * min(draw.arithmetic.small, 2.0**-12),
     HUGE: lambda rows, draw: rows * draw.arithmetic.large ** (0.75 if draw.arithmetic.large > 2**7 else 0.5),
+    OPPOSED: lambda rows, draw: -CHANGES[HUGE](rows.abs(), draw),
     ALL_LARGE: lambda rows, draw: rows * 8,
     SHIFT_UP: lambda rows, draw: rows + SHIFT,
     SHIFT_DOWN: lambda rows, draw: rows - SHIFT,
@@ -33,7 +35,8 @@ CHANGES: dict[Probe, Callable[[Tensor, Draw], Tensor]] = {
     MIXED: lambda rows, draw: rows * draw.powers_of_two(4, rows.shape[1]),
     ONE_SIGN: lambda rows, draw: rows.abs(),
 }
-ON_EVERY_INPUT = (ALL_SMALL, ALL_LARGE, ONE_SIGN)
+# The change that a probe makes to the other inputs.
+OTHERS = {ALL_SMALL: ALL_SMALL, ALL_LARGE: ALL_LARGE, ONE_SIGN: ONE_SIGN, OPPOSED: ONE_SIGN}
 
 
 def general_probes(arithmetic: Arithmetic, blended: bool) -> list[Probe]:
@@ -50,8 +53,9 @@ def vary(free: list[Tensor], draw: Draw) -> None:
         for tensor in free[:1]:
             _change(tensor, turns, draw)
     elif draw.probe in CHANGES:
-        for tensor in free if draw.probe in ON_EVERY_INPUT else free[:1]:
-            _change(tensor, [draw.probe], draw)
+        for position, tensor in enumerate(free):
+            if probe := OTHERS.get(draw.probe) if position else draw.probe:
+                _change(tensor, [probe], draw)
 
 
 def _change(tensor: Tensor, turns: list[Probe], draw: Draw) -> None:

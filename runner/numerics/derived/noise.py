@@ -83,8 +83,11 @@ class Noise:
         rule, arithmetic = self.rule, self.rule.arithmetic
         int8 = arithmetic.int8_qk and (number in self.products.scores or not self.products.scores)
         changed = []
-        for factor in factors:
+        for position, factor in enumerate(factors):
             to = coarsest(rule.base, rule.half)
+            # Earlier steps have rounded the operands. One more rounding covers a folded scale, or partial sums.
+            if rule.every_step and position:
+                to = rule.base
             # Rounding a half-precision input changes nothing, unless a later scale is first folded into it.
             if not rule.every_step and number >= self.products.scaled and _fits(factor, to):
                 to = rule.base
