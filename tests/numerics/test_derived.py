@@ -70,6 +70,11 @@ def test_a_kernel_may_truncate_its_result():
     assert check(truncated, lambda x, y: x * y, BF16, x=x, y=y) is None
 
 
+def test_a_sum_has_a_budget_even_where_its_dtype_holds_it_exactly():
+    x = torch.randint(1, 30, (5000, 4)).to(BF16)
+    assert derived_from(lambda x: x.float().sum(-1).to(x.dtype), x=x).expected["out"].budget.min() > 0.01
+
+
 def test_what_the_reference_never_writes_is_not_judged():
     def reference(x):
         out, ids = torch.empty_like(x), torch.empty(len(x), dtype=torch.int32)

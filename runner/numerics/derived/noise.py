@@ -74,8 +74,10 @@ class Noise:
         return self.random.uniform(-2, 2) * self.rule.base.unit_roundoff
 
     def cast(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        if self.rule.every_step:  # earlier steps have moved the values off the grid already
-            return values.to(dtype).to(values.dtype)
+        """Values that the dtype holds stay exact."""
+        if self.rule.every_step and not values.is_complex():
+            # The rounding error with its sign turned, since true rounding could undo the noise of earlier steps.
+            return values + (values - values.to(dtype)).nan_to_num_(0, 0, 0)
         return torch.where(values.to(dtype) == values, values, self.rounded(values, format_of(dtype)))
 
     def factors(self, factors: list[Tensor], number: int) -> list[Tensor]:
