@@ -9,6 +9,8 @@ from torch import Tensor
 
 from runner.numerics.formats import E4M3, EXACT, FLOAT32, FORMATS, TF32, Arithmetic, Format, coarsest
 
+# The deviation of one rounding, as a share of the largest error that it can make.
+ONE_ROUNDING = 0.43
 # Beyond this many terms, kernels split a sum, so its roundings no longer pull one way.
 LONGEST_RUNNING_SUM = 2**14
 
@@ -54,7 +56,13 @@ class Noise:
         # Functions such as exp are good to a whole last place of float32, and not to half of one.
         spacing = round(max(steps * to.unit_roundoff, 2 * self.rule.base.unit_roundoff) / unit)
         bits = scaled.view(torch.int32 if values.dtype == torch.float32 else torch.int64)
-        bits.add_(spacing // 2 - self.random.getrandbits(1)).bitwise_and_(-spacing)
+        if to.unit_roundoff > FLOAT32.unit_roundoff and self.random.getrandbits(1):
+            # Nearly equal values can lie on both sides of a true grid's boundary, so may get unrelated errors.
+            width = torch.iinfo(bits.dtype).bits
+            hashed = (bits * (self.random.getrandbits(width - 1) | 1)).to(values.dtype)
+            scaled.mul_(hashed.mul_(2.0 ** (1 - width) * 3**0.5 * ONE_ROUNDING * to.unit_roundoff).add_(1))
+        else:
+            bits.add_(spacing // 2 - self.random.getrandbits(1)).bitwise_and_(-spacing)
         if to.underflow_error > FLOAT32.underflow_error:
             offset = 1.5 * to.underflow_error / unit
             scaled.add_(offset).sub_(offset)

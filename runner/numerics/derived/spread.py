@@ -9,7 +9,7 @@ from torch import Tensor
 
 from runner.numerics.budget import REACH, TRUNCATION_STEPS, Expected
 from runner.numerics.derived.decisions import Follow, Record
-from runner.numerics.derived.noise import Noise, Rule, format_of
+from runner.numerics.derived.noise import ONE_ROUNDING, Noise, Rule, format_of
 from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Call, Tensors, is_continuous
 from runner.numerics.formats import EXACT, FLOAT32, FORMATS, Arithmetic, coarsest
@@ -17,9 +17,7 @@ from runner.numerics.judge import overall_figures
 
 # The root mean square of error over deviation. A kernel that makes every rounding that it may has about 1.
 RMS_ALLOWED = 1.5
-# The deviation of one rounding, as a share of the largest error that it can make.
-ONE_ROUNDING = 0.43
-# What truncating adds to that, in quadrature.
+# What truncating adds to the deviation of one rounding, in quadrature.
 TRUNCATION_DEVIATION = 0.74
 # A step may flush to zero below 2**-126, and later steps may scale that error up.
 UNDERFLOW = 2.0**-100
