@@ -75,16 +75,10 @@ def test_a_sum_has_a_budget_even_where_its_dtype_holds_it_exactly():
     assert derived_from(lambda x: x.float().sum(-1).to(x.dtype), x=x).expected["out"].budget.min() > 0.01
 
 
-def test_nearly_equal_weights_may_round_to_both_sides_of_a_boundary():
-    weights, values = 1 + 2**-8 + torch.randn(64, 32) * 1e-6, torch.randn(32, 200).to(BF16)
-
-    def kernel(weights, values):
-        return weights.to(BF16) @ values
-
-    def reference(weights, values):
-        return (weights @ values.float()).to(BF16)
-
-    assert check(kernel, reference, BF16, weights=weights, values=values) is None
+def test_nearly_equal_weights_have_errors_that_do_not_cancel():
+    weights, values = 1.5 + torch.randn(64, 2) * 1e-6, torch.tensor([[1.0], [-1.0]])
+    derived = derived_from(lambda weights: (weights * 0.7 * values.T).sum(-1).to(BF16), weights=weights)
+    assert derived.expected["out"].budget.median() > 2**-8
 
 
 def test_what_the_reference_never_writes_is_not_judged():

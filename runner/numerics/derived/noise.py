@@ -95,8 +95,8 @@ class Noise:
         changed = []
         for position, factor in enumerate(factors):
             to = coarsest(rule.base, rule.half)
-            # Earlier steps have rounded the operands. One more rounding covers a folded scale, or partial sums.
-            if rule.every_step and position:
+            # One rounding of an input whose values vary covers a folded scale, or partial sums in half precision.
+            if rule.every_step and position == 0 and _fits(factors[1], to) and _has_both_signs(factors[1]):
                 to = rule.base
             # Rounding a half-precision input changes nothing, unless a later scale is first folded into it.
             if not rule.every_step and number >= self.products.scaled and _fits(factor, to):
@@ -136,6 +136,10 @@ class Noise:
 
 def _largest(values: Tensor) -> float:
     return float(values.abs().nan_to_num_(0, 0, 0).max()) if values.numel() else 0.0
+
+
+def _has_both_signs(values: Tensor) -> bool:
+    return bool(values.numel() and values.min() < 0 < values.max())
 
 
 def _fits(values: Tensor, to: Format) -> bool:
