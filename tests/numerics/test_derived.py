@@ -62,6 +62,25 @@ def test_as_written_refuses_roundings_that_the_reference_does_not_make():
     assert check(lambda x: x.expm1(), reference, BF16, ["as_written"], x=x) is None
 
 
+def test_a_kernel_may_truncate_its_result():
+    def truncated(x, y):
+        return ((x.float() * y).view(torch.int32) & -65536).view(torch.float32).to(BF16)
+
+    x, y = torch.randn(2, 64, 500).to(BF16)
+    assert check(truncated, lambda x, y: x * y, BF16, x=x, y=y) is None
+
+
+def test_a_sum_has_a_budget_even_where_its_dtype_holds_it_exactly():
+    x = torch.randint(1, 30, (5000, 4)).to(BF16)
+    assert derived_from(lambda x: x.float().sum(-1).to(x.dtype), x=x).expected["out"].budget.min() > 0.01
+
+
+def test_nearly_equal_weights_have_errors_that_do_not_cancel():
+    weights, values = 1.5 + torch.randn(64, 2) * 1e-6, torch.tensor([[1.0], [-1.0]])
+    derived = derived_from(lambda weights: (weights * 0.7 * values.T).sum(-1).to(BF16), weights=weights)
+    assert derived.expected["out"].budget.median() > 2**-8
+
+
 def test_what_the_reference_never_writes_is_not_judged():
     def reference(x):
         out, ids = torch.empty_like(x), torch.empty(len(x), dtype=torch.int32)

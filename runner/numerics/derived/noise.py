@@ -2,13 +2,15 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from runner.numerics.formats import E4M3, EXACT, FLOAT32, FORMATS, TF32, Arithmetic, Format, coarsest
 
+# The deviation of one rounding, as a share of the largest error that it can make.
+ONE_ROUNDING = 0.43
 # Beyond this many terms, kernels split a sum, so its roundings no longer pull one way.
 LONGEST_RUNNING_SUM = 2**14
 
@@ -27,12 +29,20 @@ class Rule:
     every_step: bool  # whether each step may round to `half`, or only the operands of a product
 
 
+@dataclass
+class Products:
+    """What the float64 run learns of the reference's matrix products, which are numbered from 0."""
+
+    count: int = 0
+    scaled: int = 0  # how many of them a multiplication has followed
+    scores: set[int] = field(default_factory=set)  # those that were the last before an exponential
+
+
 class Noise:
     """Rounds to grids that are scaled at random. So equal values get equal errors, as they do in a kernel."""
 
-    def __init__(self, rule: Rule, seed: int, scaled_products: int, dtype: torch.dtype) -> None:
-        """The first `scaled_products` of the reference are followed by a multiplication. The run is in `dtype`."""
-        self.rule, self.scaled_products, self.dtype = rule, scaled_products, dtype
+    def __init__(self, rule: Rule, seed: int, products: Products, dtype: torch.dtype) -> None:
+        self.rule, self.products, self.dtype = rule, products, dtype
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(self.random.getrandbits(32))
 
@@ -46,7 +56,13 @@ class Noise:
         # Functions such as exp are good to a whole last place of float32, and not to half of one.
         spacing = round(max(steps * to.unit_roundoff, 2 * self.rule.base.unit_roundoff) / unit)
         bits = scaled.view(torch.int32 if values.dtype == torch.float32 else torch.int64)
-        bits.add_(spacing // 2 - self.random.getrandbits(1)).bitwise_and_(-spacing)
+        if to.unit_roundoff > FLOAT32.unit_roundoff and self.random.getrandbits(1):
+            # Nearly equal values can lie on both sides of a true grid's boundary, so may get unrelated errors.
+            width = torch.iinfo(bits.dtype).bits
+            hashed = (bits * (self.random.getrandbits(width - 1) | 1)).to(values.dtype)
+            scaled.mul_(hashed.mul_(2.0 ** (1 - width) * 3**0.5 * ONE_ROUNDING * to.unit_roundoff).add_(1))
+        else:
+            bits.add_(spacing // 2 - self.random.getrandbits(1)).bitwise_and_(-spacing)
         if to.underflow_error > FLOAT32.underflow_error:
             offset = 1.5 * to.underflow_error / unit
             scaled.add_(offset).sub_(offset)
@@ -66,20 +82,24 @@ class Noise:
         return self.random.uniform(-2, 2) * self.rule.base.unit_roundoff
 
     def cast(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        if self.rule.every_step:  # earlier steps have moved the values off the grid already
-            return values.to(dtype).to(values.dtype)
+        """Values that the dtype holds stay exact."""
+        if self.rule.every_step and not values.is_complex():
+            # The rounding error with its sign turned, since true rounding could undo the noise of earlier steps.
+            return values + (values - values.to(dtype)).nan_to_num_(0, 0, 0)
         return torch.where(values.to(dtype) == values, values, self.rounded(values, format_of(dtype)))
 
     def factors(self, factors: list[Tensor], number: int) -> list[Tensor]:
         """The operands of the reference's product with this number."""
         rule, arithmetic = self.rule, self.rule.arithmetic
-        # Softmax weights have one sign, and int8_qk does not cover their product.
-        int8 = arithmetic.int8_qk and all((factor < 0).any() for factor in factors)
+        int8 = arithmetic.int8_qk and (number in self.products.scores or not self.products.scores)
         changed = []
-        for factor in factors:
+        for position, factor in enumerate(factors):
             to = coarsest(rule.base, rule.half)
+            # One rounding of an input whose values vary covers a folded scale, or partial sums in half precision.
+            if rule.every_step and position == 0 and _fits(factors[1], to) and _has_both_signs(factors[1]):
+                to = rule.base
             # Rounding a half-precision input changes nothing, unless a later scale is first folded into it.
-            if not rule.every_step and number >= self.scaled_products and _fits(factor, to):
+            if not rule.every_step and number >= self.products.scaled and _fits(factor, to):
                 to = rule.base
             if arithmetic.operands.unit_roundoff >= E4M3.unit_roundoff:
                 to = Format(E4M3.unit_roundoff, _largest(factor) * E4M3.underflow_error / E4M3.largest, math.inf)
@@ -104,14 +124,22 @@ class Noise:
             # Terms of one sign make the sum grow, until it drops the small ones.
             one_sign = (total.abs() / mass).nan_to_num_(0, 0, 0).square_()
             total = total * (1 - one_sign * self.random.random() * (half_unit * count / 24).clamp(max=0.08))
-        scatter = torch.rand(total.shape, generator=self.generator, dtype=mass.dtype).sub_(0.5).mul_(12**0.5)
         # Equal terms all round the same way, and tiny ones are all lost.
         drift = self.random.uniform(-1, 1) * unit * count.clamp(max=LONGEST_RUNNING_SUM) / 12
-        return total * (1 + drift) + deviation.nan_to_num_(0, 0, 0) * scatter
+        return total * (1 + drift) + self.scattered(deviation)
+
+    def scattered(self, deviation: Tensor) -> Tensor:
+        """Independent errors with these deviations."""
+        draw = torch.rand(deviation.shape, generator=self.generator, dtype=deviation.dtype)
+        return draw.sub_(0.5).mul_(12**0.5).mul_(deviation.nan_to_num(0, 0, 0))
 
 
 def _largest(values: Tensor) -> float:
     return float(values.abs().nan_to_num_(0, 0, 0).max()) if values.numel() else 0.0
+
+
+def _has_both_signs(values: Tensor) -> bool:
+    return bool(values.numel() and values.min() < 0 < values.max())
 
 
 def _fits(values: Tensor, to: Format) -> bool:
