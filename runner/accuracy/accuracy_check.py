@@ -213,7 +213,9 @@ class AccuracyCheck:
                 finding.patterns.insert(1, "the first call was right")
             self.report(finding)
         families = {FAMILY_OF[check] for check in self.findings}
-        if "state" in families or (self.blended and "values" in families):
+        # Each further failure would cost a derived budget many more runs of its reference.
+        is_costly = self.blended or (self.job.shape.spec.reference and "random" in self.findings)
+        if "state" in families or (is_costly and "values" in families):
             raise StopChecking
 
     def _try_probes_singly(self, finding: Finding) -> None:

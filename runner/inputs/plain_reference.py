@@ -13,7 +13,8 @@ from runner.core.errors import ReferenceFault, UsageError, describe, unknown
 from runner.core.importing import import_source
 from runner.core.signatures import Callee, like_reference, parameters
 from runner.inputs.draw import Tensors
-from runner.numerics.derived import count_flops
+from runner.inputs.flop_count import FlopCount
+from runner.numerics.derived.wide_tensor import eager
 from runner.numerics.formats import ITEM_BYTES
 from runner.opspec.expressions import Expression
 from runner.opspec.op import Observed, Op, Operand
@@ -74,27 +75,18 @@ class PlainReference:
         return lambda tensors: self._returned(shape, tensors) | {name: tensors[name] for name in shape.updated()}
 
     def observed(self, shape: Shape, tensors: Tensors) -> Op:
-        """The op with what one run shows: its results, its FLOPs, and the inputs that it changes."""
-        op, seen = shape.spec, dict[str, Any]()
-
-        def run(copies: Tensors) -> Tensors:
-            versions = {name: tensor._version for name, tensor in copies.items()}
-            results = self._returned(shape, copies)
-            seen["changed"] = [name for name, tensor in copies.items() if tensor._version != versions[name]]
-            seen["aliases"] = {key: name for key in results for name in seen["changed"] if results[key] is copies[name]}
-            seen["results"] = {name: spec_of(result) for name, result in results.items()}
-            return {}
-
-        flops = count_flops(run, tensors)
-        updates = tuple(seen["changed"]) if op.updates_are_observed else op.updates
-        for name in set(op.updates) - set(seen["changed"]) - set(seen["results"]):
+        """The op with what one run on `tensors` shows: its results, its FLOPs, and the inputs that it changes."""
+        op, versions = shape.spec, {name: tensor._version for name, tensor in tensors.items()}
+        with eager(), torch.no_grad(), FlopCount() as flops:
+            returned = self._returned(shape, tensors)
+        changed = [name for name, tensor in tensors.items() if tensor._version != versions[name]]
+        updates = tuple(changed) if op.updates_are_observed else op.updates
+        for name in set(op.updates) - set(changed) - set(returned):
             if tensors[name].numel():
                 raise ReferenceFault(f"updates lists {name}, but the reference does not change it in place")
-        results = {name: spec for name, spec in seen["results"].items() if name not in updates}
+        results = {name: spec_of(result) for name, result in returned.items() if name not in updates}
         if not results and not updates:
-            advice = (
-                f": if {', '.join(seen['changed'])} is its result, list that under updates" if seen["changed"] else ""
-            )
+            advice = f": if {', '.join(changed)} is its result, list that under updates" if changed else ""
             raise ReferenceFault(f"the reference returns no tensor{advice}")
         offered = {*op.inputs, *shape.settings()}
         defaults = {
@@ -106,13 +98,15 @@ class PlainReference:
         observed = Observed(
             order=tuple(name for name in self.callee.defaults if name in offered or name in defaults),
             defaults=defaults,
-            aliases={key: name for key, name in seen["aliases"].items() if name in updates and key in results},
-            clobbers=tuple(name for name in seen["changed"] if name not in updates),
+            aliases={key: name for key in results for name in updates if returned[key] is tensors[name]},
+            clobbers=tuple(name for name in changed if name not in updates),
         )
         outputs = {
             name: Operand(Expression(list(spec.dims)), Expression(repr(spec.dtype))) for name, spec in results.items()
         }
-        return replace(op, outputs=outputs, updates=updates, flops=op.flops or Expression(flops), observed=observed)
+        return replace(
+            op, outputs=outputs, updates=updates, flops=op.flops or Expression(flops.total), observed=observed
+        )
 
     def _returned(self, shape: Shape, tensors: Tensors) -> Tensors:
         returned = self.callee(fields_for_code(shape) | tensors)

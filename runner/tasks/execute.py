@@ -77,6 +77,8 @@ class Executor:
         shape = job.shape
         if not shape.spec.reference or shape.spec.observed:
             return job
+        if job.interpret:  # before the reference's file can import a kernel
+            load_backend(job.backend).start_interpreter()
         if job.task != "plan":
             check_fits(shape, self.open(job.backend))
         limit = MOST_BYTES_IN_HUNT + host_bytes(shape, False) if job.is_trial else free_host_memory() // 2

@@ -7,6 +7,7 @@ imported in the worker. When the parent goes, however it goes, the server kills 
 import contextlib
 import ctypes
 import gc
+import importlib
 import os
 import select
 import shutil
@@ -32,6 +33,7 @@ from runner.workers.fork_server import serve
 serve(int(sys.argv[1]), sys.argv[2])
 """
 PR_SET_CHILD_SUBREAPER = 36
+DERIVES = b"d"
 
 
 class ForkServer:
@@ -56,11 +58,18 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, crash_context: int, output: int) -> tuple[int, Connection, Connection]:
-        """A worker's id, the line to it, and a line on which its exit code will come."""
+    def fork(self, crash_context: int, output: int, derives: bool = False) -> tuple[int, Connection, Connection]:
+        """A worker's id, the line to it, and a line on which its exit code will come.
+
+        `derives` says that it will derive budgets. The server then imports what that needs, once for all workers.
+        """
         (ours, theirs), (ended, announce) = socket.socketpair(), socket.socketpair()
         with theirs, announce, contextlib.suppress(OSError):
-            socket.send_fds(self._control, [b"."], [theirs.fileno(), announce.fileno(), crash_context, output])
+            socket.send_fds(
+                self._control,
+                [DERIVES if derives else b"."],
+                [theirs.fileno(), announce.fileno(), crash_context, output],
+            )
         exit_line = Connection(ended.detach())
         try:
             pid = exit_line.recv()
@@ -128,6 +137,8 @@ def serve(descriptor: int, scratch: str) -> NoReturn:
             if not message:
                 break
             line, announce, crash_context, output = descriptors
+            if message == DERIVES:
+                importlib.import_module("torch.fx.experimental.symbolic_shapes")  # torch's decompositions use it
             exit_line = Connection(announce)
             if (pid := os.fork()) == 0:
                 signal.set_wakeup_fd(-1)

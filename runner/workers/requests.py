@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.job import Job
+from runner.opspec.shape import Shape
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,12 @@ class Request:
         """Requests share a worker only if this is equal. Users' files meet only as kernel and baseline."""
         jobs = [self.job, *filter(None, [self.job.against])]
         sources = {str(job.kernel.target).rpartition(":")[0]: None for job in jobs if not job.kernel.builtin}
-        spec = getattr(self.job.case.shape, "spec", None)
-        references = [spec.reference.rpartition(":")[0]] if spec and spec.reference else []
-        return self.job.backend.name, self.device, self.job.interpret, *sources, *references
+        return self.job.backend.name, self.device, self.job.interpret, *sources, self.reference_file
+
+    @property
+    def reference_file(self) -> str | None:
+        shape = self.job.case.shape
+        return shape.spec.reference.rpartition(":")[0] if isinstance(shape, Shape) and shape.spec.reference else None
 
     @property
     def gives_record(self) -> bool:

@@ -67,7 +67,7 @@ def test_fields_are_swept_and_a_failure_can_be_rerun(run, cli):
 
 def test_it_is_timed_beside_the_reference_with_a_roofline(case, run):
     product = {"inputs": {"a": ["m", "2*k"], "b": ["2*k", "N"]}, "m": 3, "k": 4, "N": 5, "n": 1, "dtype": "fp32"}
-    case(product, "ref = lambda a, b, n: a @ b\nmm = torch.mm", reference="code.py:ref")
+    case(product, "ref = lambda a, b: a @ b\nmm = torch.mm", reference="code.py:ref")
     kernel, _ = run("mm", words=["task=all", "baseline=default"])
     assert kernel["plan"]["flops"] == 2 * 3 * 8 * 5 and kernel["plan"]["bytes"] == 4 * (24 + 40 + 15)
     assert kernel["perf"]["speedup"] > 0 and kernel["perf"]["bound"]
@@ -334,6 +334,6 @@ def test_a_jax_kernel_is_held_to_the_torch_reference(case, run):
 
 
 @pytest.mark.parametrize("backend", ["cuda", "ascend"])
-def test_it_runs_on_the_stand_in_devices(case, on_stand_in):
+def test_it_runs_on_the_stand_in_devices(case, on_stand_in, backend):
     words = ["-m", "+case=cases/mine.yaml", "case.width=40", "kernel=default,cases/code.py:whole_tiles"]
     assert on_stand_in(backend, *words, "perf.seconds=0.01").statuses == ["pass", "fail"]

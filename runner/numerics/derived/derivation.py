@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from runner.numerics.budget import Expected
 from runner.numerics.derived.blocks import Block, blocks_for, run_as_written
@@ -113,13 +111,6 @@ class Derived:
 def derive(call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int) -> Derived:
     """`call` runs the reference on the tensors that it is given, and returns every result by name."""
     return Derived(call, tensors, arithmetic, seed)
-
-
-def count_flops(call: Call, tensors: Tensors) -> int:
-    """Two for each term of each matrix product and convolution."""
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        run_as_written(call, tensors)
-    return counter.get_total_flops()
 
 
 def _random_state() -> object:
