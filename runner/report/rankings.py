@@ -58,7 +58,7 @@ class Rankings:
             if row.baseline and row.baseline != row.kernel and row.task in ("all", "perf"):
                 compared.setdefault((names[job], str(row.baseline)), []).append(job)
         for (name, baseline), jobs in compared.items():
-            omissions = {job: why for job in jobs if (why := self._why_left_out(job))}
+            omissions = {job: why for job in jobs if (why := self._why_left_out(job)) is not None}
             used = [job for job in jobs if job not in omissions]
             if not used and set(omissions.values()) == {"not timed"}:
                 continue

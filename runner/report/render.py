@@ -9,7 +9,7 @@ from runner.report.contents import Report
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.tables import Table
 from runner.report.text import spreadsheet
-from runner.store.results import as_dict, to_json
+from runner.store.results import as_json, to_json
 
 FORMATS = ("table", "md", "csv", "json", "junit", "html")
 
@@ -22,7 +22,7 @@ def render(report: Report, form: str) -> str:
         return junit(report)
     if form == "json":
         items = [dict(zip(_titles(asked), row, strict=True)) for row in _values(asked)] if asked else None
-        lines = map(to_json, items or (as_dict(entry.record) for entry in report.entries))
+        lines = map(to_json, items) if items else (as_json(entry.record) for entry in report.entries)
         return "[\n" + ",\n".join(lines) + "\n]\n"
     if form == "csv":
         frame = report.frame

@@ -28,6 +28,13 @@ def as_dict(record: Record) -> dict[str, Any]:
     return _DECODER.decode(record.unstored.line) if record.unstored.line else to_plain(record)
 
 
+def as_json(record: Record) -> str:
+    """The line that it was read from, if that is strict JSON in ASCII."""
+    line = record.unstored.line
+    is_strict = line and line.isascii() and "NaN" not in line and "Infinity" not in line
+    return line.strip() if line and is_strict else to_json(as_dict(record))
+
+
 def from_dict(fields: dict[str, Any]) -> Record:
     return _checked(fields, to_line(fields))
 

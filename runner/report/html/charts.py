@@ -65,7 +65,7 @@ class Charts:
         ticks = {texts[job]: values[job] for job in jobs}
         if len(ticks) < 2:
             return None
-        numeric = all(type(value) in (int, float) for value in ticks.values())
+        numeric = all(type(value) in (int, float) and abs(value) < 2**63 for value in ticks.values())
         places = (
             dict(sorted(ticks.items(), key=lambda tick: tick[1])) if numeric else {t: i for i, t in enumerate(ticks)}
         )
