@@ -1,5 +1,6 @@
 """A results file: one record on each line, as JSON."""
 
+import contextlib
 import json
 import logging
 from collections.abc import Iterator
@@ -16,16 +17,26 @@ _log = logging.getLogger(__name__)
 RESULTS_FILE = "results.jsonl"
 DEEPEST, LONGEST_INTEGER = 100, 120
 
-# Not msgspec's decoder, which refuses lone surrogates in users' text, and the NaN that a user's script may write.
-# A very long integer is read as a float, so that its field refuses it by name.
-_DECODER = json.JSONDecoder(
-    parse_constant=lambda _: None, parse_int=lambda text: int(text) if len(text) <= LONGEST_INTEGER else float(text)
-)
+_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+
+
+def _decode(line: str) -> Any:
+    """msgspec is faster, but it refuses lone surrogates in users' text, and the NaN that a user's script may write."""
+    content = line.encode(errors="surrogatepass")
+    if b"0" * LONGEST_INTEGER not in content.translate(_DIGITS_TO_ZEROS):
+        with contextlib.suppress(ValueError, msgspec.DecodeError):
+            return msgspec.json.decode(content)
+    return json.loads(line, parse_constant=lambda _: None, parse_int=_integer)
+
+
+def _integer(text: str) -> float:
+    """A very long one is read as a float, so that its field refuses it by name."""
+    return int(text) if len(text) <= LONGEST_INTEGER else float(text)
 
 
 def as_dict(record: Record) -> dict[str, Any]:
     """The stored form. A record that was read comes back as it was, with any fields that this release does not know."""
-    return _DECODER.decode(record.unstored.line) if record.unstored.line else to_plain(record)
+    return _decode(record.unstored.line) if record.unstored.line else to_plain(record)
 
 
 def as_json(record: Record) -> str:
@@ -84,7 +95,7 @@ def _every_record(run: Path) -> Iterator[Record]:
         if not line.strip():
             continue
         try:
-            fields = _DECODER.decode(line)
+            fields = _decode(line)
         except RecursionError as error:
             raise UsageError(f"{path}, line {number}: the record is nested too deeply.") from error
         except ValueError as error:
