@@ -68,7 +68,7 @@ def test_no_value_of_any_field_gives_a_traceback(cli, tmp_path, value):
         result = cli("report", "damaged", "--format", form)
         assert result.status == 0, result.err
         if form == "json":
-            json.loads(result.out, parse_constant=pytest.fail)
+            json.loads(result.out, parse_constant=pytest.fail, parse_int=float)
     assert 2 not in (cli("compare", "whole", "damaged").status, cli("compare", "damaged", "whole").status)
     assert cli("+case=gemm", "task=plan", "out=damaged", "resume=true").status != 2
 
