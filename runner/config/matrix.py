@@ -9,7 +9,7 @@ from typing import Any
 
 from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
-from runner.config.overrides import check_option_keys, check_size
+from runner.config.overrides import check_size
 from runner.config.point_cases import Choice, PointCases
 from runner.config.readers.cases import interpolated
 from runner.config.readers.library import Library
@@ -83,9 +83,8 @@ def _options_json(choice: Choice) -> str:
             context = {"case": choice.case.shape.fields(), "seed": choice.point["seed"], "options": options}
             options = interpolated(context, "options")
     merged = json.loads(json.dumps(choice.options | options))  # with every key as text
-    for name in (name for name in merged if not name.isidentifier()):
+    for name in (name for name in merged if name.isdigit()):
         raise UsageError(f"'{name}' cannot be an option: an option is named like an argument of a Python function.")
-    check_option_keys(list(merged.values()))
     return json.dumps(
         {name: os.path.expanduser(v) if isinstance(v, str) else v for name, v in merged.items()}, sort_keys=True
     )

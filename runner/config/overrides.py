@@ -28,6 +28,7 @@ RUN_KEYS = (
 )
 _FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml|[ct]sv|json)$)")
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
+_NAME = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 _KEY = re.compile(r"[][(){}:=,\\ \w/+.$%*@?|-]+", re.ASCII)
 
 
@@ -110,14 +111,19 @@ def _choices(override: Override, argument: str, library: Library) -> list[str]:
     return [f"{override.get_key_element()}={value}" for value in values]
 
 
-def check_option_keys(value: Any) -> None:
-    """Refuses a mapping that a rerun command could not give again, because Hydra's grammar has no quoted keys."""
-    for key in map(str, value) if isinstance(value, dict) else []:
-        written = as_override({key: 0})
-        if not _KEY.fullmatch(key) or json.dumps(assignment(f"key={written}").value) != json.dumps({key: 0}):
-            raise UsageError(f"the key '{key}' cannot be written in a command: use ASCII letters, digits and _.")
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else []:
-        check_option_keys(item)
+def can_be_spelt(options: dict[str, Any]) -> bool:
+    """Whether a command can give these options again. Hydra's grammar has no quoted keys."""
+    return all(_NAME.fullmatch(name) and _has_plain_keys(value) for name, value in options.items())
+
+
+def _has_plain_keys(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return not isinstance(value, list) or all(map(_has_plain_keys, value))
+    keys = dict.fromkeys(value, 0)
+    if not all(map(_KEY.fullmatch, keys)):
+        return False
+    reads_back = json.dumps(assignment(f"key={as_override(keys)}").value) == json.dumps(keys)
+    return reads_back and all(map(_has_plain_keys, value.values()))
 
 
 def _parse(text: str) -> Override:

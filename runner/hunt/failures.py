@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from runner.config.overrides import can_be_spelt
 from runner.core.job import Case, Job
 from runner.core.record import HuntFailure
 from runner.hunt.shrinking import VERBS
@@ -78,5 +79,5 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
         flaky=flaky,
         case_file=f"{stem}.yaml",
         repro=f"{stem}.py" if written is True else None,
-        rerun=job.command(),
+        rerun=job.command() if can_be_spelt(job.options) else None,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
+from runner.config.overrides import can_be_spelt
 from runner.config.readers.known import mark_known
 from runner.config.settings import RunSettings
 from runner.core.host import core_count, describe_host, processor_name
@@ -40,7 +41,8 @@ def run_here(
         lists = [name for each in ids for name in pool.loaded.pop(each, ())]
         record.loaded = folder.loaded.add([*lists, definitions[job.shape.spec.files]])
         record.env |= host
-        record.rerun = job.command() if record.status != "pass" and job.kernel.can_be_typed else None
+        if record.status != "pass" and job.kernel.can_be_typed and can_be_spelt(job.options):
+            record.rerun = job.command()
         if record.status == "timeout" and record.rerun and settings.timeout:
             record.rerun += f" timeout={settings.timeout:g}"
         # A plan opens no device.

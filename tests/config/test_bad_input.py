@@ -69,7 +69,6 @@ def test_a_bad_root_config(refusal, write, content, said):
         ("c.yaml", "op: gemm\0", "+case=c.yaml", "NUL bytes"),
         ("c.yaml", GEMM + 'm: "1\\n2\\n3"', "+case=c.yaml", "not '1\\n2\\n3'"),
         ("s.yaml", "- {case: gemm, options: {1: 2, a: 3}}", "+suite=s.yaml", "'1' cannot be an option"),
-        ("s.yaml", "- {case: gemm, options: {t: {é: 1}}}", "+suite=s.yaml", "cannot be written in a command"),
         ("backend/b.yaml", "{_target_: a.B, faults: [1]}", "+case=gemm", "faults must be text"),
         ("m.json", "[" * 40 + "]" * 40, "+model=m.json", "nested more than 32 deep"),
     ],
@@ -102,7 +101,9 @@ def test_a_bad_word(refusal, tmp_path, words, said):
     assert said in message and len(message) < 600
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "cp1252"]
+)
 def test_short_files_are_decoded_right(tmp_path, encoding):
     for word in ("größe", "€", "ÉÈ", "µs", "“x”", "8\u00a0192"):
         for text in (f"- {word}\n", f"name: {word}", f"name,m,n,k\n{word},1,2,3\n"):
@@ -120,3 +121,18 @@ def test_a_rerun_command_gives_the_same_options_and_name(cli, write, jobs):
     [record] = cli("+suite=s.yaml", "kernel=k.py:f", "task=accuracy").records
     [again] = jobs(*shlex.split(record["rerun"])[3:])
     assert again["options"] == record["options"] == options and again["case"]["name"] == texts[0]
+
+
+def test_options_that_no_command_can_spell_still_run(cli, write):
+    given = [{"t": {"é": 1}}, {"t": [{"it's": 1}]}, {"t": {"a": {"1e3": 1}}}, {"größe": 1}, {"t": 1, "not-taken": 1}]
+    write("k.py", "def f(a, b, t=None, größe=None): ...")
+    write("s.yaml", json.dumps([{"case": "gemm", "options": options} for options in given]))
+    *unspelt, spelt = cli("+suite=s.yaml", "kernel=k.py:f", "task=accuracy").latest
+    assert [(record["options"], record["rerun"]) for record in unspelt] == [(options, None) for options in given[:-1]]
+    assert "options.t=1" in spelt["rerun"]
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "gbk", "cp1251"])
+def test_a_comment_may_be_in_any_code_page(write, jobs, encoding):
+    write("c.yaml", "# 行列積、丂Ѓ\n".encode(encoding, "ignore") + f"{GEMM}m: 8".encode())
+    assert jobs("+case=c.yaml")[0]["case"]["m"] == 8

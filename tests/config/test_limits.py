@@ -86,10 +86,10 @@ def test_endless_output_keeps_its_start_and_end(cli):
     assert log.startswith("first words") and "bytes left out" in log
 
 
-def test_tidy_jobs_share_a_worker_and_make_no_folder(cli, tmp_path):
+def test_tidy_jobs_share_a_worker_and_leave_no_logs(cli, tmp_path):
     result = cli(*SWEEP, "kernel=k.py:tidy")
     assert len({path.read_text() for path in tmp_path.glob("job-*")}) == 1
-    assert sorted(path.name for path in result.folder.iterdir()) == ["report.html", "results.jsonl"]
+    assert sorted(path.name for path in result.folder.iterdir()) == ["loaded", "report.html", "results.jsonl"]
 
 
 @pytest.mark.parametrize(
@@ -118,17 +118,17 @@ def test_a_variable_that_one_kernel_sets_reaches_no_other(cli, tmp_path):
 
 COUNTING = """
 from runner.inputs import reference_cache
-from runner.ops.gemm import reference
+from runner.ops.products import gemm as op
 
-shared_references.STORING_SECONDS = -1
-multiply = reference.multiply
+reference_cache.STORING_SECONDS = -1
+multiply = op.multiply
 
 def counted(*arguments):
     with open("references", "a") as file:
         file.write(".")
     multiply(*arguments)
 
-reference.multiply = counted
+op.multiply = counted
 
 def gemm(a, b): return a @ b
 """

@@ -21,7 +21,8 @@ LARGEST_FILE, DEEPEST, MOST_ALIASES, MOST_VALUES, MOST_CHARACTERS = 2**22, 32, 1
 TOO_DEEP = f"nested more than {DEEPEST} deep"
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # The library guesses wrong on short files, so it gets few candidates.
-NARROW, WIDE = ["utf_8", "utf_16", "cp1252", "latin_1"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+NARROW = ["utf_8", "utf_16", "cp1252", "latin_1"]
+WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 
 class Located(dict[Any, Any]):
@@ -58,15 +59,17 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is larger than {LARGEST_FILE >> 20} MiB.")
     if content.startswith(WORKBOOKS):
         raise UsageError(f"{path} is a workbook or an archive, not text: save it as CSV.")
-    candidates = WIDE if content.count(0) > len(content) // 8 else NARROW
+    candidates = WIDE if 0 in content[:4] else NARROW
     matches = charset_normalizer.from_bytes(
         content, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
     )
     best = min(matches, key=_rank, default=None)
     if best is None or "\0" in str(best):
         raise UsageError(f"{path} is not text: it has NUL bytes.")
+    # Latin-1 takes any bytes, but makes control characters of some, which YAML refuses even in a comment.
+    text = content.decode("cp1252", errors="replace") if best.encoding == "latin_1" else str(best)
     # \x1a is the end-of-file mark of DOS.
-    return re.sub("\r\n?", "\n", str(best)).lstrip("\ufeff").removesuffix("\x1a")
+    return re.sub("\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
 def _rank(match: charset_normalizer.CharsetMatch) -> tuple[int, int]:
