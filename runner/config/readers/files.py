@@ -72,9 +72,9 @@ def read_text(path: Path) -> str:
     return re.sub("\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _rank(match: charset_normalizer.CharsetMatch) -> tuple[int, int]:
-    """The right byte order gives the most ASCII characters. Among equals, UTF-8 comes first."""
-    return -len(str(match).encode("ascii", "ignore")), [*NARROW, *WIDE].index(match.encoding)
+def _rank(match: charset_normalizer.CharsetMatch) -> tuple[bool, int, int]:
+    """The right width gives no NUL, and the right byte order the most ASCII. Among equals, UTF-8 comes first."""
+    return "\0" in str(match), -len(str(match).encode("ascii", "ignore")), [*NARROW, *WIDE].index(match.encoding)
 
 
 def check_size_for_omegaconf(value: object, what: object) -> None:
