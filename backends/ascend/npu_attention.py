@@ -85,13 +85,7 @@ def incremental_decode(
     limits=lambda shape: demand("_npu_paged_attention", *half_and_contiguous(shape)),
 )
 def atb_decode(
-    q: Tensor,
-    k_cache: Tensor,
-    v_cache: Tensor,
-    block_table: Tensor,
-    context_lens: Tensor,
-    scale: float,
-    out: Tensor,
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, block_table: Tensor, context_lens: Tensor, scale: float, out: Tensor
 ) -> None:
     import torch_npu
 
@@ -134,10 +128,8 @@ def _prefill_keywords(q: Tensor, k: Tensor, causal: bool, window: int | None, la
     # In a mask, true means left out. With one query row, sparse_mode is ignored and causal hides nothing.
     if window:
         hidden = ~visible_keys(slice(None), q_len, kv_len, causal, window, q)
-        keywords |= {
-            "atten_mask": hidden.expand(len(q), 1, -1, -1).contiguous(),
-            "sparse_mode": ALL_MASK if q_len > 1 else 0,
-        }
+        mask = hidden.expand(len(q), 1, -1, -1).contiguous()
+        keywords |= {"atten_mask": mask, "sparse_mode": ALL_MASK if q_len > 1 else 0}
     elif causal and q_len > 1:
         hidden = torch.ones(CAUSAL_MASK_SIZE, CAUSAL_MASK_SIZE, dtype=torch.bool).triu(1).to(q.device)
         keywords |= {"atten_mask": hidden, "sparse_mode": BOTTOM_RIGHT_CAUSAL}

@@ -1,7 +1,5 @@
 """torch_npu's grouped matrix product. The dense one is torch.matmul."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -23,11 +21,7 @@ def _limits(shape: Shape) -> None:
     )
 
 
-def _group_ends(group_sizes: Tensor) -> dict[str, Any]:
-    return {"group_ends": group_sizes.cumsum(0, dtype=torch.int64)}
-
-
-@kernel(prepare=_group_ends, limits=_limits)
+@kernel(prepare=lambda group_sizes: {"group_ends": group_sizes.cumsum(0, dtype=torch.int64)}, limits=_limits)
 def grouped_matmul(a: Tensor, b: Tensor, group_ends: Tensor) -> Tensor:
     import torch_npu
 

@@ -27,9 +27,8 @@ def _entry_point(path: Path) -> Callable[..., None]:
     try:
         function = ctypes.CDLL(str(path)).call_kernel
     except (OSError, AttributeError) as error:
-        raise Unavailable(
-            f"{path} does not load ({first_line(error)}): build it, and source CANN's set_env.sh"
-        ) from error
+        remedy = "build it, and source CANN's set_env.sh"
+        raise Unavailable(f"{path} does not load ({first_line(error)}): {remedy}") from error
     function.argtypes = [ctypes.c_uint32, *[ctypes.c_void_p] * 24]
     function.restype = None
     return function
@@ -50,20 +49,10 @@ def _limits(
     )
     cores = cores or (device_facts or {}).get("cube_cores") or USUAL_CORES
     dims, dtype = shape.presented()["k_cache"].dims, getattr(torch, shape.dtype)
-    plan = plan_launch(
-        dir,
-        list(shape.spelt_out("context_len")),
-        shape.num_heads,
-        dims,
-        shape.table_width,
-        shape.softmax_scale,
-        dtype,
-        cores,
-    )
-    if workspace == "as_given" and plan.shortfalls():
-        raise RuleBroken(
-            "workspace_size", f"with {plan.splits} KV splits on {cores} cores, {', and '.join(plan.shortfalls())}"
-        )
+    lengths = list(shape.spelt_out("context_len"))
+    plan = plan_launch(dir, lengths, shape.num_heads, dims, shape.table_width, shape.softmax_scale, dtype, cores)
+    if workspace == "as_given" and (shortfalls := ", and ".join(plan.shortfalls())):
+        raise RuleBroken("workspace_size", f"with {plan.splits} KV splits on {cores} cores, {shortfalls}")
 
 
 def _prepare(

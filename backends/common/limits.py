@@ -1,5 +1,6 @@
 """Refuses a case that a library's documentation rules out."""
 
+from runner.core.kernel import Facts
 from runner.opspec.shape import Shape
 
 HALF = ("bfloat16", "float16")
@@ -18,3 +19,13 @@ def half_and_contiguous(shape: Shape) -> list[tuple[object, str]]:
         (shape.result_dtype == shape.dtype, "a result of the inputs' dtype"),
         (not shape.strided, "contiguous tensors"),
     ]
+
+
+def sm(device_facts: Facts) -> int | None:
+    """The compute capability as one number, such as 90. None in a plan, and on the CPU."""
+    text = (device_facts or {}).get("compute_capability")
+    return int(text.replace(".", "")) if text else None
+
+
+def at_least(device_facts: Facts, least: int) -> tuple[bool, str]:
+    return (sm(device_facts) or least) >= least, f"a GPU of sm{least} or later"

@@ -24,11 +24,9 @@ def check_schedule(schedule: Sequence[Entry], segments: Sequence[int]) -> None:
     for processor, (row, segment) in enumerate(schedule):
         if not 0 <= row <= len(segments) or not 0 <= segment <= (segments[row] if row < len(segments) else 0):
             raise RuleBroken("schedule", f"entry {processor} is segment {segment} of row {row}, which does not exist")
-    for processor, (entry, following) in enumerate(pairwise(schedule)):
+    for number, (entry, following) in enumerate(pairwise(schedule)):
         if following < entry:
-            raise RuleBroken(
-                "schedule", f"entries {processor} and {processor + 1} are out of order: {entry}, {following}"
-            )
+            raise RuleBroken("schedule", f"entries {number} and {number + 1} are out of order: {entry}, {following}")
     starts = [firsts[row] + segment for row, segment in schedule]
     if starts[0] != 0 or starts[-1] != firsts[-1]:
         raise RuleBroken("schedule", f"it covers segments {starts[0]} up to {starts[-1]}, but there are {firsts[-1]}")

@@ -51,11 +51,9 @@ def attention(
 ) -> Tensor:
     if layout == "NHD":
         q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
-    chosen = (
-        nullcontext() if implementation == "auto" else sdpa_kernel(getattr(SDPBackend, IMPLEMENTATIONS[implementation]))
-    )
+    chosen = IMPLEMENTATIONS.get(implementation)
     try:
-        with chosen:
+        with sdpa_kernel(getattr(SDPBackend, chosen)) if chosen else nullcontext():
             out = torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=scale, **keywords)
     except RuntimeError as error:
         if "No viable backend" in str(error) or "No available kernel" in str(error):

@@ -29,12 +29,7 @@ def _batch_by_length(k_cache: Tensor, block_table: Tensor, context_lens: Tensor)
 
 @kernel(prepare=_batch_by_length)
 def paged_decode(
-    q: Tensor,
-    k_cache: Tensor,
-    v_cache: Tensor,
-    scale: float,
-    out: Tensor,
-    batches: list[tuple[Tensor, Tensor, int]],
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, scale: float, out: Tensor, batches: list[tuple[Tensor, Tensor, int]]
 ) -> None:
     groups, head_dim = k_cache.shape[2:]
     # The query heads of a group become rows of one head, so that each key is read once.

@@ -1,6 +1,5 @@
 """What accelerators that follow torch.cuda's interface have in common."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 from statistics import median
 from typing import Any
@@ -57,21 +56,19 @@ class TorchAccelerator(Backend):
     def stopwatch(self, call: Call, cache: str) -> Stopwatch:
         if self._leaves_work(call):
             return super().stopwatch(call, cache)._replace(timer="device_events_all_streams")
-        return Stopwatch(self.timer, cache, partial(self._cold_ms if cache == "cold" else self._warm_ms, call))
-
-    def _warm_ms(self, call: Call, repeats: int, count: int) -> list[float]:
-        return self._spans_ms(lambda: None, call, repeats, count)
+        return Stopwatch(self.timer, cache, partial(self._cold_ms if cache == "cold" else self._spans_ms, call))
 
     def _cold_ms(self, call: Call, repeats: int, count: int) -> list[float]:
-        spans = self._spans_ms(self.evict_cache, call, 1, repeats * count)
+        spans = self._spans_ms(call, 1, repeats * count, evict=True)
         return [sum(spans[start : start + repeats]) for start in range(0, len(spans), repeats)]
 
-    def _spans_ms(self, before: Callable[[], None], call: Call, repeats: int, count: int) -> list[float]:
+    def _spans_ms(self, call: Call, repeats: int, count: int, evict: bool = False) -> list[float]:
         """All are queued before any is waited for, so that the device need not wait for the host between them."""
         pairs = [self._events(2) for _ in range(count)]
         self.synchronize()
         for start, end in pairs:
-            before()
+            if evict:
+                self.evict_cache()
             start.record()
             for _ in range(repeats):
                 call()

@@ -1,7 +1,5 @@
 """Paged MQA logits in plain torch, for any torch device."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -16,11 +14,7 @@ def widen_e4m3(codes: Tensor) -> Tensor:
     return ((codes.to(torch.int16) << 7) & ~0x4000).view(torch.float16).float().mul_(256)
 
 
-def _lengths_on_host(context_lens: Tensor) -> dict[str, Any]:
-    return {"lengths": context_lens.tolist()}
-
-
-@kernel(prepare=_lengths_on_host)
+@kernel(prepare=lambda context_lens: {"lengths": context_lens.tolist()})
 def paged_mqa_logits(
     q: Tensor, k_cache: Tensor, k_scale: Tensor, weights: Tensor, block_table: Tensor, lengths: list[int], out: Tensor
 ) -> None:

@@ -25,10 +25,8 @@ class Sequence:
     def blocks(self, size: int) -> Iterator[tuple[slice, int]]:
         """Its new tokens in slices of `size`, each with the position of its first token."""
         for offset in range(0, self.count, size):
-            yield (
-                slice(self.start + offset, self.start + min(offset + size, self.count)),
-                self.length - self.count + offset,
-            )
+            tokens = slice(self.start + offset, self.start + min(offset + size, self.count))
+            yield tokens, self.length - self.count + offset
 
     def slots(self, positions: Tensor, block_size: int) -> tuple[Tensor, Tensor]:
         return self.pages[positions // block_size], positions % block_size

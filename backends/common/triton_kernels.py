@@ -143,9 +143,8 @@ def mqa_logits(
             scales = tl.load(k_scale + slots, live, 0.0)
             for token in range(NEXT_N):
                 at = sequence * NEXT_N + token
-                query = _as_float16(
-                    tl.load(q + (at * HEADS + heads)[:, None] * HEAD_DIM + channels[None, :], in_head, 0)
-                )
+                codes = tl.load(q + (at * HEADS + heads)[:, None] * HEAD_DIM + channels[None, :], in_head, 0)
+                query = _as_float16(codes)
                 weight = tl.load(weights + at * HEADS + heads, heads < HEADS, 0.0)
                 logits = tl.sum(tl.maximum(tl.dot(query, k), 0.0) * weight[:, None], 0) * scales
                 tl.store(out + at * table_width * PAGE + keys, logits.to(out.dtype.element_ty), live)

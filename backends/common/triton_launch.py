@@ -105,10 +105,9 @@ def paged_decode(
         GROUPS=groups, GROUP=heads // groups, PAGE=page, ROWS=_block(heads // groups), TILE=tile,
         WIDEN=_interpreter_fails_on(q), num_warps=num_warps, num_stages=num_stages, **sizes,
     )  # fmt: skip
+    programs = ceil_div(batch * heads, SMALLEST_DOT)
     with _writable(out) as target:
-        decode_merge[ceil_div(batch * heads, SMALLEST_DOT),](
-            *parts, target, batch * heads, splits, ROWS=SMALLEST_DOT, **sizes
-        )
+        decode_merge[programs,](*parts, target, batch * heads, splits, ROWS=SMALLEST_DOT, **sizes)
 
 
 def _plan_segments(context_lens: Tensor, tile: int = 128, processors: int | None = None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import torch
 
-from backends.cuda.capability import sm
+from backends.common.limits import sm
 from runner.core.backend import require
 from runner.core.kernel import Facts
 

@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import demand
+from backends.common.limits import demand, sm
 from backends.common.mqa_schedule import check_schedule
-from backends.cuda.capability import sm
 from backends.cuda.deep_gemm_library import is_sm100, library, release, supported_gpu
 from runner.core.errors import RuleBroken
 from runner.core.kernel import Facts, kernel

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from backends.common.limits import demand, half_and_contiguous
-from backends.cuda.capability import at_least
+from backends.common.limits import at_least, demand, half_and_contiguous
 from runner.core.backend import require
 from runner.core.kernel import Facts, kernel
 from runner.opspec.shape import Shape
@@ -55,12 +54,5 @@ def paged_decode(
 ) -> Tensor:
     from flash_attn import flash_attn_with_kvcache
 
-    return flash_attn_with_kvcache(
-        q[:, None],
-        k_cache,
-        v_cache,
-        cache_seqlens=context_lens,
-        block_table=block_table,
-        softmax_scale=scale,
-        num_splits=num_splits,
-    )[:, 0]
+    paging = {"cache_seqlens": context_lens, "block_table": block_table, "num_splits": num_splits}
+    return flash_attn_with_kvcache(q[:, None], k_cache, v_cache, softmax_scale=scale, **paging)[:, 0]

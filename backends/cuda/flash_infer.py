@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import demand, half_and_contiguous
-from backends.cuda.capability import at_least
+from backends.common.limits import at_least, demand, half_and_contiguous
 from runner.core.backend import require
 from runner.core.kernel import Facts, kernel
 from runner.opspec.shape import Shape

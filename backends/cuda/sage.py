@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import HALF, demand
-from backends.cuda.capability import sm
+from backends.common.limits import HALF, demand, sm
 from runner.core.backend import require
 from runner.core.errors import Unavailable
 from runner.core.kernel import Facts, kernel

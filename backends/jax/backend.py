@@ -56,7 +56,7 @@ class JaxBackend(Backend):
     def free_memory(self) -> int:
         if stats := self.chip.memory_stats():
             return stats["bytes_limit"] - stats["bytes_in_use"]
-        # The host also holds the host_inputs copy and the staged one, and XLA's temporaries.
+        # The host also holds the original inputs and their staged copy, and XLA's temporaries.
         return free_host_memory() // 4
 
     def synchronize(self) -> None:

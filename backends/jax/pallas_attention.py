@@ -65,10 +65,8 @@ def _prepare(
     # It adds the bias before it scales, and its own causal mask is aligned to the top left.
     added = None if bias is None else bias.astype(jnp.float32) / scale
     if window or (causal and q_len != kv_len):
-        visible = visible_keys(q_len, kv_len, causal, window)
-        added = jnp.broadcast_to(
-            jnp.where(visible, 0 if added is None else added, HIDDEN), (batch, heads, q_len, kv_len)
-        )
+        masked = jnp.where(visible_keys(q_len, kv_len, causal, window), 0 if added is None else added, HIDDEN)
+        added = jnp.broadcast_to(masked, (batch, heads, q_len, kv_len))
     sizes = flash.BlockSizes(block_q=blocks[0], block_k_major=blocks[1], block_k=blocks[1], block_b=1)
     own_mask = causal and q_len == kv_len
     return {"run": partial(flash.flash_attention, q, k, v, added, causal=own_mask, sm_scale=scale, block_sizes=sizes)}
@@ -91,15 +89,10 @@ def _splash(
         mask = splash.LocalMask(lengths, reach, offset=lengths[1] - lengths[0])
     else:
         mask = splash.FullMask(lengths)
-    one_sequence = splash.make_splash_mha(
-        splash.MultiHeadMask([mask] * q.shape[1]),
-        head_shards=1,
-        q_seq_shards=1,
-        block_sizes=splash.BlockSizes(block_q=blocks[0], block_kv=blocks[1]),
-        save_residuals=return_lse,
-    )
+    masks, sizes = splash.MultiHeadMask([mask] * q.shape[1]), splash.BlockSizes(block_q=blocks[0], block_kv=blocks[1])
+    attend = splash.make_splash_mha(masks, head_shards=1, q_seq_shards=1, block_sizes=sizes, save_residuals=return_lse)
     # It applies no scale.
-    result = jax.lax.map(lambda each: one_sequence(*each), ((q.astype(jnp.float32) * scale).astype(q.dtype), k, v))
+    result = jax.lax.map(lambda each: attend(*each), ((q.astype(jnp.float32) * scale).astype(q.dtype), k, v))
     return (result[0], result[1][0]) if return_lse else result
 
 

@@ -39,9 +39,8 @@ def _lower(adapter: Kernel, shape: Shape, arguments: Mapping[str, Any], chip: st
             jax.jit(call).trace(specs).lower(lowering_platforms=("tpu",))
     except Exception as error:  # Mosaic's refusals have many types
         brief = re.sub(r" in pallas_call .*?:\d+|Blocked\(block_size=(\d+)\)", lambda found: found[1] or "", str(error))
-        raise NotImplementedError(
-            f"it does not lower for {CHIPS[chip]}: {brief.partition(', and index_map')[0]}"
-        ) from error
+        refusal = brief.partition(", and index_map")[0]
+        raise NotImplementedError(f"it does not lower for {CHIPS[chip]}: {refusal}") from error
 
 
 def block_of(size: int, given: int | None, choices: tuple[int, ...] = (512, 256, 128)) -> int:

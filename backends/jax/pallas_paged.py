@@ -15,6 +15,7 @@ from runner.core.kernel import Facts
 from runner.opspec.shape import Shape
 
 KEYS_IN_A_BLOCK = 2048
+WHY_FINITE_PADDING = "the kernel loads whole blocks and masks by adding to the scores, so it needs finite padding"
 
 
 def _pages_in_a_block(width: int, block_size: int, given: int | None) -> int:
@@ -34,13 +35,7 @@ def _heads_first(k_cache: Array, v_cache: Array) -> dict[str, Any]:
     return {"k_cache": k_cache.transpose(2, 0, 1, 3), "v_cache": v_cache.transpose(2, 0, 1, 3)}
 
 
-@pallas_kernel(
-    _decode_limits,
-    prepare=_heads_first,
-    waives={
-        "nan_padding": "the kernel loads whole blocks and masks by adding to the scores, so it needs finite padding"
-    },
-)
+@pallas_kernel(_decode_limits, prepare=_heads_first, waives={"nan_padding": WHY_FINITE_PADDING})
 @partial(jax.jit, static_argnames=("out_dtype", "block_pages"))
 def paged_decode(
     q: Array,
@@ -55,9 +50,8 @@ def paged_decode(
     pages = _pages_in_a_block(block_table.shape[1], k_cache.shape[2], block_pages)
     # It applies no scale, and keeps its running result in the query's dtype.
     scaled = q.astype(jnp.float32) * scale
-    return paged.paged_attention(
-        scaled, k_cache, v_cache, context_lens, block_table, pages_per_compute_block=pages
-    ).astype(out_dtype)
+    out = paged.paged_attention(scaled, k_cache, v_cache, context_lens, block_table, pages_per_compute_block=pages)
+    return out.astype(out_dtype)
 
 
 def _ragged_limits(shape: Shape, device_facts: Facts) -> None:

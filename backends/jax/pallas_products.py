@@ -34,10 +34,8 @@ def gemm(
     block_n: int | None = None,
     block_k: int | None = None,
 ) -> Array:
-    blocks = block_of(len(a), block_m), block_of(b.shape[1], block_n)
-    return matmul.matmul(
-        a, b, block_shape=blocks, block_k=block_of(len(b), block_k), out_dtype=jax.numpy.dtype(out_dtype)
-    )
+    blocks, depth = (block_of(len(a), block_m), block_of(b.shape[1], block_n)), block_of(len(b), block_k)
+    return matmul.matmul(a, b, block_shape=blocks, block_k=depth, out_dtype=jax.numpy.dtype(out_dtype))
 
 
 def _grouped_limits(shape: Shape, block_m: int | None = None) -> None:

@@ -1,6 +1,7 @@
 """Runs one config of a JAXBench workload in a worker: timed, or verified against its adapted copy."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from runner.core.job import Job
 from runner.core.record import Accuracy, Perf, Record, typed
 from runner.timing.intervals import FEWEST_SAMPLES
 from runner.timing.sampling import Timing, measure
+
+_not_a_copy = partial(RuleBroken, "adapted_copy")
 
 
 def list_configs(job: Job, backend: Backend, record: Record) -> None:
@@ -36,10 +39,8 @@ def run_config(job: Job, backend: Backend, record: Record) -> None:
         if not np.isfinite(sizes).all():
             record.warnings.append(f"Output {number} is not finite everywhere.")
         elif output.dtype.kind not in "iub" and sizes.size and (sizes <= atol + rtol * sizes).all():
-            tolerance = f"atol={atol:g} and rtol={rtol:g}"
-            record.warnings.append(
-                f"With {tolerance}, zeros would pass for output {number}, whose peak is {sizes.max():.2g}."
-            )
+            tolerance, peak = f"atol={atol:g} and rtol={rtol:g}", f"{sizes.max():.2g}"
+            record.warnings.append(f"With {tolerance}, zeros would pass for output {number}, whose peak is {peak}.")
 
 
 def _original(job: Job, backend: Backend) -> Original:
@@ -54,9 +55,8 @@ def _arrays(tree: Any) -> list[Any]:
 
 def _copies(inputs: Sequence[Any]) -> list[Any]:
     """For a function that may donate its arguments."""
-    return jax.block_until_ready(
-        jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, list(inputs))
-    )
+    copies = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, list(inputs))
+    return jax.block_until_ready(copies)
 
 
 def _on_host(tree: Any) -> list[np.ndarray]:
@@ -95,9 +95,8 @@ def _run(
 
     if any(isinstance(each, jax.Array) and each.is_deleted() for each in _arrays(given)):
         # Each call uses its arguments up, and copying them is no part of its time.
-        timing = Timing(
-            [backend.time_ms(call_on(_copies(inputs)), 1) for _ in range(4 * FEWEST_SAMPLES)], 1, backend.timer
-        )
+        samples_ms = [backend.time_ms(call_on(_copies(inputs)), 1) for _ in range(4 * FEWEST_SAMPLES)]
+        timing = Timing(samples_ms, 1, backend.timer)
     else:
         [timing] = measure([backend.stopwatch(call_on(given), backend.usual_cache)])
     traffic = sum(each.nbytes for each in [*_arrays(inputs), *outputs])
@@ -108,35 +107,27 @@ def _run(
 def _verify(original: Original, index: int, inputs: list[Any], folder: Path) -> tuple[list[np.ndarray], float, float]:
     """Both run without jit, as upstream runs them, and must agree exactly."""
     if missing := [name for name in ("reference.py", "kernel_task.yaml") if not (folder / name).is_file()]:
-        raise RuleBroken("adapted_copy", f"{folder} has no {' and no '.join(missing)}")
+        raise _not_a_copy(f"{folder} has no {' and no '.join(missing)}")
     adapted = load_adapted(folder)
     counts = len(original.names()), len(adapted.inputs), len(adapted.task_inputs)
     if len(set(counts)) > 1:
-        raise RuleBroken(
-            "adapted_copy", "baseline.py has {} configs, reference.py {} and kernel_task.yaml {}".format(*counts)
-        )
+        raise _not_a_copy("baseline.py has {} configs, reference.py {} and kernel_task.yaml {}".format(*counts))
     outputs = _on_host(original.module.workload(*_copies(inputs)))
     copied = _on_host(adapted.module.computation(*_copies(adapted.inputs[index])))
     _demand_equal("output", "baseline.py and reference.py", outputs, copied)
-    _demand_equal(
-        "input",
-        "reference.py and kernel_task.yaml",
-        _on_host(adapted.inputs[index]),
-        _on_host(adapted.task_inputs[index]),
-    )
+    given, generated = _on_host(adapted.inputs[index]), _on_host(adapted.task_inputs[index])
+    _demand_equal("input", "reference.py and kernel_task.yaml", given, generated)
     return outputs, adapted.tolerance("atol", index), adapted.tolerance("rtol", index)
 
 
 def _demand_equal(what: str, between: str, ours: list[np.ndarray], theirs: list[np.ndarray]) -> None:
     if len(ours) != len(theirs):
-        raise RuleBroken("adapted_copy", f"{between} have {len(ours)} and {len(theirs)} {what}s")
+        raise _not_a_copy(f"{between} have {len(ours)} and {len(theirs)} {what}s")
     for number, (one, other) in enumerate(zip(ours, theirs, strict=True)):
         if (one.shape, one.dtype) != (other.shape, other.dtype):
             forms = f"{one.dtype}{list(one.shape)} and {other.dtype}{list(other.shape)}"
-            raise RuleBroken("adapted_copy", f"{what} {number} of {between} are {forms}")
+            raise _not_a_copy(f"{what} {number} of {between} are {forms}")
         differs = (one != other) & ((one == one) | (other == other))  # NaN equals NaN
         if np.any(differs):
             first = f"first {one[differs].flat[0]} against {other[differs].flat[0]}"
-            raise RuleBroken(
-                "adapted_copy", f"{what} {number} differs between {between} in {np.sum(differs):,} elements, {first}"
-            )
+            raise _not_a_copy(f"{what} {number} differs between {between} in {np.sum(differs):,} elements, {first}")

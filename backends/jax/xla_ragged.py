@@ -31,11 +31,8 @@ def _plan(context_lens: Array, cu_q_lens: Array) -> dict[str, Any]:
     starts, lengths = np.asarray(cu_q_lens), np.asarray(context_lens)
     sequence = np.repeat(np.arange(len(lengths)), np.diff(starts))
     size = int(np.clip(np.diff(starts).max(), 1, MOST_TOKENS_IN_A_BLOCK))
-    rows = [
-        np.minimum(first + np.arange(size), end - 1)
-        for start, end in pairwise(starts)
-        for first in range(start, end, size)
-    ]
+    spans = [(first, end) for start, end in pairwise(starts) for first in range(start, end, size)]
+    rows = [np.minimum(first + np.arange(size), end - 1) for first, end in spans]
     blocks = np.array(rows, np.int32).reshape(-1, size)
     position = np.arange(len(sequence)) - starts[sequence + 1] + lengths[sequence]
     return {"tokens": Tokens(*map(jnp.asarray, (sequence, position, blocks, np.unique(blocks, return_index=True)[1])))}
@@ -113,9 +110,8 @@ def ragged_paged_attention(
     window: int | None,
     out_dtype: str,
 ) -> Array:
-    part = _causal(
-        q, tokens, block_table, k_cache.shape[1], lambda *slots: (k_cache[slots], v_cache[slots]), scale, window
-    )
+    size = k_cache.shape[1]
+    part = _causal(q, tokens, block_table, size, lambda *slots: (k_cache[slots], v_cache[slots]), scale, window)
     return part.normalised().astype(out_dtype)
 
 

@@ -34,9 +34,8 @@ from runner.workers.requests import Request, WorkerExit
 def main(words: list[str]) -> int:
     parser = Parser(prog="python -m runner jaxbench", description=__doc__)
     parser.add_argument("folder", type=path, help="a workload's folder, or one with such folders under it")
-    parser.add_argument(
-        "--against", type=path, metavar="FOLDER", help="the adapted copies, in folders of the same names"
-    )
+    copies = "the adapted copies, in folders of the same names"
+    parser.add_argument("--against", type=path, metavar="FOLDER", help=copies)
     parser.add_argument("--backend", default="jax")
     parser.add_argument("--interpret", action="store_true", help="run Pallas TPU kernels interpreted, and time nothing")
     parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="for each config")
@@ -47,16 +46,15 @@ def main(words: list[str]) -> int:
         raise unknown("backend for workloads", flags.backend, backends)
     if not flags.timeout > 0:
         raise UsageError("--timeout must be a positive number of seconds.")
-    jobs = list(_workloads(flags.folder, flags.against, backends[flags.backend], flags.interpret))
+    backend = backends[flags.backend]
+    jobs = list(_workloads(flags.folder, flags.against, backend, flags.interpret))
 
     host, interrupted = describe_host(), False
     with contextlib.closing(RunFolder(flags.out)) as run, contextlib.closing(ForkServer()) as server:
         try:
             for job in jobs:
                 with Pool(server, 1, flags.timeout) as pool:
-                    for config, record in _records(
-                        job, str(backends[flags.backend].workloads), pool, run, flags.timeout
-                    ):
+                    for config, record in _records(job, str(backend.workloads), pool, run):
                         record.rerun = None if record.status == "pass" else _command(job)
                         record.env |= host
                         run.append(config, record)
@@ -93,11 +91,11 @@ def _workloads(folder: Path, against: Path | None, backend: BackendConfig, inter
         )
 
 
-def _records(job: Job, module: str, pool: Pool, run: RunFolder, timeout: float) -> Iterator[tuple[Job, Record]]:
+def _records(job: Job, module: str, pool: Pool, run: RunFolder) -> Iterator[tuple[Job, Record]]:
     def answer(job: Job, function: str) -> Record:
         details = {"target": f"{module}:{function}"}
         [(request, result)] = pool.map([Request("run_function", job, run.log_for(job), details=details)])
-        return exit_record(request, result, timeout) if isinstance(result, WorkerExit) else result
+        return exit_record(request, result, pool.timeout) if isinstance(result, WorkerExit) else result
 
     listed = answer(job, "list_configs")
     if listed.status != "pass":
@@ -120,12 +118,8 @@ def _command(job: Job) -> str:
 
 def _line(record: Record) -> list[str]:
     remarks = [record.reason or "", *(f"Warning: {warning}" for warning in record.warnings)]
-    return [
-        plain(record.case),
-        record.status,
-        figure(record.perf.median_ms if record.perf else None),
-        plain(" ".join(remarks).strip()),
-    ]
+    time = figure(record.perf.median_ms if record.perf else None)
+    return [plain(record.case), record.status, time, plain(" ".join(remarks).strip())]
 
 
 def _in_natural_order(file: Path) -> list[str]:

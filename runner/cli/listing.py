@@ -42,14 +42,13 @@ def main(words: list[str]) -> int:
     flags = parser.parse_args(words)
     kinds = [one_of("kind of list", flags.kind, tuple(HEADERS))] if flags.kind else list(HEADERS)
     listing = Listing(Library([flags.config_dir] if flags.config_dir else []))
-    tables = []
-    for kind in kinds:
-        rows = [
-            [textwrap.fill(plain(cell), WIDEST_CELL.get(kind, 70)) for cell in row] for row in getattr(listing, kind)()
-        ]
-        tables.append(tabulate(rows, HEADERS[kind], disable_numparse=True))
-    print("\n\n".join(tables))
+    print("\n\n".join(_table(kind, getattr(listing, kind)()) for kind in kinds))
     return 0
+
+
+def _table(kind: str, rows: Rows) -> str:
+    cells = [[textwrap.fill(plain(cell), WIDEST_CELL.get(kind, 70)) for cell in row] for row in rows]
+    return tabulate(cells, HEADERS[kind], disable_numparse=True)
 
 
 class Listing:
@@ -104,18 +103,12 @@ class Listing:
 
     def kernels(self) -> Rows:
         for name, config in self.catalogue.backends.items():
-            for kernel, obstacle in self._obstacles[name].items():
-                ops = [
-                    f"{op}*" if next(iter(own)) == kernel else op for op, own in config.kernels.items() if kernel in own
-                ]
+            for number, (kernel, obstacle) in enumerate(self._obstacles[name].items()):
+                defaults = {op: next(iter(own)) for op, own in config.kernels.items() if kernel in own}
+                ops = ", ".join(f"{op}*" if default == kernel else op for op, default in defaults.items())
                 # The reason that a whole backend is out of reach is given once.
-                repeated = self._backend_obstacle(name) == obstacle and kernel != next(iter(self._obstacles[name]))
-                yield (
-                    name,
-                    kernel,
-                    ", ".join(ops),
-                    "available" if not obstacle else "as above" if repeated else obstacle,
-                )
+                repeated = number > 0 and self._backend_obstacle(name) == obstacle
+                yield name, kernel, ops, "available" if not obstacle else "as above" if repeated else obstacle
 
     def _backend_obstacle(self, name: str) -> str | None:
         obstacles = list(self._obstacles[name].values())

@@ -24,9 +24,8 @@ def main(words: list[str]) -> int:
     for flag, example in (("--rows", "case,batch"), ("--columns", "backend,kernel")):
         parser.add_argument(flag, action="extend", type=_names, default=[], metavar="FIELDS", help=f"as in {example}")
     parser.add_argument("--metric", help="the figure in each cell, such as median_ms, tflops, speedup or rel_err")
-    parser.add_argument(
-        "--where", action="append", default=[], metavar="CONDITION", help="as in dtype=bf16,fp16 or 'batch>=16'"
-    )
+    conditions = "as in dtype=bf16,fp16 or 'batch>=16'"
+    parser.add_argument("--where", action="append", default=[], metavar="CONDITION", help=conditions)
     flags = parser.parse_intermixed_args(words)
     form = flags.format or format_of(flags.output)
     selection = Selection(flags.rows, flags.columns, flags.metric, flags.where)

@@ -106,16 +106,10 @@ def _parser() -> Parser:
     """Hydra's flags. Its own parser takes none between overrides, and cannot be built on Python 3.14."""
     parser = Parser(add_help=False)
     parser.add_argument("overrides", nargs="*")
-    for names in (
-        ("--help", "-h"),
-        ("--multirun", "-m"),
-        ("--run", "-r"),
-        ("--shell-completion", "-sc"),
-        ("--hydra-help",),
-        ("--resolve",),
-        ("--version",),
-    ):
-        parser.add_argument(*names, action="store_true")
+    for names in ("--help -h", "--multirun -m", "--run -r", "--shell-completion -sc"):
+        parser.add_argument(*names.split(), action="store_true")
+    for name in ("--hydra-help", "--resolve", "--version"):
+        parser.add_argument(name, action="store_true")
     parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
     parser.add_argument("--package", "-p")
     parser.add_argument("--config-dir", "-cd", type=path)

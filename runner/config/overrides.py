@@ -66,9 +66,8 @@ def expand(arguments: Iterable[str], library: Library, max_jobs: Any) -> list[li
 
 def check_size(jobs: int, max_jobs: Any) -> None:
     if jobs > (most := whole_number("max_jobs", max_jobs, 1)):
-        raise UsageError(
-            f"this sweep has at least {jobs:,} jobs, and the limit is {most:,}: split it, or raise max_jobs=."
-        )
+        remedy = "split it, or raise max_jobs="
+        raise UsageError(f"this sweep has at least {jobs:,} jobs, and the limit is {most:,}: {remedy}.")
 
 
 def _least_size(override: Override, argument: str) -> int:
@@ -101,9 +100,8 @@ def _choices(override: Override, argument: str, library: Library) -> list[str]:
         names = list(library.names(override.key_or_group))
         values = [quoted(name) for name in glob.filter(names)]
         if not values:
-            raise UsageError(
-                f"{argument} matches nothing.\nValid: {', '.join(names) or 'glob() is for named files, such as cases'}"
-            )
+            valid = ", ".join(names) or "glob() is for named files, such as cases"
+            raise UsageError(f"{argument} matches nothing.\nValid: {valid}")
     else:
         values = list(override.sweep_string_iterator())
         if not values:

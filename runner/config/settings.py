@@ -59,9 +59,8 @@ class RunSettings:
 def _devices(value: Any) -> tuple[int, ...] | str | None:
     if value is None or str(value).lower() == "all":
         return value and "all"
-    devices = tuple(
-        whole_number("each of devices", each, 0) for each in (value if isinstance(value, list) else [value])
-    )
+    listed = value if isinstance(value, list) else [value]
+    devices = tuple(whole_number("each of devices", each, 0) for each in listed)
     if not devices or len(set(devices)) < len(devices):
         raise UsageError("devices must be all, or list each device once, as in devices=[0,1].")
     return devices

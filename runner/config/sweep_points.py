@@ -11,9 +11,10 @@ from typing import Any
 from runner.config.overrides import Assignment
 from runner.config.readers.field_names import meanings
 from runner.config.readers.files import read_yaml
-from runner.config.readers.library import BUNDLED, Library
+from runner.config.readers.library import Library
 from runner.config.readers.op_files import fields_of_any_op
 from runner.core.errors import UsageError, unknown
+from runner.core.host import BUNDLED
 
 # Keys that have keys under them, as in hunt.seconds. hunt.min and hunt.max also take a field's name.
 SECTIONS = ("hunt", "perf", "peaks")

@@ -73,10 +73,8 @@ def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: boo
     shortcuts = [key for key in content if key in PLURALS or (top and key in JOB_KEYS and key != "baseline")]
     axes = [_axis(content, key, path, fields) for key in shortcuts]
     # As on the command line, these are one list. Under `matrix` they are swept.
-    axes = [
-        replace(each, values=(list(each.values),)) if each.key in ("precision", "skip_checks") else each
-        for each in axes
-    ]
+    lists = ("precision", "skip_checks")
+    axes = [replace(each, values=(list(each.values),)) if each.key in lists else each for each in axes]
     matrix, exclude = content.get("matrix") or Located(), content.get("exclude") or []
     if not isinstance(matrix, dict):
         raise UsageError(f"{place(path, content, 'matrix')}: matrix must give each key its values, as in batch: [1, 8]")
@@ -90,9 +88,8 @@ def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: boo
             raise UsageError(f"{axis.where}: duplicate key: {name} has its values already.")
     for key in (*shortcuts, "matrix", "exclude"):
         content.pop(key, None)
-    return Variations(
-        unique, tuple(tuple(_axis(each, key, path, (*fields, "case")) for key in each) for each in exclude)
-    )
+    exclusions = tuple(tuple(_axis(each, key, path, (*fields, "case")) for key in each) for each in exclude)
+    return Variations(unique, exclusions)
 
 
 def _axis(mapping: Mapping[Any, Any], written: object, path: Path, fields: Names) -> Axis:
@@ -108,9 +105,8 @@ def _axis(mapping: Mapping[Any, Any], written: object, path: Path, fields: Names
         if not values:
             raise UsageError(f"{text} has no values.")
         if may_be_list(given):
-            raise UsageError(
-                f"{text} '{given}' is ambiguous: write [{given}] for several values, or one without commas."
-            )
+            remedy = f"write [{given}] for several values, or one without commas"
+            raise UsageError(f"{text} '{given}' is ambiguous: {remedy}.")
         check_unsplit(text, given if isinstance(given, list) else [])
     return axis
 

@@ -11,6 +11,9 @@ import psutil
 
 from runner import __version__
 
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries conf/ inside the package; a checkout has it alongside.
+BUNDLED = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 USUAL_CACHE_BYTES = 2**25
 # For each version of cgroups: the file with the limit, the file with the usage, and the usage's name in it.
 CGROUP_FILES = (

@@ -23,16 +23,8 @@ from runner.sweep.batches import Submitted
 
 QUEUE_POLL_SECONDS = 2.0, 30.0
 # submitit takes these for any cluster. Its other settings need the cluster's name as a prefix.
-GENERAL = (
-    "timeout_min",
-    "cpus_per_task",
-    "gpus_per_node",
-    "tasks_per_node",
-    "mem_gb",
-    "nodes",
-    "name",
-    "stderr_to_stdout",
-)
+RESOURCES = ("nodes", "tasks_per_node", "cpus_per_task", "gpus_per_node", "mem_gb", "timeout_min")
+GENERAL = (*RESOURCES, "name", "stderr_to_stdout")
 
 
 @dataclass(frozen=True)

@@ -16,19 +16,16 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from runner.config.overrides import is_for_hydra, key_of
-from runner.config.readers.library import BUNDLED, Library
+from runner.config.readers.library import Library
 from runner.config.sweep_points import SweepPoints
 from runner.core.errors import UsageError
+from runner.core.host import BUNDLED
 from runner.core.job import as_override
 from runner.launchers.plugins import UsersFolder, composing, is_ours, library_of, register_plugins
 from runner.sweep.batches import Launch, Submitted
 
-FOR_BATCHES = (
-    "hydra/hydra_logging=none",
-    "hydra/job_logging=none",
-    "hydra.output_subdir=null",
-    "hydra.job.chdir=false",
-)
+NO_LOGGING = ("hydra/hydra_logging=none", "hydra/job_logging=none")
+FOR_BATCHES = (*NO_LOGGING, "hydra.output_subdir=null", "hydra.job.chdir=false")
 
 
 @contextlib.contextmanager
@@ -57,9 +54,8 @@ def sweep(hydra: Hydra, flags: argparse.Namespace, task: Callable[[SweepPoints, 
         from runner.launchers.engines import submit
 
         with composing():
-            return submit(
-                context, compose(*FOR_BATCHES, f"hydra.sweep.dir={as_override(str(folder))}"), run_batch, count
-            )
+            for_batches = compose(*FOR_BATCHES, f"hydra.sweep.dir={as_override(str(folder))}")
+            return submit(context, for_batches, run_batch, count)
 
     with composing():
         config = compose("hydra.mode=MULTIRUN") if flags.multirun else compose()

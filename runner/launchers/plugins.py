@@ -95,10 +95,9 @@ class MatrixSweeper(Sweeper):
             arguments = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
             max_jobs = self.config.get("max_jobs", defaults()["max_jobs"])
         axes = expand(arguments, library_of(self.hydra_context), max_jobs)
-        for axis in (axis for axis in axes if len(axis) > 1 and self.config.hydra.mode != RunMode.MULTIRUN):
-            raise UsageError(
-                f"{key_of(axis[0])} has several values: add -m to sweep them, or write [a,b] for one list."
-            )
+        swept = [key_of(axis[0]) for axis in axes if len(axis) > 1]
+        if swept and self.config.hydra.mode != RunMode.MULTIRUN:
+            raise UsageError(f"{swept[0]} has several values: add -m to sweep them, or write [a,b] for one list.")
         return self.launcher.launch(axes, initial_job_idx=0)
 
 

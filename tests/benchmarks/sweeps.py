@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from runner.config.readers.library import BUNDLED
+from runner.core.host import BUNDLED
 from runner.store.results import read_records
 
 CRASHES = 200

@@ -9,7 +9,7 @@ from hydra.utils import get_class
 from omegaconf import OmegaConf
 
 from runner.cli.run import _parser
-from runner.config.readers.library import BUNDLED
+from runner.core.host import BUNDLED
 from runner.launchers.hydra_app import hydra_for, sweep
 
 ROOT = """

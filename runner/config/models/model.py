@@ -53,9 +53,8 @@ class Model:
         """With too few KV heads, each is copied to several devices."""
         heads = self._share(self.heads, "heads", tp)
         if self.kv_heads % tp and tp % self.kv_heads:
-            raise ImpossibleShape(
-                f"tp={tp} can neither split nor replicate the {self.kv_heads} KV heads of {self.name}"
-            )
+            what = f"the {self.kv_heads} KV heads of {self.name}"
+            raise ImpossibleShape(f"tp={tp} can neither split nor replicate {what}")
         return replace(self, heads=heads, kv_heads=max(1, self.kv_heads // tp))
 
     def split_experts(self, tp: int) -> "Model":
@@ -64,9 +63,8 @@ class Model:
             return self
         width, shared = self.experts.width, self.experts.shared_width
         shared = shared and self._share(shared, "shared experts' columns", tp)
-        return replace(
-            self, experts=replace(self.experts, width=self._share(width, "expert columns", tp), shared_width=shared)
-        )
+        width = self._share(width, "expert columns", tp)
+        return replace(self, experts=replace(self.experts, width=width, shared_width=shared))
 
     def split(self, tp: int) -> "Model":
         width = self.dense_width and self._share(self.dense_width, "feed-forward columns", tp)

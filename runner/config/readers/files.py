@@ -160,9 +160,8 @@ def _check_extent(text: str) -> None:
         if len(enclosing) - 1 + whole.depth > DEEPEST:
             raise _broken(TOO_DEEP, event)
         if whole.values > MOST_VALUES or whole.characters > MOST_CHARACTERS:
-            raise _broken(
-                f"more than {MOST_VALUES:,} values or {MOST_CHARACTERS >> 20} MiB of text, with aliases expanded", event
-            )
+            limits = f"{MOST_VALUES:,} values or {MOST_CHARACTERS >> 20} MiB of text"
+            raise _broken(f"more than {limits}, with aliases expanded", event)
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]

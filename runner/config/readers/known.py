@@ -57,12 +57,8 @@ def mark_known(record: Record, known: list[KnownFailure]) -> None:
     failed = record.failed_checks
     if record.status == "pass":
         # A check that was waived, or that this task does not run, has not been seen to pass.
-        fixed = [
-            entry.reason
-            for entry in entries
-            if entry.check is None or (entry.check not in record.skip_checks and record.task != "perf")
-        ]
-        if fixed:
+        checked = [entry for entry in entries if entry.check not in record.skip_checks]
+        if fixed := [entry.reason for entry in checked if entry.check is None or record.task != "perf"]:
             record.known_but_passed = "; ".join(fixed)
     elif record.status in FAILED:
         entries = [entry for entry in entries if entry.check in (None, *failed)]

@@ -8,10 +8,8 @@ from pathlib import Path
 
 from runner.config.readers.files import existing_file, read_text
 from runner.core.errors import UsageError, unknown
+from runner.core.host import BUNDLED
 
-_PACKAGE = Path(__file__).resolve().parents[2]
-# A wheel carries conf/ inside the package; a checkout has it alongside.
-BUNDLED = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 YAML, SHEETS = (".yaml", ".yml"), (".csv", ".tsv", ".txt")
 SUFFIXES = {"suite": YAML + SHEETS, "model": (*YAML, ".json")}
 

@@ -8,10 +8,11 @@ from types import ModuleType
 from typing import Any
 
 from runner.config.readers.files import DEEPEST, read_yaml
-from runner.config.readers.library import BUNDLED, Library
+from runner.config.readers.library import Library
 from runner.config.readers.op_description import described_op, listed, mapping
 from runner.config.readers.values import one_of
 from runner.core.errors import UsageError, blaming, describe, unknown
+from runner.core.host import BUNDLED
 from runner.opspec.op import Op
 from runner.opspec.shape_class import ShapeClass, op_of_class
 

@@ -66,10 +66,6 @@ def _chip(chip: str, entry: Any) -> tuple[tuple[str, ...], Peaks]:
         for name, rate in entry["tflops"].items()
     }
     names = entry.get("names", chip)
-    return tuple(str(name).lower() for name in (names if isinstance(names, list) else [names])), Peaks(
-        chip,
-        rates,
-        positive("gb_per_s", entry.get("gb_per_s")),
-        number("cache_mib", entry.get("cache_mib", 0)),
-        some_of("figure", entry.get("unconfirmed"), FIGURES),
-    )
+    patterns = tuple(str(name).lower() for name in (names if isinstance(names, list) else [names]))
+    gb_per_s, cache_mib = positive("gb_per_s", entry.get("gb_per_s")), number("cache_mib", entry.get("cache_mib", 0))
+    return patterns, Peaks(chip, rates, gb_per_s, cache_mib, some_of("figure", entry.get("unconfirmed"), FIGURES))
