@@ -76,11 +76,10 @@ class Comparison:
             times = list(map(_median, records))
             cells = [figure(time) or record.status for time, record in zip(times, records, strict=True)]
             columns.append(Column(f"{title} ms", cells, times))
+        intervals = [f"{each.low - 1:+.1%} to {each.high - 1:+.1%}" if each else "" for each in ratios]
         columns += [
             Column("change", [f"{ratio.value - 1:+.1%}" if ratio else "" for ratio in ratios], ratios),
-            Column(
-                "interval", [f"{each.low - 1:+.1%} to {each.high - 1:+.1%}" if each else "" for each in ratios], ratios
-            ),
+            Column("interval", intervals, ratios),
             Column("verdict", [pair.verdict for pair in self.pairs]),
         ]
         return Table("", columns)
@@ -121,11 +120,9 @@ def _match(
             if index not in partners and (candidates := free.get(key(record))):
                 partners[index] = candidates.pop()
     taken = set(partners.values())
-    return (
-        [(old[partners[index]], new[index]) for index in sorted(partners)],
-        [record for index, record in enumerate(old) if index not in taken],
-        [record for index, record in enumerate(new) if index not in partners],
-    )
+    only_old = [record for index, record in enumerate(old) if index not in taken]
+    only_new = [record for index, record in enumerate(new) if index not in partners]
+    return [(old[partners[index]], new[index]) for index in sorted(partners)], only_old, only_new
 
 
 def _judge(old: Record, new: Record, threshold: float) -> Pair:
@@ -137,11 +134,8 @@ def _judge(old: Record, new: Record, threshold: float) -> Pair:
     if _median(old) is None or _median(new) is None:
         return Pair(old, new, "not timed")
     before, after = (_perf(record).samples_ms or [] for record in (old, new))
-    if (
-        min(len(before), len(after)) < FEWEST_SAMPLES
-        or min(*before, *after) < SMALLEST_FIGURE
-        or _how_timed(old) != _how_timed(new)
-    ):
+    has_samples = min(len(before), len(after)) >= FEWEST_SAMPLES and min(*before, *after) >= SMALLEST_FIGURE
+    if not has_samples or _how_timed(old) != _how_timed(new):
         return Pair(old, new, "undecided")
     ratio, limit = ratio_of(after, before), 1 + threshold
     # A busy machine slows many calls, but seldom the best of them. A slower kernel slows those too.

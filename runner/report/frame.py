@@ -24,6 +24,7 @@ FIGURES = {
 }
 DECLARED_PARTS = ("shape", "options", "settings")
 DECLARED = tuple(f"{part}." for part in DECLARED_PARTS)
+SHARED_WITH_BASELINE = ("case", "model", "shape", "dtype", "backend", "task", "seed", "settings")
 NOT_TIMED = Perf()
 OUTCOME = ("precision", "skip_checks", "status", "known")
 DERIVED = ("low_ms", "high_ms", "speedup", "speedup_low", "speedup_high", "baseline", "reason", "id", "run")
@@ -61,7 +62,7 @@ def jobs_lacking(entries: Sequence[Entry]) -> int:
 
 def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     """Each shape field, option and setting gets a column, such as shape.batch. What is absent is None."""
-    devices = {(run, record.backend): device for run, record in entries if (device := _device(record))}
+    devices = {(run, record.backend): device for run, record in entries if (device := record.env.get("device"))}
     baselines = _Baselines(entries)
     rows, declared = [], dict[str, None]()
     for entry in entries:
@@ -73,30 +74,20 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
             if part := _timing(record) if section == "perf" else getattr(record, section):
                 row |= {name: getattr(part, name) for name in names}
         # A worker that died could not say where.
-        row["device"] = _device(record) or devices.get((run, record.backend))
+        row["device"] = record.env.get("device") or devices.get((run, record.backend))
         row["host"], row["run"] = record.env.get("host"), str(run)
         row["low_ms"], row["high_ms"] = _timing(record).interval_ms or (None, None)
         row["speedup"], row["speedup_low"], row["speedup_high"] = baselines.speedup(entry)
         rows.append(row)
     figures = [name for names in FIGURES.values() for name in names]
-    columns = [
-        *IDENTITY,
-        *sorted(declared, key=lambda name: DECLARED.index(name.partition(".")[0] + ".")),
-        *OUTCOME,
-        *figures,
-        *("device", "host"),
-        *DERIVED,
-    ]
+    in_order = [name for prefix in DECLARED for name in declared if name.startswith(prefix)]
+    columns = [*IDENTITY, *in_order, *OUTCOME, *figures, "device", "host", *DERIVED]
     return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
 
 
 def _timing(record: Record) -> Perf:
     """A job that did not pass has no timing, whatever its record holds."""
     return record.perf if record.perf and record.status == "pass" else NOT_TIMED
-
-
-def _device(record: Record) -> str | None:
-    return record.env.get("device")
 
 
 class _Baselines:
@@ -134,8 +125,4 @@ class _Baselines:
 
     @staticmethod
     def _key(entry: Entry, kernel: str | None) -> object:
-        setting = [
-            getattr(entry.record, name)
-            for name in ("case", "model", "shape", "dtype", "backend", "task", "seed", "settings")
-        ]
-        return entry.run, kernel, repr(setting)
+        return entry.run, kernel, repr([getattr(entry.record, name) for name in SHARED_WITH_BASELINE])

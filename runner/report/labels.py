@@ -11,6 +11,8 @@ import pandas as pd
 from runner.report.frame import DECLARED
 from runner.report.text import value_text
 
+BEFORE_DECLARED = ("model", "tp", "case", "op")
+AFTER_DECLARED = ("dtype", "backend", "device", "kernel", "task", "seed", "precision")
 SHOWN_WITHOUT_NAME = ("model", "case", "kernel", "backend", "dtype", "device", "run")
 # Shown only if the jobs could not be told apart otherwise.
 TIE_BREAKERS = ("run", "baseline", "skip_checks", "id")
@@ -21,20 +23,7 @@ class Labels:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
         declared = [name for name in frame.columns if name.startswith(DECLARED)]
-        usual = [
-            "model",
-            "tp",
-            "case",
-            "op",
-            *declared,
-            "dtype",
-            "backend",
-            "device",
-            "kernel",
-            "task",
-            "seed",
-            "precision",
-        ]
+        usual = [*BEFORE_DECLARED, *declared, *AFTER_DECLARED]
         self.fields = [*usual, *TIE_BREAKERS, "host"]
         # Compared in full, since long lists are shown cut short.
         self._exact = frame[self.fields].map(lambda value: "" if value is None or value == [] else str(value))
@@ -69,10 +58,8 @@ class Labels:
         if name not in self._texts:
             texts, exact = ["" if value == [] else value_text(value) for value in self._frame[name]], self._exact[name]
             if len(set(texts)) < exact.nunique():  # lists that begin alike
-                texts = [
-                    f"{text}#{crc32(full.encode()):08x}" if "..." in text else text
-                    for text, full in zip(texts, exact, strict=True)
-                ]
+                marks = [f"#{crc32(full.encode()):08x}" for full in exact]
+                texts = [text + mark if "..." in text else text for text, mark in zip(texts, marks, strict=True)]
             self._texts[name] = texts
         return self._texts[name]
 
@@ -98,17 +85,10 @@ class Labels:
         shown = {name: text for name, text in first.items() if text not in ("", DEFAULTS.get(name))}
         devices = self._frame[["backend", "device"]].dropna().drop_duplicates().itertuples(index=False)
         baselines = ", ".join(self._frame["baseline"][self._frame["speedup"].notna()].unique())
+        shape = {name: text for name, text in shown.items() if name.startswith("shape.")}
         lines = [
-            " ".join(
-                f"{name.removeprefix('settings.')}={text}"
-                for name, text in shown.items()
-                if not name.startswith("shape.")
-            ),
-            " ".join(
-                f"{title_of(name)}={text}"
-                for name, text in shown.items()
-                if name.startswith("shape.") and text != "false"
-            ),
+            " ".join(f"{name.removeprefix('settings.')}={text}" for name, text in shown.items() if name not in shape),
+            " ".join(f"{title_of(name)}={text}" for name, text in shape.items() if text != "false"),
             "; ".join(f"{backend}: {device}" for backend, device in devices),
             f"speed-up over {baselines}" if baselines else "",
         ]

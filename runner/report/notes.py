@@ -42,12 +42,11 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
 
     nothing_ran = all(record.status in NOT_RUN for _, record in jobs)
     for (title, text), rows in groups.items():
-        more = f" and {len(rows) - MOST_NAMED} more" if len(rows) > MOST_NAMED else ""
-        which = (
-            f"all {len(rows)} jobs"
-            if len(rows) == len(jobs) > 1
-            else "; ".join(names[row] for row in rows[:MOST_NAMED]) + more
-        )
+        which = "; ".join(names[row] for row in rows[:MOST_NAMED])
+        if len(rows) == len(jobs) > 1:
+            which = f"all {len(rows)} jobs"
+        elif len(rows) > MOST_NAMED:
+            which += f" and {len(rows) - MOST_NAMED} more"
         note = Note(f"{title}: {which}", [text])
         if title == "unavailable" and nothing_ran:
             record = jobs[rows[0]][1]
@@ -78,9 +77,8 @@ def _failure(entry: Entry, row: int, label: str) -> Note:
         for check in list(others):
             if check in findings and FAMILY_OF.get(check) not in families:
                 families.add(FAMILY_OF.get(check))
-                note.lines.append(
-                    "; ".join([f"Failed {check}: {findings[check].what}", *findings[check].patterns]) + "."
-                )
+                parts = [f"Failed {check}: {findings[check].what}", *findings[check].patterns]
+                note.lines.append("; ".join(parts) + ".")
                 others.remove(check)
         if others:
             note.lines.append(f"Also failed: {', '.join(others)}.")
@@ -94,20 +92,16 @@ def _failure(entry: Entry, row: int, label: str) -> Note:
 
 def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note]:
     folder, record = entry.folder, entry.record
-    counts = ", ".join(
-        f"{count:,} {words}" for kind, words in TRIALS.items() if (count := getattr(hunt, kind)) is not None
-    )
+    counts = [f"{count:,} {words}" for kind, words in TRIALS.items() if (count := getattr(hunt, kind)) is not None]
     tried = f"Tried {hunt.tried or 0:,} shapes"
-    note = Note(f"hunt: {label}", [f"{tried}: {counts}." if counts else f"{tried}."])
+    note = Note(f"hunt: {label}", [f"{tried}: {', '.join(counts)}." if counts else f"{tried}."])
     if hunt.waived:
         note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt.waived)}.")
     if record.status in NOT_RUN:
         note.lines.append(record.reason or "")
     elif not hunt.failures:
-        note.lines += [
-            "Nothing broke. It passed at:",
-            *(f"{name}: {runs_of(values)}" for name, values in hunt.covered.items()),
-        ]
+        note.lines.append("Nothing broke. It passed at:")
+        note.lines += [f"{name}: {runs_of(values)}" for name, values in hunt.covered.items()]
     if record.known:
         note.lines.append(f"Known: {record.known_reason}")
     yield note

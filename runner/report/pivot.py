@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from runner.report.labels import Labels
-from runner.report.metrics import METRICS
 from runner.report.tables import Column, Table, doubts, label_columns, statuses
+from runner.report.text import METRICS
 
 _log = logging.getLogger(__name__)
 

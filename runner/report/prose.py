@@ -49,14 +49,8 @@ def _wrapped(line: str, indent: str) -> str:
     text = plain(line)
     if len(indent + text) <= WIDTH - 2:
         return indent + text
-    return textwrap.fill(
-        text,
-        WIDTH - 2,
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    wrapper = textwrap.TextWrapper(WIDTH - 2, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(text)
 
 
 def _plain_note(note: Note) -> str:

@@ -49,10 +49,8 @@ class Rankings:
     def mean_speedups(self) -> Iterator[str]:
         """A sentence for each kernel that has a baseline, on each device."""
         fields = ["kernel", *(name for name in ("backend", "device", "run") if name in self._labels.varied)]
-        names, fastest = (
-            self._labels.names(fields),
-            {job for jobs in self._sweeps for job in self._fastest_first(jobs)[:1]},
-        )
+        names = self._labels.names(fields)
+        fastest = {job for jobs in self._sweeps for job in self._fastest_first(jobs)[:1]}
         compared: dict[tuple[str, str], list[int]] = {}
         for job, row in enumerate(self._rows):
             if row.baseline and row.baseline != row.kernel and row.task in ("all", "perf"):
@@ -62,9 +60,8 @@ class Rankings:
             used = [job for job in jobs if job not in omissions]
             if not used and set(omissions.values()) == {"not timed"}:
                 continue
-            mean = (
-                f"geometric mean {self._mean(used)} over {counted(len(used), 'row')}" if used else "no geometric mean"
-            )
+            rows = counted(len(used), "row")
+            mean = f"geometric mean {self._mean(used)} over {rows}" if used else "no geometric mean"
             reasons = ", ".join(f"{count:,} {why}" for why, count in Counter(omissions.values()).items())
             left_out = f"{counted(len(omissions), 'row')} left out ({reasons})" if omissions else "none left out"
             best = [job for job in used if job in fastest]

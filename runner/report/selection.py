@@ -12,8 +12,7 @@ import pandas as pd
 from runner.core.errors import UsageError, unknown
 from runner.numerics.formats import DTYPE_NAMES
 from runner.report.labels import title_of
-from runner.report.metrics import METRICS
-from runner.report.text import value_text
+from runner.report.text import METRICS, value_text
 
 _NAME, _SIGN = r"[A-Za-z_][\w.]*", r"==|!=|<=|>=|=|<|>"
 _CONDITION = re.compile(rf"\s*({_NAME})\s*({_SIGN})\s*(.*?)\s*", re.DOTALL)
@@ -36,13 +35,8 @@ class Selection:
 def field_named(name: str, fields: Sequence[str]) -> str:
     """A shape's field may be given as on the command line, or without its prefix; so may an option."""
     name = name.strip()
-    for candidate in (
-        name,
-        f"shape.{name.removeprefix('case.')}",
-        f"options.{name}",
-        f"settings.{name}",
-        f"settings.perf.{name}",
-    ):
+    prefixed = [f"{prefix}.{name}" for prefix in ("options", "settings", "settings.perf")]
+    for candidate in (name, f"shape.{name.removeprefix('case.')}", *prefixed):
         if candidate in fields:
             return candidate
     raise unknown("field", name, [field if field.startswith("options.") else title_of(field) for field in fields])

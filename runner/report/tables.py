@@ -7,8 +7,7 @@ from typing import Any
 import pandas as pd
 
 from runner.report.labels import Labels, title_of
-from runner.report.metrics import METRICS
-from runner.report.text import percent, shape_text, times
+from runner.report.text import METRICS, percent, shape_text, times
 
 MEASURED = (
     *("rel_err", "budget_share", "median_ms", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity"),
@@ -56,12 +55,8 @@ def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:
         return None
     fields = [name for name in ("model", "tp", "case") if name in labels.varied]
     firsts = list(labels.groups(fields).drop_duplicates().index)
-    shapes = [
-        shape_text(
-            {title_of(name): value for name, value in zip(labels.implied, row, strict=True) if value is not None}
-        )
-        for row in frame.loc[firsts, labels.implied].to_numpy()
-    ]
+    rows = (zip(labels.implied, row, strict=True) for row in frame.loc[firsts, labels.implied].to_numpy())
+    shapes = [shape_text({title_of(name): value for name, value in row if value is not None}) for row in rows]
     return Table("Shapes", [*label_columns(labels, [*fields, "op"], firsts), Column("shape", shapes)])
 
 

@@ -3,9 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # An underscore inside a word is no markup, and escaping it would make the source hard to read.
@@ -81,3 +81,35 @@ def byte_size(count: float | None) -> str:
         return ""
     power = min(4, int(math.log(max(count, 1), 1024)))
     return f"{figure(count / 1024**power) if power else count} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+class Metric(NamedTuple):
+    """A figure that tables show."""
+
+    title: str
+    show: Callable[[Any], str]
+    caption: str = ""  # for a table of this figure alone, if the title is too short
+
+
+METRICS = {
+    "rel_err": Metric("rel_err", lambda value: f"{value:.1e}"),
+    "max_abs_err": Metric("max_abs_err", lambda value: f"{value:.1e}"),
+    "rel_l1": Metric("rel_l1", lambda value: f"{value:.1e}"),
+    "cosine": Metric("cosine", lambda value: f"{value:.6f}"),
+    "budget_share": Metric("budget", percent, "Share of the error budget"),
+    "median_ms": Metric("ms", figure, "Median ms"),
+    "first_call_ms": Metric("first ms", figure, "First call's ms"),
+    "compile_ms": Metric("compile ms", figure, "Compile ms"),
+    "tflops": Metric("TFLOP/s", figure),
+    "gb_per_s": Metric("GB/s", figure),
+    "intensity": Metric("FLOP/B", figure),
+    "bound_share": Metric("of bound", percent, "Share of the bound"),
+    "peak_memory_bytes": Metric("peak memory", byte_size, "Peak memory"),
+    "baseline_ms": Metric("baseline ms", figure, "The baseline's ms, when timed alongside"),
+    "speedup": Metric("speed-up", times, "Speed-up"),
+    "tried": Metric("shapes tried", lambda value: f"{value:,}", "Shapes tried"),
+    "memory_bytes": Metric("memory", byte_size, "Memory"),
+    "flops": Metric("GFLOP", lambda value: figure(value / 1e9)),
+    "bytes": Metric("traffic", byte_size, "Traffic"),
+    "floor_ms": Metric("floor ms", figure, "Least possible ms"),
+}

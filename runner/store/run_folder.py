@@ -37,9 +37,8 @@ class Stored(NamedTuple):
 
 def refuse_existing_run(path: Path | None) -> None:
     if path and os.path.lexists(path / RESULTS_FILE):
-        raise UsageError(
-            f"{path} already holds a run, which is never overwritten: choose another out=, or add resume=true."
-        )
+        remedy = "choose another out=, or add resume=true"
+        raise UsageError(f"{path} already holds a run, which is never overwritten: {remedy}.")
 
 
 class RunFolder:

@@ -109,9 +109,8 @@ def run_in_batches(
     count = min(len(jobs), settings.batches or min(math.ceil(math.sqrt(len(jobs)) / 2), MOST_BATCHES))
     batches = [batch for batch in dealt(jobs, count) if batch]
     (run.path / BATCHES_FOLDER).mkdir(exist_ok=True)
-    folder = Path(
-        tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=run.path / BATCHES_FOLDER)
-    ).absolute()
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S_")
+    folder = Path(tempfile.mkdtemp(prefix=stamp, dir=run.path / BATCHES_FOLDER)).absolute()
     # Other batches may share the node, so a batch has one worker unless workers= is given.
     settings = replace(settings, workers=settings.workers or 1)
     for number, batch in enumerate(batches):

@@ -33,9 +33,8 @@ def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool:
         indices = range(len(visible)) if isinstance(wanted, str) else wanted
         if max(indices) >= len(visible):
             limit = f", those of {variable}={os.environ[variable]}" if listed else ""
-            raise UsageError(
-                f"there is no device {max(indices)}: the {name} backend sees {len(visible)}{limit}, numbered from 0."
-            )
+            seen = f"the {name} backend sees {len(visible)}{limit}"
+            raise UsageError(f"there is no device {max(indices)}: {seen}, numbered from 0.")
         pool.clear_device(request)  # its worker has opened the first device
         pool.placement.pin(name, [visible[index] for index in indices])
 
@@ -48,9 +47,8 @@ def needs_health_check(request: Request, record: Record) -> bool:
 
 
 def health_check(request: Request, failed_checks: int) -> Request:
-    return replace(
-        request, action="check_health", log=None, timeout=SECONDS_TO_ANSWER, details={"after_seconds": failed_checks}
-    )
+    details = {"after_seconds": failed_checks}
+    return replace(request, action="check_health", log=None, timeout=SECONDS_TO_ANSWER, details=details)
 
 
 def retirement(request: Request, problem: str | WorkerExit) -> str:

@@ -116,7 +116,7 @@ class Dispatch:
             return False
         backend, notice = request.job.backend.name, retirement(request, problem)
         self._pool.placement.retire(backend, request.device)
-        _log.warning(f"{notice}")
+        _log.warning(notice)
         entry.warnings.append(notice)
         # A job that ran is moved only once, or a kernel that breaks devices would break them all.
         if entry.moved or not self._pool.placement.width(backend):

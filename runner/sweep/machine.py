@@ -68,9 +68,8 @@ def _records(
             reason = f"The {job.backend.name} backend has no {job.kernel.name} kernel for {job.shape.op}."
             yield job, make_record(job, "unsupported", reason)
         elif job.hunt:
-            pool.placement.size = settings.workers or (
-                min(core_count(), MOST_HUNT_WORKERS) if job.backend.on_cores else 1
-            )
+            usual = min(core_count(), MOST_HUNT_WORKERS) if job.backend.on_cores else 1
+            pool.placement.size = settings.workers or usual
             record, stop = hunt(job, pool, folder, settings.timeout)
             yield job, record
             if stop:

@@ -14,12 +14,8 @@ def progress(total: int) -> Iterator[Callable[[bool], None]]:
     from rich import progress as bars
     from rich.console import Console
 
-    columns = (
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        "jobs, {task.fields[failed]} failed",
-        bars.TimeElapsedColumn(),
-    )
+    counts = bars.MofNCompleteColumn(), "jobs, {task.fields[failed]} failed"
+    columns = bars.BarColumn(), *counts, bars.TimeElapsedColumn()
     # Rarely, so as not to disturb a timing.
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=1) as bar:
         task, failures = bar.add_task("", total=total, failed=0), 0

@@ -30,11 +30,8 @@ def lacked_cores(calibration_ms: Mapping[str, Sequence[float]]) -> bool:
 def host_slowdown(perf: Perf, other: Perf) -> float:
     """The factor by which the host may have slowed one timing, beside the other."""
     own, others = perf.pace or {}, other.pace or {}
-    pieces = [
-        (own[name], others[name])
-        for name in (own.keys() & others.keys()) - {"kernel"}
-        if min(*own[name], *others[name]) > 0
-    ]
+    shared = (own.keys() & others.keys()) - {"kernel"}
+    pieces = [(own[name], others[name]) for name in shared if min(*own[name], *others[name]) > 0]
     if not pieces or not all(min(each.get("kernel", [0]), default=0) > 0 for each in (own, others)):
         return 1.0
     if _spread(own["kernel"], others["kernel"]) < min(STEADY, SHARE_OF_HOST * min(_spread(*piece) for piece in pieces)):

@@ -101,9 +101,8 @@ class _Series:
         # At random, as every n-th might keep step with a kernel that is slow in every n-th call.
         kept = sorted(random.Random(0).sample(range(len(samples)), min(len(samples), MOST_KEPT)))
         rounded = [float(f"{samples[index]:.6g}") for index in kept]
-        return Timing(
-            rounded, self.repeats, self.watch.timer, self.watch.cache, settled, self.medians(), calibration_ms
-        )
+        timer, cache = self.watch.timer, self.watch.cache
+        return Timing(rounded, self.repeats, timer, cache, settled, self.medians(), calibration_ms)
 
 
 def measure(

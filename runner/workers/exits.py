@@ -19,15 +19,11 @@ def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
     elif ended.out_of_memory:
         status, reason = "oom", f"The system ran out of memory and killed the worker, {doing}."
     elif fault := decode_fault(job.backend, _tail(request.log)):
-        status, reason = (
-            "oom" if fault.status == "oom" else "crash",
-            f"{fault.meaning} ({_ending(ended.exit_code)}), {doing}.",
-        )
+        status = "oom" if fault.status == "oom" else "crash"
+        reason = f"{fault.meaning} ({_ending(ended.exit_code)}), {doing}."
     elif overrun := note.get("overrun"):
-        status, reason = (
-            "crash",
-            f"Failed guard_pages: the kernel read or wrote {overrun} ({_ending(ended.exit_code)}).",
-        )
+        status = "crash"
+        reason = f"Failed guard_pages: the kernel read or wrote {overrun} ({_ending(ended.exit_code)})."
         failed = [*failed, "guard_pages"]
     else:
         status, reason = "crash", f"The worker died ({_ending(ended.exit_code)}), {doing}."

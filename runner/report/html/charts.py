@@ -66,14 +66,13 @@ class Charts:
         if len(ticks) < 2:
             return None
         numeric = all(type(value) in (int, float) and abs(value) < 2**63 for value in ticks.values())
-        places = (
-            dict(sorted(ticks.items(), key=lambda tick: tick[1])) if numeric else {t: i for i, t in enumerate(ticks)}
-        )
+        places = {text: place for place, text in enumerate(ticks)}
+        if numeric:
+            places = dict(sorted(ticks.items(), key=lambda tick: tick[1]))
         others = [name for name in self._labels.varied if name != axis]
         line_of = list(self._labels.groups(others))
-        marked = self._labels.names(
-            self._fitting([name for name in others if name not in self._coloured], len(MARKERS))
-        )
+        uncoloured = [name for name in others if name not in self._coloured]
+        marked = self._labels.names(self._fitting(uncoloured, len(MARKERS)))
         markers = dict(zip(dict.fromkeys(marked[job] for job in jobs), MARKERS, strict=False))
         lines: dict[int, list[int]] = {}
         for job in sorted(jobs, key=lambda job: places[texts[job]]):
@@ -85,15 +84,14 @@ class Charts:
             for line in shown:
                 line = _spread_out(line, max(MOST_TICKS, 2 * MOST_DOTS // len(shown)))
                 xs, rows = [places[texts[job]] for job in line], [self._jobs[job] for job in line]
+                ys = [row.median_ms for row in rows]
                 style: dict[str, Any] = {"color": self._colour(chart, line[0]), "alpha": 0.4 if crowded else 1}
                 size = 5 if len(line) == 1 or (len(line) < 40 and not crowded) else 0
                 form = markers[marked[line[0]]] + "-"
-                axes.plot(xs, [row.median_ms for row in rows], form, ms=size, lw=0.9 if crowded else 1.5, **style)
+                axes.plot(xs, ys, form, ms=size, lw=0.9 if crowded else 1.5, **style)
                 if not crowded and all(row.low_ms for row in rows):
                     axes.vlines(xs, [row.low_ms for row in rows], [row.high_ms for row in rows], lw=1, **style)
-                chart.points += [
-                    (x, self._jobs[job].median_ms, self._tip(job)) for x, job in zip(xs, line, strict=True)
-                ]
+                chart.points += zip(xs, ys, map(self._tip, line), strict=True)
             least, most = min(places.values()), max(places.values())
             if numeric and least > 0 and most >= 8 * least and not _evenly_spaced(list(places.values())):
                 axes.set_xscale("log", base=2)

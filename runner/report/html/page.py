@@ -16,8 +16,7 @@ import jinja2
 from runner.core.record import FAILED, Record
 from runner.report.contents import Report
 from runner.report.frame import Entry
-from runner.report.notes import Note
-from runner.report.tables import Table, statuses
+from runner.report.tables import Column, Table, statuses
 from runner.report.text import plain
 
 _log = logging.getLogger(__name__)
@@ -72,16 +71,16 @@ class _View:
 
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._tones = [_tone(entry.record) for entry in report.entries]
+        self.tones = [_tone(entry.record) for entry in report.entries]
         self._statuses = statuses(report.frame)
         self.failures = [note for note in report.notes if note.job is not None]
         self.remarks = [note for note in report.notes if note.job is None]
         self._anchors = {note.job: f"failure-{number}" for number, note in reversed(list(enumerate(self.failures, 1)))}
-        self.counts = Counter(zip(self._statuses, self._tones, strict=True))
-        self.tone = "bad" if "bad" in self._tones else "good" if "good" in self._tones and not report.gaps else "idle"
+        self.counts = Counter(zip(self._statuses, self.tones, strict=True))
+        self.tone = "bad" if "bad" in self.tones else "good" if "good" in self.tones and not report.gaps else "idle"
         self.pivot_is_small = report.pivot and len(report.pivot.columns[0].cells) <= MOST_AT_A_GLANCE
-        self.chips_are_named = len(self._tones) <= MOST_AT_A_GLANCE
-        self.jobs_a_square = math.ceil(len(self._tones) / MOST_SQUARES)
+        self.chips_are_named = len(self.tones) <= MOST_AT_A_GLANCE
+        self.jobs_a_square = math.ceil(len(self.tones) / MOST_SQUARES)
 
     def charts(self) -> list[Any]:
         if not self._report.frame["median_ms"].any():
@@ -92,38 +91,27 @@ class _View:
 
     def chips(self) -> Iterator[Cell]:
         """One for each job, or for the worst of each few."""
-        names, count = self._report.labels.job_names, len(self._tones)
+        names, count = self._report.labels.job_names, len(self.tones)
         for start in range(0, count, self.jobs_a_square):
             jobs = range(start, min(count, start + self.jobs_a_square))
-            job = min(jobs, key=lambda job: TONES.index(self._tones[job]))
-            yield Cell(plain(names[job]), self._tones[job], plain(self._statuses[job]), self._anchors.get(job))
+            job = min(jobs, key=lambda job: TONES.index(self.tones[job]))
+            yield Cell(plain(names[job]), self.tones[job], plain(self._statuses[job]), self._anchors.get(job))
 
     def rows(self, table: Table) -> Iterator[tuple[Cell, ...]]:
         columns = []
         for column in table.columns:
-            kind, nothing = "" if column.values is None else "n", [None] * len(column.cells)
+            nothing = [None] * len(column.cells)
             cells = zip(column.cells, column.values or nothing, column.jobs or nothing, strict=True)
-            columns.append(
-                [
-                    Cell(
-                        plain(text),
-                        kind if job is None else f"{kind} {self._tones[job]}",
-                        value,
-                        self._anchors.get(job),
-                    )
-                    for text, value, job in cells
-                ]
-            )
+            columns.append([self._cell(column, *cell) for cell in cells])
         return zip(*columns, strict=True)
 
-    def log(self, note: Note) -> str:
-        assert note.job is not None
-        least, most = LOG_BYTES_EACH
-        return _log_tail(self._report.entries[note.job], min(max(least, LOG_BYTES_IN_ALL // len(self.failures)), most))
+    def _cell(self, column: Column, text: str, value: object, job: int | None) -> Cell:
+        kind = "" if column.values is None else "n"
+        return Cell(plain(text), kind if job is None else f"{kind} {self.tones[job]}", value, self._anchors.get(job))
 
-    def tone_of(self, note: Note) -> str:
-        assert note.job is not None
-        return self._tones[note.job]
+    def log(self, job: int) -> str:
+        least, most = LOG_BYTES_EACH
+        return _log_tail(self._report.entries[job], min(max(least, LOG_BYTES_IN_ALL // len(self.failures)), most))
 
     def origins(self) -> list[str]:
         """The versions, hosts and commits behind the figures."""
