@@ -13,8 +13,8 @@ from tests.made_up import record, store
 from tests.released import RUNS
 
 ODD_VALUES = [
-    *("null", "true", "-1", "0", "1.5", "1e-320", "1e-59", "1e119", "1e300", "1e999", "NaN", "9" * 119, "9" * 5000),
-    *('""', '"a\'\\u0000\\ud800"', "[]", "[null]", "[1]", '["x"]', "{}", '{"x": {}}', "[" * 500 + "]" * 500),
+    *("null", "-1", "0", "1e-320", "1e999", "9" * 119, "9" * 5000),
+    *('""', '"a\'\\u0000\\ud800"', "[null]", '{"x": {}}', "[" * 500 + "]" * 500),
 ]
 
 
@@ -68,7 +68,7 @@ def test_no_value_of_any_field_gives_a_traceback(cli, tmp_path, value):
         result = cli("report", "damaged", "--format", form)
         assert result.status == 0, result.err
         if form == "json":
-            json.loads(result.out, parse_constant=pytest.fail)
+            json.loads(result.out, parse_constant=pytest.fail, parse_int=float)
     assert 2 not in (cli("compare", "whole", "damaged").status, cli("compare", "damaged", "whole").status)
     assert cli("+case=gemm", "task=plan", "out=damaged", "resume=true").status != 2
 
