@@ -108,7 +108,8 @@ LSE = {"shape": ["tokens"], "dtype": "float32"}
 @case(
     {"a_lse": LSE, "b_lse": LSE, "a": ["tokens", "dim"], "b": ["tokens", "dim"]},
     outputs=["out", "lse"],
-    tokens=60, dim=32,
+    tokens=60,
+    dim=32,
 )
 def merge_states(a_lse, b_lse, a, b):
     lse = torch.logaddexp(a_lse, b_lse)

@@ -77,7 +77,11 @@ def slot_table(tokens, blocks, block_size):
     {"key": HEADS, "cache": ["blocks", "block_size", "heads", "dim"], "slots": {"shape": ["tokens"], "dtype": "int64"}},
     updates=["cache"],
     make=slot_table,
-    tokens=13, heads=2, dim=16, blocks=5, block_size=8,
+    tokens=13,
+    heads=2,
+    dim=16,
+    blocks=5,
+    block_size=8,
 )
 def cache_write(key, cache, slots):
     for token, slot in enumerate(slots.tolist()):
@@ -108,7 +112,9 @@ def copied_through_bfloat16(key, cache, slots):
 @case(
     {"values": ["tokens", "dim"], "index": {"shape": ["tokens"], "dtype": "int64", "low": 0, "high": "bins"}},
     dtype="float32",
-    tokens=200, dim=24, bins=40,
+    tokens=200,
+    dim=24,
+    bins=40,
 )
 def segment_sum(values, index, bins):
     return torch.zeros(bins, values.shape[1], dtype=values.dtype).index_add_(0, index, values)

@@ -115,7 +115,10 @@ def operands_scaled_in_fp8(a, b, a_scale, b_scale):
 
 @case(
     {"x": ["batch", "channels", "length"], "weight": ["channels", "taps"], "bias": ["channels"]},
-    batch=2, channels=12, length=90, taps=4,
+    batch=2,
+    channels=12,
+    length=90,
+    taps=4,
 )
 def causal_conv(x, weight, bias):
     out = F.conv1d(x, weight[:, None], bias, padding=weight.shape[1] - 1, groups=len(weight))

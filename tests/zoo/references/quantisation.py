@@ -131,7 +131,9 @@ def scale_of_each_half(x):
         "packed": {"shape": ["k//2", "n"], "dtype": "uint8", "low": 0, "high": 256},
         "scales": {"shape": ["k//32", "n"], "low": 0.01, "high": 0.1},
     },
-    m=12, n=40, k=128,
+    m=12,
+    n=40,
+    k=128,
 )
 def int4_product(x, packed, scales):
     return x @ ((_nibbles(packed) - 8).to(x.dtype) * scales.repeat_interleave(32, 0))

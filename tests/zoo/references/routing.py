@@ -133,7 +133,10 @@ def tied_indices_added(logits):
 
 @case(
     {"x": ["tokens", "dim"], "logits": LOGITS, "w1": ["experts", "2*inner", "dim"], "w2": ["experts", "dim", "inner"]},
-    tokens=24, experts=4, dim=32, inner=16,
+    tokens=24,
+    experts=4,
+    dim=32,
+    inner=16,
 )
 def mixture_of_experts(x, logits, w1, w2):
     weights, ids = top_k_routing(logits, 2)

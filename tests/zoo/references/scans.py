@@ -78,7 +78,8 @@ GATE = {"shape": ["length"], "dtype": "float32"}
 @case(
     {"v": STEPS, "q": STEPS, "k": STEPS, "g": GATE | {"low": -0.2, "high": 0}, "beta": GATE | {"low": 0.1, "high": 1}},
     make=unit_keys,
-    length=12, dim=16,
+    length=12,
+    dim=16,
 )
 def gated_delta_rule(v, q, k, g, beta):
     state, out = torch.zeros(k.shape[1], v.shape[1]), []
