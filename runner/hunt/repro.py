@@ -5,6 +5,7 @@ import inspect
 import os
 import platform
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,11 +20,13 @@ from runner.core.job import Job
 from runner.core.kernel import offered_by
 from runner.core.record import Record, make_record
 from runner.harness.guarded_tensor import layout
-from runner.harness.kernel_harness import PADDINGS
+from runner.harness.kernel_harness import PADDINGS, KernelHarness
+from runner.inputs.definition import DerivedResults
 from runner.inputs.draw import RANDOM, Probe
 from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics import elementwise
 from runner.numerics.formats import Arithmetic
+from runner.numerics.judge import judge, overall_fault
 from runner.report.text import plain, shape_text
 from runner.tasks.execute import Executor
 from runner.tasks.steps import admit, is_interpreted
@@ -47,7 +50,9 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         earlier = call["earlier_inputs"] or FIRST_INPUTS
         recipes = [earlier, *recipes] if earlier == FIRST_INPUTS else [FIRST_INPUTS, earlier, *recipes]
     host = HostInputs(job, "cpu", executor.crash_context)
-    calls = [_call_data(host, recipe, conditions) for recipe in recipes]
+    # The kernel is called again only where that is safe.
+    harness = KernelHarness(host, backend, kernel, job) if families == {"values"} and record.status == "fail" else None
+    calls = [_call_data(host, recipe, conditions, harness) for recipe in recipes]
     is_inline = sum(tensor.numel() for tensor in _tensors_in(calls)) <= MOST_INLINE
     if not is_inline:
         torch.save(calls, script.with_suffix(".pt"))
@@ -101,10 +106,14 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     return True
 
 
-def _call_data(host: HostInputs, recipe: dict[str, Any], conditions: dict[str, Any]) -> dict[str, Any]:
+def _call_data(
+    host: HostInputs, recipe: dict[str, Any], conditions: dict[str, Any], harness: KernelHarness | None
+) -> dict[str, Any]:
     shape = host.job.shape
     arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, host.job.precision)
     host.load(InputSet(shape, Probe(**recipe["probe"]), recipe["number"], arithmetic, recipe["negated"]))
+    if isinstance(host.current.expected, DerivedResults):
+        _settle_budget(host, host.current.expected, harness)
     host.pad(next((check for check in PADDINGS if check in conditions), None))
     expected = {
         name: {"value": each.value, "budget": each.budget, "judged": each.judged}
@@ -113,6 +122,20 @@ def _call_data(host: HostInputs, recipe: dict[str, Any], conditions: dict[str, A
     for name, (slots, rows) in host.definition.stores(shape, host.tensors).items():
         expected[name] = {"value": host.tensors[name].index_put(slots, rows), "budget": torch.zeros(())}
     return {"inputs": {name: host.presented(name).clone() for name in host.tensors}, "expected": expected}
+
+
+def _settle_budget(host: HostInputs, expected: DerivedResults, harness: KernelHarness | None) -> None:
+    """A script cannot refine a budget, so it gets one that holds for every right kernel, with ties left open.
+
+    If that would hide the fault, it gets the budget that this kernel failed, with the ties as this kernel chose them.
+    """
+    expected.update(expected.derived.for_any_kernel(host.tensors))
+    if harness:
+        results = harness.call({}, "random", rules=False).results
+        if judge(results, expected).right and not any(overall_fault(results[name], expected[name]) for name in results):
+            host.load(replace(host.current, expected={}))
+            host.judge(results)
+            host.overall_faults(results)
 
 
 def _tensors_in(data: Any) -> list[Tensor]:

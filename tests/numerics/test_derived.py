@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runner.numerics.derived import RandomReference, blocks, count_flops, derive
+from runner.numerics.derived import RandomReference, blocks, derive
 from tests.numerics.checking import arithmetic_of, check, fault, wrapped
 
 BF16 = torch.bfloat16
@@ -122,12 +122,6 @@ def test_the_inputs_are_not_kept():
 def test_a_gradient_has_twice_the_deviation():
     expected = derived_from(lambda x: dict.fromkeys(["out", "grad_x"], x.exp()), x=torch.randn(99).to(BF16)).expected
     assert (expected["grad_x"].budget / expected["out"].budget).min() > 1.6
-
-
-def test_flops_count_products_even_inside_attention():
-    tensors = {"x": torch.randn(1, 2, 8, 4)}
-    assert count_flops(wrapped(lambda x: (x @ x.mT).exp()), tensors) == 2 * 2 * 8 * 8 * 4
-    assert count_flops(wrapped(lambda x: F.scaled_dot_product_attention(x, x, x)), tensors) == 4 * 2 * 8 * 8 * 4
 
 
 def top_two(x):

@@ -9,22 +9,32 @@ import torch
 from runner.inputs.draw import RANDOM, Draw
 from runner.inputs.general_probes import general_probes, vary
 from runner.numerics.derived import derive
+from runner.tasks.execute import Executor
+from tests.benchmarks.references import FORWARD, job_for
 from tests.numerics.checking import arithmetic_of, copies, fault, named, wrapped
 from tests.numerics.zoo_loop import by_case, faults
-from tests.zoo import parts, references, registry
+from tests.zoo import parts, registry
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_zoo_is_large_enough():
-    found = references.specimens()
+    found = FORWARD
     assert len({each.case["reference"] for each in found}) >= 20
     assert len({each.kernel for each in found if each.right}) >= 50
     assert len({each.kernel for each in found if not each.right}) >= 80
 
 
-@pytest.mark.parametrize("group", by_case(), ids=lambda group: group[0].name)
-def test_every_wrong_kernel_is_caught_and_no_right_one(group):
+@pytest.mark.parametrize("specimen", FORWARD, ids=lambda each: each.name)
+def test_every_wrong_kernel_is_caught_and_no_right_one(specimen):
+    record = Executor().run(job_for(specimen))
+    assert record.status == ("pass" if specimen.right else "fail"), record.reason
+
+
+@pytest.mark.parametrize(
+    "group", [each for each in by_case() if "grad" in each[0].keys], ids=lambda group: group[0].name
+)
+def test_the_budget_also_holds_for_gradients(group):
     found = faults(group, seed=0)
     assert {each.name: found[each.name] for each in group if each.right != (found[each.name] is None)} == {}
 

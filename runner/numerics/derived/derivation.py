@@ -59,6 +59,17 @@ class Derived:
             self._refine(block, {name: block.of(result) for name, result in results.items()}, tensors, RUNS_FOR_SUMS)
         return self.expected
 
+    def for_any_kernel(self, tensors: Tensors) -> dict[str, Expected]:
+        """Update `expected` so that it needs no further look: with all noisy runs, and with every tie left open."""
+        for block in self._blocks:
+            spread, smooth = self._spread(block, tensors, Record(keep_operands=True, choices={})), None
+            for runs, _, _ in STAGES:
+                spread.sample(runs, self._seed + block.start, against=smooth)
+                smooth = spread.expected()
+            (ties := Ties(spread)).sample(STAGES[-1][1])
+            self._store(block, {name: ties.allow(name, each, None) for name, each in spread.expected().items()})
+        return self.expected
+
     def _spread(self, block: Block, tensors: Tensors, record: Record) -> Spread:
         return Spread(self._call, block.inputs(tensors), self._dtypes, self._rules, record)
 

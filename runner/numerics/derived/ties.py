@@ -79,16 +79,17 @@ class Ties:
         self._extend(self.selected, True, range(self.runs, runs))
         self.runs = runs
 
-    def allow(self, name: str, expected: Expected, actual: Tensor) -> Expected:
+    def allow(self, name: str, expected: Expected, actual: Tensor | None) -> Expected:
+        """Without `actual`, a discrete result may be off by as much as a tie can move it, in either direction."""
         value, budget, judged = expected.value, expected.budget, expected.judged
         if name in self.selected:
             # The other valid selections are too many to list, so what they change is not judged.
             moved = _distance(value, *self.selected[name])
             judged = (moved <= budget) if judged is None else judged & (moved <= budget)
             budget = budget + moved * judged
-        if name in self.rounded and is_continuous(self.spread.dtypes[name]):
+        if name in self.rounded and (actual is None or is_continuous(self.spread.dtypes[name])):
             budget = budget + 1.5 * _distance(value, *self.rounded[name])
-        elif name in self.rounded:
+        elif name in self.rounded and actual is not None:
             low, high = self.rounded[name]
             found = actual.to(value.dtype)
             value = torch.where((low <= found) & (found <= high), found, value)

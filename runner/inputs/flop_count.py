@@ -1,0 +1,32 @@
+"""Counts the FLOPs of the products in a reference. torch's own counter imports Triton and the compiler, for seconds."""
+
+from typing import Any
+
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# For each product, the place of its left operand, whose last axis is summed over.
+LEFT_OPERAND = dict.fromkeys(["mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm"], 0) | dict.fromkeys(
+    ["addmm", "baddbmm", "addmv"], 1
+)
+
+
+class FlopCount(TorchDispatchMode):
+    """Two for each term of each matrix product, convolution and fused attention."""
+
+    total = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__.removesuffix("_")
+        if name in LEFT_OPERAND:
+            self.total += 2 * result.numel() * args[LEFT_OPERAND[name]].shape[-1]
+        elif name == "convolution":
+            is_transposed = args[6]
+            self.total += 2 * (args[0] if is_transposed else result).numel() * args[1].shape[1:].numel()
+        elif name.startswith("_scaled_dot_product") and "backward" not in name:
+            q, k, v = args[:3]
+            self.total += 2 * q.shape[:-1].numel() * k.shape[-2] * (q.shape[-1] + v.shape[-1])
+        return result
