@@ -56,11 +56,15 @@ def test_the_python_example_works(tmp_path):
     (tmp_path / "test_example.py").write_text(example)
     command = [sys.executable, "-m", "pytest", "-q", "test_example.py"]
     done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
-    assert "3 passed" in done.stdout, done.stdout
+    assert "4 passed" in done.stdout, done.stdout
 
 
-def test_the_suite_that_is_shown_is_the_example_file():
-    assert blocks(ROOT / "docs" / "suites.md", "yaml") == [(ROOT / "docs" / "examples" / "nightly.yaml").read_text()]
+@pytest.mark.parametrize(
+    ("page", "file"),
+    [("suites.md", "nightly.yaml"), ("references.md", "norm.yaml"), ("../README.md", "norm.yaml"), ("extending.md", "ops/op/swiglu.yaml")],
+)
+def test_the_file_that_is_shown_is_the_example(page, file):
+    assert blocks(ROOT / "docs" / page, "yaml") == [(ROOT / "docs" / "examples" / file).read_text()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,11 +8,11 @@ from typing import Any
 from runner.api.functions import reference_to
 from runner.config.overrides import Assignment, assignment, expand, is_for_hydra
 from runner.config.readers.field_names import meanings
-from runner.config.readers.library import BUNDLED, Library
+from runner.config.readers.library import Library
 from runner.config.readers.op_files import fields_of_any_op
 from runner.config.sweep_points import SweepPoints, defaults, make_point
 from runner.core.errors import UsageError
-from runner.core.host import cache_folder
+from runner.core.host import BUNDLED, cache_folder
 from runner.core.job import KernelRef
 from runner.opspec.op import Op
 

@@ -21,6 +21,8 @@ shape-matrix checks and times accelerator kernels over declared shapes.
   python -m runner +case=paged_decode kernel=my_kernels.py:paged baseline=default
       Check your own function, and time it against the built-in one.
       With task=hunt, search for shapes that break it.
+  python -m runner +case=my_case.yaml kernel=my_kernels.py:norm
+      Check any kernel against the plain PyTorch function that the case names as reference.
   python -m runner -m +case=qwen3_b256 case.batch=1,16 dtype=bf16,fp16 backend=cpu,cuda
       Sweep: with -m, a,b runs each value, and the run ends in a comparison table.
   python -m runner list
@@ -35,7 +37,7 @@ Keys
   task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
   hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N
   perf.cache=cold|warm   perf.graph=true   perf.seconds=N   peaks.chip=NAME
-  interpret=true   sanitize=memcheck|racecheck|initcheck
+  clobbers=[INPUT,...]   fit=64MiB   interpret=true   sanitize=memcheck|racecheck|initcheck
   out=FOLDER   timeout=SECONDS   seed=N   strict=true   resume=true   retry=[crash,timeout]
   workers=N   devices=all|[0,1]   shard=K/N   hydra/launcher=submitit_slurm|ray   batches=N   max_jobs=N
 

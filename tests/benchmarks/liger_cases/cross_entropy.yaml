@@ -1,0 +1,7 @@
+reference: references.py:cross_entropy
+dtype: float16
+rows: 5
+vocab: 300
+inputs:
+  logits: [rows, vocab]
+  target: {shape: [rows], dtype: int64, low: 0, high: vocab}

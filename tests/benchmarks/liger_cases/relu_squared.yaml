@@ -1,0 +1,6 @@
+reference: references.py:relu_squared
+dtype: float16
+rows: 5
+width: 300
+inputs:
+  x: [rows, width]

@@ -1,0 +1,10 @@
+reference: references.py:rope
+dtype: float16
+make: references.py:angles
+length: 5
+head_dim: 48
+inputs:
+  q: [2, 3, length, head_dim]
+  k: [2, 1, length, head_dim]
+  cos: [1, length, head_dim]
+  sin: [1, length, head_dim]

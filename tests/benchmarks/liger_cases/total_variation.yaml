@@ -1,0 +1,7 @@
+reference: references.py:total_variation
+dtype: float16
+rows: 5
+vocab: 300
+inputs:
+  p: {shape: [rows, vocab], low: 0, high: 0.01}
+  q: {shape: [rows, vocab], low: 0, high: 0.01}
