@@ -67,7 +67,8 @@ def test_the_same_jobs_as_hydras_own(tmp_path, line, params):
 
 def test_a_glob_of_cases_gives_every_file(cli):
     names = [record["case"] for record in cli("-m", "+case=glob(*,exclude=dsv4*)", "task=plan").latest]
-    assert names == sorted(path.stem for path in (BUNDLED / "case").iterdir() if not path.stem.startswith("dsv4"))
+    files = [*(BUNDLED / "case").iterdir(), *(BUNDLED / "op").iterdir()]  # an op's example is a case too
+    assert names == sorted(path.stem for path in files if not path.stem.startswith(("dsv4", "_")))
 
 
 @pytest.mark.parametrize(
