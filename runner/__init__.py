@@ -7,11 +7,12 @@ The rest is internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from runner.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from runner.api.calls import check, load, run
     from runner.api.matches import assert_matches
 
-__version__ = "0.2.0"
 __all__ = ["assert_matches", "check", "load", "run"]
 
 

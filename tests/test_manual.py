@@ -61,7 +61,12 @@ def test_the_python_example_works(tmp_path):
 
 @pytest.mark.parametrize(
     ("page", "file"),
-    [("suites.md", "nightly.yaml"), ("references.md", "norm.yaml"), ("../README.md", "norm.yaml"), ("extending.md", "ops/op/swiglu.yaml")],
+    [
+        ("suites.md", "nightly.yaml"),
+        ("references.md", "norm.yaml"),
+        ("../README.md", "norm.yaml"),
+        ("extending.md", "ops/op/swiglu.yaml"),
+    ],
 )
 def test_the_file_that_is_shown_is_the_example(page, file):
     assert blocks(ROOT / "docs" / page, "yaml") == [(ROOT / "docs" / "examples" / file).read_text()]

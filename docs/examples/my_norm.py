@@ -3,7 +3,7 @@
 import torch
 
 
-def reference(x, weight, eps):
+def rms_norm(x, weight, eps):
     wide = x.float()
     return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps) * weight).to(x.dtype)
 

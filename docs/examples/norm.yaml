@@ -1,4 +1,4 @@
-reference: my_norm.py:reference
+reference: my_norm.py:rms_norm
 dtype: bfloat16
 rows: 16
 width: 1000

@@ -51,6 +51,8 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str) 
     )
     excess = f" ({verdict.share:.3g}× the budget)" if math.isfinite(verdict.share) else ""
     element = f"{verdict.name} at {place}" if place else verdict.name
+    if rank > len(USUAL_AXES) and not inputs.result_specs()[verdict.name].axes:
+        element = f"{verdict.name}{list(index)}"
     what = f"{element} is {_number(verdict.actual[index])}, expected {wanted}{excess}"
 
     wrong = share > 1

@@ -6,10 +6,10 @@ import shlex
 import signal
 import sys
 
-from runner import __version__
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
 from runner.core.record import exit_status
+from runner.core.version import __version__
 from runner.store.results import read_records
 from runner.workers.fork_server import ForkServer
 

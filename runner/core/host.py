@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from runner import __version__
+from runner.core.version import __version__
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package; a checkout has it alongside.

@@ -7,7 +7,6 @@ import sysconfig
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -32,9 +31,10 @@ def load_kernel(job: Job) -> Kernel:
     if job.interpret:
         backend.start_interpreter()
     assert ref.target is not None
-    if not ref.builtin or ref.is_reference:
-        _import_users(_source(job), package)
-    function = resolve_name(ref.target) if ref.builtin and not ref.is_reference else find_function(ref.target)
+    is_bundled, source = ref.builtin and not ref.is_reference, _source(job)
+    function = find_function(
+        ref.target, importlib.import_module(source) if is_bundled else _import_users(source, package)
+    )
     if ref.is_reference and ref.name == "compiled":
         function = _compiled(function)
     return Kernel(function, convention_for(job, backend.immutable))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from inspect import Parameter
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -23,10 +24,10 @@ from runner.opspec.shape import Shape, TensorSpec
 PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype)
 
 
-def find_function(target: str) -> Callable[..., Any]:
+def find_function(target: str, module: ModuleType | None = None) -> Callable[..., Any]:
     """What file.py:name or module:name names. The name may have dots, as in ops.aten.relu."""
     source, _, path = target.rpartition(":")
-    found: Any = import_source(source)
+    found: Any = module or import_source(source)
     for name in path.split("."):
         if not hasattr(found, name):
             functions = [key for key, value in vars(found).items() if callable(value) and key[0] != "_"]

@@ -68,10 +68,9 @@ def main(seeds):
                     dict(zip(RULES, map(int, (ours, *usual_rules_reject(request.job))), strict=True))
                 )
             print(f"seed {seed} is done", flush=True)
+    references = len({each.case["reference"] for each in FORWARD})
     counts = [len({each.kernel for each in FORWARD if each.right == right}) for right in (False, True)]
-    print(
-        f"{len({each.case['reference'] for each in FORWARD})} references, {counts[0]} wrong and {counts[1]} right kernels"
-    )
+    print(f"{references} references, {counts[0]} wrong and {counts[1]} right kernels")
     titles = {False: "wrong: caught", True: "right: false alarms"}
     rows = [[title, runs[right], *(rejected[right][rule] for rule in RULES)] for right, title in titles.items()]
     print(tabulate(rows, ["", "runs", *RULES], "pipe"))

@@ -24,6 +24,8 @@ STAGES = ((8, 2, torch.inf), (16, 32, 4.0), (32, 32, 2.0), (64, 32, 1.0))
 RUNS_FOR_TIES = 16
 # The runs that it takes to know the gain and the RMS error that a right kernel can have.
 RUNS_FOR_SUMS = 32
+# The stage of this size also looks for rare, large errors, before any kernel is given up.
+RUNS_FOR_JUMPS = 16
 
 
 class Derived:
@@ -63,6 +65,7 @@ class Derived:
         """Update `expected` so that it needs no further look: with all noisy runs, and with every tie left open."""
         for block in self._blocks:
             spread, smooth = self._spread(block, tensors, Record(keep_operands=True, choices={})), None
+            spread.sample_jumps(RUNS_FOR_JUMPS, self._seed + block.start)
             for runs, _, _ in STAGES:
                 spread.sample(runs, self._seed + block.start, against=smooth)
                 smooth = spread.expected()
@@ -82,6 +85,8 @@ class Derived:
             spread = self._spread(block, tensors, Record(keep_operands=True, choices=kernel_choices(spread, results)))
         smooth, ties = None, Ties(spread)
         for runs, tie_runs, hopeless in STAGES:
+            if runs == RUNS_FOR_JUMPS:
+                spread.sample_jumps(runs, seed)
             spread.sample(runs, seed, against=smooth)
             expected = smooth = spread.expected()
             if not judge(results, smooth).right:

@@ -41,8 +41,9 @@ class Products:
 class Noise:
     """Rounds to grids that are scaled at random. So equal values get equal errors, as they do in a kernel."""
 
-    def __init__(self, rule: Rule, seed: int, products: Products, dtype: torch.dtype) -> None:
-        self.rule, self.products, self.dtype = rule, products, dtype
+    def __init__(self, rule: Rule, seed: int, products: Products, dtype: torch.dtype, coarser: int = 1) -> None:
+        """`coarser`, a power of two, multiplies the spacing of every grid."""
+        self.rule, self.products, self.dtype, self._coarser = rule, products, dtype, coarser
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(self.random.getrandbits(32))
 
@@ -54,13 +55,15 @@ class Noise:
         scale = 2 ** -self.random.random()
         scaled = values * scale
         # Functions such as exp are good to a whole last place of float32, and not to half of one.
-        spacing = round(max(steps * to.unit_roundoff, 2 * self.rule.base.unit_roundoff) / unit)
+        spacing = round(max(steps * to.unit_roundoff, 2 * self.rule.base.unit_roundoff) / unit) * self._coarser
         bits = scaled.view(torch.int32 if values.dtype == torch.float32 else torch.int64)
         if to.unit_roundoff > FLOAT32.unit_roundoff and self.random.getrandbits(1):
             # Nearly equal values can lie on both sides of a true grid's boundary, so may get unrelated errors.
             width = torch.iinfo(bits.dtype).bits
             hashed = (bits * (self.random.getrandbits(width - 1) | 1)).to(values.dtype)
-            scaled.mul_(hashed.mul_(2.0 ** (1 - width) * 3**0.5 * ONE_ROUNDING * to.unit_roundoff).add_(1))
+            scaled.mul_(
+                hashed.mul_(2.0 ** (1 - width) * 3**0.5 * ONE_ROUNDING * to.unit_roundoff * self._coarser).add_(1)
+            )
         else:
             bits.add_(spacing // 2 - self.random.getrandbits(1)).bitwise_and_(-spacing)
         if to.underflow_error > FLOAT32.underflow_error:

@@ -1,5 +1,6 @@
 """The float64 result of a reference, and how far noisy runs fall from it."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -55,6 +56,7 @@ class Spread:
         self.runs = 0
         self._squares = {name: torch.zeros(value.shape, dtype=torch.float64) for name, value in self.truth.items()}
         self._undefined: Tensors = {}
+        self._jumps: Tensors = {}
         self._overflows: Tensors = {}  # how many runs were not finite where the float64 result is
         self._figures: dict[str, list[tuple[float, float]]] = {}
 
@@ -71,12 +73,24 @@ class Spread:
                             self._figures[name].append((figures.gain - 1, figures.rms))
         self.runs = runs
 
+    def sample_jumps(self, runs: int, seed: int) -> None:
+        """Finds errors that are large but rare, as when the winner of a sharp softmax changes.
+
+        These runs have twice the noise. Where errors grow in proportion, they stay inside six deviations.
+        """
+        for number, rule in itertools.product(range(runs), dict.fromkeys(self.rules.values())):
+            for name, result in self._noisy(rule, -seed * 1009 - number - 1, coarser=2).items():
+                truth = self.truth[name]
+                if self.rules[name] == rule and is_continuous(self.dtypes[name]) and result.shape == truth.shape:
+                    error = (result.double() - truth).abs_().nan_to_num_(0, 0, 0).float()
+                    self._jumps[name] = torch.maximum(error, self._jumps.get(name, error))
+
     def expected(self) -> dict[str, Expected]:
         return {name: self._expected(name) for name in self.truth}
 
-    def _noisy(self, rule: Rule, seed: int) -> Tensors:
+    def _noisy(self, rule: Rule, seed: int, coarser: int = 1) -> Tensors:
         def run(numbers_too: bool) -> Tensors:
-            noise = Noise(rule, seed, self._products, self._dtype)
+            noise = Noise(rule, seed, self._products, self._dtype, coarser)
             return WideRun(Follow(self.record, rule, numbers_too), noise).results(self.call, self.tensors)
 
         try:
@@ -114,6 +128,9 @@ class Spread:
         # Hand-written backward passes start from rounded results, so they are less well conditioned than autograd's.
         factor = 2 if name.startswith("grad_") else 1
         budget.mul_(REACH * factor).add_(last_place).add_(max(UNDERFLOW, 4 * stored.underflow_error)).mul_(computed)
+        if name in self._jumps:
+            # A weight that jumps in some runs may jump further in a kernel.
+            budget = torch.where(self._jumps[name] > 2 * budget, 2 * self._jumps[name], budget)
         if name in self._overflows:
             budget.masked_fill_(self._overflows[name] * 2 > self.runs, torch.inf)
 

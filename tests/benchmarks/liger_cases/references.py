@@ -28,4 +28,4 @@ def angles(length, head_dim):
 
 
 def total_variation(p, q):
-    return (p.float() - q.float()).abs().sum() / 2 / len(p)
+    return (p - q).abs().float().sum() / 2 / len(p)
