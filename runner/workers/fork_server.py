@@ -5,7 +5,6 @@ imported in the worker. When the parent goes, however it goes, the server kills 
 """
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import os
@@ -25,6 +24,7 @@ from typing import NoReturn
 import psutil
 
 from runner.core.errors import UsageError
+from runner.workers.leftovers import adopt_orphans
 
 _BOOTSTRAP = """
 import sys
@@ -32,7 +32,6 @@ sys.path[:] = sys.argv[3:]
 from runner.workers.fork_server import serve
 serve(int(sys.argv[1]), sys.argv[2])
 """
-PR_SET_CHILD_SUBREAPER = 36
 DERIVES = b"d"
 
 
@@ -103,12 +102,6 @@ def kill_group(pid: int) -> None:
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
-
-
-def adopt_orphans() -> None:
-    """A descendant that detaches itself becomes this process's child, and so can still be found."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 def serve(descriptor: int, scratch: str) -> NoReturn:

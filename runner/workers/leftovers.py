@@ -1,8 +1,10 @@
 """Whether a job left something in its worker that could disturb the next one."""
 
+import ctypes
 import gc
 import os
 import resource
+import sys
 import threading
 
 import psutil
@@ -10,6 +12,13 @@ import psutil
 from runner.core.host import free_host_memory, unfiled_memory
 
 LEAKED_BYTES, LEAKED_SHARE_OF_FILES = 2**29, 0.25
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """A descendant that detaches itself becomes this process's child, and so can still be found."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 class Leftovers:

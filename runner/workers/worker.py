@@ -27,8 +27,7 @@ from runner.harness.kernel_files import load_kernel, source_files
 from runner.tasks.execute import Executor
 from runner.tasks.sanitize import sanitize
 from runner.timing.host_peaks import measure_host_peaks
-from runner.workers.fork_server import adopt_orphans
-from runner.workers.leftovers import Leftovers
+from runner.workers.leftovers import Leftovers, adopt_orphans
 from runner.workers.load_log import LoadLog
 from runner.workers.requests import Signature
 
