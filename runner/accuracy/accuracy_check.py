@@ -21,6 +21,8 @@ from runner.opspec.shape import Shape
 
 # A case's cost is its tensors or its FLOPs in these units, whichever is more. Above 1, the probes share one input.
 COST_BYTES, COST_FLOPS = 2**27, 4e9
+# A derived budget runs its reference several times, so its unit is smaller. It counts inputs and results.
+DERIVED_COST_ELEMENTS = 2**22
 # A hunt has hundreds of shapes to try, so there the probes share one input above 4 MiB or 125 MFLOP.
 HUNT_COST_FACTOR = 32
 
@@ -41,6 +43,8 @@ class AccuracyCheck:
         shape = self.job.shape
         self.arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, self.job.precision)
         self.cost = max(sum(spec.nbytes for spec in shape.inputs().values()) / COST_BYTES, shape.flops() / COST_FLOPS)
+        if shape.spec.reference:
+            self.cost = max(sum(spec.numel for spec in shape.tensors().values()) / DERIVED_COST_ELEMENTS, self.cost)
         self.cost *= HUNT_COST_FACTOR if self.job.is_trial else 1
         self.blended = self.cost > 1
         self.failing_call: dict[str, Any] = {}

@@ -47,23 +47,38 @@ def _check_state(accuracy: AccuracyCheck) -> None:
             accuracy.host.load(accuracy.second)
             accuracy.call()
     blame = "resize" if _half_size_call(accuracy) else None
-    accuracy.change_values()
+    if accuracy.blended and not accuracy.job.shape.spec.negation:
+        _use_probe_as_second_draw(accuracy)
+    else:
+        accuracy.change_values()
     accuracy.call(reuse_output=True, blame=blame, guard_pages=_guard(accuracy, "before") if accuracy.blended else None)
     for strides in STRIDES if accuracy.job.shape.strided else ():
         if accuracy.wants("strides"):
             accuracy.call(strides=strides)
 
 
+def _use_probe_as_second_draw(accuracy: AccuracyCheck) -> None:
+    """That saves one costly reference. If the reference cannot take the probes together, they run one by one."""
+    for probe in accuracy.probes(blended=True)[-1:]:
+        if accuracy.load_probe(inputs := replace(accuracy.second, probe=probe, expected={})):
+            accuracy.second = inputs
+            return
+        accuracy.blended = False
+        accuracy.weak.left_out.pop()
+    accuracy.host.load(accuracy.second)
+
+
 def _check_values(accuracy: AccuracyCheck) -> None:
     """Each probe, then repeats, and at the end the guard pages, as an overrun kills the process."""
-    probes = accuracy.probes(accuracy.blended)
-    # To save a call, the last blended probe is also the one that is repeated.
-    last = replace(accuracy.second, probe=probes.pop(), expected={}) if accuracy.blended and probes else accuracy.second
+    probes, last = accuracy.probes(accuracy.blended), accuracy.second
+    if accuracy.blended and last.probe in probes:
+        probes.remove(last.probe)
+    elif accuracy.blended and probes:  # to save a call, the last probe is also the one that is repeated
+        last = replace(last, probe=probes.pop(), expected={})
     for probe in probes:
         if not accuracy.is_out_of_time() and accuracy.load_probe(accuracy.new_inputs(probe)):
             accuracy.call()
-    if not accuracy.load_probe(last):
-        accuracy.host.load(accuracy.plain)
+    accuracy.host.load(last)
     calls = min(CALLS, CALLS_TIMES_COST // max(1, accuracy.cost)) if accuracy.wants("repeat") else 0
     sides = ["after"] if accuracy.blended else ["after", "before"]
     while accuracy.calls + len(sides) < calls and not accuracy.is_out_of_time():

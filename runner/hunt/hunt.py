@@ -48,7 +48,8 @@ def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tupl
 
 def _cannot_start(record: Record) -> bool:
     """Whether the declared case ended in a way that says nothing about the kernel."""
-    return record.status == "unavailable" or record.unstored.loading or record.blame is not None
+    did_not_load = record.unstored.loading and not record.unstored.too_big
+    return record.status == "unavailable" or did_not_load or record.blame is not None
 
 
 @dataclass

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 import runner
+from tests.jobs import run_job
 
 CODE = """
 import torch
@@ -337,3 +338,18 @@ def test_a_jax_kernel_is_held_to_the_torch_reference(case, run):
 def test_it_runs_on_the_stand_in_devices(case, on_stand_in, backend):
     words = ["-m", "+case=cases/mine.yaml", "case.width=40", "kernel=default,cases/code.py:whole_tiles"]
     assert on_stand_in(backend, *words, "perf.seconds=0.01").statuses == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("body", "blended"), [("x.float().softmax(-1)", True), ("x.float() / x.abs().amax(-1, True)", False)]
+)
+def test_a_costly_case_shares_one_input_among_the_probes_that_its_reference_takes(
+    case, tmp_path, monkeypatch, body, blended
+):
+    monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 1)
+    case(ONE, f"ref = lambda x: {body}\nclamps = lambda x: ref(x.clamp(-99, 99))", rows=40)
+    right, wrong = (
+        run_job(str(tmp_path / "cases/mine.yaml"), kernel=f"{tmp_path}/cases/code.py:{name}")
+        for name in ("ref", "clamps")
+    )
+    assert (right["status"], right["accuracy"]["blended"], wrong["status"]) == ("pass", blended, "fail")

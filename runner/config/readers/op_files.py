@@ -42,7 +42,8 @@ def op_named(library: Library, given: str) -> Op:
             key: located(key, content.get(key), library.folder_of(path) or path.parent) for key in ("reference", "make")
         }
         # A worker notes the files of users that it loads, but not this package's own.
-        bundled = Path(__file__).parents[3] / f"{content.get('module', '').replace('.', '/')}.py"
+        module = content.get("module") or content["reference"].rpartition(":")[0]
+        bundled = Path(__file__).parents[3] / f"{module.replace('.', '/')}.py"
         return described_op(name, content, (*files, str(bundled)) if bundled.is_file() else files)
 
 
