@@ -8,7 +8,7 @@ static struct sigaction before_segv, before_bus;
 
 static void note(int number, siginfo_t *info, void *context) {
     (void)context;
-    if (info->si_code > 0) /* a real fault, which strikes again on return */
+    if (info->si_code > 0) /* a real fault, which happens again on return */
         *slot = (uintptr_t)info->si_addr;
     sigaction(number, number == SIGSEGV ? &before_segv : &before_bus, 0);
     if (info->si_code <= 0)

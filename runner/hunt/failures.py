@@ -39,7 +39,7 @@ class Failure:
         return {name: has_zero(self.trial.shape[name]) for name in self.essentials}
 
     def would_hang(self, shape: Shape) -> bool:
-        """Whether the shape lies where this is likely to strike again, at the cost of a whole timeout."""
+        """Whether the shape is likely to hang in the same way, which would cost a whole timeout."""
 
         def alike(ours: Any, theirs: Any, passing: Any) -> bool:
             return has_zero(theirs) if has_zero(ours) else theirs != passing

@@ -49,7 +49,7 @@ class Trial:
             return status, self.record.error_type
         if self.needs_special_values:
             return status, self.checks[0]
-        # A fault that comes and goes can strike several times running, and then looks like any wrong value.
+        # A flaky fault can show several times in a row, and then looks like any wrong value.
         families = ["values" if check == "repeat" else FAMILY_OF[check] for check in self.checks[:1]]
         # An overrun shows in the bands or on a guard page, as its reach decides.
         return ("bounds",) if families == ["bounds"] else (status, *families)

@@ -173,7 +173,7 @@ class HostInputs:
         return isinstance(expected, DerivedResults)
 
     def _check_reference(self, expected: DerivedResults) -> None:
-        """A probe says nothing about a kernel if the reference, run as it is written, does not survive it."""
+        """A probe says nothing about a kernel if the reference, run as it is written, fails on it."""
         inputs, as_written = self.current, expected.derived.as_written
         inputs.observed_results = {name: spec_of(result) for name, result in as_written.items()}
         expected.derived.release()

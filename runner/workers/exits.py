@@ -33,7 +33,9 @@ def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
     accuracy = Accuracy(failed_checks=failed) if failed else None
     record = make_record(job, status, reason, accuracy=accuracy, unstored=Unstored.from_note(note))
     record.plan = plan(job.shape) if request.action == "run" else None
-    record.blame = "reference" if note.get("in_reference") else None
+    # A kernel that has been called may have damaged memory, and so be the cause of any later crash.
+    if note.get("in_reference") and (status != "crash" or "call" not in note):
+        record.blame = "reference"
     return record
 
 

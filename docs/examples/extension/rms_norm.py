@@ -29,7 +29,7 @@ class RmsNorm(Shape):
         return 4 * self.rows * self.width
 
 
-INPUTS = plain_inputs(probed="x", mirrored=["weight"])
+INPUTS = plain_inputs(probed="x")
 
 
 def reference(shape, tensors, arithmetic, device):
