@@ -233,7 +233,8 @@ TINY = {"batch": 1, "num_heads": 2, "num_kv_heads": 1, "head_dim": 4, "context_l
     ],
 )
 def test_every_form_of_repro_passes_a_right_kernel(tmp_path, case, fields, kernel, check, conditions):
-    call = {"probe": {"check": "random"}, "number": 1, "mirrored": True, "conditions": conditions}
+    inputs = {"probe": {"check": "random"}, "number": 1, "negated": True}
+    call = {"inputs": inputs, "earlier_inputs": inputs | {"negated": False}, "conditions": conditions}
     job = make_job(case, fields, kernel=kernel)
     record = make_record(job, "fail", "None.", accuracy=Accuracy(failed_checks=[check]), unstored=Unstored(call))
     write_repro(Executor(), job, record, "is right", False, tmp_path / "repro.py")
