@@ -93,7 +93,8 @@ def never_written(verdict: Verdict, inputs: InputSet) -> bool:
 
 
 def uniformly(factor: float) -> str:
-    digits = 2 if abs(factor - 1) > 0.005 else 5
+    distance = min(abs(factor - 1), abs(factor)) or 1  # enough digits to tell it from 1 and from 0
+    digits = 2 if distance > 0.005 else max(5, 1 - math.floor(math.log10(distance)))
     size = "with the wrong sign" if factor < 0 else "too small" if factor < 1 else "too large"
     return f"uniformly {factor:.{digits}f}× {size}"
 
@@ -119,7 +120,8 @@ def _kind_of_error(actual: Tensor, expected: Expected, wrong: Tensor, factor: fl
         factors = ((actual * value).sum(-1, keepdim=True) / value.square().sum(-1, keepdim=True)).nan_to_num(1)
         scaled = factors[wrong.any(-1)]
         if float(shares(actual, replace(expected, value=expected.value * factors)).max()) <= 1 and scaled.max() < 0.99:
-            return f"whole rows are {scaled.min():.2f}× to {scaled.max():.2f}× too small"
+            ends = dict.fromkeys(f"{end:.2f}×" for end in scaled.aminmax())
+            return f"whole rows are {' to '.join(ends)} too small"
     return None
 
 

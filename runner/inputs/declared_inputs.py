@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.core.calling import kind_of
-from runner.core.errors import ReferenceFault
+from runner.core.errors import ReferenceFault, describe
 from runner.inputs.draw import Draw, Probe, Tensors
 from runner.inputs.general_probes import general_probes, vary
 from runner.inputs.plain_reference import fields_for_code, load_checked
@@ -54,7 +54,10 @@ class DeclaredInputs:
         numpy.random.seed(seed)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            returned = self._make(fields_for_code(shape))
+            try:
+                returned = self._make(fields_for_code(shape))
+            except Exception as error:
+                raise ReferenceFault(f"make raised {describe(error)}") from error
         if not isinstance(returned, Mapping):
             raise ReferenceFault(f"make must return a dict of inputs, not {kind_of(returned)}")
         made = {name: torch.as_tensor(value).detach() for name, value in returned.items()}

@@ -12,7 +12,7 @@ from runner.inputs.draw import Draw, Mistake, Probe, Store, Tensors
 from runner.inputs.plain_reference import PlainReference
 from runner.inputs.sample_inputs import SampleInputs
 from runner.numerics.budget import Expected
-from runner.numerics.derived import Derived, RandomReference, derive
+from runner.numerics.derived import Derived, derive
 from runner.numerics.formats import Arithmetic
 from runner.opspec.op import Op
 from runner.opspec.shape import Shape
@@ -61,10 +61,7 @@ def _of_reference(op: Op) -> Definition:
     inputs = SampleInputs(op, reference.caller) if op.samples else DeclaredInputs(op)
 
     def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
-        try:
-            return DerivedResults(derive(reference.caller(shape), tensors, arithmetic, 0))
-        except RandomReference as error:
-            raise ReferenceFault(f"the reference is random: {error}") from error
+        return DerivedResults(derive(reference.caller(shape), tensors, arithmetic, 0))
 
     return Definition(inputs.probes, inputs.fill, expected)
 

@@ -20,6 +20,7 @@ from runner.inputs.host_memory import host_tensor
 from runner.inputs.plain_reference import spec_of
 from runner.inputs.reference_cache import shared
 from runner.numerics.budget import Expected
+from runner.numerics.derived import RandomReference
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import OverallFault, Verdict, judge, overall_fault
 from runner.opspec.shape import Shape, TensorSpec
@@ -177,6 +178,9 @@ class HostInputs:
         inputs, as_written = self.current, expected.derived.as_written
         inputs.observed_results = {name: spec_of(result) for name, result in as_written.items()}
         expected.derived.release()
+        if inputs.number == 0:
+            with blaming_the_reference(self.context, "while computing the reference"):
+                expected.derived.check_repeatable(as_written, self.tensors)
         undefined = {(name, kind) for name, result in as_written.items() for kind in _non_finite(result)}
         is_probe = inputs.probe.check != "random"
         if not is_probe:
@@ -217,7 +221,9 @@ def blaming_the_reference(context: CrashContext, doing: str) -> Iterator[None]:
     context.note(doing=doing, check=None, in_reference=True)
     try:
         yield
-    except Exception as error:
+    except RandomReference as error:
+        raise ReferenceFault(f"the reference is random or keeps state: {error}") from error
+    except (Exception, SystemExit) as error:
         if isinstance(error, ReferenceFault) or is_out_of_memory(error):
             raise
         raise ReferenceFault(f"its code raised {describe(error)}, {doing}") from error

@@ -20,7 +20,11 @@ def usual_pivot(frame: pd.DataFrame, labels: Labels) -> Table | None:
     columns = _usual_columns(labels, [])
     if not columns or not (metric := _usual_metric(frame)):
         return None
-    return _pivot(frame, labels, _rest(labels, [], columns), columns, metric)
+    rows = _rest(labels, [], columns)
+    # When each case has kernels of its own, the table would be nearly empty.
+    if rows and len(set(labels.names(rows))) * len(set(labels.names(columns))) > 8 * len(frame):
+        return None
+    return _pivot(frame, labels, rows, columns, metric)
 
 
 def asked_pivot(

@@ -7,6 +7,8 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
+from runner.config.readers.own_reference import OP_KEYS
+from runner.config.sweep_points import defaults
 from runner.core.errors import UsageError, unknown
 from runner.core.job import Job, KernelRef, as_override
 from runner.store.digests import short_digest
@@ -72,6 +74,13 @@ def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
             why = answer if isinstance(answer, UsageError) else "reference: importing it crashes or hangs."
             raise UsageError(f"case {name}: {why}")
         for field in answer:
+            for key in get_close_matches(field, (*OP_KEYS, "dtype", "strided"), 1, 0.8):
+                raise UsageError(f"case {name}: nothing uses the field '{field}'. Did you mean '{key}'?")
+            if field in defaults():
+                _log.warning(
+                    f"case {name}: {field} is only a field here. To set the key, give {field}= in the command."
+                )
+                continue
             _log.warning(f"case {name}: neither a size, a condition nor the reference uses the field {field}.")
 
 

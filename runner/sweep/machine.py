@@ -41,7 +41,8 @@ def run_here(
         lists = [name for each in ids for name in pool.loaded.pop(each, ())]
         record.loaded = folder.loaded.add([*lists, definitions[job.shape.spec.files]])
         record.env |= host
-        if record.status != "pass" and job.kernel.can_be_typed and can_be_spelt(job.options):
+        can_be_typed = job.kernel.can_be_typed and can_be_spelt(job.options) and not job.shape.spec.samples
+        if record.status != "pass" and can_be_typed:
             record.rerun = job.command()
         if record.status == "timeout" and record.rerun and settings.timeout:
             record.rerun += f" timeout={settings.timeout:g}"

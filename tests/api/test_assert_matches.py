@@ -21,8 +21,9 @@ def test_a_right_kernel_passes_and_the_samples_stay_as_they_are():
 def test_the_given_values_are_judged_first():
     x = X.clone()
     x[2, 3] = 7
-    with pytest.raises(AssertionError, match=r"out at row 2, column 3 is 0, expected 7; on the given values"):
+    with pytest.raises(AssertionError, match=r"out at row 2, column 3 is 0, expected 7; on the given values") as raised:
         assert_matches(lambda x: x.relu().masked_fill(x == 7, 0), torch.relu, (x,))
+    assert "Rerun" not in str(raised.value)  # no command could give the samples
 
 
 def test_other_values_are_probed():

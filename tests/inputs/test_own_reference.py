@@ -167,6 +167,35 @@ def test_results_of_mixed_dtypes_have_names(case, run):
     assert other_ties["status"] == "pass" and "experts" in repeats["reason"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [16, 256])
+def test_a_tie_that_no_result_shows_may_be_of_any_width(case, run, width):
+    code = """
+    def dense(x, values, indices): return torch.zeros_like(x).scatter(1, indices, values.softmax(-1))
+    ref = lambda x: dense(x, *x.topk(4))
+    lowest = lambda x: dense(x, *(each[:, :4] for each in x.sort(dim=-1, stable=True, descending=True)))
+    highest = lambda x: dense(x, *(each[:, -4:] for each in x.sort(dim=-1, stable=True)))
+    skips_one = lambda x: dense(x, *(each[:, [0, 1, 2, 4]] for each in x.topk(5)))
+    """
+    case(ONE, code, rows=24, width=width)
+    assert verdicts(run("lowest", "highest", "skips_one")) == ["pass", "pass", "random"]
+
+
+@pytest.mark.slow
+def test_a_tie_may_decide_what_a_later_selection_can_choose(case, run):
+    code = """
+    def best(x, groups):
+        allowed = torch.zeros(len(x), 4).scatter(1, groups, 1).repeat_interleave(x.shape[1] // 4, 1).bool()
+        return x.float().masked_fill(~allowed, -torch.inf).topk(8, sorted=False)
+    tops = lambda x: x.view(len(x), 4, -1).amax(-1)
+    ref = lambda x: best(x, tops(x).topk(2)[1])
+    highest = lambda x: [each.flip(-1) for each in best(x, tops(x).argsort(dim=-1, stable=True)[:, -2:])]
+    no_groups = lambda x: x.float().topk(8)
+    """
+    case(ONE, code, rows=24, width=256)
+    assert verdicts(run("highest", "no_groups")) == ["pass", "random"]
+
+
 def test_a_result_may_have_a_size_that_depends_on_the_values(case, run):
     case(ONE, "ref = lambda x: x[x > 0]\nwrong = lambda x: x[x >= 0]")
     assert verdicts(run("default", "wrong")) == ["pass", "result_type"]
@@ -179,6 +208,8 @@ def test_a_result_may_have_a_size_that_depends_on_the_values(case, run):
         ("return torch.nn.functional.dropout(x)", "random"),
         ("return x * torch.nan", "only NaN"),
         ("x += 1", "list that under updates"),
+        ("raise SystemExit(3)", "SystemExit"),
+        ("ref.calls = getattr(ref, 'calls', 0) + 1; return x * ref.calls", "keeps state"),
         ("return 3", "not a real, integer or bool tensor"),
     ],
 )
@@ -235,6 +266,7 @@ def test_a_sound_case_gets_no_warning(run):
         ({"reference": "no.such.module:norm"}, "reference: cannot import"),
         ({"reference": "code.py"}, "reference must be file.py:function"),
         ({"make": "code.py:fused"}, "make: fused needs 'x'"),
+        ({"update": ["x"]}, "Did you mean 'updates'?"),
         ({"updates": ["y"]}, "updates: unknown input 'y'"),
         ({"outputs": ["a", "a"]}, "outputs: two results"),
         ({"requires": ["width % 5 == 0"]}, "requires width % 5 == 0, but width is 64"),

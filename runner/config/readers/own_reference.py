@@ -20,15 +20,15 @@ OP_KEYS = ("reference", "inputs", "updates", "make", "requires", "outputs", "flo
 
 def op_of_reference(content: Mapping[str, Any]) -> Op:
     """`content` has all keys of the case, with the paths in it absolute."""
+    with blaming("inputs"):
+        if not (inputs := mapping(content.get("inputs"))):
+            raise UsageError("give each tensor that the reference takes its shape, as in x: [rows, width].")
     described = {key: content[key] for key in OP_KEYS if content.get(key) is not None}
     given = {
         key: untyped(key, value)
         for key, value in content.items()
         if key not in (*OP_KEYS, *COMMON_FIELDS, "op", "name")
     }
-    with blaming("inputs"):
-        if not (inputs := mapping(content.get("inputs"))):
-            raise UsageError("give each tensor that the reference takes its shape, as in x: [rows, width].")
     for name in given.keys() & inputs.keys():
         raise UsageError(f"{name} is both a field and one of the inputs.")
     sizes = [listed(each.get("shape") if isinstance(each, dict) else each) for each in inputs.values()]

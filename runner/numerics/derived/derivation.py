@@ -46,6 +46,15 @@ class Derived:
             spread.sample(FIRST_RUNS, seed + block.start)
             self._store(block, spread.expected())
 
+    def check_repeatable(self, first: Tensors, tensors: Tensors) -> None:
+        """State that a reference keeps between calls would pass for rounding error, and widen the budget."""
+        for name, again in run_as_written(self._call, tensors).items():
+            if again.shape != first[name].shape or not torch.equal(again, first[name]):
+                informative = self.expected[name].informative()
+                close = again.shape == first[name].shape and torch.isclose(again.float(), first[name].float(), 1e-2, 0)
+                if close is False or (informative & ~close).sum() > informative.sum() / 2:
+                    raise RandomReference(f"a second call on the same inputs gives another {name}")
+
     def release(self) -> None:
         """Free what judging does not need."""
         self.as_written = {}
@@ -70,7 +79,7 @@ class Derived:
                 spread.sample(runs, self._seed + block.start, against=smooth)
                 smooth = spread.expected()
             (ties := Ties(spread)).sample(STAGES[-1][1])
-            self._store(block, {name: ties.allow(name, each, None) for name, each in spread.expected().items()})
+            self._store(block, ties.allow_all(spread.expected(), None))
         return self.expected
 
     def _spread(self, block: Block, tensors: Tensors, record: Record) -> Spread:
@@ -91,7 +100,7 @@ class Derived:
             expected = smooth = spread.expected()
             if not judge(results, smooth).right:
                 ties.sample(tie_runs)
-                expected = smooth | {name: ties.allow(name, smooth[name], results[name]) for name in results}
+                expected = ties.allow_all(smooth, results)
             share = judge(results, expected).share
             passes = share <= 1 and not any(overall_fault(results[name], expected[name]) for name in results)
             if (passes and runs >= least_runs) or share > hopeless:

@@ -12,8 +12,11 @@ from runner.numerics.derived.decisions import Decision, Push
 from runner.numerics.derived.spread import Spread
 from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Tensors, is_continuous
+from runner.numerics.judge import shares
 
 Ranges = dict[str, tuple[Tensor, Tensor]]
+# These runs find each member of a tie of 20 values. In a wider one, some members show in under one run of RARE.
+RUNS_FOR_WIDE_TIES, RARE = 256, 16
 
 
 def traced(spread: Spread) -> Iterator[tuple[str, int, int]]:
@@ -73,13 +76,49 @@ class Ties:
         self.runs = 0
         self.rounded: Ranges = {}  # over roundings and comparisons
         self.selected: Ranges = {}
+        self._moves: Tensors = {}  # for each element, in how many runs a selection changed it
 
     def sample(self, runs: int) -> None:
+        runs = max(runs, self.runs)
         self._extend(self.rounded, False, range(self.runs, runs))
         self._extend(self.selected, True, range(self.runs, runs))
         self.runs = runs
 
-    def allow(self, name: str, expected: Expected, actual: Tensor | None) -> Expected:
+    def allow_all(self, expected: dict[str, Expected], results: Tensors | None) -> dict[str, Expected]:
+        """The budgets with the ties allowed. Without `results`, they hold for any kernel."""
+        allowed = {name: self._allow(name, each, results[name] if results else None) for name, each in expected.items()}
+        if self.runs < RUNS_FOR_WIDE_TIES and self._may_explain(allowed, results):
+            self.sample(RUNS_FOR_WIDE_TIES)
+            return self.allow_all(expected, results)
+        indices = {name for name, _, _ in traced(self.spread)}
+        for name, moves in ((name, moves) for name, moves in self._moves.items() if moves.dim()):
+            if name in indices and moves.dim() > 1:
+                # A tie further up changes what there is to choose from, so the kernel's choice cannot be checked.
+                rows, affected = moves.any(-1, keepdim=True), list(allowed)
+            else:
+                # In a tie of very many values each is chosen rarely, and the runs will have missed some.
+                rare = (moves > 0) & (moves * RARE < self.runs) & (self.runs >= RUNS_FOR_WIDE_TIES)
+                rows, affected = rare.any(-1, keepdim=True), [name]
+            for other in (other for other in affected if allowed[other].value.shape[:-1] == rows.shape[:-1]):
+                if rows.any() and allowed[other].value.dim():
+                    judged, open_rows = allowed[other].judged, rows.expand(allowed[other].value.shape)
+                    allowed[other] = replace(
+                        allowed[other], judged=~open_rows if judged is None else judged & ~open_rows
+                    )
+        return allowed
+
+    def _may_explain(self, expected: dict[str, Expected], results: Tensors | None) -> bool:
+        """Whether something is wrong, and all of it lies in rows that a tie changes."""
+        moved = {
+            name: moves.any(-1, keepdim=True) for name, moves in self._moves.items() if moves.dim() and moves.any()
+        }
+        if not moved or results is None:
+            return bool(moved)
+        wrong = {name: shares(result, expected[name]) > 1 for name, result in results.items()}
+        wrong = {name: each for name, each in wrong.items() if each.any()}
+        return bool(wrong) and all(name in moved and bool((moved[name] | ~each).all()) for name, each in wrong.items())
+
+    def _allow(self, name: str, expected: Expected, actual: Tensor | None) -> Expected:
         """Without `actual`, a discrete result may be off by as much as a tie can move it, in either direction."""
         value, budget, judged = expected.value, expected.budget, expected.judged
         if name in self.selected:
@@ -110,6 +149,9 @@ class Ties:
                         if spread.rules[name] == rule and result.shape == truth.shape:
                             low, high = ranges.get(name, (truth, truth))
                             ranges[name] = low.fmin(result.to(truth.dtype)), high.fmax(result.to(truth.dtype))
+                            if selections:
+                                moved = ~torch.isclose(result.double(), truth.double(), 1e-9, 0, equal_nan=True)
+                                self._moves[name] = moved.short() + self._moves.get(name, 0)
 
 
 def _distance(value: Tensor, low: Tensor, high: Tensor) -> Tensor:
