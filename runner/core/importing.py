@@ -19,7 +19,7 @@ def import_source(source: str) -> ModuleType:
     top = path
     while (top.parent / "__init__.py").is_file() and top.parent != top:
         top = top.parent
-    is_taken = top.name in sys.modules and str(top) not in getattr(sys.modules[top.name], "__path__", ())
+    is_taken = top.name in sys.modules and [*getattr(sys.modules[top.name], "__path__", ())][:1] != [str(top)]
     if top != path and top.name.isidentifier() and not is_taken:
         # As part of its package, so that relative imports work.
         sys.path[:] = dict.fromkeys([str(top.parent), *sys.path])

@@ -135,7 +135,7 @@ def test_list_and_help(cli):
     assert all(
         word in listing.out for word in ("qwen3_b256", "smoke", "group_sizes", "available", "npu_grouped_matmul")
     )
-    assert cli("--help").out.count("python -m runner") == 5
+    assert cli("--help").out.count("python -m runner") == 6
 
 
 @pytest.mark.parametrize("flags", [["--hydra-help"], ["--info", "searchpath"], ["--cfg", "hydra"]])
