@@ -35,6 +35,7 @@ def examples(tmp_path):
     shutil.copytree(ROOT / "docs" / "examples", tmp_path, dirs_exist_ok=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=lambda page: page.name)
 def test_the_commands_work(cli, page):
     if page.name == "jax.md" and not importlib.util.find_spec("jax"):
@@ -51,6 +52,7 @@ def test_the_commands_work(cli, page):
             assert result.status in allowed and (result.out or "-o" in words), f"{words}\n{result.out}{result.err}"
 
 
+@pytest.mark.slow
 def test_the_python_example_works(tmp_path):
     [example] = blocks(ROOT / "docs" / "python.md", "python")
     (tmp_path / "test_example.py").write_text(example)

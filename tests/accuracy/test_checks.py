@@ -98,6 +98,7 @@ def test_a_declared_precision_excuses_no_structural_fault():
         assert record["status"] == "fail", precision
 
 
+@pytest.mark.slow
 def test_a_waiver_is_narrow_and_visible(cli):
     result = cli(
         "-m",
@@ -163,6 +164,7 @@ def as_if_costly(monkeypatch):
     return lambda specimen, **keys: as_dict(Executor().run(job_for(specimen, **keys)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("specimen", [each for each in WRONG if each.kind in "ABDEFKP"], ids=lambda each: each.name)
 def test_the_blended_draw_catches_faults_of_value(specimen, as_if_costly):
     record = as_if_costly(specimen)

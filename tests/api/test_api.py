@@ -62,6 +62,7 @@ def test_the_kernel_is_the_one_that_the_caller_has_now(monkeypatch):
     assert [record["status"] for record in records] == ["fail", "fail"]
 
 
+@pytest.mark.slow
 def test_custom_operators_and_partials_with_a_prepare_step():
     kernels = [custom, lambda a, b: torch.ops.test_api.mm(a, b), partial(prepared, sign=1), partial(prepared, sign=-1)]
     records = runner.run(case="gemm", kernel=kernels, task="accuracy", m=4)
@@ -76,6 +77,7 @@ def test_what_a_partial_has_bound_is_not_set_again():
         runner.check(partial(attend, scale=1.0), "attention", q_len=4, kv_len=4)
 
 
+@pytest.mark.slow
 def test_the_repro_of_a_lambda_outlives_the_hunt(tmp_path):
     [record] = runner.run(case="gemm", kernel=lambda a, b: -a @ b, task="hunt", hunt={"failures": 1}, out="run")
     done = subprocess.run([sys.executable, f"run/{record['hunt']['repro']}"], env=environment(), capture_output=True)
@@ -144,6 +146,7 @@ with hydra.initialize(version_base=None):
 """
 
 
+@pytest.mark.slow
 def test_a_script_with_its_own_hydra_and_backends_is_left_alone(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "backends.py").write_text("")

@@ -11,6 +11,7 @@ def softmax(x, dim):
     return x.float().softmax(dim).to(x.dtype)
 
 
+@pytest.mark.slow
 def test_a_right_kernel_passes_and_the_samples_stay_as_they_are():
     x = X.clone().requires_grad_()
     assert_matches(torch.softmax, softmax, (x, -1))

@@ -11,6 +11,8 @@ from backends.ascend import faults
 from tests.jobs import run_job
 from tests.standins import LIBRARIES
 
+pytestmark = pytest.mark.slow
+
 DECODERS = ["npu_fused_infer_attention_score", "npu_incre_flash_attention", "_npu_paged_attention"]
 AI_CORE_FAULT = (
     "ACL stream synchronize failed, error code:507015\nEZ9999: The DDR address of the MTE instruction is out of range"

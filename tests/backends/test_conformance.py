@@ -7,6 +7,8 @@ from runner.conformance import BackendConformance, OpConformance
 from tests.jobs import OPS
 from tests.standins import LIBRARIES
 
+pytestmark = pytest.mark.slow
+
 
 class TestCpu(BackendConformance):
     backend, timer, has_own_memory = "cpu", "wall_clock", False

@@ -7,6 +7,8 @@ from tests.conftest import environment
 from tests.jobs import run_job
 from tests.standins import LIBRARIES
 
+pytestmark = pytest.mark.slow
+
 FAULTING = """
 import os, sys, torch
 

@@ -9,6 +9,8 @@ from backends.common.mqa_schedule import check_schedule, make_schedule
 from runner.core.errors import RuleBroken
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 CHEAP = ["task=accuracy", "kernel=deep_gemm"]
 
 

@@ -11,6 +11,8 @@ from runner.conformance import BackendConformance
 from tests.conftest import environment
 from tests.jobs import make_job
 
+pytestmark = pytest.mark.slow
+
 needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")
 
 KERNELS = """

@@ -4,7 +4,7 @@ import textwrap
 import pytest
 import yaml
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")]
 
 HEAD = "import os, jax, jax.numpy as jnp\n"
 WORKLOADS = {

@@ -8,6 +8,8 @@ import pytest
 
 from tests.jobs import make_job, run_job
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Path(__file__).parents[1] / "standins" / "pa_library"
 LATER_REVISION = """
 _first_tiling, _first_sizes = make_pa_nd_decode_tiling, workspace_sizes

@@ -6,6 +6,8 @@ import pytest
 
 from tests.jobs import make_job, run_job
 
+pytestmark = pytest.mark.slow
+
 needs_sage = pytest.mark.skipif(
     not (importlib.util.find_spec("sageattention") and importlib.util.find_spec("triton")),
     reason="pip install triton sageattention==1.0.6",

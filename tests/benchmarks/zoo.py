@@ -22,7 +22,7 @@ from runner.numerics.formats import Arithmetic
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
-from tests.accuracy.test_zoo import RIGHT, SEEDS, WRONG, job_for
+from tests.accuracy.test_zoo import RIGHT, WRONG, job_for
 from tests.zoo.parts import by_group, decode, mqa_logits, spread, visible
 from tests.zoo.ragged_parts import DEFINITIONS
 from tests.zoo.registry import KINDS
@@ -105,7 +105,7 @@ def verdicts(jobs, server):
 def main():
     with contextlib.closing(ForkServer()) as server:
         caught = verdicts([job_for(each) for each in WRONG], server)
-        alarms = verdicts([job_for(each, seed=seed) for each in RIGHT for seed in SEEDS], server)
+        alarms = verdicts([job_for(each, seed=seed) for each in RIGHT for seed in range(20)], server)
     rows = []
     for kind, count in sorted(Counter(each.kind for each in WRONG).items()):
         of_kind = [verdict for verdict, each in zip(caught, WRONG, strict=True) if each.kind == kind]

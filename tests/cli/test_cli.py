@@ -29,6 +29,7 @@ def kernel_file(tmp_path):
     return "my kernels é/k.py"
 
 
+@pytest.mark.slow
 def test_the_headline_case_passes_at_full_size(cli):
     result = cli("+case=qwen3_b256")
     [record] = result.records
@@ -97,6 +98,7 @@ def test_two_files_keep_their_own_neighbours(cli, tmp_path):
     assert cli("-m", "+case=gemm", "kernel=one/k.py:gemm,two/k.py:gemm", "task=accuracy").statuses == ["pass", "fail"]
 
 
+@pytest.mark.slow
 def test_a_users_own_packages_shadow_nothing_and_can_hold_kernels(command, tmp_path):
     for package in ("backends", "conf", "mine"):
         (tmp_path / package).mkdir()
@@ -129,6 +131,7 @@ def test_a_run_is_never_overwritten(cli):
     assert first.records == before and first.folder.name == "my run [1]"
 
 
+@pytest.mark.slow
 def test_list_and_help(cli):
     listing = cli("list")
     assert listing.status == 0 and max(map(len, listing.out.splitlines())) <= 120
@@ -144,6 +147,7 @@ def test_hydras_own_flags_work(cli, flags):
     assert result.status == 0 and "hydra" in result.out.lower()
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_progress(tmp_path):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "runner", "-m", "+case=gemm", "case.m=1,2", "task=plan"]

@@ -79,6 +79,7 @@ def kernels(tmp_path):
     (tmp_path / "k.py").write_text(KERNELS)
 
 
+@pytest.mark.slow
 def test_endless_output_keeps_its_start_and_end(cli):
     result = cli("+case=gemm", "kernel=k.py:chatters", "timeout=3")
     log = (result.folder / result.records[0]["log"]).read_text()
@@ -92,6 +93,7 @@ def test_tidy_jobs_share_a_worker_and_leave_no_logs(cli, tmp_path):
     assert sorted(path.name for path in result.folder.iterdir()) == ["loaded", "report.html", "results.jsonl"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kernel",
     [

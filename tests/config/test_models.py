@@ -49,6 +49,7 @@ def test_each_op_takes_its_own_part(jobs, case, model, expected):
     assert jobs(f"+case={case}", f"+model={model}", "tp=2")[0]["case"].items() >= expected.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "expected", "window"),
     [

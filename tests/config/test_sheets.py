@@ -47,6 +47,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_sheet_saved_another_way_gives_the_same_jobs(jobs, write, form):
     write("s.csv", CLEAN)

@@ -19,6 +19,8 @@ from tests.jobs import OPS, make_job
 from tests.workers.test_isolation import eventually
 from tests.zoo.lurking import LURKING
 
+pytestmark = pytest.mark.slow
+
 # Generous, as these tests stop at what they look for: how soon it is found is for the benchmark to say.
 UNTIL_FOUND = ["task=hunt", "hunt.seconds=400", "hunt.failures=1"]
 RIGHT = "    return (a.float() @ b.float()).to(a.dtype)\n"

@@ -56,6 +56,7 @@ def verdicts(records):
     return [next(iter((each["accuracy"] or {}).get("failed_checks", [])), each["status"]) for each in records]
 
 
+@pytest.mark.slow
 def test_fields_are_swept_and_a_failure_can_be_rerun(run, cli):
     records = run("default", "whole_tiles", words=["case.width=64,40"])
     assert [(each["kernel"][-9:], each["shape"]["width"]) for each in records if each["status"] == "fail"] == [
@@ -66,6 +67,7 @@ def test_fields_are_swept_and_a_failure_can_be_rerun(run, cli):
     assert cli(*shlex.split(failure["rerun"])[3:]).records[0]["reason"] == failure["reason"]
 
 
+@pytest.mark.slow
 def test_it_is_timed_beside_the_reference_with_a_roofline(case, run):
     product = {"inputs": {"a": ["m", "2*k"], "b": ["2*k", "N"]}, "m": 3, "k": 4, "N": 5, "n": 1, "dtype": "fp32"}
     case(product, "ref = lambda a, b: a @ b\nmm = torch.mm", reference="code.py:ref")
@@ -79,6 +81,7 @@ def test_a_plan_of_a_huge_case_allocates_nothing(run):
     assert record["status"] == "planned" and record["plan"]["tensors"]["out"]["shape"] == [10**8, 4096]
 
 
+@pytest.mark.slow
 def test_a_kernel_may_be_called_by_position(case, run):
     code = """
     renamed = lambda h, w, epsilon, block=128: fused(h, w, epsilon)
@@ -150,6 +153,7 @@ def test_inputs_keep_to_their_declarations(case, run):
     assert verdicts(run("watches", words=["out=run", "case.strided=true"])) == ["pass"]
 
 
+@pytest.mark.slow
 def test_results_of_mixed_dtypes_have_names(case, run):
     code = """
     def ref(x):
@@ -201,6 +205,7 @@ def test_a_result_may_have_a_size_that_depends_on_the_values(case, run):
     assert verdicts(run("default", "wrong")) == ["pass", "result_type"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "said"),
     [
@@ -219,6 +224,7 @@ def test_a_faulty_reference_is_named_as_such(case, run, body, said):
     assert (record["status"], record["blame"]) == ("error", "reference") and said in record["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "said"),
     [
@@ -239,6 +245,7 @@ def test_a_sound_case_gets_no_warning(run):
     assert record["warnings"] == record["accuracy"]["weak"] == [] and record["accuracy"]["calls"] >= 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
@@ -304,6 +311,7 @@ def test_fit_shrinks_the_sizes_and_records_them(case, run, cli):
     assert verdicts(run("default", words=["fit=1"])) == ["unsupported"]
 
 
+@pytest.mark.slow
 def test_a_suite_sweeps_their_fields_beside_bundled_cases(case, cli, write):
     inline = NORM | {"name": "inline", "reference": "cases/code.py:fused"}
     write("suite.yaml", yaml.safe_dump({"matrix": {"width": [8, 16]}, "cases": ["cases/mine.yaml", inline, "gemm"]}))
@@ -313,6 +321,7 @@ def test_a_suite_sweeps_their_fields_beside_bundled_cases(case, cli, write):
     ]
 
 
+@pytest.mark.slow
 def test_an_inline_case_has_a_rerun_command(case, cli, write):
     write("suite.yaml", yaml.safe_dump([NORM | {"reference": "cases/code.py:norm", "width": 40}]))
     [record] = cli("+suite=suite.yaml", "task=accuracy", "kernel=cases/code.py:whole_tiles").records
@@ -327,6 +336,7 @@ def test_resume_notices_a_changed_reference_or_case(case, run):
     assert verdicts(run("same", words=words)) == ["random"]
 
 
+@pytest.mark.slow
 def test_a_case_can_be_a_mapping_in_python():
     case = {"reference": lambda x: x.float().cumsum(-1), "dtype": "fp16", "n": 9, "inputs": {"x": [3, "n"]}}
     runner.check(lambda x: x.double().cumsum(-1).float(), case, n=50)
@@ -366,6 +376,7 @@ def test_a_jax_kernel_is_held_to_the_torch_reference(case, run):
     assert verdicts(run("right", "wrong", "default", words=["backend=jax"])) == ["pass", "random", "unsupported"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cuda", "ascend"])
 def test_it_runs_on_the_stand_in_devices(case, on_stand_in, backend):
     words = ["-m", "+case=cases/mine.yaml", "case.width=40", "kernel=default,cases/code.py:whole_tiles"]

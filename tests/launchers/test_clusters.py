@@ -9,6 +9,8 @@ import pytest
 
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 UNSHARE = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
 NEEDS = {"slurm": ("submitit", "slurmctld", "slurmd", "sbatch", "munged", "ip"), "ray": ("ray", "ip")}
 LAUNCHERS = {

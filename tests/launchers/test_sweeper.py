@@ -12,6 +12,8 @@ from runner.cli.run import _parser
 from runner.core.host import BUNDLED
 from runner.launchers.hydra_app import hydra_for, sweep
 
+pytestmark = pytest.mark.slow
+
 ROOT = """
 defaults:
   - _self_

@@ -153,6 +153,7 @@ def several_dtypes(x):
 REFERENCES = [each for name, each in list(vars().items()) if getattr(each, "__module__", "") == __name__]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 @pytest.mark.parametrize("reference", REFERENCES, ids=lambda reference: reference.__name__)
 def test_a_reference_passes_its_own_budget_and_a_scaled_one_fails(reference, dtype):

@@ -161,6 +161,7 @@ def test_every_probe_is_representable_and_mirrors(case, blended):
         assert judge(rounded, definition.expected(job.shape, host.tensors, arithmetic, "cpu")).right, probe
 
 
+@pytest.mark.slow
 @quick
 @given(cases(), st.integers(0, 1000))
 def test_the_torch_kernels_pass_everywhere(case, seed):
@@ -196,6 +197,7 @@ def test_one_lost_key_exceeds_the_budget_wherever_it_is(length, dtype, data):
     assert not judge({"out": scores.softmax(-1) @ v}, host.current.expected).right
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
 @pytest.mark.parametrize("kernel", ["normalised_half_weights", "every_rounding_at_once"])
 def test_the_budget_holds_at_128k_keys(dtype, kernel):
@@ -259,6 +261,7 @@ def test_the_ragged_references_follow_the_definition(case):
         torch.testing.assert_close(expected.value, value, rtol=1e-9, atol=1e-10)
 
 
+@pytest.mark.slow
 @quick
 @given(ragged_cases())
 def test_the_ragged_torch_kernels_pass_everywhere(case):

@@ -114,6 +114,7 @@ def test_an_update_in_place_is_judged_and_restored_between_timed_calls(define, r
     assert verdicts(records) == ["pass", "random", "random"] and records[0]["perf"]["median_ms"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int64", "int8", "uint16", "bool", "float64", "float8_e5m2"])
 def test_tensors_may_have_any_dtype_and_no_axes(define, run, dtype):
     kernels = """

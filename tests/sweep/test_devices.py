@@ -9,6 +9,8 @@ from runner.workers.placement import Placement
 from runner.workers.requests import Request
 from tests.jobs import make_job
 
+pytestmark = pytest.mark.slow
+
 KERNELS = """
 import os, pathlib, time, torch
 

@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from runner.opspec.shape import Shape
-from tests.conftest import environment
+from tests.conftest import ROOT, environment
 
 pytestmark = pytest.mark.slow
 
@@ -109,11 +108,12 @@ def test_what_a_kernel_writes_itself_forces_no_rerun(resume, write, tmp_path):
     assert len(resume(body).records) == 2
 
 
-def test_the_files_that_define_the_op_are_covered(resume, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(Shape, "source_files", (str(tmp_path / "op.yaml"),), raising=False)
-    for content, count in (("one", 2), ("one", 2), ("two", 4)):
-        write("op.yaml", content)
-        assert len(resume("return 1").records) == count
+def test_the_files_that_define_the_op_are_covered(cli, write):
+    text = (ROOT / "conf/op/softmax.yaml").read_text()
+    for about, count in (("One.", 1), ("One.", 1), ("Two.", 2)):
+        write("conf/op/mine.yaml", text.replace("The softmax of each row.", about))
+        result = cli("--config-dir", "conf", "+case=mine", "task=accuracy", "out=run", "resume=true")
+        assert len(result.records) == count, result.err
 
 
 def test_a_job_whose_list_is_lost_runs_again(resume):

@@ -10,6 +10,8 @@ import pytest
 from tests.conftest import environment
 from tests.workers.test_isolation import eventually
 
+pytestmark = pytest.mark.slow
+
 MIXED = """
 import ctypes, os, time
 from helper import FACTOR

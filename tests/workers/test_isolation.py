@@ -8,6 +8,8 @@ import pytest
 
 from tests.conftest import environment
 
+pytestmark = pytest.mark.slow
+
 KERNELS = """
 import ctypes, os, pathlib, subprocess, sys
 import torch
