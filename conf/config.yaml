@@ -15,6 +15,7 @@ baseline: null
 options: {}
 task: all
 seed: 0
+grad: false
 precision: []
 skip_checks: []
 clobbers: []

@@ -40,8 +40,11 @@ def paged_decode(
         if not length:
             out[rows] = 0
             continue
-        for cache, gathered in zip((k_cache, v_cache), room, strict=True):
-            torch.index_select(cache, 0, pages, out=gathered[: len(pages)])
+        if q.requires_grad:  # autograd takes no out=
+            room = torch.stack([cache.index_select(0, pages) for cache in (k_cache, v_cache)])
+        else:
+            for cache, gathered in zip((k_cache, v_cache), room, strict=True):
+                torch.index_select(cache, 0, pages, out=gathered[: len(pages)])
         k, v = room[:, : len(pages)].view(2, len(rows), -1, groups, head_dim)[:, :, :length].transpose(2, 3)
         out[rows] = _unmasked(q[rows], k, v, scale).flatten(1, 2).to(out.dtype)
 
@@ -116,7 +119,8 @@ def grouped_product(left: Tensor, right: Tensor) -> Tensor:
 
 def softmax_times_values(scores: Tensor, visible: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     """The output and LSE, from float32 scores that it overwrites. A row that sees nothing gives zeros."""
-    top = scores.masked_fill_(~visible, -torch.inf).amax(-1, keepdim=True).nan_to_num_(neginf=0)
+    top = scores.masked_fill_(~visible, -torch.inf).detach().amax(-1, keepdim=True).nan_to_num_(neginf=0)
     weights = scores.sub_(top).exp_()
-    total = weights.sum(-1, keepdim=True).clamp_(min=1)
-    return grouped_product(weights, v).div_(total), (top + total.log()).squeeze(-1)
+    total = weights.sum(-1, keepdim=True)
+    total = total.masked_fill(total == 0, 1)
+    return grouped_product(weights, v) / total, (top + total.log()).squeeze(-1)

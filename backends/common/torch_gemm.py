@@ -1,5 +1,6 @@
 """The matrix products in plain torch, for any torch device."""
 
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -22,8 +23,10 @@ def gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
     if a.device.type == "cpu" and a.dtype != torch.float32:
         # Most processors have no half-precision product, and torch's emulation is fifty times slower.
         wide, columns = a.float(), max(1, WIDENED_AT_A_TIME // len(b))
-        for part, target in zip(b.split(columns, 1), out.split(columns, 1), strict=True):
-            target.copy_(wide @ part.float())
+        for number, part in enumerate(b.split(columns, 1)):
+            out[:, number * columns : (number + 1) * columns] = wide @ part.float()
+    elif out.dtype == a.dtype and (a.requires_grad or b.requires_grad):  # autograd takes no out=
+        out.copy_(a @ b)
     elif out.dtype == a.dtype and out.is_contiguous():
         torch.matmul(a, b, out=out)
     else:  # in float32, since the inputs' format may not have the range of the result's
@@ -37,5 +40,5 @@ def _sizes_on_host(a: Tensor, group_sizes: Tensor) -> dict[str, Any]:
 
 @kernel(prepare=_sizes_on_host)
 def grouped_gemm(a: Tensor, b: Tensor, out: Tensor, sizes: list[int]) -> None:
-    for rows, weights, target in zip(a.split(sizes), b, out.split(sizes), strict=True):
-        gemm(rows, weights, target)
+    for rows, weights, end in zip(a.split(sizes), b, accumulate(sizes), strict=True):
+        gemm(rows, weights, out[end - len(rows) : end])

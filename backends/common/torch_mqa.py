@@ -25,7 +25,7 @@ def paged_mqa_logits(
         used = block_table[row, : ceil_div(length, block_size)]
         for first in range(0, len(used), step):
             pages = used[first : first + step]
-            keys = widen_e4m3(codes.index_select(0, pages)).flatten(0, 1)
-            logits = (weights[row, :, None] @ (queries[row] @ keys.T).relu_()).squeeze(1)
             start = first * block_size
-            out[row, :, start : start + len(keys)] = logits * k_scale.index_select(0, pages).flatten()
+            keys = widen_e4m3(codes.index_select(0, pages)).flatten(0, 1)[: length - start]
+            logits = (weights[row, :, None] @ (queries[row] @ keys.T).relu_()).squeeze(1)
+            out[row, :, start : start + len(keys)] = logits * k_scale.index_select(0, pages).flatten()[: len(keys)]

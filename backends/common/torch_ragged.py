@@ -50,7 +50,7 @@ class Partial:
 
     @classmethod
     def of(cls, scores: Tensor, visible: Tensor, values: Tensor) -> "Partial":
-        top = scores.masked_fill_(~visible, -torch.inf).amax(-1)
+        top = scores.masked_fill_(~visible, -torch.inf).detach().amax(-1)
         weights = scores.sub_(top.nan_to_num(neginf=0)[..., None]).exp_()
         return cls(weights @ values, weights.sum(-1), top)
 
@@ -60,8 +60,7 @@ class Partial:
         sums, total = torch.zeros_like(self.sums), (sinks - top).exp()
         for part in parts:
             share = (part.top - top).exp()
-            sums += share[..., None] * part.sums
-            total += share * part.total
+            sums, total = sums + share[..., None] * part.sums, total + share * part.total
         return sums / total[..., None]
 
 
@@ -174,7 +173,7 @@ def dsv4_swa(
 ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
     words = new_kv.view(torch.int16).unflatten(-1, (-1, 1, 128))
     _store(kv_cache, torch.cat([words & 0xFF, (words >> 8) & 0xFF], -2).flatten(1).to(torch.uint8), sequences)
-    total, top = q.new_empty((2, *q.shape[:2]), dtype=torch.float32)
+    total, top = (q.new_empty(q.shape[:2], dtype=torch.float32) for _ in range(2))
     for tokens, part in _causal(q, sequences, kv_cache.shape[1], _split_reader(kv_cache), scale, window):
         out[tokens] = part.sums if sinks is None else part.merged(sinks)
         total[tokens], top[tokens] = part.total, part.top

@@ -1,5 +1,6 @@
 import os
 from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
@@ -29,7 +30,7 @@ class JaxBackend(Backend):
     immutable = True
     timer = "wall_clock"
     remedy = "pip install jax"
-    setup_source = SETUP_SOURCE
+    setup_source = SETUP_SOURCE + Path(__file__).with_name("vjp.py").read_text().partition("\n")[2]
     interpreter_source = "from jax.experimental.pallas import tpu\n\ntpu.set_tpu_interpret_mode(tpu.InterpretParams())"
 
     def open(self) -> None:
@@ -110,6 +111,11 @@ class JaxBackend(Backend):
             return returned
 
         return call
+
+    def vjp(self, function: Callable[..., Any], arguments: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
+        from backends.jax.vjp import vjp  # JAX may be missing until `open` has found it
+
+        return vjp(function, arguments, names)
 
     def start_interpreter(self) -> None:
         """Pallas TPU kernels, with bounds checks on and NaN in memory that nothing has written."""

@@ -1,6 +1,7 @@
 """JAX's Pallas flash and splash attention, chosen by `options.implementation=`."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,11 @@ HIDDEN = -1e30
 
 
 def _limits(
-    shape: Shape, implementation: str = "flash", block_q: int | None = None, block_k: int | None = None
+    shape: Shape,
+    gradients: list[str],
+    implementation: str = "flash",
+    block_q: int | None = None,
+    block_k: int | None = None,
 ) -> None:
     is_flash = implementation == "flash"
     fits_lanes = shape.head_dim < LANES or shape.head_dim % LANES == 0
@@ -34,6 +39,7 @@ def _limits(
         (not is_flash or fits_lanes, "a head_dim below, or a multiple of, 128"),
         (not is_flash or not shape.return_lse, "options.implementation=splash for return_lse"),
         (not is_flash or shape.softmax_scale > 1e-20, "a positive scale"),
+        (not gradients or not shape.return_lse, "no return_lse for a backward pass"),
         (is_flash or not shape.bias, "options.implementation=flash for a bias"),
         (is_flash or not shape.causal or shape.q_len <= shape.kv_len, "every query to see a key"),
         (is_flash or shape.q_len % LANES == 0, f"a q_len that is a multiple of {LANES}"),
@@ -67,9 +73,15 @@ def _prepare(
     if window or (causal and q_len != kv_len):
         masked = jnp.where(visible_keys(q_len, kv_len, causal, window), 0 if added is None else added, HIDDEN)
         added = jnp.broadcast_to(masked, (batch, heads, q_len, kv_len))
-    sizes = flash.BlockSizes(block_q=blocks[0], block_k_major=blocks[1], block_k=blocks[1], block_b=1)
+    sizes = _block_sizes(flash.BlockSizes, blocks)
     own_mask = causal and q_len == kv_len
     return {"run": partial(flash.flash_attention, q, k, v, added, causal=own_mask, sm_scale=scale, block_sizes=sizes)}
+
+
+def _block_sizes(kind: Any, blocks: tuple[int, int]) -> Any:
+    """The same two sizes for the forward kernel and for the backward ones."""
+    names = [field.name for field in fields(kind) if field.name.startswith("block_")]
+    return kind(**{name: {"q": blocks[0], "k": blocks[1], "b": 1}[name.removeprefix("block_")[0]] for name in names})
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6, 7))
@@ -89,7 +101,7 @@ def _splash(
         mask = splash.LocalMask(lengths, reach, offset=lengths[1] - lengths[0])
     else:
         mask = splash.FullMask(lengths)
-    masks, sizes = splash.MultiHeadMask([mask] * q.shape[1]), splash.BlockSizes(block_q=blocks[0], block_kv=blocks[1])
+    masks, sizes = splash.MultiHeadMask([mask] * q.shape[1]), _block_sizes(splash.BlockSizes, blocks)
     attend = splash.make_splash_mha(masks, head_shards=1, q_seq_shards=1, block_sizes=sizes, save_residuals=return_lse)
     # It applies no scale.
     result = jax.lax.map(lambda each: attend(*each), ((q.astype(jnp.float32) * scale).astype(q.dtype), k, v))

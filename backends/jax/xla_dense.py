@@ -60,10 +60,12 @@ def paged_mqa_logits(
 ) -> Array:
     """Every slot of the table gets a logit; those past the end are undefined anyway."""
 
-    def one_sequence(arguments: tuple[Array, Array, Array]) -> Array:
-        queries, own_weights, pages = arguments
-        keys = k_cache[pages].reshape(-1, q.shape[-1]).astype(jnp.bfloat16)
+    def one_sequence(arguments: tuple[Array, ...]) -> Array:
+        queries, own_weights, pages, length = arguments
+        # NaN in an unused slot would reach the gradients.
+        used = jnp.arange(len(pages) * k_cache.shape[1]) < length
+        keys = jnp.where(used[:, None], k_cache[pages].reshape(-1, q.shape[-1]).astype(jnp.bfloat16), 0)
         scores = jax.nn.relu(product("thd,nd->thn", queries.astype(jnp.bfloat16), keys))
-        return product("th,thn->tn", own_weights, scores) * k_scale[pages].reshape(-1)
+        return product("th,thn->tn", own_weights, scores) * jnp.where(used, k_scale[pages].reshape(-1), 0)
 
-    return jax.lax.map(one_sequence, (q, weights, block_table)).astype(out_dtype)
+    return jax.lax.map(one_sequence, (q, weights, block_table, context_lens)).astype(out_dtype)

@@ -35,12 +35,12 @@ def attend(q: Array, k: Array, v: Array, visible: Array, scale: float, bias: Arr
     """q [t, H, D] over k and v [n, G, D]. `visible` is [t, n], and `bias` [t, H, n]."""
     tokens, heads, _ = q.shape
     grouped = (tokens, k.shape[1], heads // k.shape[1], -1)
+    # A weight of zero does not cancel a NaN in an unused slot, in the result or in the query's gradient.
+    k, v = (jnp.where(visible.any(0)[:, None, None], each, 0) for each in (k, v))
     scores = product("tgrd,ngd->tgrn", q.reshape(grouped), k).reshape(tokens, heads, -1) * scale
     scores = jnp.where(visible[:, None], scores if bias is None else scores + bias, -jnp.inf)
     top = scores.max(-1)
     weights = jnp.exp(scores - jnp.where(top == -jnp.inf, 0, top)[..., None])
-    # A weight of zero does not cancel a NaN in an unused slot.
-    v = jnp.where(visible.any(0)[:, None, None], v, 0)
     sums = product("tgrn,ngd->tgrd", weights.reshape(grouped).astype(v.dtype), v)
     return Partial(sums.reshape(tokens, heads, -1), weights.sum(-1), top)
 

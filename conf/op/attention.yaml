@@ -18,17 +18,20 @@ derived:
   behind_window: triangle(kv_len - window) - triangle(kv_len - q_len - window) if window else 0
   pairs: (triangle(kv_len) - triangle(kv_len - q_len) if causal else q_len * kv_len) - behind_window
 inputs:
-  q: q_dims
-  k: kv_dims
-  v: kv_dims
-  bias: {shape: [batch, num_heads, q_len, kv_len], when: bias}
-outputs:
-  out:
+  q: &rows
     shape: q_dims
     axes: "['sequence', 'head', 'row', 'channel'] if heads_first else ['sequence', 'row', 'head', 'channel']"
-  lse: {shape: [batch, num_heads, q_len], dtype: float32, axes: [sequence, head, row], when: return_lse}
+  k: &keys
+    shape: kv_dims
+    axes: "['sequence', 'head', 'key', 'channel'] if heads_first else ['sequence', 'key', 'head', 'channel']"
+  v: *keys
+  bias: {shape: [batch, num_heads, q_len, kv_len], axes: [sequence, head, row, key], when: bias}
+outputs:
+  out: *rows
+  lse: {shape: [batch, num_heads, q_len], dtype: float32, axes: [sequence, head, row], when: return_lse, grad: false}
 arguments: {causal: causal, window: window, return_lse: return_lse, layout: layout}
 flops: 4 * batch * num_heads * head_dim * pairs
+backward_flops: 10 * batch * num_heads * head_dim * pairs  # five products, as the scores are computed again
 negation: {inputs: [q, k, v], signs: {out: -1, lse: 1}}
 half:
   - {when: batch > 1, set: {batch: batch // 2}, front: true}

@@ -10,14 +10,15 @@ derived:
   reach: window
 inputs:
   q: [queries, num_heads, head_dim]
-  new_kv: [queries, head_dim]
+  new_kv: {shape: [queries, head_dim], grad: false}
   kv_cache: {shape: [pages, block_size, 2 * head_dim], dtype: uint8, idle_rows: idle_pages}
   sinks: {shape: [num_heads], dtype: float32, when: normalize}
 updates: [kv_cache]
 may_return_updates: true
 outputs:
-  out: {shape: [queries, num_heads, head_dim], axes: [token, head, channel]}
-  l: &partial {shape: [queries, num_heads], dtype: float32, axes: [token, head], when: not normalize}
+  # A partial result is relative to the largest score, so its gradient would jump with every near tie.
+  out: {shape: [queries, num_heads, head_dim], axes: [token, head, channel], grad: normalize}
+  l: &partial {shape: [queries, num_heads], dtype: float32, axes: [token, head], when: not normalize, grad: false}
   m: *partial
 arguments: {window: window}
 always_needed: [window]

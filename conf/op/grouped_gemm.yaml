@@ -13,7 +13,7 @@ requires:
   - {holds: listed_rows == m, message: "group_sizes sum to {listed_rows}, but m is {m}"}
 inputs:
   a: [m, k]
-  b: [num_groups, k, n]
+  b: {shape: [num_groups, k, n], axes: [group, row, column]}
   group_sizes: {shape: [num_groups], dtype: int32}
 outputs:
   out: {shape: [m, n], axes: [row, column]}

@@ -10,9 +10,10 @@ derived:
 inputs:
   q_nope: [queries, num_heads, kv_lora_rank]
   q_pe: [queries, num_heads, rope_dim]
-  new_kv_c: [queries, kv_lora_rank]
-  new_k_pe: [queries, rope_dim]
-  kv_cache: {shape: [pages, block_size, key_dim], idle_rows: idle_pages}
+  # What is stored into a cache gets no gradient.
+  new_kv_c: {shape: [queries, kv_lora_rank], grad: false}
+  new_k_pe: {shape: [queries, rope_dim], grad: false}
+  kv_cache: {shape: [pages, block_size, key_dim], idle_rows: idle_pages, grad: false}
 updates: [kv_cache]
 may_return_updates: true
 outputs:

@@ -35,6 +35,7 @@ class _LastCall(NamedTuple):
     version: int  # of the host's values
     results: Tensors
     right: bool
+    is_usual: bool
 
 
 class AccuracyCheck:
@@ -42,8 +43,9 @@ class AccuracyCheck:
         self.harness, self.host, self.job = harness, harness.host, harness.host.job
         shape = self.job.shape
         self.arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, self.job.precision)
-        self.cost = max(sum(spec.nbytes for spec in shape.inputs().values()) / COST_BYTES, shape.flops() / COST_FLOPS)
-        if shape.spec.reference:
+        flops = shape.flops() + (shape.backward_flops() if shape.gradients else 0)
+        self.cost = max(sum(spec.nbytes for spec in shape.inputs().values()) / COST_BYTES, flops / COST_FLOPS)
+        if self.host.definition.is_derived:
             self.cost = max(sum(spec.numel for spec in shape.tensors().values()) / DERIVED_COST_ELEMENTS, self.cost)
         self.cost *= HUNT_COST_FACTOR if self.job.is_trial else 1
         self.blended = self.cost > 1
@@ -115,6 +117,7 @@ class AccuracyCheck:
 
     def call(self, reuse_output: bool = False, blame: str | None = None, **more: Any) -> None:
         """One judged call on the host's current values. `more` are further conditions."""
+        more |= dict(filter(None, [self.host.current.probe.condition]))
         more = {check: setting for check, setting in more.items() if setting and self.wants(check)}
         inputs, conditions = self.host.current, self.conditions(reuse_output, **more)
         check = next(iter(more), blame or ("mixed_scales" if inputs.probe.check == BLEND else inputs.probe.check))
@@ -123,11 +126,11 @@ class AccuracyCheck:
         verdict, results = self.judged(outcome), outcome.results
         if not self._figures:
             self._figures = {name: error_figures(result, inputs.expected[name]) for name, result in results.items()}
-        last, self._last = self._last, _LastCall(self.host.version, results, verdict.right)
+        last, self._last = self._last, _LastCall(self.host.version, results, verdict.right, "no_grad" not in more)
         is_repeat = last is not None and last.version == self.host.version
         if not verdict.right:
             self._explain(verdict, conditions, last.results if last and last.right and not is_repeat else None, blame)
-        elif last and is_repeat and last.right and "strides" not in more:
+        elif last and is_repeat and last.right and not more.keys() - {"guard_pages"} and last.is_usual:
             found = (variation(results[name], last.results[name], inputs.expected[name]) for name in results)
             self._variation = max(self._variation, *found, 0.0)
         elif not inputs.is_checked_overall:
@@ -187,7 +190,7 @@ class AccuracyCheck:
             self.weak.observe()
         # The hand-derived gains hold only for these two kinds of input.
         if not spec.reference and inputs.probe.check not in ("random", "large_values"):
-            return
+            results = {name: each for name, each in results.items() if inputs.expected[name].rms}
         for name, fault in self.host.overall_faults(results).items():
             if fault.kind == "gain":
                 what, why = f"{name} is {uniformly(fault.measured)}", f"rounding explains {fault.allowed:.2g} at most"
@@ -218,7 +221,7 @@ class AccuracyCheck:
             self.report(finding)
         families = {FAMILY_OF[check] for check in self.findings}
         # Each further failure would cost a derived budget many more runs of its reference.
-        is_costly = self.blended or (self.job.shape.spec.reference and "random" in self.findings)
+        is_costly = self.blended or self.host.definition.is_derived
         if "state" in families or (is_costly and "values" in families):
             raise StopChecking
 

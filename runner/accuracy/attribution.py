@@ -15,6 +15,15 @@ CIRCUMSTANCES = {
     "guard_bands": "the memory around the tensors is poisoned",
     "guard_pages": "each tensor touches an unreadable page, and so may be unaligned",
     "strides": "the tensors are strided views",
+    "upstream_strides": "the upstream gradient is not contiguous",
+    "unused_result": "one result is not used, and so gets no upstream gradient",
+    "saved_tensors": "the backward pass runs a second time, so the first has changed what the forward pass saved",
+    "shared_state": "another call's forward pass runs before this call's backward pass",
+    "no_grad": "no input requires a gradient",
+}
+SETTINGS = {
+    "allocations": "memory from torch.empty holds NaN, as do the result buffers and scratch",
+    "expanded": "the upstream gradient is expanded from one element (stride 0), as .sum().backward() gives it",
 }
 
 
@@ -35,7 +44,7 @@ class Attribution:
         if stale := self._stale(plain) or self._tied_to_addresses(plain):
             return [stale]
         finding = describe(self.inputs.probe.check, plain, self.inputs, self.inputs.probe.note)
-        if finding.check == "random" and (mistake := self.harness.host.mistake_behind({plain.name: plain.actual})):
+        if finding.check == "random" and (mistake := self.harness.host.mistake_behind(plain.name, plain.actual)):
             finding.patterns.insert(1, f"the result matches {mistake}")
         is_poisoned = "poisoned_output" in conditions and verdict.name in self.harness.kernel.buffers
         if is_poisoned and never_written(verdict, self.inputs):
@@ -50,7 +59,7 @@ class Attribution:
         return describe("repeat", verdict, self.inputs, "only in some calls: another with the same inputs was right")
 
     def _stale(self, verdict: Verdict) -> Finding | None:
-        previous = bits(self.previous[verdict.name]) if self.previous else None
+        previous = bits(self.previous[verdict.name]) if self.previous and verdict.name in self.previous else None
         if previous is None or not verdict.actual.float().any() or not torch.equal(bits(verdict.actual), previous):
             return None
         return describe("fresh_values", verdict, self.inputs, "the result is that of the call before")
@@ -88,7 +97,9 @@ class Attribution:
         return [describe(needed[-1], verdict, self.inputs, f"only when {together}")]
 
     def _circumstance(self, check: str, conditions: Conditions) -> str:
-        if check == "strides":
+        if check in ("poisoned_output", "upstream_strides") and conditions[check] in SETTINGS:
+            return SETTINGS[conditions[check]]
+        if check in ("strides", "upstream_strides", "unused_result"):
             return f"{CIRCUMSTANCES[check]} ({conditions[check]})"
         if check == "guard_bands":
             for name in [each.name for each in self.harness.guarded()]:

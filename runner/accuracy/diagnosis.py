@@ -58,7 +58,7 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str) 
     wrong = share > 1
     found = verdict.actual.double() if verdict.actual.element_size() == 8 else verdict.actual.float()
     factor = _only_factor(found, expected)
-    patterns = [circumstance, _kind_of_error(found, expected, wrong, factor)]
+    patterns = [circumstance, _kind_of_error(found, expected, wrong, factor) or _narrowed(verdict.actual, expected)]
     if verdict.share > CLEARLY_WRONG:
         lengths = inputs.shape.row_lengths()
         for number, axis in enumerate(axes):
@@ -122,6 +122,15 @@ def _kind_of_error(actual: Tensor, expected: Expected, wrong: Tensor, factor: fl
         if float(shares(actual, replace(expected, value=expected.value * factors)).max()) <= 1 and scaled.max() < 0.99:
             ends = dict.fromkeys(f"{end:.2f}×" for end in scaled.aminmax())
             return f"whole rows are {' to '.join(ends)} too small"
+    return None
+
+
+def _narrowed(actual: Tensor, expected: Expected) -> str | None:
+    """Autograd widens a gradient of the wrong dtype without a word, so only its values show that."""
+    for dtype in (torch.bfloat16, torch.float16) if actual.dtype == torch.float32 and actual.numel() >= 8 else ():
+        fits, should_fit = (torch.equal(each.to(dtype).float(), each) for each in (actual, expected.value.float()))
+        if fits and not should_fit:
+            return f"every value is a {str(dtype).removeprefix('torch.')} number, so it went through that dtype"
     return None
 
 

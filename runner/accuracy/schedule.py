@@ -10,6 +10,9 @@ from runner.core.errors import ReferenceFault, RuleBroken
 from runner.harness.guarded_tensor import STRIDES
 from runner.harness.kernel_harness import PADDINGS
 from runner.inputs.draw import RANDOM
+from runner.inputs.host_inputs import blaming_the_reference
+from runner.inputs.observation import observed
+from runner.opspec.shape import Shape
 
 # A fault that shows in one call of five escapes 21 calls less than once in a hundred.
 CALLS = 21
@@ -29,20 +32,24 @@ def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
             accuracy.compile_ms = (backend.compile_ms() or 0.0) - before
         if not brief:
             _check_state(accuracy)
+            _check_backward(accuracy)
             _check_values(accuracy)
     except WrongResultType as error:
         accuracy.failing_call = accuracy.harness.last_call
-        accuracy.report(Finding("result_type", str(error)))
+        accuracy.report(Finding("result_type", str(error), result=error.result))
     except StopChecking:
         pass
 
 
 def _check_state(accuracy: AccuracyCheck) -> None:
     """New values in the same buffers, the same values twice, half the size, and other strides."""
+    shape = accuracy.job.shape
+    allocations = None if accuracy.harness.backend.immutable or shape.idle_rows() else "allocations"
     if not accuracy.blended:
         accuracy.change_values()
         accuracy.call(reuse_output=True)
         accuracy.call()
+        accuracy.call(poisoned_output=allocations)
         if accuracy.host.current is not accuracy.second:
             accuracy.host.load(accuracy.second)
             accuracy.call()
@@ -51,10 +58,32 @@ def _check_state(accuracy: AccuracyCheck) -> None:
         _use_probe_as_second_draw(accuracy)
     else:
         accuracy.change_values()
-    accuracy.call(reuse_output=True, blame=blame, guard_pages=_guard(accuracy, "before") if accuracy.blended else None)
+    # A costly case has no calls to spare for these.
+    more = {"guard_pages": _guard(accuracy, "before"), "poisoned_output": allocations} if accuracy.blended else {}
+    accuracy.call(reuse_output=True, blame=blame, **more)
     for strides in STRIDES if accuracy.job.shape.strided else ():
         if accuracy.wants("strides"):
             accuracy.call(strides=strides)
+
+
+def _check_backward(accuracy: AccuracyCheck) -> None:
+    """The ways in which training code calls a backward pass."""
+    host, harness, shape = accuracy.host, accuracy.harness, accuracy.job.shape
+    if not shape.gradients or "random" in accuracy.findings:
+        return
+    host.draw(replace(accuracy.second, probe=RANDOM, expected={}))
+    harness.other_inputs = {name: tensor.clone() for name, tensor in host.tensors.items()}
+    host.load(accuracy.plain)
+    ways = [("no_grad", "on"), ("shared_state", "first"), ("shared_state", "last")]
+    if not harness.backend.immutable:
+        ways += [("upstream_strides", "transposed"), ("upstream_strides", "sliced")]
+        # What a kernel may overwrite is often what it saved.
+        ways += (
+            [] if set(harness.kernel.convention.clobbers) - {*shape.upstream.values()} else [("saved_tensors", "twice")]
+        )
+    for check, setting in ways:
+        if accuracy.wants(check) and not accuracy.is_out_of_time():
+            accuracy.call(**{check: setting})  # type: ignore[arg-type]
 
 
 def _use_probe_as_second_draw(accuracy: AccuracyCheck) -> None:
@@ -101,6 +130,8 @@ def _half_size_call(accuracy: AccuracyCheck) -> bool:
     if not (halved := job.shape.halved()):
         return False
     shape, is_front = halved
+    if job.grad and not (shape := _with_backward(shape, accuracy)):  # type: ignore[assignment]
+        return False
     inputs = whole.front(shape) if is_front else accuracy.new_inputs(RANDOM, shape)
     switch_to = host.view_as if is_front else host.load
     try:
@@ -127,3 +158,17 @@ def _half_size_call(accuracy: AccuracyCheck) -> bool:
         finding.patterns.insert(0, f"in a call of half the size ({size}) on the front of the same buffers")
     switch_to(whole)
     return accuracy.half_size_call == "made"
+
+
+def _with_backward(half: Shape, accuracy: AccuracyCheck) -> Shape | None:
+    """None if its upstream gradients do not fit into the buffers of the whole."""
+    whole = accuracy.job.shape.tensors()
+    try:
+        with blaming_the_reference(accuracy.host.context, "while running the reference"):
+            shape = observed(half, accuracy.job.seed, grad=True)
+    except (ReferenceFault, NotImplementedError):  # it need not be defined at other sizes
+        return None
+    fits = whole.keys() == shape.tensors().keys() and all(
+        spec.nbytes <= whole[name].nbytes for name, spec in shape.tensors().items()
+    )
+    return shape if fits else None

@@ -1,5 +1,6 @@
 """Times a kernel that has passed, and checks that the calls which were timed did the work."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -43,7 +44,7 @@ class TimedCall:
 
     def stopwatch(self, cache: str) -> Stopwatch:
         """Inputs that the kernel updates are restored before each call, outside the timed region."""
-        if not self._originals:
+        if not self._needs_restoring():
             return self.harness.backend.stopwatch(self, cache)
         self.restore()
         watch = self.harness.backend.stopwatch(self, cache)
@@ -57,6 +58,32 @@ class TimedCall:
 
         return watch._replace(totals_ms=totals_ms)
 
+    def _needs_restoring(self) -> bool:
+        return bool(self._originals)
+
+
+class TimedBackward(TimedCall):
+    """The backward pass alone. Each gets a forward pass of its own first, as it may use up what that saved."""
+
+    def __init__(self, harness: KernelHarness) -> None:
+        super().__init__(harness)
+        self._forward, self._is_ready = harness.bind_backward(), False
+
+    def __call__(self) -> None:
+        if not self._is_ready:
+            self.restore()
+        self._is_ready = False
+        super().__call__()
+
+    def restore(self) -> None:
+        super().restore()
+        if self.harness.backend.immutable and self.harness.kernel.updates:  # they may have been donated
+            self._forward = self.harness.bind_backward()
+        self.call, self._is_ready = self._forward(), True
+
+    def _needs_restoring(self) -> bool:
+        return True
+
 
 def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: list[str]) -> dict[str, Any]:
     """A record's `perf`. Anything wrong is reported to the accuracy."""
@@ -68,19 +95,41 @@ def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: l
     timed = [TimedCall(each) for each in reversed(harnesses)][::-1]
     peak_memory = backend.peak_memory(timed[0].call)
     graphs = job.perf.graph and _capture_graphs(timed, warnings)
-    watches = [each.stopwatch(job.perf.cache or backend.usual_cache) for each in timed]
-    timing, *others = measure(watches, job.perf.seconds, backend.calibration)
-
-    perf = timing.figures(job.shape.flops(), job.shape.bytes_moved())
+    perf = _measured(timed, job.shape.flops(), job.shape.bytes_moved())
     perf |= {"first_call_ms": 1e3 * harness.first_call_s, "peak_memory_bytes": peak_memory, "graph": graphs}
     if accuracy.compile_ms is not None:
         perf["compile_ms"] = accuracy.compile_ms
-    if others and (speedup := timing.speedup_over(others[0])):
-        perf |= {"speedup": speedup.value, "speedup_interval": speedup[1:], "baseline_ms": others[0].median_ms}
     if "timed_output" not in job.skip_checks:
         _check(accuracy, timed[0], is_graph=graphs)
         if not accuracy.findings and not graphs:
-            _check_not_cached(accuracy, timing.median_ms)
+            _check_not_cached(accuracy, perf["median_ms"])
+    if job.grad and not accuracy.findings:
+        perf["backward"] = _time_backward(accuracy, harnesses)
+        perf["backward_ms"] = perf["backward"]["median_ms"]
+    return perf
+
+
+def _time_backward(accuracy: AccuracyCheck, harnesses: list[KernelHarness]) -> dict[str, Any]:
+    job = accuracy.job
+    accuracy.host.load(accuracy.plain)
+    timed = [TimedBackward(each) for each in reversed(harnesses)][::-1]
+    perf = _measured(timed, job.shape.backward_flops(), job.shape.backward_bytes())
+    if "timed_output" not in job.skip_checks:
+        if "inputs_unchanged" not in job.skip_checks:
+            _judge(accuracy, timed[0].returned, "in the last timed backward pass")
+        accuracy.change_values()
+        _judge(accuracy, harnesses[0].bind_backward()()(), "on new values, after the timed backward passes")
+    return perf
+
+
+def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int) -> dict[str, Any]:
+    """The figures of the first call, with its speed-up over the second."""
+    backend, settings = timed[0].harness.backend, timed[0].harness.job.perf
+    watches = [each.stopwatch(settings.cache or backend.usual_cache) for each in timed]
+    timing, *others = measure(watches, settings.seconds, backend.calibration)
+    perf = timing.figures(flops, bytes_moved)
+    if others and (speedup := timing.speedup_over(others[0])):
+        perf |= {"speedup": speedup.value, "speedup_interval": speedup[1:], "baseline_ms": others[0].median_ms}
     return perf
 
 
@@ -128,7 +177,11 @@ def _poison_results(harness: KernelHarness, returned: Any) -> None:
 
 
 def _judge(accuracy: AccuracyCheck, returned: Any, circumstance: str) -> None:
-    verdict = accuracy.judged(accuracy.harness.collect(returned))
+    try:
+        verdict = accuracy.judged(accuracy.harness.collect(returned))
+    except WrongResultType as error:
+        accuracy.report(Finding("timed_output", str(error)))
+        return
     if not verdict.right:
         accuracy.report(describe("timed_output", verdict, accuracy.host.current, circumstance))
 

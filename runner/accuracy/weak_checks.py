@@ -38,8 +38,8 @@ class WeakChecks:
             for name, share in self.unjudged.items()
             if share > MOST_UNJUDGED
         ]
-        if self._host.reference_is_inexact:
-            found.append("The reference, run as it is written, is less exact than a right kernel must be.")
+        if names := ", ".join(sorted(self._host.inexact)):
+            found.append(f"The reference, run as it is written, is less exact than a right kernel must be, in {names}.")
         return found + [f"A probe was left out: {why}." for why in self.left_out]
 
     def _would_pass(self, name: str, source: str | None, tensors: Tensors) -> bool:

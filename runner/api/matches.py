@@ -24,6 +24,7 @@ from runner.core.job import KernelRef
 from runner.core.signatures import parameters
 from runner.inputs.plain_reference import spec_of
 from runner.numerics.formats import CASE_FORMATS
+from runner.opspec.backward_shape import UPSTREAM
 
 WRAPPER = "from runner.api.same_call import SameCall\n\nfunction = SameCall({target!r}, {arguments!r}, {is_kernel})\n"
 
@@ -40,6 +41,8 @@ def assert_matches(
     The given values are judged first, and then other values of the float tensors, except those that `fixed` names or
     numbers. `updates` names the arguments that are results; by default, those that the reference changes. The other
     keys are those of the command line. Your tensors are not changed.
+
+    With `grad=True` it also judges gradients: of the tensors that require one, or if none does, of all float tensors.
     """
     __tracebackhide__ = True  # pytest then points at the caller
     with tempfile.TemporaryDirectory() as scratch, as_value_error():
@@ -49,7 +52,7 @@ def assert_matches(
             raise UsageError(f"assert_matches takes its shapes and dtypes from the arguments, so it has no {key}.")
         folder, args = Path(scratch), (args,) if isinstance(args, torch.Tensor) else tuple(args)
         names = _names(reference, len(args))
-        arguments, samples = _split(dict(zip(names, args, strict=True)) | dict(kwargs or {}))
+        arguments, samples, tracked = _split(dict(zip(names, args, strict=True)) | dict(kwargs or {}))
         owners = {
             key: {leaf.name for leaf in pytree.tree_leaves(value) if isinstance(leaf, Placeholder)}
             for key, value in arguments.items()
@@ -62,12 +65,16 @@ def assert_matches(
                 for name in sorted(owners[_argument(key, each, names, owners)])
             ]
 
+        owners.setdefault(UPSTREAM, {UPSTREAM})
         call = [arguments.pop(name) for name in names], arguments
         kernel_ref, reference_ref = _wrapped(kernel, call, folder, True), _wrapped(reference, call, folder, False)
         specs = {name: spec_of(sample) for name, sample in samples.items()}
         description = {
             "reference": reference_ref.target,
-            "inputs": {name: {"shape": list(spec.dims), "dtype": spec.dtype} for name, spec in specs.items()},
+            "inputs": {
+                name: {"shape": list(spec.dims), "dtype": spec.dtype, "grad": name in (tracked or specs)}
+                for name, spec in specs.items()
+            },
             "fixed_dtype": next(
                 (each for each in CASE_FORMATS if each in {spec.dtype for spec in specs.values()}), "float32"
             ),
@@ -91,8 +98,9 @@ def _names(reference: Callable[..., Any], count: int) -> list[str]:
     return [own[place] if place < len(own) and not is_open else f"arg{place}" for place in range(count)]
 
 
-def _split(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-    """The arguments with a placeholder for each tensor in them, and the tensors' memory by name."""
+def _split(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor], set[str]]:
+    """The arguments with a placeholder for each tensor, the tensors' memory by name, and those that require grad."""
+    tracked: set[str] = set()
     samples: dict[str, torch.Tensor] = {}
     seen: dict[int, Placeholder] = {}
 
@@ -100,6 +108,7 @@ def _split(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.T
         if id(tensor) not in seen:
             name = key if arguments[key] is tensor else f"{key}_{sum(each.startswith(f'{key}_') for each in samples)}"
             seen[id(tensor)], samples[name] = Placeholder.of(name, tensor.detach())
+            tracked.update([name] if tensor.requires_grad else [])
         return seen[id(tensor)]
 
     replaced = {
@@ -107,7 +116,7 @@ def _split(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.T
     }
     if not samples:
         raise UsageError("args holds no tensor.")
-    return replaced, samples
+    return replaced, samples, tracked
 
 
 def _listed(given: Any) -> Collection[Any]:

@@ -22,6 +22,7 @@ def job_settings(point: SweepPoint) -> dict[str, Any]:
     return {
         "task": task,
         "seed": whole_number("seed", point["seed"], 0),
+        "grad": boolean("grad", point["grad"]),
         "interpret": boolean("interpret", point["interpret"]),
         "sanitize": one_of("sanitizer", point["sanitize"], SANITIZERS) if point["sanitize"] else None,
         "precision": some_of("precision", point["precision"], PRECISIONS),

@@ -16,6 +16,7 @@ from runner.config.readers.library import Library
 from runner.config.sweep_points import SweepPoint, SweepPoints
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Job
+from runner.opspec.backward_shape import UPSTREAM
 from runner.opspec.shape import Shape
 
 
@@ -36,7 +37,7 @@ class Matrix:
             if any(job.clobbers for job in jobs)
             else {}
         )
-        for name in {name for job in jobs for name in job.clobbers} - inputs.keys():
+        for name in {name for job in jobs for name in job.clobbers} - {*inputs, UPSTREAM}:
             raise unknown("input", name, inputs, " in clobbers")
         ops: dict[str, str] = {}
         for job in (job for job in jobs if job.shape.spec.case_keys):

@@ -44,7 +44,7 @@ class Backend(ABC):
     timer: str
     usual_cache = "warm"
     # For a repro script: what starts the runtime, and its interpreter.
-    # If the backend is immutable, the first also defines `to_kernel` and `from_kernel`.
+    # If the backend is immutable, the first also defines `to_kernel`, `from_kernel` and `vjp`.
     setup_source = interpreter_source = ""
 
     @abstractmethod
@@ -124,6 +124,12 @@ class Backend(ABC):
     def bind(self, function: Callable[..., Any], arguments: dict[str, Any], updated: str | None) -> Callable[[], Any]:
         """A call that can be repeated. `updated` names the argument that the kernel stores into."""
         return partial(function, **arguments)
+
+    def vjp(self, function: Callable[..., Any], arguments: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
+        """The results of `function(arguments)`, and the function that gives the gradients of the named arguments."""
+        from runner.core.autograd import torch_vjp  # the parent process imports this module, but not torch
+
+        return torch_vjp(function, arguments, names)
 
     def start_interpreter(self) -> None:
         """Have kernels that are imported from now on run interpreted."""

@@ -10,7 +10,9 @@ from runner.core.signatures import Callee, like_reference
 
 
 class WrongResultType(Exception):
-    pass
+    def __init__(self, message: str, result: str | None = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Convention:
     aliases: dict[str, str] = field(default_factory=dict)  # results that are updated inputs, and need not be returned
     order: list[str] = field(default_factory=list)  # the reference's parameters, for a call by position
     defaults: dict[str, Any] = field(default_factory=dict)  # of those parameters
+    gradients: dict[str, str] = field(default_factory=dict)  # for each input that gets one, the name of its gradient
+    upstream: dict[str, str] = field(default_factory=dict)  # for each result that takes one, the name of its gradient
 
 
 class KernelCall:

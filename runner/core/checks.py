@@ -18,6 +18,7 @@ FAMILIES = {
         "long_sum",
         "zeros",
         "zero_channel",
+        "upstream_values",
     ),
     "padding": ("nan_padding", "huge_padding"),
     "output": ("poisoned_output", "reused_output"),
@@ -25,6 +26,9 @@ FAMILIES = {
     "mutation": ("inputs_unchanged",),
     "update": ("cache_update",),
     "strides": ("strides",),
+    "upstream": ("upstream_strides", "unused_result"),
+    "saved": ("saved_tensors", "shared_state"),
+    "inference": ("no_grad",),
     "launch": ("workspace_size", "schedule", "sanitizer", "adapted_copy"),
     "state": ("fresh_values", "repeat", "resize", "timed_output"),
 }

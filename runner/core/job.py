@@ -108,6 +108,7 @@ class Job:
     precision: tuple[str, ...] = ()
     skip_checks: tuple[str, ...] = ()
     clobbers: tuple[str, ...] = ()
+    grad: bool = False
     fit: int | None = None  # bytes; the shape has yet to be shrunk to that
     baseline: str | None = None
     against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
@@ -144,6 +145,7 @@ class Job:
     def settings(self) -> dict[str, object]:
         """Those of the lesser keys that are set."""
         switches = {"interpret": self.interpret, "sanitize": self.sanitize, "clobbers": list(self.clobbers)}
+        switches["grad"] = self.grad
         sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
         return {key: value for key, value in switches.items() if value} | sections
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from runner.core.calling import Convention, KernelCall
 from runner.core.job import Job
 from runner.core.signatures import Callee
+from runner.opspec.backward_shape import UPSTREAM
 from runner.opspec.op import Observed
 
 Facts = Mapping[str, Any] | None  # as Backend.describe gives them
@@ -18,6 +19,7 @@ class Traits:
     """What a built-in kernel declares beyond its signature. Each function gets the arguments it names."""
 
     # Each is offered the options, `shape`, `declared_precision`, and `device_facts`, which in a plan is None.
+    # `gradients` lists the inputs whose gradient the job asks for.
 
     # Raises NotImplementedError or RuleBroken. It must work without the device and the library.
     limits: Callable[..., object] | None = None
@@ -52,7 +54,7 @@ class Kernel(KernelCall):
     def option_names(self) -> frozenset[str]:
         hooks = (self.traits.limits, self.traits.requires, self.traits.precision, self.traits.rehearse)
         return self.names.union(
-            *(Callee(hook).names - {"shape", "device_facts", "arguments"} for hook in hooks if hook)
+            *(Callee(hook).names - {"shape", "device_facts", "arguments", "gradients"} for hook in hooks if hook)
         )
 
     def check_accepts(self, job: Job, facts: Facts) -> None:
@@ -70,18 +72,21 @@ class Kernel(KernelCall):
 
 
 def convention_for(job: Job, immutable: bool) -> Convention:
-    shape, observed = job.shape, job.shape.spec.observed or Observed()
+    shape, observed = job.shape.forward_shape, job.shape.spec.observed or Observed()
     may_overwrite = {*job.clobbers, *(observed.clobbers if job.kernel.is_reference else ())}
+    may_overwrite.update(job.shape.upstream.values() if UPSTREAM in job.clobbers else ())
     return Convention(
         inputs=list(shape.inputs()),
         others=[*offered_by(job), *shape.settings()],
         results=list(shape.outputs()),
         updates=list(shape.updated()),
         in_place=not (immutable or shape.spec.may_return_updates),
-        clobbers=[name for name in shape.inputs() if name in may_overwrite],
+        clobbers=[name for name in job.shape.inputs() if name in may_overwrite],
         aliases=dict(observed.aliases),
         order=list(observed.order),
         defaults=dict(observed.defaults),
+        gradients=dict(job.shape.gradients),
+        upstream=dict(job.shape.upstream),
     )
 
 
@@ -93,5 +98,5 @@ def offered_by(job: Job) -> dict[str, Any]:
 
 
 def _ask(hook: Callable[..., Any] | None, job: Job, facts: Facts) -> Any:
-    offered = offered_by(job) | {"shape": job.shape, "device_facts": facts, "arguments": offered_by(job)}
-    return Callee(hook)(offered) if hook else None
+    offered = offered_by(job) | {"shape": job.shape.forward_shape, "device_facts": facts, "arguments": offered_by(job)}
+    return Callee(hook)(offered | {"gradients": list(job.shape.gradients)}) if hook else None

@@ -92,11 +92,13 @@ class Perf(Part):
     bound: str | None = None
     bound_share: Figure | None = None
     suspect: bool | None = None
+    backward_ms: Figure | None = None
+    backward: "Perf | None" = None  # all figures of the backward pass alone
 
-    optional = ("compile_ms", "speedup", "speedup_interval", "baseline_ms")
+    optional = ("compile_ms", "speedup", "speedup_interval", "baseline_ms", "backward_ms", "backward")
 
     def __post_init__(self) -> None:
-        for name in ("median_ms", "baseline_ms", "speedup", "tflops", "intensity"):
+        for name in ("median_ms", "backward_ms", "baseline_ms", "speedup", "tflops", "intensity"):
             if 0 < (getattr(self, name) or 0) < SMALLEST_FIGURE:
                 raise ValueError(f"`{name}` is too small to be a measurement")
 
@@ -122,8 +124,10 @@ class Plan(Part):
     floor_ms: Figure | None = None
     tensors: dict[str, PlannedTensor] = {}
     peaks: PeaksUsed | None = None
+    backward_flops: Count | Figure | None = None
+    backward_bytes: Count | Figure | None = None
 
-    optional = ("peaks",)
+    optional = ("peaks", "backward_flops", "backward_bytes")
 
 
 class HuntFailure(Part):
@@ -168,6 +172,7 @@ class Unstored(Part):
     call: dict[str, Any] | None = None  # in a hunt, the call that failed
     loading: bool = False  # whether the job ended before its kernel had loaded
     too_big: bool = False
+    no_backward: bool = False
     beside_baseline: bool = False  # whether it failed while its baseline was loaded too
     configs: list[str] = []  # the names of a workload's configs
     line: str | None = None  # the line that the record was read from
@@ -193,6 +198,7 @@ class Record(Part, kw_only=True):
     kernel: str
     task: str
     seed: int | None = None
+    grad: bool = False
     shape: dict[str, Any] = {}
     options: dict[str, Any] = {}
     precision: list[str] = []
@@ -264,6 +270,7 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         kernel=job.kernel.name,
         task=job.task,
         seed=job.seed,
+        grad=job.grad,
         shape=job.case.shape.fields(),
         options=job.options,
         precision=list(job.precision),

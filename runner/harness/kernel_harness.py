@@ -1,26 +1,31 @@
 """Sets a kernel's arguments up under given conditions, calls it, and checks the rules of the call."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from runner.core.allocations import poisoned_allocations
 from runner.core.backend import Backend
+from runner.core.backward_call import BackwardCall, Passes
 from runner.core.job import Job
 from runner.core.kernel import Kernel, offered_by
 from runner.harness.buffers import allocate
 from runner.harness.guarded_tensor import CANARY, POISON, GuardedTensor, capacity, fill_bytes
-from runner.harness.results import checked, store_fault
+from runner.harness.results import checked, overwrote, store_fault, with_zero_gradients
 from runner.inputs.draw import Tensors, bits
 from runner.inputs.host_inputs import HostInputs
 from runner.opspec.shape import TensorSpec
 
 # What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
 #   guard_bands: None for all, or one (tensor, side)    guard_pages: the side    strides: the kind
-#   reused_output: the earlier results                  poisoned_output, nan_padding, huge_padding: None
+#   reused_output: the earlier results                  nan_padding, huge_padding: None
+#   poisoned_output: None, or "allocations"             those of a backward pass: see BackwardCall
 Conditions = Mapping[str, Any]
 SIDES = ("before", "after")
 PADDINGS = ("nan_padding", "huge_padding")
@@ -53,6 +58,8 @@ class KernelHarness:
         self._scratch_used = 0
         self._conditions: Conditions = {}
         self._timing = False
+        self.other_inputs: Tensors = {}  # on the host, for a second call between the two passes
+        self._both_passes = BackwardCall(kernel, backend.vjp) if shape.gradients else None
         self.last_call: dict[str, Any] = {}  # enough to make it again
         self.first_call_s = self.slowest_call_s = 0.0
 
@@ -69,7 +76,8 @@ class KernelHarness:
         """Call the kernel once on the host's values. `check` is the one that a crash would be reported under."""
         call = self.bind(conditions, check)
         start = monotonic()
-        returned = call()
+        with poisoned_allocations() if conditions.get("poisoned_output") else nullcontext():
+            returned = call()
         self.backend.synchronize()
         seconds = monotonic() - start
         self.first_call_s, self.slowest_call_s = self.first_call_s or seconds, max(self.slowest_call_s, seconds)
@@ -80,13 +88,12 @@ class KernelHarness:
     ) -> Callable[[], Any]:
         """Upload and prepare. What is returned does nothing but call the kernel.
 
-        With `unchanged`, the values are those of the call before, and torch is not told of their upload.
+        With `timing`, that is the forward pass alone. With `unchanged`, the values are those of the call before, and
+        torch is not told of their upload.
         """
-        self._conditions, self._scratch_used, self._timing = conditions, 0, False
-        shape = self.host.current.shape
-        offered = self._options | shape.settings() | self._upload(unchanged) | {"scratch": self._take_scratch}
-        self.backend.synchronize()
-        self._note_call(check)
+        offered = self._offer(conditions, check, unchanged)
+        if self._both_passes and not timing and "no_grad" not in conditions:
+            return partial(self._both_passes, offered, conditions, "shared_state" in conditions and self._other_call())
         arguments = self.kernel.arguments(offered)
         if self.kernel.prepare:
             self.backend.synchronize()
@@ -103,7 +110,24 @@ class KernelHarness:
 
         return call_with_same_scratch
 
+    def bind_backward(self) -> Callable[[], Callable[[], Passes]]:
+        """For timing. What is returned runs the forward pass, and gives a function that runs the backward pass."""
+        offered = self._offer({}, "timed_output")
+
+        def forward() -> Callable[[], Passes]:
+            assert self._both_passes
+            self._scratch_used = 0
+            backward = self._both_passes.forward(offered)[1]
+            self._timing = True
+            return lambda: Passes(backward())
+
+        return forward
+
     def results_of(self, returned: Any) -> dict[str, Any]:
+        if isinstance(returned, Passes):
+            return with_zero_gradients(
+                self.backend.from_kernel(returned.results), self.host.current, self.backend.device
+            )
         tensors = {name: each.tensor for name, each in self._arguments.items()}
         return self.kernel.named_results(self.backend.from_kernel(returned), tensors)
 
@@ -120,9 +144,11 @@ class KernelHarness:
         self.host.context.note(doing="while judging the result", check=None)
         stores = self.host.definition.stores(inputs.shape, self.host.tensors)
         outcome = Outcome({name: _copy_to_host(tensor) for name, tensor in found.items() if name not in stores})
-        for name, store in stores.items():
-            if fault := store_fault(name, found[name].cpu(), self.host.tensors[name], store):
+        for name in stores.keys() & found.keys():
+            if fault := store_fault(name, found[name].cpu(), self.host.tensors[name], stores[name]):
                 outcome.broken_rules["cache_update"] = fault
+        if isinstance(returned, Passes) and returned.overwritten:
+            outcome.broken_rules["saved_tensors"] = f"the backward pass overwrote {returned.overwritten}"
         for each in self.guarded():
             is_read_only = (
                 each.name in self.host.tensors
@@ -131,7 +157,7 @@ class KernelHarness:
             if each.reshaped():
                 outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {each.name} in place"
             elif rules and is_read_only and each.differs_from(self.host.presented(each.name)):
-                outcome.broken_rules["inputs_unchanged"] = f"the kernel overwrote its input {each.name}"
+                outcome.broken_rules["inputs_unchanged"] = overwrote(each.name, inputs.shape)
             elif stray := each.stray_write():
                 outcome.broken_rules["guard_bands"] = f"the kernel wrote {stray}"
         return outcome
@@ -142,6 +168,19 @@ class KernelHarness:
     def live(self, name: str) -> Tensor:
         """The part of an input or a buffer that holds values."""
         return self._arguments[name].live
+
+    def _offer(self, conditions: Conditions, check: str, unchanged: bool = False) -> dict[str, Any]:
+        self._conditions, self._scratch_used, self._timing = conditions, 0, False
+        settings = self.host.current.shape.settings()
+        offered = self._options | settings | self._upload(unchanged) | {"scratch": self._take_scratch}
+        self.backend.synchronize()
+        self._note_call(check)
+        return offered
+
+    def _other_call(self) -> dict[str, Any]:
+        tensors = {name: each.clone().to(self.backend.device) for name, each in self.other_inputs.items()}
+        tensors |= {name: torch.zeros_like(self.live(name)) for name in self.kernel.buffers}
+        return {name: self.backend.to_kernel(each) for name, each in tensors.items()}
 
     def _upload(self, unchanged: bool) -> dict[str, Any]:
         conditions, inputs = self._conditions, self.host.current

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from runner.core.calling import WrongResultType, kind_of
 from runner.inputs.draw import Store, bits, torch_dtype
-from runner.opspec.shape import TensorSpec
+from runner.inputs.host_inputs import InputSet
+from runner.opspec.shape import Shape, TensorSpec
 
 
 def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapping[str, str]) -> Tensor:
@@ -27,6 +28,25 @@ def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapp
         if found != wanted:
             raise WrongResultType(f"{name} has {what} {found}, but must have {wanted}")
     return value.detach()
+
+
+def with_zero_gradients(results: dict[str, Any], inputs: InputSet, device: str) -> dict[str, Any]:
+    """A gradient of None stands for zeros, and is right only where all of it is zero."""
+    zeros = {}
+    for source, name in inputs.shape.gradients.items():
+        if name in results and results[name] is None:
+            if inputs.expected[name].value.any():
+                advice = f"if it needs none, give {source} `grad: false` under inputs"
+                raise WrongResultType(f"{name} is missing: the backward pass gives None for {source}; {advice}", name)
+            spec = inputs.result_specs()[name]
+            zeros[name] = torch.zeros(spec.dims, dtype=torch_dtype(spec), device=device)
+    return results | zeros
+
+
+def overwrote(name: str, shape: Shape) -> str:
+    for result in (result for result, own in shape.upstream.items() if own == name):
+        return f"the backward pass overwrote the upstream gradient of {result}; if that is meant, give clobbers=[grad]"
+    return f"the kernel overwrote its input {name}"
 
 
 def store_fault(name: str, cache: Tensor, before: Tensor, store: Store) -> str | None:

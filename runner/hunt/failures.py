@@ -9,7 +9,6 @@ from runner.config.overrides import can_be_spelt
 from runner.config.readers.cases import plain_data
 from runner.core.job import Case, Job
 from runner.core.record import HuntFailure
-from runner.hunt.shrinking import VERBS
 from runner.hunt.space import has_zero
 from runner.hunt.trials import Trial
 from runner.opspec.shape import Shape
@@ -53,7 +52,7 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
     shape, record = failure.trial.shape, failure.trial.record
     flaky = any(trial.kind != "failed" or "repeat" in trial.checks for trial in [failure.trial, *failure.confirmations])
     boundary = (
-        failure.boundary or f"{VERBS[record.status]} at {shape_text(shape.fields())}, which may not be the smallest"
+        failure.boundary or f"{failure.trial.verb} at {shape_text(shape.fields())}, which may not be the smallest"
     )
     if flaky:
         boundary += "; only in some runs (flaky)"

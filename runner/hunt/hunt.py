@@ -48,7 +48,7 @@ def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tupl
 
 def _cannot_start(record: Record) -> bool:
     """Whether the declared case ended in a way that says nothing about the kernel."""
-    did_not_load = record.unstored.loading and not record.unstored.too_big
+    did_not_load = (record.unstored.loading and not record.unstored.too_big) or record.unstored.no_backward
     return record.status == "unavailable" or did_not_load or (record.status == "error" and bool(record.blame))
 
 

@@ -14,7 +14,7 @@ import jinja2
 import torch
 from torch import Tensor
 
-from runner.core import calling, importing, signatures
+from runner.core import allocations, autograd, backward_call, calling, importing, signatures
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
 from runner.core.kernel import offered_by
@@ -53,6 +53,10 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     # The kernel is called again only where that is safe.
     harness = KernelHarness(host, backend, kernel, job) if families == {"values"} and record.status == "fail" else None
     calls = [_call_data(host, recipe, conditions, harness) for recipe in recipes]
+    if "shared_state" in conditions:
+        other = HostInputs(job, "cpu", executor.crash_context)
+        other.draw(replace(host.current, probe=RANDOM, number=1, negated=False))
+        calls[-1]["other"] = {name: tensor.clone() for name, tensor in other.tensors.items()}
     is_inline = sum(tensor.numel() for tensor in _tensors_in(calls)) <= MOST_INLINE
     if not is_inline:
         torch.save(calls, script.with_suffix(".pt"))
@@ -70,6 +74,9 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     source, _, function = str(job.kernel.target).rpartition(":")
     failures = record.accuracy.failures if record.accuracy else []
     guard = conditions.get("guard_pages") if backend.shares_host_memory else None
+    is_backward = job.grad and "no_grad" not in conditions
+    included = [importing, signatures, calling, elementwise, *((autograd, backward_call) if is_backward else ())]
+    included += [allocations] if conditions.get("poisoned_output") else []
     values = {
         "about": [line for text in about for line in textwrap.wrap(plain(text), 110)],
         "source": source,
@@ -96,7 +103,10 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         },
         "rounds": FLAKY_ROUNDS if flaky else 1,
         "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
-        "included": [_source_of(module) for module in (importing, signatures, calling, elementwise)],
+        "backward": {check: setting for check, setting in conditions.items() if setting} if is_backward else None,
+        "skipped": job.skip_checks,
+        "poisons_allocations": bool(conditions.get("poisoned_output")),
+        "included": list(map(_source_of, included)),
     }
     templates = jinja2.Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined

@@ -16,7 +16,6 @@ from runner.report.text import shape_text, value_text
 SMALL_VALUES = sorted({*range(1, 10), 12, 24, 48, 96, 192, *around(2**power for power in range(4, 18))})
 SCANNED_ONE_BY_ONE = 40
 LONGEST_LIST_SHRUNK_BY_ELEMENT = 6
-VERBS = {"crash": "crashes", "timeout": "hangs", "oom": "runs out of memory", "error": "raises", "fail": "fails"}
 
 
 class Shrinker:
@@ -169,7 +168,7 @@ class Shrinker:
                 other = essentials[name]
                 shown = "unset" if other is None else value_text(list(other) if isinstance(other, tuple) else other)
                 passes.append(f"{name} {shown} passes")
-        verb = VERBS[self.best.record.status]
+        verb = self.best.verb
         if not needs:
             return f"{verb} at {shape_text(shape.fields())}, and no single field decides it"
         return "; ".join([f"{verb} {' and '.join(needs)}", *passes, "the other fields do not matter"])

@@ -20,6 +20,7 @@ from runner.workers.requests import Request, WorkerExit
 HUNG_FACTOR = 10
 # Which of these a lost or misplaced term trips first depends on the size. The other value checks are for range.
 STRUCTURAL = ("random", "gain", "rms", "needles", "logit_shift", "mixed_scales")
+VERBS = {"crash": "crashes", "timeout": "hangs", "oom": "runs out of memory", "error": "raises", "fail": "fails"}
 
 
 class OutOfTime(Exception):
@@ -36,6 +37,15 @@ class Trial:
     @property
     def checks(self) -> list[str]:
         return self.record.failed_checks
+
+    @property
+    def verb(self) -> str:
+        """What the kernel does. With grad=true, it names the result or the gradient that is wrong."""
+        record = self.record
+        result = (
+            record.accuracy.failures[0].result if record.grad and record.accuracy and record.accuracy.failures else None
+        )
+        return f"{VERBS[record.status]} in {result}" if result and record.status == "fail" else VERBS[record.status]
 
     @property
     def needs_special_values(self) -> bool:

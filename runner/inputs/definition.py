@@ -3,8 +3,11 @@
 import importlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
+from operator import methodcaller
 from types import ModuleType
 from typing import Any
+
+import torch
 
 from runner.core.errors import ReferenceFault
 from runner.inputs.declared_inputs import DeclaredInputs
@@ -38,13 +41,27 @@ class Definition:
     # For a large input of which only some rows are overwritten. It is compared bit for bit, and is not in `expected`.
     stores: Callable[[Shape, Tensors], dict[str, Store]] = _nothing
     mistakes: Callable[[Shape, Tensors], Iterable[Mistake]] = _nothing
+    # (shape, inputs, expected results, upstream gradients, arithmetic, device) → the gradient of each input.
+    # Without it, the gradients and their budgets are derived from the values that `expected` gives.
+    gradients: Callable[..., dict[str, Expected]] | None = None
+    # (shape, a result's sizes, a gradient's name) → masks of the result, over which a faulty kernel may have summed.
+    partial_sums: Callable[[Shape, torch.Size, str], Iterable[tuple[str, torch.Tensor]]] | None = None
+
+    # No module defines these.
+    caller: Callable[[Shape], Callable[[Tensors], Tensors]] | None = None  # of a plain reference
+    result_mistakes: Callable[[Shape, Tensors, str], Iterable[Mistake]] | None = None
+    is_derived: bool = False  # whether `expected` gives DerivedResults
+
+    def mistakes_for(self, shape: Shape, tensors: Tensors, result: str) -> Iterable[Mistake]:
+        return self.result_mistakes(shape, tensors, result) if self.result_mistakes else self.mistakes(shape, tensors)
 
 
 def definition_of(op: Op) -> Definition:
     if op.shape_class:
         return _of_class(op.shape_class)
     members = vars(importlib.import_module(op.module)) if op.module else {}
-    own = {field.name: members[field.name] for field in fields(Definition) if field.name in members}
+    own = {field.name: members[field.name] for field in fields(Definition)[:-3] if field.name in members}
+    own |= {"caller": None, "is_derived": False} if "expected" in own else {}
     return replace(_of_reference(op), **own) if op.reference else Definition(**own)
 
 
@@ -63,7 +80,7 @@ def _of_reference(op: Op) -> Definition:
     def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
         return DerivedResults(derive(reference.caller(shape), tensors, arithmetic, 0))
 
-    return Definition(inputs.probes, inputs.fill, expected)
+    return Definition(inputs.probes, inputs.fill, expected, caller=reference.caller, is_derived=True)
 
 
 def _of_class(kind: type) -> Definition:
@@ -84,7 +101,9 @@ def _of_class(kind: type) -> Definition:
                 by_format[formats] = module("reference").reference(shape.instance, copies, formats, device)
             if not isinstance(each := by_format[formats].get(name), Expected) or each.value.shape != spec.dims:
                 raise ReferenceFault(f"the reference must give an Expected of shape {list(spec.dims)} for {name}")
-            found[name] = each.mapped(lambda tensor, dims=spec.dims: tensor.detach().cpu().expand(dims)).unless_nan()  # type: ignore[misc]
+            whole = each.mapped(methodcaller("expand", spec.dims)).mapped(torch.Tensor.cpu).unless_nan()
+            is_for_gradients = any(tensor.requires_grad for tensor in tensors.values())
+            found[name] = whole if is_for_gradients else whole.mapped(torch.Tensor.detach)
         return found
 
     return replace(module("inputs").INPUTS, expected=expected)

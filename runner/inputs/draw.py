@@ -41,6 +41,7 @@ class Probe:
     variant: int = 0
     note: str = ""  # completes "wrong ..."
     phases: int = 1  # how many draws share out the positions
+    condition: tuple[str, str] | None = None  # a check that needs these values, and its setting
 
 
 RANDOM = Probe("random", note="on standard-normal inputs")

@@ -26,7 +26,11 @@ class FlopCount(TorchDispatchMode):
         elif name == "convolution":
             is_transposed = args[6]
             self.total += 2 * (args[0] if is_transposed else result).numel() * args[1].shape[1:].numel()
-        elif name.startswith("_scaled_dot_product") and "backward" not in name:
-            q, k, v = args[:3]
-            self.total += 2 * q.shape[:-1].numel() * k.shape[-2] * (q.shape[-1] + v.shape[-1])
+        elif name == "convolution_backward":
+            is_transposed, passes = args[7], sum(args[10][:2])
+            self.total += 2 * passes * args[1 if is_transposed else 0].numel() * args[2].shape[1:].numel()
+        elif name.startswith("_scaled_dot_product"):
+            is_backward = "backward" in name
+            q, k, v = args[is_backward : 3 + is_backward]
+            self.total += (5 if is_backward else 2) * q.shape[:-1].numel() * k.shape[-2] * (q.shape[-1] + v.shape[-1])
         return result

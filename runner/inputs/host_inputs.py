@@ -11,11 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from runner.core.backward_call import NoBackward
 from runner.core.crash_context import CrashContext
 from runner.core.errors import ReferenceFault, describe, is_out_of_memory
 from runner.core.job import Job
 from runner.inputs.definition import DerivedResults, definition_of
 from runner.inputs.draw import Draw, Probe, Tensors, bits, torch_dtype
+from runner.inputs.gradients import backward_definition, zero_undefined_upstream
 from runner.inputs.host_memory import host_tensor
 from runner.inputs.plain_reference import spec_of
 from runner.inputs.reference_cache import shared
@@ -51,7 +53,7 @@ class InputSet:
         return {"probe": vars(self.probe), "number": self.number, "negated": self.negated}
 
     def result_specs(self) -> dict[str, TensorSpec]:
-        return self.observed_results or self.shape.outputs() | self.shape.updated()
+        return self.shape.outputs() | self.shape.updated() | self.observed_results
 
     def front(self, shape: Shape) -> "InputSet":
         """The first sequences or rows, with their part of the expected results."""
@@ -67,11 +69,13 @@ class HostInputs:
         """`references` is a folder that it shares with other jobs of this shape and seed."""
         self.job, self.reference_device, self.context, self._references = job, reference_device, context, references
         with blaming_the_reference(self.context, "while loading the reference"):
-            self.definition = definition_of(job.shape.spec)
+            forward = definition_of(job.shape.forward_shape.spec)
+            self.definition = backward_definition(forward) if job.shape.gradients else forward
         self._memory = {name: host_tensor(spec.nbytes) for name, spec in job.shape.inputs().items()}
         self._views: dict[Shape, Tensors] = {}
         self._usually_undefined: set[tuple[str, str]] = set()  # results that hold NaN or infinity on plain inputs
-        self.reference_is_inexact = False  # whether it fails its own budget on plain inputs
+        self.inexact: set[str] = set()  # results in which the reference fails its own budget on plain inputs
+        self._refined: tuple[int, Tensors] = -1, {}  # the version and the results that the budgets were refined for
         self.version = 0  # changes whenever the values do
 
     def draw(self, inputs: InputSet) -> None:
@@ -91,12 +95,13 @@ class HostInputs:
         if not inputs.expected:
             compute = partial(self._expected, inputs.shape, self.tensors)
             # A derived budget is refined for each kernel, so it is not shared.
-            folder = None if inputs.shape.spec.reference else self._references
+            folder = None if self.definition.is_derived else self._references
             expected = shared(folder, (inputs, self.job.seed, self.job.skip_checks), compute)
             self._refuse_empty_check(expected)
             if isinstance(expected, DerivedResults):
                 self._check_reference(expected)
             inputs.expected = expected
+        zero_undefined_upstream(inputs.shape, self.tensors, inputs.expected)
 
     def view_as(self, inputs: InputSet) -> None:
         """Take the front of each tensor, as it is, for that of the input set."""
@@ -139,10 +144,10 @@ class HostInputs:
         shift = self.current.shape.index_shifts().get(name)
         return self.tensors[name] + shift if shift else self.tensors[name]
 
-    def mistake_behind(self, results: Tensors) -> str | None:
-        """The usual misreading of the op that these results would be right for."""
-        for mistake, shape, tensors in self.definition.mistakes(self.current.shape, self.tensors):
-            if judge(results, self._expected(shape, tensors)).right:
+    def mistake_behind(self, name: str, result: Tensor) -> str | None:
+        """The usual misreading of the op that this result would be right for."""
+        for mistake, shape, tensors in self.definition.mistakes_for(self.current.shape, self.tensors, name):
+            if judge({name: result}, self._expected(shape, tensors)).right:
                 return mistake
         return None
 
@@ -168,10 +173,17 @@ class HostInputs:
 
     def _refine(self, results: Tensors) -> bool:
         """Whether the budgets could be refined."""
-        if isinstance(expected := self.current.expected, DerivedResults):
-            with blaming_the_reference(self.context, "while computing the reference"):
-                expected.update(expected.derived.reconsider(results, self.tensors))
-        return isinstance(expected, DerivedResults)
+        expected, (version, earlier) = self.current.expected, self._refined
+        if not isinstance(expected, DerivedResults):
+            return False
+        own = {name: each for name, each in results.items() if name in expected.derived.expected}
+        is_same = (version, earlier.keys()) == (self.version, own.keys())
+        if is_same and all(torch.equal(bits(own[name]), bits(earlier[name])) for name in own):
+            return False
+        with blaming_the_reference(self.context, "while computing the reference"):
+            expected.update(expected.derived.reconsider(own, self.tensors))
+        self._refined = self.version, own
+        return True
 
     def _check_reference(self, expected: DerivedResults) -> None:
         """A probe says nothing about a kernel if the reference, run as it is written, fails on it."""
@@ -187,14 +199,17 @@ class HostInputs:
             self._usually_undefined |= undefined
         for name, kind in sorted(undefined - self._usually_undefined):
             raise NothingToJudge(f"the reference itself gives {kind} for {name} {inputs.probe.note}")
+        # If it is inexact on any inputs, that says nothing against one probe.
+        own = {name: result for name, result in as_written.items() if name not in self.inexact}
         inputs.expected = expected
         try:
-            is_right = self.judge(as_written).right and not self.overall_faults(as_written)
+            wrong = {name for name, share in self.judge(own).shares.items() if share > 1}
+            wrong |= set(self.overall_faults({name: own[name] for name in own.keys() - wrong}))
         finally:
             inputs.expected = {}
-        if not is_right and is_probe:
+        if wrong and is_probe:
             raise NothingToJudge(f"the reference itself is less exact than its budget {inputs.probe.note}")
-        self.reference_is_inexact |= not is_right
+        self.inexact |= wrong
 
     def _refuse_empty_check(self, expected: dict[str, Expected]) -> None:
         shape = self.current.shape
@@ -224,7 +239,7 @@ def blaming_the_reference(context: CrashContext, doing: str) -> Iterator[None]:
     except RandomReference as error:
         raise ReferenceFault(f"the reference is random or keeps state: {error}") from error
     except (Exception, SystemExit) as error:
-        if isinstance(error, ReferenceFault) or is_out_of_memory(error):
+        if isinstance(error, ReferenceFault | NoBackward) or is_out_of_memory(error):
             raise
         raise ReferenceFault(f"its code raised {describe(error)}, {doing}") from error
     finally:

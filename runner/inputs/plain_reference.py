@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from runner.core.autograd import Pullback, torch_vjp
 from runner.core.calling import flattened, kind_of
 from runner.core.errors import ReferenceFault, UsageError, describe, unknown
 from runner.core.importing import import_source
@@ -125,6 +126,25 @@ class PlainReference:
                 what = f"a tensor of {value.dtype}" if isinstance(value, Tensor) else kind_of(value)
                 raise ReferenceFault(f"the reference returns {what} for {name}, not a real, integer or bool tensor")
         return results
+
+
+def reference_vjp(call: Callable[[Tensors], Tensors], tensors: Tensors, names: list[str]) -> tuple[Tensors, Pullback]:
+    """What autograd saves is copied, as a reference may go on to change it in place."""
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda saved: saved):
+        return torch_vjp(call, tensors, names)
+
+
+def with_gradients(call: Callable[[Tensors], Tensors], shape: Shape) -> Callable[[Tensors], Tensors]:
+    """A function that also takes the shape's upstream gradients, and also gives its gradients."""
+
+    def both_passes(tensors: Tensors) -> Tensors:
+        inputs = {name: tensor for name, tensor in tensors.items() if name not in shape.upstream.values()}
+        results, pullback = reference_vjp(call, inputs, list(shape.gradients))
+        found = pullback({name: tensors[own] for name, own in shape.upstream.items()}, False)
+        zeros = {name: torch.zeros_like(tensors[name]) for name, each in found.items() if each is None}
+        return results | {shape.gradients[name]: each for name, each in (found | zeros).items()}
+
+    return both_passes
 
 
 def spec_of(tensor: Tensor) -> TensorSpec:

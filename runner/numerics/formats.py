@@ -98,6 +98,11 @@ class Arithmetic:
         """For a result that is stored in a dtype of its own."""
         return replace(self, result=coarsest(FORMATS.get(dtype, EXACT), self.sums))
 
+    def for_gradient(self, dtype: str, upstream_dtype: str) -> "Arithmetic":
+        """A gradient has its input's dtype. An upstream gradient of another may first be rounded to that."""
+        operands = self.operands if upstream_dtype == dtype else coarsest(self.operands, self.storage)
+        return replace(self.for_result(dtype), operands=operands)
+
     @property
     def largest(self) -> float:
         """The largest value that every stage can hold."""

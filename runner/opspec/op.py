@@ -48,6 +48,7 @@ class Operand:
     idle_rows: Expression | None = None  # unused rows that the kernel sees before these; nothing touches them
     shift: Expression | None = None  # added to indices into a tensor that has idle rows
     needed: bool = True  # False if a kernel can be right without it
+    grad: Expression = ALWAYS  # whether it takes part in the backward pass
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class Op:
     arguments: Mapping[str, Expression] = field(default_factory=dict)  # those that are not tensors
     always_needed: tuple[str, ...] = ()  # of the arguments
     flops: Expression | None = None
+    backward_flops: Expression | None = None  # by default, twice the forward pass's
     bytes_moved: Expression | None = None  # by default, every tensor once
     precisions: tuple[str, ...] = ()  # those that change its budget
     halvings: tuple[Halving, ...] = ()

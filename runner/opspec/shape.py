@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 from runner.numerics.formats import ITEM_BYTES, TENSOR_DTYPES, value_range
@@ -36,6 +37,10 @@ class TensorSpec:
 class Shape:
     """A frozen value. `shape.name` and `shape["name"]` give a field, or one of the op's derived values."""
 
+    # For a backward pass: the name of each input's gradient, and of each result's upstream gradient.
+    gradients: Mapping[str, str] = MappingProxyType({})
+    upstream: Mapping[str, str] = MappingProxyType({})
+
     def __init__(self, spec: Op, values: Mapping[str, Any]) -> None:
         self.spec, self.op = spec, spec.name
         self.values = {name: values.get(name, field.default) for name, field in spec.fields.items()}
@@ -63,6 +68,11 @@ class Shape:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.spec, self.values)
+
+    @cached_property
+    def forward_shape(self) -> "Shape":
+        """Itself, unless it is the shape of a backward pass."""
+        return self
 
     def changed(self, **changes: Any) -> "Shape":
         return type(self)(self.spec, self.values | changes)

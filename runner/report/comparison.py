@@ -1,5 +1,6 @@
 """Two runs, job by job: what got slower, and what stopped passing."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,13 +32,14 @@ class Pair:
     verdict: str
     ratio: Estimate | None = None  # of the new time to the old
     host_explains_it: bool = False
+    is_backward: bool = False  # if so, the records' `perf` is that of their backward pass
 
 
 class Comparison:
     def __init__(self, old: Sequence[Record], new: Sequence[Record], threshold: float) -> None:
         matched, self.only_old, self.only_new = _match(old, new)
         self.threshold = threshold
-        self.pairs = [_judge(before, after, threshold) for before, after in matched]
+        self.pairs = [pair for before, after in matched for pair in _pairs(before, after, threshold)]
 
     @property
     def regressed(self) -> bool:
@@ -72,6 +74,8 @@ class Comparison:
     def _table(self, labels: Labels) -> Table:
         ratios = [pair.ratio for pair in self.pairs]
         columns = label_columns(labels, labels.varied or ["case"], range(len(self.pairs)))
+        if any(pair.is_backward for pair in self.pairs):
+            columns.append(Column("pass", ["backward" if pair.is_backward else "forward" for pair in self.pairs]))
         for title, records in (("old", [pair.old for pair in self.pairs]), ("new", [pair.new for pair in self.pairs])):
             times = list(map(_median, records))
             cells = [figure(time) or record.status for time, record in zip(times, records, strict=True)]
@@ -123,6 +127,14 @@ def _match(
     only_old = [record for index, record in enumerate(old) if index not in taken]
     only_new = [record for index, record in enumerate(new) if index not in partners]
     return [(old[partners[index]], new[index]) for index in sorted(partners)], only_old, only_new
+
+
+def _pairs(old: Record, new: Record, threshold: float) -> Iterator[Pair]:
+    """One for the job, and one for its backward pass if both runs timed that."""
+    yield _judge(old, new, threshold)
+    if _median(old) and _median(new) and _perf(old).backward and _perf(new).backward:
+        before, after = (replace(record, perf=_perf(record).backward) for record in (old, new))
+        yield dataclasses.replace(_judge(before, after, threshold), is_backward=True)
 
 
 def _judge(old: Record, new: Record, threshold: float) -> Pair:

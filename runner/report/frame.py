@@ -22,6 +22,7 @@ FIGURES = {
     "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),
 }
+BACKWARD = {"backward_ms": "median_ms"} | {f"backward_{name}": name for name in ("tflops", "gb_per_s", "speedup")}
 DECLARED_PARTS = ("shape", "options", "settings")
 DECLARED = tuple(f"{part}." for part in DECLARED_PARTS)
 SHARED_WITH_BASELINE = ("case", "model", "shape", "dtype", "backend", "task", "seed", "settings")
@@ -73,6 +74,8 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         for section, names in FIGURES.items():
             if part := _timing(record) if section == "perf" else getattr(record, section):
                 row |= {name: getattr(part, name) for name in names}
+        if backward := _timing(record).backward:
+            row |= {column: getattr(backward, name) for column, name in BACKWARD.items()}
         # A worker that died could not say where.
         row["device"] = record.env.get("device") or devices.get((run, record.backend))
         row["host"], row["run"] = record.env.get("host"), str(run)
@@ -81,7 +84,7 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         rows.append(row)
     figures = [name for names in FIGURES.values() for name in names]
     in_order = [name for prefix in DECLARED for name in declared if name.startswith(prefix)]
-    columns = [*IDENTITY, *in_order, *OUTCOME, *figures, "device", "host", *DERIVED]
+    columns = [*IDENTITY, *in_order, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD]
     return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
 
 

@@ -12,11 +12,12 @@ from runner.report.text import METRICS, percent, shape_text, times
 MEASURED = (
     *("rel_err", "budget_share", "median_ms", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity"),
     *("bound_share", "peak_memory_bytes", "tried", "speedup"),
+    *("backward_ms", "backward_tflops", "backward_gb_per_s", "backward_speedup"),
 )
 DRIFT = 0.2
 PLANNED = ("memory_bytes", "flops", "bytes", "floor_ms")
 # Columns that are dropped, in this order, when a table is too wide for a terminal.
-DROPPED_FIRST = ("FLOP/B", "peak memory", "first ms", "budget", "of bound")
+DROPPED_FIRST = ("FLOP/B", "peak memory", "first ms", "backward GB/s", "budget", "backward TFLOP/s", "of bound")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import traceback
 from typing import Any
 
 from runner.core.backend import Fault, decode_fault
+from runner.core.backward_call import NoBackward
 from runner.core.errors import ReferenceFault, RuleBroken, Unavailable, describe, first_line, is_out_of_memory
 from runner.core.job import Job
 from runner.core.record import Record, Unstored, fail
@@ -21,6 +22,7 @@ def record_exception(job: Job, record: Record, error: BaseException, note: dict[
     record.blame = "reference" if isinstance(error, ReferenceFault) else None
     record.unstored = Unstored.from_note(note)
     record.unstored.too_big = isinstance(error, TooBig)
+    record.unstored.no_backward = isinstance(error, NoBackward)
 
 
 def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str, str]:

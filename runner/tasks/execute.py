@@ -73,10 +73,12 @@ class Executor:
         return record.reason
 
     def observed(self, job: Job) -> Job:
-        """The job with its results and FLOPs known, if only a run of its reference can show them."""
+        """The job with its gradients, and with its results and FLOPs if only a run of its reference shows them."""
         shape = job.shape
-        if not shape.spec.reference or shape.spec.observed:
+        if shape.spec.observed or shape.gradients:
             return job
+        if not shape.spec.reference:
+            return job.at(observed(shape, job.seed, job.grad)) if job.grad else job
         if job.interpret:  # before the reference's file can import a kernel
             load_backend(job.backend).start_interpreter()
         if job.task != "plan":
@@ -84,7 +86,7 @@ class Executor:
         limit = MOST_BYTES_IN_HUNT + host_bytes(shape, False) if job.is_trial else free_host_memory() // 2
         try:
             with blaming_the_reference(self.crash_context, "while running the reference"):
-                job = job.at(observed(shape, job.seed, job.task == "plan", limit))
+                job = job.at(observed(shape, job.seed, job.grad, job.task == "plan", limit))
         except (MemoryError, RuntimeError) as error:
             raise TooBig(f"the reference needs more than {limit / 2**30:.1f} GiB of memory at this shape") from error
         self.crash_context.note(doing="while loading the kernel")

@@ -22,6 +22,8 @@ def plan(shape: Shape) -> Plan:
         bytes=shape.bytes_moved(),
         memory_bytes=sum(spec.nbytes for spec in tensors.values()),
         tensors={name: PlannedTensor(list(spec.dims), spec.dtype, spec.nbytes) for name, spec in tensors.items()},
+        backward_flops=shape.backward_flops() if shape.gradients else None,
+        backward_bytes=shape.backward_bytes() if shape.gradients else None,
     )
 
 

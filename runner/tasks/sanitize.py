@@ -7,6 +7,7 @@ import tempfile
 import torch
 
 from runner.core.backend import load_backend
+from runner.core.backward_call import BackwardCall
 from runner.core.errors import Unavailable
 from runner.core.job import Job
 from runner.core.kernel import offered_by
@@ -53,5 +54,9 @@ def call_once(job_file: str) -> None:
     def scratch(nbytes: int, name: str | None = None) -> torch.Tensor:
         return torch.empty(nbytes, dtype=torch.uint8, device=backend.device)
 
-    kernel.main.function(**kernel.arguments(offered_by(job) | shape.settings() | tensors | {"scratch": scratch}))
+    offered = offered_by(job) | shape.settings() | tensors | {"scratch": scratch}
+    if job.grad:
+        BackwardCall(kernel, backend.vjp)(offered, {})
+    else:
+        kernel.main.function(**kernel.arguments(offered))
     backend.synchronize()

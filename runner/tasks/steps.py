@@ -11,6 +11,7 @@ from runner.accuracy.precision_hint import precision_to_declare
 from runner.accuracy.schedule import DECLINES, run_checks
 from runner.accuracy.timed_calls import time_and_check
 from runner.core.backend import Backend
+from runner.core.backward_call import NoBackward
 from runner.core.checks import CHECKS
 from runner.core.errors import Unavailable, describe
 from runner.core.job import Job, as_override
@@ -18,7 +19,7 @@ from runner.core.kernel import Kernel
 from runner.core.record import Accuracy, Perf, Record, typed
 from runner.harness.kernel_files import load_baseline
 from runner.numerics.formats import PRECISIONS
-from runner.tasks.plan import check_fits
+from runner.tasks.plan import TooBig, check_fits
 
 
 def is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:
@@ -34,6 +35,8 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
     if backend.immutable and job.kernel.is_reference:
         raise NotImplementedError("the reference is torch code, which this backend cannot run: give kernel=")
     check_fits(job.shape, backend)
+    if job.grad and job.shape.idle_rows():
+        raise TooBig("a pool that is mostly unused has too large a gradient: lower num_blocks")
     if job.shape.spec.observed:
         record.warnings += _argument_warnings(job, kernel)
     if interpreted and job.task == "perf":
@@ -94,6 +97,8 @@ def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
     try:
         yield
     except (*DECLINES, Unavailable, ModuleNotFoundError) as error:
+        if isinstance(error, NoBackward) and not accuracy.calls:
+            raise
         if job.is_trial and isinstance(error, DECLINES) and accuracy.host.context.read().get("check"):
             raise NotImplementedError(describe(error)) from error
         # Otherwise a kernel could avoid a failure by declining the values on which it is wrong.

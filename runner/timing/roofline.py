@@ -1,6 +1,6 @@
 """What a device's peaks allow, and how near a job came."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from runner.core.record import PeaksUsed, Perf, Record
@@ -31,30 +31,42 @@ def add_roofline(record: Record, peaks: Peaks | None) -> None:
     plan, perf = record.plan, record.perf
     if not plan or not plan.bytes or plan.flops is None:
         return
-    if perf:
-        perf.intensity, perf.suspect = plan.flops / plan.bytes, False
-    if peaks is None:
+    rate = peaks.rate(record.dtype, [*record.precision, *(record.kernel_precision or [])]) if peaks else 0.0
+    if peaks:
+        plan.floor_ms = max(_floors_ms(plan.flops, plan.bytes, rate, peaks).values())
+        plan.peaks = PeaksUsed(peaks.chip, rate, peaks.gb_per_s, list(peaks.unconfirmed), peaks.measured)
+    passes = {"time": (perf, plan.flops, plan.bytes)}
+    passes["backward pass's time"] = perf and perf.backward, plan.backward_flops or 0, plan.backward_bytes or 1
+    for what, (timing, flops, nbytes) in passes.items():
+        if timing:
+            timing.intensity, timing.suspect = flops / nbytes, False
+        for limit in _compare(timing, flops, nbytes, rate, peaks) if timing and peaks else ():
+            record.warnings.append(
+                f"The {what} is suspect: it beats the {limit}. "
+                "Work is skipped or escapes the timer, or that peak is wrong."
+            )
+
+
+def _floors_ms(flops: float, nbytes: float, rate: float, peaks: Peaks) -> dict[str, float]:
+    return {"tflops": flops / rate / 1e9, "gb_per_s": nbytes / peaks.gb_per_s / 1e6}
+
+
+def _compare(perf: Perf, flops: float, nbytes: float, rate: float, peaks: Peaks) -> Iterator[str]:
+    """Fill in how near the time is to its bound, and give each peak that it beats."""
+    if not perf.median_ms:
         return
-    rate = peaks.rate(record.dtype, [*record.precision, *(record.kernel_precision or [])])
-    floors = {"tflops": plan.flops / rate / 1e9, "gb_per_s": plan.bytes / peaks.gb_per_s / 1e6}
-    plan.floor_ms = max(floors.values())
-    plan.peaks = PeaksUsed(peaks.chip, rate, peaks.gb_per_s, list(peaks.unconfirmed), peaks.measured)
-    if not perf or not perf.median_ms:
-        return
+    floors = _floors_ms(flops, nbytes, rate, peaks)
     perf.bound = "compute" if floors["tflops"] >= floors["gb_per_s"] else "memory"
-    perf.bound_share = plan.floor_ms / perf.median_ms
+    perf.bound_share = max(floors.values()) / perf.median_ms
     # Float32 can rightly be put together from faster half-precision products.
     floors["tflops"] *= rate / max(rate, peaks.tflops.get("bfloat16", 0.0))
-    if _may_stay_in_cache(perf, plan.bytes, peaks):
+    if _may_stay_in_cache(perf, nbytes, peaks):
         del floors["gb_per_s"]
     for name, floor in floors.items():
         if floor > perf.median_ms * (MARGIN_IF_UNSURE if peaks.measured or name in peaks.unconfirmed else MARGIN):
             perf.suspect = True
             limit = f"{rate:.4g} TFLOP/s" if name == "tflops" else f"{peaks.gb_per_s:.4g} GB/s"
-            record.warnings.append(
-                f"The time is suspect: it beats the {limit} of {peaks.chip}. "
-                "Work is skipped or escapes the timer, or that peak is wrong."
-            )
+            yield f"{limit} of {peaks.chip}"
 
 
 def _may_stay_in_cache(perf: Perf, nbytes: float, peaks: Peaks) -> bool:

@@ -1,22 +1,26 @@
 """What each way of checking makes of the zoo of references: wrong kernels caught, and false alarms on right ones.
 
-Run with: python -m tests.benchmarks.references [SEED ...]
+Run with: python -m tests.benchmarks.references [backward] [SEED ...]
 
 The usual rules get what a usual test gives them: one standard-normal draw, and the reference as it is written.
+For a backward pass they get one random upstream gradient, and the built-in ops use their `torch` kernel as reference.
 """
 
 import contextlib
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import torch
 from tabulate import tabulate
 
+from runner.core.autograd import torch_vjp
+from runner.core.backward_call import BackwardCall
+from runner.core.crash_context import CrashContext
 from runner.core.kernel import offered_by
 from runner.harness.kernel_files import load_kernel
-from runner.inputs.definition import definition_of
-from runner.inputs.draw import RANDOM, Draw, torch_dtype
-from runner.inputs.plain_reference import PlainReference
+from runner.inputs.draw import RANDOM, torch_dtype
+from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics.formats import Arithmetic
 from runner.tasks.execute import Executor
 from runner.workers.fork_server import ForkServer
@@ -27,20 +31,31 @@ from tests.zoo.references import specimens
 
 RULES = ("shape-matrix", "assert_close", "allclose 1e-2")
 FORWARD = [each for each in specimens() if "grad" not in each.keys]
+BACKWARD = [each for each in specimens() if "grad" in each.keys]
 
 
 def job_for(specimen, seed=0):
     return make_job(specimen.case, kernel=specimen.kernel, seed=seed, **specimen.keys)
 
 
-def usual_rules_reject(job):
-    job = Executor().observed(job)
-    shape, kernel = job.shape, load_kernel(job)
-    tensors = {name: torch.empty(spec.dims, dtype=torch_dtype(spec)) for name, spec in shape.inputs().items()}
-    definition_of(shape.spec).fill(shape, tensors, Draw(RANDOM, Arithmetic.of(shape.dtype, shape.dtype), job.seed, 0))
-    wanted = PlainReference(shape.spec).caller(shape)({name: tensor.clone() for name, tensor in tensors.items()})
-    returned = kernel.main.function(**kernel.arguments(offered_by(job) | shape.settings() | tensors))
-    found = kernel.named_results(returned, tensors)
+def one_call(job, tensors):
+    kernel, offered = load_kernel(job), offered_by(job) | job.shape.settings()
+    offered |= {name: tensor.clone() for name, tensor in tensors.items()}
+    specs = job.shape.outputs()
+    offered |= {name: torch.empty(specs[name].dims, dtype=torch_dtype(specs[name])) for name in kernel.buffers}
+    if not job.grad:
+        return kernel.named_results(kernel.main.function(**kernel.arguments(offered)), offered)
+    results, backward = BackwardCall(kernel, torch_vjp).forward(offered)
+    return {name: each.detach().clone() for name, each in results.items()} | backward()
+
+
+def usual_rules_reject(specimen, seed):
+    job, plain = (Executor().observed(job_for(each, seed)) for each in (specimen, replace(specimen, kernel="default")))
+    host = HostInputs(job, "cpu", CrashContext())
+    host.draw(InputSet(job.shape, RANDOM, 0, Arithmetic.of(job.shape.dtype, job.shape.dtype)))
+    found, wanted = one_call(job, host.tensors), one_call(plain, host.tensors)
+    if any(each is None for each in found.values()):
+        return True, True
     try:
         torch.testing.assert_close(found, wanted)
         is_close = True
@@ -51,13 +66,13 @@ def usual_rules_reject(job):
     )
 
 
-def main(seeds):
+def main(zoo, seeds):
     rejected, runs = {True: Counter(), False: Counter()}, Counter()
     with contextlib.closing(ForkServer()) as server, Pool(server, 2, 600) as pool:
         for seed in seeds:
-            by_id = {job_for(each, seed).id: each for each in FORWARD}
-            assert len(by_id) == len(FORWARD)
-            for request, record in pool.map(Request("run", job_for(each, seed)) for each in FORWARD):
+            by_id = {job_for(each, seed).id: each for each in zoo}
+            assert len(by_id) == len(zoo)
+            for request, record in pool.map(Request("run", job_for(each, seed)) for each in zoo):
                 specimen, status = by_id[request.job.id], "crash" if isinstance(record, WorkerExit) else record.status
                 # A wrong kernel counts as caught only if it is named as wrong.
                 ours = status != "pass" if specimen.right else status == "fail"
@@ -65,11 +80,11 @@ def main(seeds):
                     print(f"seed {seed}: {specimen.name} is {status}: {getattr(record, 'reason', '')}", flush=True)
                 runs[specimen.right] += 1
                 rejected[specimen.right].update(
-                    dict(zip(RULES, map(int, (ours, *usual_rules_reject(request.job))), strict=True))
+                    dict(zip(RULES, map(int, (ours, *usual_rules_reject(specimen, seed))), strict=True))
                 )
             print(f"seed {seed} is done", flush=True)
-    references = len({each.case["reference"] for each in FORWARD})
-    counts = [len({each.kernel for each in FORWARD if each.right == right}) for right in (False, True)]
+    references = len({each.name.partition("/")[0] for each in zoo})
+    counts = [len({each.kernel for each in zoo if each.right == right}) for right in (False, True)]
     print(f"{references} references, {counts[0]} wrong and {counts[1]} right kernels")
     titles = {False: "wrong: caught", True: "right: false alarms"}
     rows = [[title, runs[right], *(rejected[right][rule] for rule in RULES)] for right, title in titles.items()]
@@ -78,4 +93,6 @@ def main(seeds):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main(list(map(int, sys.argv[1:])) or range(10))
+    main(
+        BACKWARD if "backward" in sys.argv else FORWARD, [int(each) for each in sys.argv if each.isdigit()] or range(10)
+    )

@@ -10,9 +10,8 @@ from runner.inputs.draw import RANDOM, Draw
 from runner.inputs.general_probes import general_probes, vary
 from runner.numerics.derived import derive
 from runner.tasks.execute import Executor
-from tests.benchmarks.references import FORWARD, job_for
+from tests.benchmarks.references import BACKWARD, FORWARD, job_for
 from tests.numerics.checking import arithmetic_of, copies, fault, named, wrapped
-from tests.numerics.zoo_loop import by_case, faults
 from tests.zoo import parts, registry
 
 pytestmark = pytest.mark.slow
@@ -23,20 +22,14 @@ def test_the_zoo_is_large_enough():
     assert len({each.case["reference"] for each in found}) >= 20
     assert len({each.kernel for each in found if each.right}) >= 50
     assert len({each.kernel for each in found if not each.right}) >= 80
+    assert len({each.kernel for each in BACKWARD if each.right}) >= 15
+    assert len({each.kernel for each in BACKWARD if not each.right}) >= 30
 
 
-@pytest.mark.parametrize("specimen", FORWARD, ids=lambda each: each.name)
+@pytest.mark.parametrize("specimen", FORWARD + BACKWARD, ids=lambda each: each.name)
 def test_every_wrong_kernel_is_caught_and_no_right_one(specimen):
     record = Executor().run(job_for(specimen))
     assert record.status == ("pass" if specimen.right else "fail"), record.reason
-
-
-@pytest.mark.parametrize(
-    "group", [each for each in by_case() if "grad" in each[0].keys], ids=lambda group: group[0].name
-)
-def test_the_budget_also_holds_for_gradients(group):
-    found = faults(group, seed=0)
-    assert {each.name: found[each.name] for each in group if each.right != (found[each.name] is None)} == {}
 
 
 def gemm(draw, m=64, n=64, k=512, out_dtype=None, **_):

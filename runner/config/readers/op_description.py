@@ -27,7 +27,7 @@ from runner.opspec.op import (
 
 KEYS = (
     *("about", "like", "module", "fixed_dtype", "fields", "derived", "requires", "inputs", "outputs"),
-    *("updates", "may_return_updates", "reference", "make"),
+    *("updates", "may_return_updates", "reference", "make", "backward_flops"),
     *("arguments", "always_needed", "flops", "bytes", "precisions", "negation", "half", "hunt", "example", "kernels"),
 )
 TYPES = {
@@ -83,6 +83,7 @@ class _Description:
             arguments=arguments,
             always_needed=self._list("always_needed", lambda given: _name_of("argument", given, arguments)),
             flops=flops,
+            backward_flops=self._one("backward_flops", self._expression),
             bytes_moved=self._one("bytes", self._expression),
             precisions=self._one("precisions", lambda given: some_of("precision", given, PRECISIONS))
             or (PRECISIONS if reference else ()),

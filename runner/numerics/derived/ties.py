@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import Expected
-from runner.numerics.derived.decisions import Decision, Push
+from runner.numerics.derived.decisions import Decision, Push, Record
 from runner.numerics.derived.spread import Spread
 from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Tensors, is_continuous
@@ -17,6 +17,7 @@ from runner.numerics.judge import shares
 Ranges = dict[str, tuple[Tensor, Tensor]]
 # These runs find each member of a tie of 20 values. In a wider one, some members show in under one run of RARE.
 RUNS_FOR_WIDE_TIES, RARE = 256, 16
+RUNS_FOR_KINKS = 16
 
 
 def traced(spread: Spread) -> Iterator[tuple[str, int, int]]:
@@ -82,11 +83,12 @@ class Ties:
         runs = max(runs, self.runs)
         self._extend(self.rounded, False, range(self.runs, runs))
         self._extend(self.selected, True, range(self.runs, runs))
+        self._extend_over_kinks(range(self.runs, min(runs, RUNS_FOR_KINKS)))
         self.runs = runs
 
     def allow_all(self, expected: dict[str, Expected], results: Tensors | None) -> dict[str, Expected]:
         """The budgets with the ties allowed. Without `results`, they hold for any kernel."""
-        allowed = {name: self._allow(name, each, results[name] if results else None) for name, each in expected.items()}
+        allowed = {name: self._allow(name, each, (results or {}).get(name)) for name, each in expected.items()}
         if self.runs < RUNS_FOR_WIDE_TIES and self._may_explain(allowed, results):
             self.sample(RUNS_FOR_WIDE_TIES)
             return self.allow_all(expected, results)
@@ -152,6 +154,23 @@ class Ties:
                             if selections:
                                 moved = ~torch.isclose(result.double(), truth.double(), 1e-9, 0, equal_nan=True)
                                 self._moves[name] = moved.short() + self._moves.get(name, 0)
+
+    def _extend_over_kinks(self, numbers: range) -> None:
+        """Where a function has a kink, as ReLU has at 0, the slope of either side is right."""
+        spread = self.spread
+        gradients = [name for name in spread.truth if name.startswith("grad_")]
+        for number in numbers if gradients else ():
+            with contextlib.suppress(Exception):  # the reference may refuse a nudged value
+                results = WideRun(Record(False, spread.record.choices)).results(spread.call, spread.tensors, number)
+                others = spread.truth.keys() - gradients
+                # A jump in a forward result is no kink: the input was a mask or a count.
+                if all(
+                    torch.allclose(results[name].double(), spread.truth[name].double(), 1e-6, 1e-9, True)
+                    for name in others
+                ):
+                    for name in gradients:
+                        low, high = self.rounded.get(name, (spread.truth[name],) * 2)
+                        self.rounded[name] = low.fmin(results[name]), high.fmax(results[name])
 
 
 def _distance(value: Tensor, low: Tensor, high: Tensor) -> Tensor:

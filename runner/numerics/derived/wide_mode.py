@@ -46,8 +46,14 @@ class WideMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # saves the seconds that importing the compiler takes
 
-    def results(self, call: Call, tensors: Tensors) -> Tensors:
+    def results(self, call: Call, tensors: Tensors, nudge: int | None = None) -> Tensors:
+        """`nudge` moves each float input by a few last places of float64. 2n and 2n + 1 move it opposite ways."""
         copies = {name: self._wide_copy(tensor) for name, tensor in tensors.items()}
+        if nudge is not None:
+            generator = torch.Generator().manual_seed(nudge // 2)
+            for values in (copy.wide for copy in copies.values() if isinstance(copy, WideTensor)):
+                steps = torch.randn(values.shape, generator=generator) * (-1) ** nudge
+                values.add_((values.abs().nan_to_num_(0, 0) * 2**-46 + 1e-100) * (steps + steps.sign()))
         with eager(), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), self:
             results = call(copies)
         return {name: held(result).detach() for name, result in results.items()}

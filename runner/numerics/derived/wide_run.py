@@ -21,6 +21,9 @@ from runner.numerics.derived.wide_tensor import (
 )
 from runner.numerics.formats import EXACT, FLOAT32, coarsest
 
+# In steps of the base format: an error that is uniform within a whole last place.
+LSE_DEVIATION = 2 / 3**0.5
+
 
 class WideRun(DiscreteSteps):
     def __init__(self, decisions: Record | Follow | Push, noise: Noise | None = None) -> None:
@@ -77,7 +80,8 @@ class WideRun(DiscreteSteps):
         """Kernels also write this as exp(x - lse), where the float32 rounding of lse moves a whole row."""
         result = self._expanded(func, decomposition_table[func], args, kwargs)
         if self.noise and result.numel():
-            shift = self._wide(args[0]).amax(args[1], keepdim=True).abs().clamp(max=2**16) * self.noise.absolute()
+            top = self._wide(args[0]).amax(args[1], keepdim=True).abs().clamp(max=2**16)
+            shift = self.noise.scattered(top * LSE_DEVIATION * self.noise.rule.base.unit_roundoff)
             held(result).add_(shift if name_of(func) == "_log_softmax" else shift * held(result).nan_to_num())
         return result
 

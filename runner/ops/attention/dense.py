@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch import Tensor
 from runner.inputs.draw import BLEND, Draw, Mistake, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
+from runner.ops.attention.softmax_gradients import Gradient, attention_gradients
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes, without_scale
 from runner.ops.attention.softmax_reference import TILE, Softmax
 from runner.opspec.shape import Shape
@@ -56,33 +59,77 @@ def mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     softmax = Softmax.of(arithmetic, shape.softmax_scale, tensors["q"], tensors["k"])
-    groups = (shape.num_kv_heads, shape.group_size)
-    q, k, v = (heads_first(shape, tensors[name]) for name in "qkv")
     out = Expected.unjudged(tensors["q"].shape, 0.0, common_gain(arithmetic, shape.kv_len))
-    lse = Expected.unjudged(q.shape[:3], math.nan)
+    lse = Expected.unjudged((shape.batch, shape.num_heads, shape.q_len), math.nan)
     targets = [heads_first(shape, out.value), heads_first(shape, out.budget), lse.value, lse.budget]
-
-    for sequences, heads, rows in _tiles(shape):
-        positions = torch.arange(shape.q_len, device=device)[rows, None] + shape.kv_len - shape.q_len
-        start = max(0, int(positions[0]) - shape.window + 1) if shape.window else 0
-        stop = int(positions[-1]) + 1 if shape.causal else shape.kv_len
-        if start >= stop:
-            continue
-        # The query heads of a group share their keys, so they count as further rows.
-        at = (sequences, heads, slice(None), rows)
-        bias = tensors["bias"].unflatten(1, groups)[at][..., start:stop] if shape.bias else None
-        visible = _visible(shape, positions.repeat(shape.group_size, 1), torch.arange(start, stop, device=device))
-        part, part_lse, _, _ = softmax.attend(
-            q.unflatten(1, groups)[at].flatten(2, 3).to(device),
-            k[sequences, heads, start:stop].to(device),
-            v[sequences, heads, start:stop].to(device),
-            visible,
-            None if bias is None else bias.flatten(2, 3).to(device),
-        )
-        parts = (part.value, part.budget, part_lse.value, part_lse.budget)
-        for target, values in zip(targets, parts, strict=True):
-            target.unflatten(1, groups)[at] = values.unflatten(2, (shape.group_size, -1)).cpu()
+    for tile in _tiles(shape, device):
+        part, part_lse, _, _ = softmax.attend(*tile.arguments(tensors))
+        for target, values in zip(targets, (part.value, part.budget, part_lse.value, part_lse.budget), strict=True):
+            tile.rows_of(target)[:] = values.unflatten(2, (shape.group_size, -1)).cpu()
     return {"out": out, "lse": lse.unless_nan()} if shape.return_lse else {"out": out}
+
+
+@torch.no_grad()
+def gradients(
+    shape: Shape, tensors: Tensors, results: dict[str, Expected], upstream: Tensors, arithmetic: Arithmetic, device: str
+) -> dict[str, Expected]:
+    softmax = Softmax.of(arithmetic, shape.softmax_scale, tensors["q"], tensors["k"])
+    terms = max(shape.kv_len, shape.q_len * shape.group_size)
+    sums = {name: Gradient.zeros(tensor.shape) for name, tensor in tensors.items()}
+    for tile in _tiles(shape, device):
+        out, grad = results["out"].mapped(partial(tile.part, "q")), tile.part("q", upstream["out"])
+        for name, parts in attention_gradients(softmax, *tile.arguments(tensors), out, grad, terms).items():
+            for total, part in zip(sums[name], parts, strict=True):
+                tile.add(name, total, part)
+    own = arithmetic.for_result(shape.dtype)
+    return {name: sums.pop(name).expected(own, terms) for name in tensors}
+
+
+def partial_sums(shape: Shape, dims: torch.Size, result: str) -> Iterator[tuple[str, Tensor]]:
+    if result in ("grad_k", "grad_v"):
+        heads, rows = torch.arange(shape.num_heads)[:, None, None], torch.arange(shape.q_len)[:, None]
+        for words, head in (("first", 0), ("last", shape.group_size - 1)) if shape.group_size > 1 else ():
+            yield f"the {words} query head of each group", heads_first(shape, (heads % shape.group_size == head)[None])
+        for count in (count for count in (16, 32, 64, 128) if count < shape.q_len):
+            yield f"the first {count} query rows", heads_first(shape, (rows < count)[None, None])
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Some query rows of some sequences and KV heads, and the keys that any of them sees."""
+
+    shape: Shape
+    at: tuple[slice, slice, slice]  # the sequences, KV heads and rows
+    keys: slice
+    device: str
+
+    def rows_of(self, tensor: Tensor) -> Tensor:
+        """A view [b, g, heads of a group, rows, ...] of a tensor that has its heads first."""
+        sequences, heads, rows = self.at
+        return tensor.unflatten(1, (self.shape.num_kv_heads, -1))[sequences, heads, :, rows]
+
+    def view(self, name: str, tensor: Tensor) -> Tensor:
+        """Of a tensor that is laid out like the input of this name."""
+        if name == "bias":
+            return self.rows_of(tensor)[..., self.keys]
+        tensor = heads_first(self.shape, tensor)
+        return self.rows_of(tensor) if name == "q" else tensor[self.at[0], self.at[1], None, self.keys]
+
+    def part(self, name: str, tensor: Tensor) -> Tensor:
+        """The query heads of a group share their keys, so they count as further rows."""
+        return self.view(name, tensor).flatten(2, 3).to(self.device)
+
+    def add(self, name: str, total: Tensor, part: Tensor) -> None:
+        view = self.view(name, total)
+        view += part.expand(*view.shape[:2], view.shape[2] * view.shape[3], -1).reshape(*view.shape[:4], -1).cpu()
+
+    def arguments(self, tensors: Tensors) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
+        shape = self.shape
+        positions = torch.arange(shape.kv_len - shape.q_len, shape.kv_len, device=self.device)[self.at[2], None]
+        keys = torch.arange(shape.kv_len, device=self.device)[self.keys]
+        q, k, v = (self.part(name, tensors[name]) for name in "qkv")
+        bias = self.part("bias", tensors["bias"]) if shape.bias else None
+        return q, k, v, _visible(shape, positions.repeat(shape.group_size, 1), keys), bias
 
 
 def _visible(shape: Shape, positions: torch.Tensor, keys: torch.Tensor) -> torch.Tensor | None:
@@ -93,11 +140,16 @@ def _visible(shape: Shape, positions: torch.Tensor, keys: torch.Tensor) -> torch
     return visible
 
 
-def _tiles(shape: Shape) -> Iterator[tuple[slice, ...]]:
-    """Slices of sequences, KV heads and query rows, each with about TILE scores."""
+def _tiles(shape: Shape, device: str) -> Iterator[Tile]:
+    """Each has about TILE scores. One whose rows see no key is left out."""
     room = max(1, TILE // (shape.group_size * max(shape.kv_len, shape.head_dim)))
     slices = []
     for count in (shape.q_len, shape.num_kv_heads, shape.batch):
-        slices.append([slice(start, start + room) for start in range(0, count, room)])
+        slices.append([slice(start, min(count, start + room)) for start in range(0, count, room)])
         room = max(1, room // count)
-    return itertools.product(*reversed(slices))
+    for sequences, heads, rows in itertools.product(*reversed(slices)):
+        offset = shape.kv_len - shape.q_len
+        start = max(0, rows.start + offset - shape.window + 1) if shape.window else 0
+        stop = rows.stop + offset if shape.causal else shape.kv_len
+        if start < stop:
+            yield Tile(shape, (sequences, heads, rows), slice(start, stop), device)

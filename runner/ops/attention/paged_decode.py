@@ -41,5 +41,9 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
             out.budget[sequences] = part.budget.flatten(1, 2).cpu()
 
     per_token = max(shape.num_heads, shape.num_kv_heads * shape.head_dim)
-    share_out(attend, list(sequence_batches(shape, TILE // per_token)), device)
+    batches = list(sequence_batches(shape, TILE // per_token))
+    if q.requires_grad:  # the derivation of a budget sees only its own thread
+        attend(batches)
+    else:
+        share_out(attend, batches, device)
     return {"out": out}

@@ -86,6 +86,8 @@ class Gatherer:
     def __call__(self, table: Tensor, length: int) -> Tensor:
         """[b, length, ...]: the tokens of the sequences whose rows of the page table are given."""
         pages = table[:, : ceil_div(length, self._cache.shape[1])].flatten()
+        if self._cache.requires_grad:  # autograd takes no out=
+            return self._cache[pages.long()].view(len(table), -1, *self._cache.shape[2:])[:, :length]
         if len(self._memory) < len(pages):
             self._memory = self._cache.new_empty(len(pages), *self._cache.shape[1:])
         gathered = torch.index_select(self._cache, 0, pages, out=self._memory[: len(pages)])

@@ -55,12 +55,25 @@ class Softmax:
         )
         return cls(arithmetic, scale, (q_error, max(k_errors)))
 
-    @torch.inference_mode()  # which takes a fifth off the cost of each small operation
     def attend(
         self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None, bias: Tensor | None = None
     ) -> Attended:
         """q [..., R, D] over k and v [..., n, D]. `visible` and `bias` are [..., R, n]."""
-        scores, reach, common_reach = self._scores(q, k, bias)
+        return (self._for_autograd if q.requires_grad else self._with_budgets)(q, k, v, visible, bias)
+
+    def _for_autograd(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None) -> Attended:
+        """The values alone, with the roundings that a kernel may make. The gradients' budgets are derived from it."""
+        scores = (q.double() * self.scale).to(q.dtype).double() @ k.double().mT + (0 if bias is None else bias)
+        blind = torch.tensor([False]) if visible is None else ~visible.any(-1, keepdim=True)
+        scores = scores if visible is None else scores.masked_fill(~visible & ~blind, -math.inf)
+        out = scores.softmax(-1).to(q.dtype).double() @ v.double()
+        lse, top = scores.logsumexp(-1), scores.amax(-1)
+        values = out.masked_fill(blind, 0), lse.masked_fill(blind[..., 0], math.nan), top, (lse - top).exp()
+        return Attended(*(Expected(value, torch.zeros(value.shape)) for value in values))
+
+    @torch.inference_mode()  # which takes a fifth off the cost of each small operation
+    def _with_budgets(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None) -> Attended:
+        scores, reach, common_reach = self.scores(q, k, bias)
         count = torch.full((1,), float(k.shape[-2]), device=q.device)
         if visible is not None:
             count = visible.sum(-1, keepdim=True).float()
@@ -87,7 +100,7 @@ class Softmax:
             Expected(top_weight.neg().exp()[..., 0], (lse_reach + top_reach + denominator)[..., 0]),
         )
 
-    def _scores(self, q: Tensor, k: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def scores(self, q: Tensor, k: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The scores, how far each may move against the others, and how far all of a row may move together."""
         storage, operands = self.arithmetic.storage, self.arithmetic.operands
         scaled = q.double() * self.scale

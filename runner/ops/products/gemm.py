@@ -1,10 +1,10 @@
 """out = a @ b"""
 
 from runner.inputs.draw import Draw, Probe, Tensors
-from runner.numerics.budget import Expected, common_gain
+from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.products.probes import fill_operands, product_probes
-from runner.ops.products.reference import multiply
+from runner.ops.products.reference import product
 from runner.opspec.shape import Shape
 
 
@@ -17,6 +17,11 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
-    out = Expected.unjudged((shape.m, shape.n), 0.0, common_gain(arithmetic, shape.k))
-    multiply(tensors["a"], tensors["b"], out.value, out.budget, arithmetic, device)
-    return {"out": out}
+    return {"out": product(tensors["a"], tensors["b"], arithmetic, device)}
+
+
+def gradients(
+    shape: Shape, tensors: Tensors, results: object, upstream: Tensors, arithmetic: Arithmetic, device: str
+) -> dict[str, Expected]:
+    own, grad = arithmetic.for_gradient(shape.dtype, shape.result_dtype), upstream["out"]
+    return {"a": product(grad, tensors["b"].T, own, device), "b": product(tensors["a"].T, grad, own, device)}

@@ -1,5 +1,7 @@
 """out[rows of group g] = a[rows of group g] @ b[g]"""
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 
@@ -37,3 +39,20 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
     for a, b, value, budget in zip(*by_group, strict=True):
         multiply(a, b, value, budget, arithmetic, device)
     return {"out": out}
+
+
+def gradients(
+    shape: Shape, tensors: Tensors, results: object, upstream: Tensors, arithmetic: Arithmetic, device: str
+) -> dict[str, Expected]:
+    """The gradient of an empty group's matrix is exactly zero."""
+    own, sizes = arithmetic.for_gradient(shape.dtype, shape.result_dtype), tensors["group_sizes"].tolist()
+    of_a, of_b = (
+        Expected.unjudged(tensors[name].shape, 0.0, common_gain(own, terms))
+        for name, terms in (("a", shape.n), ("b", shape.m))
+    )
+    for group, end in enumerate(accumulate(sizes)):
+        rows = slice(end - sizes[group], end)
+        grad = upstream["out"][rows]
+        multiply(grad, tensors["b"][group].T, of_a.value[rows], of_a.budget[rows], own, device)
+        multiply(tensors["a"][rows].T, grad, of_b.value[group], of_b.budget[group], own, device)
+    return {"a": of_a, "b": of_b}

@@ -35,6 +35,8 @@ class Charts:
         yield from curves
         if not curves and len(self._timed) > 1:
             yield self._times()
+        if len(backward := [job for job in self._timed if self._jobs[job].backward_ms]) > 1:
+            yield self._backward_times(backward)
         if compared := [job for job in self._timed if self._has_speedup(self._jobs[job])]:
             yield self._speedups(compared)
         by_chip: dict[str, list[int]] = {}
@@ -114,6 +116,12 @@ class Charts:
         self._bars(chart, bars, 0.0, "median ms")
         return chart
 
+    def _backward_times(self, timed: list[int]) -> Chart:
+        jobs = _spread_out(timed, MOST_BARS)
+        chart = Chart("Time of each backward pass", _sampled(len(jobs), len(timed), "jobs"))
+        self._bars(chart, [(job, self._jobs[job].backward_ms, None, None) for job in jobs], 0.0, "median ms")
+        return chart
+
     def _speedups(self, jobs: list[int]) -> Chart:
         ranked, half = sorted(jobs, key=lambda job: -self._jobs[job].speedup), MOST_BARS // 2
         baselines = ", ".join(dict.fromkeys(self._jobs[job].baseline for job in jobs))
@@ -185,6 +193,8 @@ class Charts:
     def _tip(self, job: int) -> str:
         row = self._jobs[job]
         facts = [f"{figure(row.median_ms)} ms"]
+        if row.backward_ms:
+            facts.append(f"backward {figure(row.backward_ms)} ms")
         if self._has_speedup(row):
             facts.append(f"speed-up {times(row.speedup)}")
         if row.bound_share:

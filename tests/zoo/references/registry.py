@@ -2,9 +2,10 @@
 
 import importlib
 from dataclasses import dataclass
+from types import SimpleNamespace
 
-MODULES = "norms activations losses positions routing quantisation products attention scans backward"
-KEYS = ("precision", "grad")
+MODULES = "norms activations losses positions routing quantisation products attention scans backward backward_products"
+KEYS = ("precision", "grad", "clobbers")
 _found = []
 
 
@@ -17,7 +18,8 @@ class Specimen:
 
     @property
     def name(self):
-        return f"{self.case['reference'].rpartition(':')[2]}/{self.kernel.rpartition(':')[2]}[{self.case['dtype']}]"
+        op = self.case.get("op") or self.case["reference"].rpartition(":")[2]
+        return f"{op}/{self.kernel.rpartition(':')[2]}[{self.case['dtype']}]"
 
 
 def path_of(function):
@@ -32,6 +34,11 @@ def case(inputs, dtype="bfloat16", make=None, **more):
         return reference
 
     return mark
+
+
+def built_in(op, **fields):
+    """Stands in for a reference, for the kernels of a built-in op."""
+    return SimpleNamespace(case={"op": op, "dtype": "bfloat16", **fields})
 
 
 def _marker(is_right, reference, changes):
