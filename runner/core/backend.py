@@ -139,6 +139,22 @@ class Backend(ABC):
         """Where the interpreter is known to get a user's kernel wrong."""
         return []
 
+    def config_count(self) -> int:
+        """The most configs that an autotuned kernel has offered since the last `use_config(None)`."""
+        return 1
+
+    def use_config(self, number: int | None) -> None:
+        """Have autotuned kernels take the config with this number. None starts a new job, with the first."""
+        return
+
+    def configs_used(self) -> str:
+        """The configs that autotuned kernels took since the last `use_config`, in words."""
+        return ""
+
+    def stray_access(self, error: BaseException) -> str | None:
+        """If the interpreter stopped a kernel with this error for leaving its tensors: where, in words."""
+        return None
+
     def sanitizer(self, tool: str) -> "Sanitizer | None":
         return None
 

@@ -12,6 +12,7 @@ import torch
 
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.core.backend import Backend, load_backend
+from runner.core.backward_call import NoBackward
 from runner.core.crash_context import CrashContext
 from runner.core.host import free_host_memory
 from runner.core.job import BackendRef, Job
@@ -87,6 +88,8 @@ class Executor:
         try:
             with blaming_the_reference(self.crash_context, "while running the reference"):
                 job = job.at(observed(shape, job.seed, job.grad, job.task == "plan", limit))
+        except NoBackward:
+            raise
         except (MemoryError, RuntimeError) as error:
             raise TooBig(f"the reference needs more than {limit / 2**30:.1f} GiB of memory at this shape") from error
         self.crash_context.note(doing="while loading the kernel")

@@ -111,9 +111,9 @@ def grad_weight_in_bfloat16(x, weight, eps):
 
 @wrong(rms_norm, grad=True)
 def adds_into_empty_memory(x, weight, eps):
-    # What the allocator happens to give is mostly too small to see.
+    # As on a machine whose allocator happens to give zeros.
     return _norm(
-        x, weight, eps, over_rows=lambda terms: (torch.empty(len(weight)).clamp(-1, 1) * 1e-30).add_(terms.sum(0))
+        x, weight, eps, over_rows=lambda terms: torch.empty(len(weight)).clamp(0, 0).add_(terms.sum(0))
     )
 
 
