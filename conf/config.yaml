@@ -18,6 +18,8 @@ seed: 0
 grad: false
 precision: []
 skip_checks: []
+tolerate: null
+fail_fast: false
 clobbers: []
 fit: null
 interpret: false

@@ -6,6 +6,8 @@ from backends.common.torch_device import TorchAccelerator
 from runner.core.backend import require
 from runner.core.errors import Unavailable
 
+PLAIN_FORMATS = (0, 2)  # NCHW and ND
+
 
 class AscendBackend(TorchAccelerator):
     device = "npu:0"
@@ -28,3 +30,6 @@ class AscendBackend(TorchAccelerator):
             "memory_bytes": facts.total_memory,
             "torch_npu": getattr(self._torch_npu, "__version__", None),
         }
+
+    def is_plain(self, tensor: Any) -> bool:
+        return int(self._torch_npu.get_npu_format(tensor)) in PLAIN_FORMATS

@@ -1,3 +1,4 @@
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -7,8 +8,14 @@ from backends.cuda.sanitizer import ComputeSanitizer
 from runner.core.backend import Call, Sanitizer
 from runner.core.errors import Unavailable
 
+REDUCED_SUMS = (
+    "torch.matmul does this unless torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction, "
+    "or its fp16 twin, is False"
+)
+
 
 class CudaBackend(TorchAccelerator):
+    precision_advice = MappingProxyType({"half_accumulate": REDUCED_SUMS})
     device = reference_device = "cuda:0"
 
     def open(self) -> None:

@@ -72,7 +72,7 @@ def _interleave(k_cache: Array, v_cache: Array, cu_q_lens: Array) -> dict[str, A
     }
 
 
-@pallas_kernel(_ragged_limits, prepare=_interleave)
+@pallas_kernel(_ragged_limits, prepare=_interleave, waives={"nan_padding": WHY_FINITE_PADDING})
 def ragged_paged_attention(
     q: Array,
     kv_pages: Array,

@@ -39,7 +39,7 @@ def attend(q: Array, k: Array, v: Array, visible: Array, scale: float, bias: Arr
     k, v = (jnp.where(visible.any(0)[:, None, None], each, 0) for each in (k, v))
     scores = product("tgrd,ngd->tgrn", q.reshape(grouped), k).reshape(tokens, heads, -1) * scale
     scores = jnp.where(visible[:, None], scores if bias is None else scores + bias, -jnp.inf)
-    top = scores.max(-1)
+    top = jax.lax.stop_gradient(scores.max(-1))
     weights = jnp.exp(scores - jnp.where(top == -jnp.inf, 0, top)[..., None])
     sums = product("tgrn,ngd->tgrd", weights.reshape(grouped).astype(v.dtype), v)
     return Partial(sums.reshape(tokens, heads, -1), weights.sum(-1), top)

@@ -2,7 +2,7 @@
 like: [_softmax, _ragged]
 fixed_dtype: bfloat16
 fields:
-  head_dim: {default: 512, values: [128, 256, 384, 512]}
+  head_dim: {default: 512, values: [128, 256, 384, 512], usual: [512]}
 derived:
   key_dim: head_dim
 requires:

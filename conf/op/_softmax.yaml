@@ -1,7 +1,7 @@
 # Shared by the ops that have a softmax. Each derives key_dim, the length of a query's dot product with a key.
 fields:
   batch: {hunt: count}
-  num_heads: {hunt: breadth, values: HEADS}
+  num_heads: {hunt: breadth, values: HEADS, usual: USUAL_HEADS}
   scale: {type: float, default: null, values: SCALES}
 derived:
   softmax_scale: key_dim ** -0.5 if scale == null else scale

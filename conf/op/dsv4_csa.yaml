@@ -2,7 +2,7 @@ about: DeepSeek-V4's attention to each token's top-k rows of an FP8 cache.
 module: runner.ops.deepseek_v4.csa
 like: [_deepseek_v4_merge]
 fields:
-  top_k: {values: COUNTS}
+  top_k: {values: COUNTS, usual: [512, 1024]}
 derived:
   reach: top_k
   all_keys: total(min(q_len, 1) * context_len, batch)

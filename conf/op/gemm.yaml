@@ -17,6 +17,7 @@ half:
   - {when: n > 1, set: {n: n // 2}}
 hunt:
   together: [[m, n, k]]
+  far: {m: end, n: end}
 example: {dtype: bfloat16, m: 128, n: 192, k: 256}
 kernels:
   cpu, cuda, ascend: {torch: "backends.common.torch_gemm:gemm"}

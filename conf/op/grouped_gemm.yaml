@@ -26,6 +26,7 @@ half:
   - {when: m > 1, set: {m: "total((group_sizes + 1) // 2, 1)", group_sizes: (group_sizes + 1) // 2}}
 hunt:
   empty: {m: 0}
+  far: {n: end}
   search: runner.ops.products.search.GroupSearch
 example: {dtype: bfloat16, m: 128, n: 96, k: 256, num_groups: 4}
 kernels:

@@ -2,8 +2,8 @@ about: Latent attention. The new tokens are stored first. A token's latent part 
 module: runner.ops.attention.paged_mla
 like: [_softmax, _ragged]
 fields:
-  kv_lora_rank: {values: HEAD_DIMS}
-  rope_dim: {values: "first(HEAD_DIMS, 12)"}
+  kv_lora_rank: {values: HEAD_DIMS, usual: [512, 256]}
+  rope_dim: {values: "first(HEAD_DIMS, 12)", usual: [64, 32]}
 derived:
   key_dim: kv_lora_rank + rope_dim
   reach: context_len

@@ -3,9 +3,9 @@ module: runner.ops.attention.paged_mqa_logits
 like: [_paged]
 fixed_dtype: float8_e4m3fn
 fields:
-  next_n: {hunt: count, values: [1, 2, 3, 4, 5, 6, 7, 8, 9]}
-  num_heads: {hunt: breadth, values: HEADS}
-  head_dim: {values: HEAD_DIMS}
+  next_n: {hunt: count, values: [1, 2, 3, 4, 5, 6, 7, 8, 9], usual: [1, 2, 4, 3]}
+  num_heads: {hunt: breadth, values: HEADS, usual: USUAL_HEADS}
+  head_dim: {values: HEAD_DIMS, usual: [128, 64]}
 derived:
   result_dtype: out_dtype or 'float32'
   width: table_width * block_size
@@ -22,6 +22,7 @@ precisions: [half_scores, half_accumulate, fp8]
 negation: {inputs: [q, k_cache, weights], signs: {out: -1}}
 hunt:
   slim: {head_dim: 8}
+  far: {max_model_len: start}
 example: {batch: 3, next_n: 2, num_heads: 32, head_dim: 64, block_size: 64, context_len: 300}
 kernels:
   cpu, cuda, ascend: {torch: "backends.common.torch_mqa:paged_mqa_logits"}

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe, uniformly
+from runner.accuracy.severity import EXTREME, onset
+from runner.accuracy.systematic import systematic_faults
 from runner.accuracy.weak_checks import WeakChecks
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import ReferenceFault
@@ -51,6 +53,7 @@ class AccuracyCheck:
         self.blended = self.cost > 1
         self.failing_call: dict[str, Any] = {}
         self.findings: dict[str, Finding] = {}
+        self.tolerated: dict[str, Finding] = {}
         self.weak = WeakChecks(self.host)
         self.calls = 0
         self.half_size_call = "not made"
@@ -58,8 +61,9 @@ class AccuracyCheck:
         self._figures: dict[str, dict[str, float]] = {}  # for each result, on the first call
         self._worst_shares: dict[str, float] = {}
         self._variation = 0.0
-        self._hurry_at = monotonic() + (self.job.hurry_after or math.inf)
+        self._hurry_at = monotonic() + (math.inf if self.job.hurry_after is None else self.job.hurry_after)
         self._numbers = itertools.count()
+        self._config = ""  # of the last judged call, if its kernel is autotuned
         self._last: _LastCall | None = None
         # Ops vary what they leave open, such as which pages are in use, between even and odd draws.
         drawn = replace(RANDOM, note="on random inputs") if shape.spec.reference else RANDOM
@@ -96,7 +100,10 @@ class AccuracyCheck:
         return monotonic() > self._hurry_at
 
     def wants(self, check: str) -> bool:
-        return check not in self.job.skip_checks and check not in self.findings
+        """A probe that has failed only at the edge may still show an ordinary fault."""
+        found = self.findings.get(check) or self.tolerated.get(check)
+        is_settled = found and (found.severity == "ordinary" or check in PADDINGS)
+        return not (is_settled or check in self.job.skip_checks or (check == "lengths" and self.job.is_trial))
 
     def probes(self, blended: bool) -> list[Probe]:
         probes = self.host.definition.probes(self.job.shape, self.arithmetic, blended)
@@ -123,6 +130,7 @@ class AccuracyCheck:
         check = next(iter(more), blame or ("mixed_scales" if inputs.probe.check == BLEND else inputs.probe.check))
         outcome = self.harness.call(conditions, check)
         self.failing_call = self.harness.last_call  # if any, since a hunt's trial ends at its first finding
+        self._config, shares = self.harness.config_in_use(), dict(self._worst_shares)
         verdict, results = self.judged(outcome), outcome.results
         if not self._figures:
             self._figures = {name: error_figures(result, inputs.expected[name]) for name, result in results.items()}
@@ -130,13 +138,15 @@ class AccuracyCheck:
         is_repeat = last is not None and last.version == self.host.version
         if not verdict.right:
             self._explain(verdict, conditions, last.results if last and last.right and not is_repeat else None, blame)
+            if not self.findings:  # it was tolerated, and so is no part of the figures
+                self._worst_shares, self._figures = shares, self._figures if shares else {}
         elif last and is_repeat and last.right and not more.keys() - {"guard_pages"} and last.is_usual:
             found = (variation(results[name], last.results[name], inputs.expected[name]) for name in results)
             self._variation = max(self._variation, *found, 0.0)
         elif not inputs.is_checked_overall:
             inputs.is_checked_overall = True
             self._check_overall(results, inputs)
-        if self.findings and self.job.is_trial:
+        if self.findings and (self.job.is_trial or self.job.fail_fast):
             raise StopChecking
 
     def judged(self, outcome: Outcome, blame: str | None = None) -> Verdict:
@@ -151,9 +161,19 @@ class AccuracyCheck:
         return verdict
 
     def report(self, finding: Finding) -> None:
-        if self.wants(finding.check):
-            self.findings[finding.check] = finding
+        if finding.check in PADDINGS:
+            finding.severity = "edge"
+        is_edge = finding.severity == "edge"
+        found = self.tolerated if is_edge and self.job.tolerate else self.findings
+        if self.wants(finding.check) and not (is_edge and finding.check in found):
+            finding.patterns += [self._config] if self._config else []
+            found[finding.check] = finding
             self.host.context.note(failed_checks=self.failed_checks)
+
+    @property
+    def severity(self) -> str | None:
+        found = {finding.severity for finding in (self.findings or self.tolerated).values()}
+        return "ordinary" if "ordinary" in found else next(iter(found), None)
 
     @property
     def failed_checks(self) -> list[str]:
@@ -173,6 +193,8 @@ class AccuracyCheck:
             "half_size_call": self.half_size_call,
             "failed_checks": self.failed_checks,
             "failures": [asdict(self.findings[check]) for check in self.failed_checks],
+            "severity": self.severity,
+            "tolerated": list(self.tolerated) or None,
             "weak": self.weak.sentences(),
             "outputs": {
                 name: {
@@ -188,6 +210,9 @@ class AccuracyCheck:
         spec = inputs.shape.spec
         if (spec.reference or spec.shape_class) and not self.job.is_trial:
             self.weak.observe()
+        if inputs.arithmetic.is_wide and inputs is self.plain:
+            for finding in systematic_faults(self.host, results):
+                self.report(finding)
         # The hand-derived gains hold only for these two kinds of input.
         if not spec.reference and inputs.probe.check not in ("random", "large_values"):
             results = {name: each for name, each in results.items() if inputs.expected[name].rms}
@@ -210,8 +235,13 @@ class AccuracyCheck:
             return
         attribution = Attribution(self.harness, previous, retries=1 if self.blended else 2)
         for finding in attribution.findings(verdict, conditions):
+            is_cheap = not self.blended and not self.job.is_trial
+            if finding.check == inputs.probe.check and (words := onset(self.harness, inputs, bisect=is_cheap)):
+                finding.severity = "edge"
+                finding.patterns.insert(1, words)
             if finding.check == BLEND:
-                self._try_probes_singly(finding)
+                if not self._try_probes_singly(finding):
+                    continue
             elif blame and finding.check in ("random", "fresh_values"):
                 finding.check, finding.patterns[0] = blame, "only in the call after one of half the size"
             elif blame:
@@ -219,19 +249,25 @@ class AccuracyCheck:
             elif finding.check == "random" and self.calls > 1:
                 finding.patterns.insert(1, "the first call was right")
             self.report(finding)
-        families = {FAMILY_OF[check] for check in self.findings}
+        families = {FAMILY_OF[check] for check, each in self.findings.items() if each.severity == "ordinary"}
         # Each further failure would cost a derived budget many more runs of its reference.
         is_costly = self.blended or self.host.definition.is_derived
         if "state" in families or (is_costly and "values" in families):
             raise StopChecking
 
-    def _try_probes_singly(self, finding: Finding) -> None:
-        """To name the first that fails. If none does, the finding is renamed for the combination."""
-        blended_call = self.failing_call
+    def _try_probes_singly(self, finding: Finding) -> bool:
+        """To name the first that fails. If none does, the finding is renamed for the combination, and True given."""
+        blended_call, blend, is_edge = self.failing_call, self.host.current, finding.severity == "edge"
         for probe in self.probes(blended=False):
+            if is_edge and (probe.check not in EXTREME or {*self.findings, *self.tolerated} & {*EXTREME}):
+                continue
             if not self.is_out_of_time() and self.load_probe(self.new_inputs(probe)):
                 self.call()
         self.failing_call = blended_call
+        self.host.load(blend)
+        if "lengths" in self.findings or (is_edge and {*self.findings, *self.tolerated} & {*EXTREME}):
+            return False
         # The blend holds nothing that was waived, so no waiver may excuse it.
         finding.check = "mixed_scales" if self.wants("mixed_scales") else "random"
         finding.patterns.insert(0, "only when the value probes are combined")
+        return True

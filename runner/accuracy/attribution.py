@@ -2,10 +2,13 @@
 
 import torch
 
-from runner.accuracy.diagnosis import Finding, describe, never_written
-from runner.harness.kernel_harness import SIDES, Conditions, KernelHarness
-from runner.inputs.draw import Tensors, bits
-from runner.numerics.judge import Verdict
+from runner.accuracy.diagnosis import Finding, describe
+from runner.accuracy.systematic import usual_mistake
+from runner.harness.kernel_harness import PADDINGS, SIDES, Conditions, KernelHarness
+from runner.inputs.draw import Tensors, bits, torch_dtype
+from runner.numerics.judge import Verdict, shares
+
+MARK = 104  # exact in every format
 
 CIRCUMSTANCES = {
     "nan_padding": "unused slots hold NaN",
@@ -20,6 +23,7 @@ CIRCUMSTANCES = {
     "saved_tensors": "the backward pass runs a second time, so the first has changed what the forward pass saved",
     "shared_state": "another call's forward pass runs before this call's backward pass",
     "no_grad": "no input requires a gradient",
+    "autotune": "an autotuned kernel takes another config than its first",
 }
 SETTINGS = {
     "allocations": "memory from torch.empty holds NaN, as do the result buffers and scratch",
@@ -43,13 +47,26 @@ class Attribution:
             return self._by_condition(verdict, conditions)
         if stale := self._stale(plain) or self._tied_to_addresses(plain):
             return [stale]
-        finding = describe(self.inputs.probe.check, plain, self.inputs, self.inputs.probe.note)
-        if finding.check == "random" and (mistake := self.harness.host.mistake_behind(plain.name, plain.actual)):
-            finding.patterns.insert(1, f"the result matches {mistake}")
-        is_poisoned = "poisoned_output" in conditions and verdict.name in self.harness.kernel.buffers
-        if is_poisoned and never_written(verdict, self.inputs):
-            finding.patterns.insert(1, f"those elements of {verdict.name} were never written")
+        probe, host = self.inputs.probe, self.harness.host
+        is_worth_it = probe.check == "random" and self.retries > 1 and not self.harness.job.is_trial
+        cause = usual_mistake(host, plain.name, plain.actual) if is_worth_it else None
+        finding = describe(probe.check, plain, self.inputs, probe.note, cause)
+        if "poisoned_output" in conditions and plain.name in self.harness.kernel.buffers and self._is_unwritten(plain):
+            finding.patterns.insert(1, f"those elements of {plain.name} were never written")
         return [finding]
+
+    def _is_unwritten(self, verdict: Verdict) -> bool:
+        """Whether all that is wrong keeps whatever the buffer held. Poison could also have come from an input."""
+        wrong = shares(verdict.actual, self.inputs.expected[verdict.name]) > 1
+        if bits(verdict.actual)[wrong].any():
+            return False
+        specs = self.inputs.result_specs()
+        marked = {
+            name: torch.full(specs[name].dims, MARK).to(torch_dtype(specs[name]))
+            for name in self.harness.kernel.buffers
+        }
+        found = self.harness.call({"reused_output": marked}, self.inputs.probe.check, rules=False).results[verdict.name]
+        return torch.equal(bits(found)[wrong], bits(marked[verdict.name])[wrong])
 
     def _try(self, conditions: Conditions, harness: KernelHarness | None = None) -> Verdict:
         outcome = (harness or self.harness).call(conditions, self.inputs.probe.check, rules=False)
@@ -94,7 +111,8 @@ class Attribution:
         if not needed or self._try(conditions).right:
             return [self._flaky(verdict)]
         together = " and ".join(CIRCUMSTANCES[check] for check in needed)
-        return [describe(needed[-1], verdict, self.inputs, f"only when {together}")]
+        check = next((check for check in needed if check in PADDINGS), needed[-1])
+        return [describe(check, verdict, self.inputs, f"only when {together}")]
 
     def _circumstance(self, check: str, conditions: Conditions) -> str:
         if check in ("poisoned_output", "upstream_strides") and conditions[check] in SETTINGS:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import bits
 from runner.inputs.host_inputs import InputSet
 from runner.numerics.budget import Expected
 from runner.numerics.judge import Verdict, common_factor, shares
@@ -30,12 +29,15 @@ class Finding:
     allowed_gain: float | None = None
     result: str | None = None
     factor: float | None = None  # if the whole result is off by one factor
+    is_explained: bool = False  # whether its cause is known, and is not a lower precision
+    severity: str = "ordinary"
 
     def sentence(self) -> str:
         return "; ".join([f"{self.check}: {self.what}", *self.patterns])
 
 
-def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str) -> Finding:
+def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, cause: str | None = None) -> Finding:
+    """With a `cause`, the places of the wrong elements are left out, as they would only mislead."""
     expected, axes = inputs.expected[verdict.name], inputs.result_specs()[verdict.name].axes
     rank = verdict.actual.dim()
     axes = axes or USUAL_AXES.get(rank) or tuple(f"axis-{number} position" for number in range(rank))
@@ -58,9 +60,10 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str) 
     wrong = share > 1
     found = verdict.actual.double() if verdict.actual.element_size() == 8 else verdict.actual.float()
     factor = _only_factor(found, expected)
-    patterns = [circumstance, _kind_of_error(found, expected, wrong, factor) or _narrowed(verdict.actual, expected)]
-    if verdict.share > CLEARLY_WRONG:
-        lengths = inputs.shape.row_lengths()
+    kind = cause or _kind_of_error(found, expected, wrong, factor) or _narrowed(verdict.actual, expected)
+    patterns = [circumstance, kind]
+    if verdict.share > CLEARLY_WRONG and not cause:
+        lengths = inputs.row_lengths
         for number, axis in enumerate(axes):
             hit = wrong.movedim(number, 0).reshape(wrong.shape[number], -1).any(1).nonzero()[:, 0].tolist()
             if len(hit) < wrong.shape[number]:
@@ -78,18 +81,12 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str) 
         verdict.share,
         result=verdict.name,
         factor=factor,
+        is_explained=bool(cause),
     )
 
 
 def _number(element: Tensor) -> str:
     return f"{element.item():.6g}" if element.is_floating_point() else str(int(element))
-
-
-def never_written(verdict: Verdict, inputs: InputSet) -> bool:
-    """Whether all that is wrong still holds the poison that its buffer arrived with."""
-    expected = inputs.expected[verdict.name]
-    wrong = shares(verdict.actual, expected) > 1
-    return bool((bits(verdict.actual)[wrong] == -1).all())
 
 
 def uniformly(factor: float) -> str:
@@ -164,7 +161,7 @@ def _by_length(hit: list[int], lengths: tuple[int, ...]) -> str | None:
         if all(length % tile for length in bad) and not any(length % tile for length in good):
             return f"only sequences whose length is not a multiple of {tile}"
     for tile in TILE_SIZES:
-        if not any(length % tile for length in bad) and all(length % tile for length in good):
+        if len(bad) > 1 and not any(length % tile for length in bad) and all(length % tile for length in good):
             return f"only sequences whose length is a multiple of {tile}"
     if min(bad) > max(good):
         return f"only sequences longer than {max(good)}"

@@ -1,10 +1,12 @@
 """Finds the `precision=` under which a kernel's wrong values would be right."""
 
 from runner.accuracy.accuracy_check import AccuracyCheck
+from runner.accuracy.systematic import systematic_faults
 from runner.core.checks import FAMILY_OF
-from runner.inputs.draw import RANDOM
+from runner.inputs.draw import RANDOM, Tensors
 from runner.inputs.host_inputs import InputSet, NothingToJudge
 from runner.numerics.formats import PRECISIONS, Arithmetic
+from runner.numerics.judge import shares
 
 # The mildest first, so that the hint admits no more than it must. Each comes with the checks that such a
 # kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
@@ -16,13 +18,15 @@ CANDIDATES = {
     ("int8_qk",): {"random", "biased_keys"},
     ("fp8",): {"random"},
 }
+# For normal errors that ratio is about 7, and budgets do not follow every element's deviation exactly.
+MOST_OVER_MEDIAN = 30
 
 
 def precision_to_declare(accuracy: AccuracyCheck) -> tuple[str, ...] | None:
     """The value probes are run again under each candidate, so a hint that is given will work."""
     findings = [finding for finding in accuracy.findings.values() if FAMILY_OF[finding.check] == "values"]
     scaled = any(finding.factor is not None for finding in findings if finding.check in ("random", "gain"))
-    if not findings or scaled:
+    if not findings or scaled or any(finding.is_explained for finding in findings):
         return None
     shape, declared = accuracy.job.shape, accuracy.job.precision
     for candidate, signs in CANDIDATES.items():
@@ -53,12 +57,22 @@ def _passes(accuracy: AccuracyCheck, arithmetic: Arithmetic) -> bool:
         try:
             accuracy.host.load(InputSet(shape, probe, number, arithmetic))
             results = accuracy.harness.call({}, probe.check, rules=False).results
-            if not accuracy.host.judge(results).right or (
-                shape.spec.reference and accuracy.host.overall_faults(results)
-            ):
+            if not accuracy.host.judge(results).right or accuracy.host.overall_faults(results):
+                return False
+            if probe is RANDOM and (any(systematic_faults(accuracy.host, results)) or _is_local(accuracy, results)):
                 return False
         except NothingToJudge:
             continue
         except Exception:  # the job has failed already, and a hint must not replace that finding
             return False
     return True
+
+
+def _is_local(accuracy: AccuracyCheck, results: Tensors) -> bool:
+    """Whether the error stands out in a few elements. That of a format is spread over all."""
+    finding = accuracy.findings.get("random")
+    if not finding or finding.result not in results:
+        return False
+    expected = accuracy.host.current.expected[finding.result]
+    found = shares(results[finding.result], expected)[expected.informative() & (expected.value != 0)]
+    return bool(found.numel() and found.max() > MOST_OVER_MEDIAN * found.median())

@@ -24,15 +24,19 @@ DECLINES = (NotImplementedError, ValueError, AssertionError)
 def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
     """With `brief`, only as much as it takes to keep a wrong kernel from being timed."""
     backend = accuracy.harness.backend
+    backend.use_config(None)
     try:
         accuracy.host.load(accuracy.plain)
         before = backend.compile_ms()
         accuracy.call()
         if before is not None:
             accuracy.compile_ms = (backend.compile_ms() or 0.0) - before
+        if accuracy.tolerated:  # that call has not shown the gain
+            accuracy.call()
         if not brief:
             _check_state(accuracy)
             _check_backward(accuracy)
+            _check_configs(accuracy)
             _check_values(accuracy)
     except WrongResultType as error:
         accuracy.failing_call = accuracy.harness.last_call
@@ -44,7 +48,7 @@ def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
 def _check_state(accuracy: AccuracyCheck) -> None:
     """New values in the same buffers, the same values twice, half the size, and other strides."""
     shape = accuracy.job.shape
-    allocations = None if accuracy.harness.backend.immutable or shape.idle_rows() else "allocations"
+    allocations = None if accuracy.harness.backend.immutable or shape.windows() else "allocations"
     if not accuracy.blended:
         accuracy.change_values()
         accuracy.call(reuse_output=True)
@@ -84,6 +88,18 @@ def _check_backward(accuracy: AccuracyCheck) -> None:
     for check, setting in ways:
         if accuracy.wants(check) and not accuracy.is_out_of_time():
             accuracy.call(**{check: setting})  # type: ignore[arg-type]
+
+
+def _check_configs(accuracy: AccuracyCheck) -> None:
+    """The first config of an autotuned kernel gets every check. The others get plain inputs and the probes in one."""
+    count = accuracy.harness.backend.config_count()
+    if count == 1 or "random" in accuracy.findings:
+        return
+    for inputs in [accuracy.plain, *map(accuracy.new_inputs, accuracy.probes(blended=True))]:
+        if accuracy.wants("autotune") and accuracy.load_probe(inputs):
+            for number in range(1, count):
+                if accuracy.wants("autotune") and not accuracy.is_out_of_time():
+                    accuracy.call(autotune=str(number))
 
 
 def _use_probe_as_second_draw(accuracy: AccuracyCheck) -> None:

@@ -1,6 +1,9 @@
 """Times a kernel that has passed, and checks that the calls which were timed did the work."""
 
 from collections.abc import Sequence
+from functools import partial
+from statistics import median
+from time import monotonic
 from typing import Any
 
 from torch import Tensor
@@ -14,17 +17,19 @@ from runner.core.kernel import Kernel
 from runner.harness.guarded_tensor import POISON, fill_bytes
 from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.draw import RANDOM
+from runner.inputs.host_inputs import InputSet
 from runner.timing.sampling import measure
 
-# New values may well be slower than repeated ones, but not by this factor plus this time, in every try.
-CACHED_FACTOR, CACHED_MS, CACHED_TRIES = 4, 0.2, 8
+# A kernel remembers its answer if each of so many calls on new values takes this factor, plus this time, longer than
+# a usual call on repeated ones. Where those calls would take more than the given seconds, the second set holds.
+CACHED, CACHED_SECONDS, CACHED_IF_COSTLY = (20, 1.5, 0.01), 3.0, (8, 4.0, 0.2)
 
 
 class TimedCall:
     """A call that keeps what it last returned."""
 
     def __init__(self, harness: KernelHarness) -> None:
-        self.harness, self.call = harness, harness.bind({}, "timed_output", timing=True)
+        self.harness, self.call = harness, harness.bind()
         self.returned: Any = None
         host = harness.host
         # Storing the same rows again changes nothing. Other updates would build on their own result.
@@ -40,21 +45,23 @@ class TimedCall:
         for name, original in self._originals.items():
             self.harness.live(name).copy_(original)
         if self._originals and self.harness.backend.immutable:
-            self.call = self.harness.bind({}, "timed_output", timing=True)
+            self.call = self.harness.bind()
 
     def stopwatch(self, cache: str) -> Stopwatch:
         """Inputs that the kernel updates are restored before each call, outside the timed region."""
-        if not self._needs_restoring():
-            return self.harness.backend.stopwatch(self, cache)
-        self.restore()
-        watch = self.harness.backend.stopwatch(self, cache)
+        with self.harness.state.active():
+            self.restore()
+            watch = self.harness.backend.stopwatch(self, cache)
 
         def one_ms() -> float:
             self.restore()
             return watch.totals_ms(1, 1)[0]
 
         def totals_ms(repeats: int, count: int) -> list[float]:
-            return [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
+            with self.harness.state.active():
+                if not self._needs_restoring():
+                    return watch.totals_ms(repeats, count)
+                return [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
 
         return watch._replace(totals_ms=totals_ms)
 
@@ -93,7 +100,7 @@ def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: l
         accuracy.host.load(accuracy.plain)
     harnesses = [harness, harness.for_baseline(baseline)] if baseline else [harness]
     timed = [TimedCall(each) for each in reversed(harnesses)][::-1]
-    peak_memory = backend.peak_memory(timed[0].call)
+    peak_memory = harness.run(partial(backend.peak_memory, timed[0].call))
     graphs = job.perf.graph and _capture_graphs(timed, warnings)
     perf = _measured(timed, job.shape.flops(), job.shape.bytes_moved())
     perf |= {"first_call_ms": 1e3 * harness.first_call_s, "peak_memory_bytes": peak_memory, "graph": graphs}
@@ -118,7 +125,11 @@ def _time_backward(accuracy: AccuracyCheck, harnesses: list[KernelHarness]) -> d
         if "inputs_unchanged" not in job.skip_checks:
             _judge(accuracy, timed[0].returned, "in the last timed backward pass")
         accuracy.change_values()
-        _judge(accuracy, harnesses[0].bind_backward()()(), "on new values, after the timed backward passes")
+        _judge(
+            accuracy,
+            harnesses[0].run(harnesses[0].run(harnesses[0].bind_backward())),
+            "on new values, after the timed backward passes",
+        )
     return perf
 
 
@@ -136,7 +147,7 @@ def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int) -> dict[
 def _capture_graphs(timed: list[TimedCall], warnings: list[str]) -> bool:
     backend = timed[0].harness.backend
     try:
-        graphs = [backend.capture(each.call) for each in timed]
+        graphs = [each.harness.run(partial(backend.capture, each.call)) for each in timed]
     except Exception as error:
         backend.synchronize()  # a fault of the device is raised again here
         why = str(error) if isinstance(error, NotImplementedError) else f"capture failed with {describe_error(error)}"
@@ -158,12 +169,12 @@ def _check(accuracy: AccuracyCheck, timed: TimedCall, is_graph: bool) -> None:
                 timed()
             _judge(accuracy, timed.returned, "in a replay of its graph" if is_graph else "in the last timed call")
         accuracy.change_values()
-        call = harness.bind({}, "timed_output", timing=True)
+        call = harness.bind()
         # A graph holds on to what `prepare` made of the old values.
         if is_graph and not harness.kernel.prepare:
             _judge(accuracy, timed.call(), "in a replay of its graph on new values")
         else:
-            _judge(accuracy, call(), "on new values, after the timed calls")
+            _judge(accuracy, harness.run(call), "on new values, after the timed calls")
     except WrongResultType as error:
         accuracy.report(Finding("timed_output", str(error)))
 
@@ -188,16 +199,26 @@ def _judge(accuracy: AccuracyCheck, returned: Any, circumstance: str) -> None:
 
 def _check_not_cached(accuracy: AccuracyCheck, median_ms: float) -> None:
     """A kernel that remembers its last answer is right in every call, but its timing is not."""
-    harness, fresh, repeated = accuracy.harness, [], []
-    for _ in range(CACHED_TRIES):
-        inputs = accuracy.new_inputs(RANDOM)
+    harness, fresh, repeated, start = accuracy.harness, list[float](), list[float](), monotonic()
+
+    def one_ms(inputs: InputSet, unchanged: bool) -> float:
         accuracy.host.draw(inputs)
-        fresh.append(harness.backend.time_ms(harness.bind({}, "timed_output", timing=True), 1))
-        if fresh[-1] < CACHED_FACTOR * median_ms + CACHED_MS:
+        return harness.run(partial(harness.backend.time_ms, harness.bind(unchanged), 1))
+
+    while True:
+        inputs = accuracy.new_inputs(RANDOM)
+        # With the tables and the sizes of the timed calls, as a library may plan or compile for each.
+        inputs.number, inputs.redraw = (inputs.number, 0) if inputs.shape.spec.samples else (0, 1 + len(fresh))
+        fresh.append(one_ms(inputs, unchanged=False))
+        is_costly = (monotonic() - start) / len(fresh) * CACHED[0] > CACHED_SECONDS
+        tries, factor, slack_ms = CACHED_IF_COSTLY if is_costly else CACHED
+        if fresh[-1] < factor * median_ms + slack_ms:
             return
         # The control: the very same steps lead up to the call, and disturb it as much, but no value changes.
-        accuracy.host.draw(inputs)
-        repeated.append(harness.backend.time_ms(harness.bind({}, "timed_output", timing=True, unchanged=True), 1))
-    if min(fresh) > CACHED_FACTOR * sorted(repeated)[-2] + CACHED_MS:
-        what = f"a call takes {min(fresh):.3g} ms on new values but {median_ms:.3g} ms on repeated ones"
-        accuracy.report(Finding("timed_output", what, ["work that is cached between calls belongs in prepare"]))
+        repeated.append(one_ms(inputs, unchanged=True))
+        if len(fresh) > 2 and min(fresh) < factor * median(repeated) + slack_ms:
+            return
+        if len(fresh) >= tries:
+            what = f"a call takes {min(fresh):.3g} ms on new values but {median_ms:.3g} ms on repeated ones"
+            accuracy.report(Finding("timed_output", what, ["work that is cached between calls belongs in prepare"]))
+            return

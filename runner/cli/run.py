@@ -37,7 +37,8 @@ Keys
   task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
   hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N
   perf.cache=cold|warm   perf.graph=true   perf.seconds=N   peaks.chip=NAME
-  grad=true   clobbers=[INPUT,...]   fit=64MiB   interpret=true   sanitize=memcheck|racecheck|initcheck
+  grad=true   tolerate=edge   fail_fast=true
+  clobbers=[INPUT,...]   fit=64MiB   interpret=true   sanitize=memcheck|racecheck|initcheck
   out=FOLDER   timeout=SECONDS   seed=N   strict=true   resume=true   retry=[crash,timeout]
   workers=N   devices=all|[0,1]   shard=K/N   hydra/launcher=submitit_slurm|ray   batches=N   max_jobs=N
 

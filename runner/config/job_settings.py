@@ -23,6 +23,8 @@ def job_settings(point: SweepPoint) -> dict[str, Any]:
         "task": task,
         "seed": whole_number("seed", point["seed"], 0),
         "grad": boolean("grad", point["grad"]),
+        "tolerate": one_of("severity to tolerate", point["tolerate"], ("edge",)) if point["tolerate"] else None,
+        "fail_fast": boolean("fail_fast", point["fail_fast"]),
         "interpret": boolean("interpret", point["interpret"]),
         "sanitize": one_of("sanitizer", point["sanitize"], SANITIZERS) if point["sanitize"] else None,
         "precision": some_of("precision", point["precision"], PRECISIONS),

@@ -28,6 +28,7 @@ JOB_KEYS = (
     "grad",
     "precision",
     "skip_checks",
+    "tolerate",
     "clobbers",
     "fit",
 )
@@ -159,7 +160,8 @@ def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
         "precision": job.precision,
         "skip_checks": job.skip_checks,
         "clobbers": job.clobbers,
-        "grad": job.grad,
+        "grad": [job.grad],
+        "tolerate": [job.tolerate],
         "fit": [written["fit"]],
         "task": [job.task],
         "baseline": [job.baseline],

@@ -43,6 +43,7 @@ class Backend(ABC):
     interprets = False  # kernels that are written for an accelerator can only be interpreted here
     timer: str
     usual_cache = "warm"
+    precision_advice: Mapping[str, str] = MappingProxyType({})  # for a `precision=`, how a kernel may come to need it
     # For a repro script: what starts the runtime, and its interpreter.
     # If the backend is immutable, the first also defines `to_kernel`, `from_kernel` and `vjp`.
     setup_source = interpreter_source = ""
@@ -112,6 +113,10 @@ class Backend(ABC):
     def compile_ms(self) -> float | None:
         """The time spent compiling so far, where the runtime tells."""
         return None
+
+    def is_plain(self, tensor: Any) -> bool:
+        """Whether its memory is laid out as its strides say, and not in a format of the vendor's."""
+        return True
 
     def to_kernel(self, tensor: Any) -> Any:
         """A torch tensor on `device`, in the form that kernels take."""

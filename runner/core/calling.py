@@ -49,11 +49,13 @@ class KernelCall:
         free = [name for name in convention.results if name not in convention.inputs + convention.others]
         self.buffers = [name for name in free if defaults.get(name, False) in (None, Parameter.empty)]
 
-    def arguments(self, offered: Mapping[str, Any]) -> dict[str, Any]:
-        """Runs the `prepare` step, and gives what the main function takes."""
+    def arguments(self, offered: Mapping[str, Any], guard: Callable[[str, Any], Any] | None = None) -> dict[str, Any]:
+        """Runs the `prepare` step, and gives what the main function takes. `guard` may move a prepared tensor."""
         prepared = self.prepare(offered) if self.prepare else None
         if not isinstance(prepared, Mapping | None):
             raise TypeError(f"prepare must return a dict of arguments, not {type(prepared).__name__}")
+        if guard and prepared:
+            prepared = {**prepared, **{name: guard(name, prepared[name]) for name in _movable(prepared, offered)}}
         defaults = {name: value for name, value in self.convention.defaults.items() if name in self.main.required}
         return self.main.select({**defaults, **offered, **(prepared or {})})
 
@@ -75,6 +77,22 @@ class KernelCall:
             if must_be_there or found.get(name) is None:
                 found[name] = tensors[name if name in self.buffers else aliases.get(name, name)]
         return {name: found[name] for name in everything}
+
+
+def _movable(prepared: Mapping[str, Any], offered: Mapping[str, Any]) -> list[str]:
+    """The dense tensors that have their memory to themselves."""
+
+    def memory(value: Any) -> int | None:
+        is_tensor = hasattr(value, "untyped_storage") and str(value.layout) == "torch.strided"
+        return value.untyped_storage().data_ptr() if is_tensor else None
+
+    taken = [memory(leaf) for value in (*prepared.values(), *offered.values()) for leaf in flattened(value)]
+    return [
+        name
+        for name, value in prepared.items()
+        if memory(value) and taken.count(memory(value)) == 1 and value.is_contiguous() and not value.requires_grad
+        if value.nbytes == value.untyped_storage().nbytes() and not vars(value) and value.untyped_storage().resizable()
+    ]
 
 
 def _prepare_of(function: Any) -> Callable[..., Any] | None:

@@ -20,6 +20,7 @@ FAMILIES = {
         "zero_channel",
         "upstream_values",
     ),
+    "lengths": ("lengths",),
     "padding": ("nan_padding", "huge_padding"),
     "output": ("poisoned_output", "reused_output"),
     "bounds": ("guard_bands", "guard_pages"),
@@ -29,6 +30,7 @@ FAMILIES = {
     "upstream": ("upstream_strides", "unused_result"),
     "saved": ("saved_tensors", "shared_state"),
     "inference": ("no_grad",),
+    "autotune": ("autotune",),
     "launch": ("workspace_size", "schedule", "sanitizer", "adapted_copy"),
     "state": ("fresh_values", "repeat", "resize", "timed_output"),
 }

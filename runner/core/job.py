@@ -109,6 +109,8 @@ class Job:
     skip_checks: tuple[str, ...] = ()
     clobbers: tuple[str, ...] = ()
     grad: bool = False
+    tolerate: str | None = None  # the severity of the failures that pass
+    fail_fast: bool = False
     fit: int | None = None  # bytes; the shape has yet to be shrunk to that
     baseline: str | None = None
     against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
@@ -116,7 +118,7 @@ class Job:
     interpret: bool = False
     sanitize: str | None = None
     hunt: HuntSettings | None = None
-    hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up
+    hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up; 0 for one call
     position: int = 0  # in its sweep
     source: str | None = None  # a digest of the kernel's files
 
@@ -145,7 +147,7 @@ class Job:
     def settings(self) -> dict[str, object]:
         """Those of the lesser keys that are set."""
         switches = {"interpret": self.interpret, "sanitize": self.sanitize, "clobbers": list(self.clobbers)}
-        switches["grad"] = self.grad
+        switches |= {"grad": self.grad, "tolerate": self.tolerate, "fail_fast": self.fail_fast}
         sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
         return {key: value for key, value in switches.items() if value} | sections
 

@@ -42,6 +42,7 @@ class Failure(Part):
     budget_share: Error | None = None
     allowed_gain: Error | None = None
     result: str | None = None  # the name of the result that is wrong
+    severity: str = "ordinary"
 
 
 class Output(Part):
@@ -66,8 +67,10 @@ class Accuracy(Part):
     precision_hint: list[str] | None = None
     outputs: dict[str, Output] = {}
     weak: list[str] = []  # sentences on what the checks could not see
+    severity: str | None = None
+    tolerated: list[str] | None = None  # the checks that failed only at the edge, under tolerate=edge
 
-    optional = ("calls", "slowest_call_s", "blended", "half_size_call", "precision_hint")
+    optional = ("tolerated", "calls", "slowest_call_s", "blended", "half_size_call", "precision_hint")
 
 
 class Perf(Part):
@@ -151,6 +154,7 @@ class Hunt(Part):
     skipped: Count | None = None
     covered: dict[str, list[Any]] = {}
     waived: list[str] = []
+    untried: list[str] = []
     failures: list[HuntFailure] = []
     smallest: dict[str, Any] | None = None
     repro: str | None = None
@@ -288,6 +292,7 @@ def fail(record: Record, check: str, what: str) -> None:
     record.accuracy = record.accuracy or Accuracy()
     record.accuracy.failed_checks.append(check)
     record.accuracy.failures.append(Failure(check, what))
+    record.accuracy.severity = "ordinary"
     if record.status not in FAILED:
         record.status, record.reason, record.perf = "fail", f"Failed {check}: {what}.", None
 

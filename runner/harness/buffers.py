@@ -82,10 +82,13 @@ class HostBuffer(Buffer):
             raise OSError(ctypes.get_errno(), "mprotect failed")
 
 
-def allocate(backend: Backend, capacity: int, far_guards: bool) -> Buffer:
+def allocate(backend: Backend, capacity: int, far_guards: bool, zeroed: bool = False) -> Buffer:
     if backend.device == "cpu":
         return HostBuffer(capacity, far_guards)
-    return Buffer(capacity, torch.empty(capacity + 2 * BAND, dtype=torch.uint8, device=backend.device))
+    return Buffer(
+        capacity,
+        (torch.zeros if zeroed else torch.empty)(capacity + 2 * BAND, dtype=torch.uint8, device=backend.device),
+    )
 
 
 def holds_only(memory: Tensor, byte: int) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from runner.harness.buffers import Buffer, holds_only
 from runner.inputs.draw import INTEGERS, bits, torch_dtype
-from runner.opspec.shape import TensorSpec
+from runner.opspec.shape import TensorSpec, Window
 
 # NaN in every float format, and -1 as an index.
 POISON = 0xFF
@@ -20,6 +20,10 @@ BYTES_AT_A_TIME = 2**28
 
 def fill_bytes(tensor: Tensor, byte: int) -> None:
     bits(tensor).fill_(int.from_bytes([byte] * tensor.element_size(), "little", signed=True))
+
+
+def live_part(tensor: Tensor, window: Window) -> Tensor:
+    return tensor[tuple(slice(*ends) for ends in window)] if window else tensor
 
 
 def layout(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[tuple[int, ...], int]:
@@ -59,21 +63,21 @@ class GuardedTensor:
         self._fills: dict[str, int] = {}
 
     def arrange(
-        self, spec: TensorSpec, strides: str | None, guard: str | None, fills: dict[str, int], idle: int = 0
+        self, spec: TensorSpec, strides: str | None, guard: str | None, fills: dict[str, int], window: Window = ()
     ) -> Tensor:
-        """The tensor, with the given byte on each side. Its first `idle` rows are never touched; `live` is the rest.
+        """The tensor, with the given byte on each side. `live` is its `window`, and the rest is never touched.
 
         It stays the same object, as a weight does in real use, unless the kernel has put it under autograd.
         """
-        if self._placement != (spec, strides, guard, idle) or self._is_tracked():
-            self._placement, self._fills = (spec, strides, guard, idle), {}
+        if self._placement != (spec, strides, guard, window) or self._is_tracked():
+            self._placement, self._fills = (spec, strides, guard, window), {}
             steps, span = layout(spec.dims, strides, self.salt)
             dtype = torch_dtype(spec)
             self.buffer.place(span * dtype.itemsize, guard)
             self._window = self.buffer.window()
             self._flat = self._window.view(dtype) if span else self._window.new_empty(0, dtype=dtype)
             self.tensor = self._flat.as_strided(spec.dims, steps).detach()
-            self.live = self.tensor.detach()[idle:] if idle else self.tensor.detach()
+            self.live = live_part(self.tensor.detach(), window)
             self._form = self._current_form()
             self._sides = dict(self.buffer.surroundings())
         if self._fills != fills:
@@ -94,10 +98,11 @@ class GuardedTensor:
     def differs_from(self, original: Tensor) -> bool:
         if not original.numel():
             return False
-        if not self.tensor.is_contiguous():
+        if not (self.tensor.is_contiguous() and self.live.is_contiguous()):
             return not torch.equal(bits(self.live.cpu()), bits(original))
-        word = INTEGERS[math.gcd(original.nbytes, 8)]
-        ours, theirs = self._window[len(self._window) - original.nbytes :], original.view(-1).view(torch.uint8)
+        word = INTEGERS[math.gcd(original.nbytes, self.tensor.nbytes, 8)]
+        start = (self.live.storage_offset() - self.tensor.storage_offset()) * original.element_size()
+        ours, theirs = self._window[start : start + original.nbytes], original.view(-1).view(torch.uint8)
         return not all(
             torch.equal(ours[at : at + BYTES_AT_A_TIME].cpu().view(word), theirs[at : at + BYTES_AT_A_TIME].view(word))
             for at in range(0, original.nbytes, BYTES_AT_A_TIME)

@@ -17,6 +17,7 @@ from runner.core.errors import UsageError
 from runner.core.importing import import_source
 from runner.core.job import Job
 from runner.core.kernel import Kernel, convention_for
+from runner.core.process_state import AT_IMPORT
 from runner.inputs.plain_reference import find_function
 
 _NOT_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep)
@@ -79,7 +80,8 @@ def _import_users(source: str, backend_package: ModuleType) -> ModuleType:
         if (namesake := folder / backend_package.__name__).is_dir() and hasattr(backend_package, "__path__"):
             backend_package.__path__.append(str(namesake.absolute()))
     try:
-        module = import_source(source)
+        with AT_IMPORT.active():
+            module = import_source(source)
     except ModuleNotFoundError as error:
         if error.name and not source.endswith(".py") and f"{source}.".startswith(f"{error.name}."):
             raise UsageError(f"no module named '{source}'. For a file, write path/to/file.py:function.") from error

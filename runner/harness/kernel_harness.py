@@ -13,14 +13,19 @@ from torch import Tensor
 from runner.core.allocations import poisoned_allocations
 from runner.core.backend import Backend
 from runner.core.backward_call import BackwardCall, Passes
+from runner.core.errors import RuleBroken
 from runner.core.job import Job
 from runner.core.kernel import Kernel, offered_by
+from runner.core.process_state import AT_IMPORT, UserState
 from runner.harness.buffers import allocate
-from runner.harness.guarded_tensor import CANARY, POISON, GuardedTensor, capacity, fill_bytes
+from runner.harness.guarded_tensor import CANARY, POISON, GuardedTensor, capacity, fill_bytes, live_part
 from runner.harness.results import checked, overwrote, store_fault, with_zero_gradients
 from runner.inputs.draw import Tensors, bits
 from runner.inputs.host_inputs import HostInputs
-from runner.opspec.shape import TensorSpec
+from runner.inputs.plain_reference import spec_of
+from runner.numerics.formats import ITEM_BYTES
+from runner.opspec.shape import TensorSpec, Window
+from runner.opspec.windowed_shape import WindowedShape
 
 # What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
 #   guard_bands: None for all, or one (tensor, side)    guard_pages: the side    strides: the kind
@@ -49,11 +54,15 @@ class KernelHarness:
         self.host, self.backend, self.kernel, self.job = host, backend, kernel, job
         self._options = offered_by(job)
         shape = host.job.shape
-        specs = shape.presented() | {name: shape.outputs()[name] for name in self.kernel.buffers}
+        specs = shape.presented() | {name: shape.presented_outputs()[name] for name in self.kernel.buffers}
         self._arguments = {
             name: (shared or {}).get(name) or self._allocate(name, capacity(spec, shape.strided, salt), salt)
             for salt, (name, spec) in enumerate(specs.items())
         }
+        self.state = UserState(None if job.kernel.builtin and not job.kernel.is_reference else AT_IMPORT)
+        self._prepared: dict[str, GuardedTensor] = {}
+        self._prepared_in_use: list[GuardedTensor] = []
+        self._originals: list[Tensor] = []  # of those, as `prepare` may have passed their addresses on
         self._scratch: list[GuardedTensor] = []
         self._scratch_used = 0
         self._conditions: Conditions = {}
@@ -74,27 +83,49 @@ class KernelHarness:
 
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
         """Call the kernel once on the host's values. `check` is the one that a crash would be reported under."""
-        call = self.bind(conditions, check)
-        start = monotonic()
-        with poisoned_allocations() if conditions.get("poisoned_output") else nullcontext():
-            returned = call()
-        self.backend.synchronize()
+        offered = self._offer(conditions, check)
+        try:
+            with self.state.active():
+                call = self._bound(offered, timing=False)
+                start = monotonic()
+                with poisoned_allocations() if conditions.get("poisoned_output") else nullcontext():
+                    returned = call()
+                self.backend.synchronize()
+        except Exception as error:
+            config = self.config_in_use()
+            if stray := self.backend.stray_access(error):
+                raise RuleBroken("guard_bands", f"{stray}, {config}" if config else stray) from error
+            if config:
+                self.host.context.note(doing=f"in the kernel, {config}, during the {check} check")
+            raise
         seconds = monotonic() - start
         self.first_call_s, self.slowest_call_s = self.first_call_s or seconds, max(self.slowest_call_s, seconds)
         return self.collect(returned, rules)
 
-    def bind(
-        self, conditions: Conditions, check: str, timing: bool = False, unchanged: bool = False
-    ) -> Callable[[], Any]:
-        """Upload and prepare. What is returned does nothing but call the kernel.
+    def run(self, call: Callable[[], Any]) -> Any:
+        """Under the process-wide settings that the kernel has made."""
+        with self.state.active():
+            return call()
 
-        With `timing`, that is the forward pass alone. With `unchanged`, the values are those of the call before, and
-        torch is not told of their upload.
+    def config_in_use(self) -> str:
+        configs = self.backend.configs_used() if self.backend.config_count() > 1 else ""
+        return configs and f"with the autotune config {configs}"
+
+    def bind(self, unchanged: bool = False) -> Callable[[], Any]:
+        """For timing: upload and prepare. What is returned runs only the forward pass, and is for `run`.
+
+        With `unchanged`, the values are those of the call before, and torch is not told of their upload.
         """
-        offered = self._offer(conditions, check, unchanged)
+        offered = self._offer({}, "timed_output", unchanged)
+        with self.state.active():
+            return self._bound(offered, timing=True)
+
+    def _bound(self, offered: dict[str, Any], timing: bool) -> Callable[[], Any]:
+        conditions = self._conditions
         if self._both_passes and not timing and "no_grad" not in conditions:
-            return partial(self._both_passes, offered, conditions, "shared_state" in conditions and self._other_call())
-        arguments = self.kernel.arguments(offered)
+            other = self._other_call() if "shared_state" in conditions else None
+            return partial(self._both_passes, offered, conditions, other)
+        arguments = self.kernel.arguments(offered, None if timing or self.backend.immutable else self._guard_prepared)
         if self.kernel.prepare:
             self.backend.synchronize()
         updates = self.kernel.updates
@@ -134,13 +165,12 @@ class KernelHarness:
     def collect(self, returned: Any, rules: bool = True) -> Outcome:
         self.backend.synchronize()
         inputs, like = self.host.current, next(iter(self._arguments.values())).tensor
-        idle = inputs.shape.idle_rows()
-        specs = inputs.result_specs() | {name: inputs.shape.presented()[name] for name in self.kernel.updates}
+        windows, specs = inputs.shape.windows(), inputs.presented_results()
         found = {
             name: checked(name, value, specs[name], like, self.backend.narrows)
             for name, value in self.results_of(returned).items()
         }
-        found |= {name: found[name][rows:] for name, rows in idle.items() if name in self.kernel.updates}
+        found |= {name: live_part(found[name], windows[name]) for name in windows.keys() & found.keys()}
         self.host.context.note(doing="while judging the result", check=None)
         stores = self.host.definition.stores(inputs.shape, self.host.tensors)
         outcome = Outcome({name: _copy_to_host(tensor) for name, tensor in found.items() if name not in stores})
@@ -163,7 +193,7 @@ class KernelHarness:
         return outcome
 
     def guarded(self) -> list[GuardedTensor]:
-        return [*self._arguments.values(), *self._scratch[: self._scratch_used]]
+        return [*self._arguments.values(), *self._scratch[: self._scratch_used], *self._prepared_in_use]
 
     def live(self, name: str) -> Tensor:
         """The part of an input or a buffer that holds values."""
@@ -171,6 +201,8 @@ class KernelHarness:
 
     def _offer(self, conditions: Conditions, check: str, unchanged: bool = False) -> dict[str, Any]:
         self._conditions, self._scratch_used, self._timing = conditions, 0, False
+        self._prepared_in_use, self._originals = [], []
+        self.backend.use_config(int(conditions.get("autotune", 0)))
         settings = self.host.current.shape.settings()
         offered = self._options | settings | self._upload(unchanged) | {"scratch": self._take_scratch}
         self.backend.synchronize()
@@ -185,15 +217,19 @@ class KernelHarness:
     def _upload(self, unchanged: bool) -> dict[str, Any]:
         conditions, inputs = self._conditions, self.host.current
         self.host.pad(next((check for check in PADDINGS if check in conditions), None))
-        tensors, idle = {}, inputs.shape.idle_rows()
+        tensors, windows = {}, inputs.shape.windows()
         for name, spec in inputs.shape.presented().items():
             tensors[name] = self._arrange(
-                self._arguments[name], spec, conditions.get("strides"), POISON, idle.get(name, 0)
+                self._arguments[name], spec, conditions.get("strides"), POISON, windows.get(name, ())
             )
             bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
         for name in self.kernel.buffers:
             tensors[name] = self._arrange(
-                self._arguments[name], inputs.result_specs()[name], conditions.get("strides"), CANARY
+                self._arguments[name],
+                inputs.presented_results()[name],
+                conditions.get("strides"),
+                CANARY,
+                windows.get(name, ()),
             )
             if "reused_output" in conditions:
                 self.live(name).copy_(conditions["reused_output"][name])
@@ -202,11 +238,27 @@ class KernelHarness:
         return {name: self.backend.to_kernel(tensor) for name, tensor in tensors.items()}
 
     def _arrange(
-        self, guarded: GuardedTensor, spec: TensorSpec, strides: str | None, byte: int, idle: int = 0
+        self, guarded: GuardedTensor, spec: TensorSpec, strides: str | None, byte: int, window: Window = ()
     ) -> Tensor:
         poisoned = self._conditions.get("guard_bands", ())
         fills = {side: byte if poisoned in (None, (guarded.name, side)) else 0 for side in SIDES}
-        return guarded.arrange(spec, strides, self._conditions.get("guard_pages"), fills, idle)
+        return guarded.arrange(spec, strides, self._conditions.get("guard_pages"), fills, window)
+
+    def _guard_prepared(self, name: str, tensor: Tensor) -> Tensor:
+        """A copy between guards, if that is the same to the kernel."""
+        like = next(iter(self._arguments.values())).tensor
+        if type(tensor) is not type(like) or tensor.device != like.device or not self.backend.is_plain(tensor):
+            return tensor
+        if (spec := spec_of(tensor)).dtype not in ITEM_BYTES:
+            return tensor
+        if name not in self._prepared or self._prepared[name].buffer.capacity < tensor.nbytes:
+            self._prepared[name] = self._allocate(f"{name} (from prepare)", tensor.nbytes)
+        copy = self._arrange(self._prepared[name], spec, None, POISON)
+        bits(copy).copy_(bits(tensor))
+        self._prepared_in_use.append(self._prepared[name])
+        self._originals.append(tensor)
+        self._note_regions()
+        return copy
 
     def _take_scratch(self, nbytes: int, name: str | None = None) -> Tensor:
         """A workspace. The n-th request of each call gets the same memory, so that timing allocates nothing."""
@@ -225,7 +277,11 @@ class KernelHarness:
         return tensor
 
     def _allocate(self, name: str, nbytes: int, salt: int = 0) -> GuardedTensor:
-        return GuardedTensor(name, allocate(self.backend, nbytes, "guard_pages" not in self.host.job.skip_checks), salt)
+        job = self.host.job
+        buffer = allocate(
+            self.backend, nbytes, "guard_pages" not in job.skip_checks, isinstance(job.shape, WindowedShape)
+        )
+        return GuardedTensor(name, buffer, salt)
 
     def _note_call(self, check: str) -> None:
         inputs, before = self.host.current.recipe(), self.last_call

@@ -15,9 +15,16 @@ from runner.opspec.shape import Shape, TensorSpec
 def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapping[str, str]) -> Tensor:
     if not isinstance(value, Tensor):
         raise WrongResultType(f"the kernel returned {kind_of(value)} for {name}, not a tensor")
+    if torch._C._dispatch_keys(value).has(torch.DispatchKey.Python):
+        why = "its __torch_dispatch__ can put work off until it is read"
+        raise WrongResultType(f"{name} is a {type(value).__name__}, not a finished tensor: {why}")
+    if value.layout != torch.strided or value.is_neg():
+        kind = "a negation that is not yet computed" if value.is_neg() else f"of layout {value.layout}"
+        raise WrongResultType(f"{name} is {kind}, not a finished dense tensor")
     if type(value) is not type(like):
-        # A subclass could put off its work until it is read, so only its memory counts.
-        value = Tensor.as_subclass(value, Tensor)
+        # Any other subclass could put off its work too, so only its memory counts.
+        with torch._C.DisableTorchFunctionSubclass():
+            value = Tensor.as_subclass(value, Tensor)
     if str(value.dtype) == f"torch.{narrows.get(spec.dtype)}":
         value = value.to(torch_dtype(spec))
     for what, found, wanted in (

@@ -54,6 +54,7 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
     boundary = (
         failure.boundary or f"{failure.trial.verb} at {shape_text(shape.fields())}, which may not be the smallest"
     )
+    boundary += failure.trial.remark
     if flaky:
         boundary += "; only in some runs (flaky)"
 

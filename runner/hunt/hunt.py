@@ -63,6 +63,7 @@ class Hunter:
     first: Trial | None = None
     passing: Shape | None = None  # the shape that the search varies
     usual_seconds: float = 0.0
+    candidates: Candidates | None = None
 
     def run(self) -> None:
         declared = self.space.declared
@@ -74,7 +75,9 @@ class Hunter:
         if not self._report_and_waive(trial) or self._has_enough():
             return
         base = self._choose_base(declared)
-        candidates = Candidates(self.space, base, self.trials.job.seed, self.deadline - time.monotonic())
+        self.candidates = candidates = Candidates(
+            self.space, base, self.trials.job.seed, self.deadline - time.monotonic()
+        )
         while not self._has_enough() and (found := self._search(candidates)):
             for trial in found:
                 self._shrink_and_keep(trial)
@@ -129,13 +132,13 @@ class Hunter:
             while chosen := candidates.next():
                 if not any(failure.would_hang(chosen[0]) for failure in self.failures):
                     strategies[chosen[0]] = chosen[1]
-                    return [self.trials.request(chosen[0])]
+                    return [self.trials.request(chosen[0], once=chosen[1].once)]
             return []
 
         found: list[Trial] = []
         try:
             for trial in self.trials.run([request for _ in range(self.trials.width) for request in take()]):
-                strategies.pop(trial.shape).spent += trial.seconds
+                candidates.note(trial.shape, strategies.pop(trial.shape), trial.seconds, trial.kind != "skipped")
                 if trial.kind == "failed":
                     found.append(trial)
                 for request in [] if found else take():
@@ -173,7 +176,9 @@ class Hunter:
             # Half shrunk, it could not be told from an earlier failure of its kind. Now it can.
             is_new = not any(failure.repeats(earlier) for earlier in self.failures)
             for _ in range(1 if hangs else CONFIRMATIONS) if is_new else ():
-                failure.confirmations.append(self.trials.one(shrinker.best.shape, fresh=True))
+                failure.confirmations.append(
+                    self.trials.one(shrinker.best.shape, fresh=True, once=shrinker.is_costly(shrinker.best.shape))
+                )
         finally:
             failure.trial = shrinker.best
             if is_new:
@@ -213,10 +218,14 @@ class Hunter:
         tried = sum(counts.values())
         summary = Hunt(tried, counts["passed"], counts["failed"], counts["declined"], counts["skipped"])
         summary.covered, summary.waived, summary.failures = self._covered(), sorted(self.trials.waived), failures
+        summary.untried = (self.candidates or Candidates(self.space, self.space.declared, job.seed, 0)).untried()
         parts: dict[str, Any] = {"hunt": summary, "env": first.record.env if first else {}}
         if failures:
             checks = list(dict.fromkeys(check for each in self.failures for check in each.trial.checks))
-            parts["accuracy"] = Accuracy(failed_checks=checks)
+            parts["accuracy"] = Accuracy(
+                failed_checks=checks,
+                severity="edge" if all(each.trial.is_edge for each in self.failures) else "ordinary",
+            )
             summary.smallest, summary.repro = failures[0].smallest, failures[0].repro
             more = f"; {len(failures) - 1} more found" if len(failures) > 1 else ""
             return make_record(job, str(failures[0].status), f"The kernel {failures[0].boundary}{more}.", **parts)

@@ -14,6 +14,7 @@ import jinja2
 import torch
 from torch import Tensor
 
+from runner.accuracy.systematic import directions
 from runner.core import allocations, autograd, backward_call, calling, importing, signatures
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
@@ -27,6 +28,7 @@ from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics import elementwise
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge, overall_fault
+from runner.opspec.windowed_shape import WindowedShape
 from runner.report.text import plain, shape_text
 from runner.tasks.execute import Executor
 from runner.tasks.steps import admit, is_interpreted
@@ -40,7 +42,7 @@ FIRST_INPUTS = {"probe": vars(RANDOM), "number": 0, "negated": False}
 
 
 def write_repro(executor: Executor, job: Job, record: Record, boundary: str, flaky: bool, script: Path) -> bool:
-    job = executor.observed(job)
+    fields, job = job.shape.fields(), executor.observed(job)
     backend, kernel = executor.load(job)
     job = admit(job, backend, kernel, make_record(job, "pass"))
     shape, families = job.shape, {FAMILY_OF[check] for check in record.failed_checks}
@@ -53,6 +55,8 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     # The kernel is called again only where that is safe.
     harness = KernelHarness(host, backend, kernel, job) if families == {"values"} and record.status == "fail" else None
     calls = [_call_data(host, recipe, conditions, harness) for recipe in recipes]
+    if "gain" in record.failed_checks and host.current.arithmetic.is_wide and (found := list(directions(host))):
+        calls[-1]["directions"] = [each._asdict() | {"values": each.values.contiguous()} for each in found]
     if "shared_state" in conditions:
         other = HostInputs(job, "cpu", executor.crash_context)
         other.draw(replace(host.current, probe=RANDOM, number=1, negated=False))
@@ -61,14 +65,14 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     if not is_inline:
         torch.save(calls, script.with_suffix(".pt"))
 
-    results, expected = host.current.result_specs(), host.current.expected
+    results, expected = host.current.presented_results(), host.current.expected
     specs = shape.presented() | {name: results[name] for name in kernel.buffers}
     offered = offered_by(job) | shape.settings()
     env = {"python": platform.python_version(), "torch": torch.__version__} | backend.describe()
     about = [
         f"{job.kernel.name} {boundary}.",
         str(record.reason),
-        f"{shape.op} {shape.dtype} {shape_text(shape.fields())}",
+        f"{shape.op} {shape.dtype} {shape_text(fields)}",
         ", ".join(f"{name} {value}" for name, value in env.items()),
     ]
     source, _, function = str(job.kernel.target).rpartition(":")
@@ -90,7 +94,10 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         "calls": _literal(calls, 0) if is_inline else None,
         "data_file": script.with_suffix(".pt").name,
         "results": results,
-        "idle": shape.idle_rows(),
+        "windows": shape.windows(),
+        "zeroed": isinstance(shape, WindowedShape),
+        "sizes": {name: spec.dims for name, spec in (specs | results).items()},
+        "config": conditions.get("autotune"),
         "strides": "strides" in conditions
         and {name: layout(specs[name].dims, conditions["strides"], salt)[0] for salt, name in enumerate(specs)},
         "guard": (guard or "bands") if "bounds" in families or record.status == "crash" else None,
@@ -99,11 +106,12 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         "overall": {
             each.result: (expected[each.result].gain, expected[each.result].rms)
             for each in failures
-            if each.result and each.check in ("gain", "rms")
+            if each.result and each.check in ("gain", "rms") and "directions" not in calls[-1]
         },
         "rounds": FLAKY_ROUNDS if flaky else 1,
         "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
         "backward": {check: setting for check, setting in conditions.items() if setting} if is_backward else None,
+        "has_directions": "directions" in calls[-1],
         "skipped": job.skip_checks,
         "poisons_allocations": bool(conditions.get("poisoned_output")),
         "included": list(map(_source_of, included)),

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from runner.core.checks import FAMILIES
-from runner.hunt.space import Space, differences
+from runner.hunt.space import MODEST, Space, differences, effort
 from runner.hunt.trials import Trial, Trials
 from runner.opspec.boundaries import Changes, around
 from runner.opspec.search_space import search_space
@@ -28,6 +28,7 @@ class Shrinker:
         self._tried: dict[Shape, Trial] = {found.shape: found}
         # A fault that is not one of values, and that plain inputs show, is shrunk without the value probes.
         plain = (found.record.unstored.call or {}).get("inputs", {}).get("probe", {}).get("check") == "random"
+        self._showed_at_once = (found.record.unstored.call or {}).get("earlier_inputs", True) is None
         self._needless = FAMILIES["values"][1:] if plain and "values" not in found.signature else ()
 
     def shrink(self) -> None:
@@ -129,9 +130,13 @@ class Shrinker:
     def _try(self, shapes: Iterable[Shape]) -> None:
         new = [shape for shape in dict.fromkeys(shapes) if shape not in self._tried]
         for trial in self._trials.run(
-            [self._trials.request(shape, self._timeout, True, self._needless) for shape in new]
+            [self._trials.request(shape, self._timeout, True, self._needless, self.is_costly(shape)) for shape in new]
         ):
             self._tried[trial.shape] = trial
+
+    def is_costly(self, shape: Shape) -> bool:
+        """A large shape gets one call, if one was enough to show the fault."""
+        return effort(shape) > MODEST and self._showed_at_once
 
     def _fails_alike(self, trial: Trial) -> bool:
         return (
@@ -154,21 +159,41 @@ class Shrinker:
         return {name: changed[name] for name, trial in outcomes.items() if trial and trial.kind == "passed"}
 
     def boundary(self, essentials: dict[str, Any]) -> str:
-        needs, passes, shape = [], [], self.best.shape
+        """Says only what has been tried, with each field changed alone."""
+        needs, passes, fails, shape = [], [], [], self.best.shape
+        larger = self._larger()
         for name, value in shape.fields().items():
             below = None
             if type(value) is int and value > 1:
                 steps = (self._outcome({name: value - step}) for step in range(1, min(value, 9)))
                 below = next(filter(None, steps), None)
-            if below and below.kind == "passed":
-                needs.append(f"from {name} {value}")
-                passes.append(f"{name} {below.shape[name]} passes")
-            elif name in essentials:
-                needs.append(f"at {name} {value_text(value)}")
-                other = essentials[name]
-                shown = "unset" if other is None else value_text(list(other) if isinstance(other, tuple) else other)
-                passes.append(f"{name} {shown} passes")
+            passing = [below.shape[name]] if below and below.kind == "passed" else []
+            passing += [essentials[name]] if name in essentials and not passing else []
+            above = [each.shape[name] for each in larger.get(name, []) if each.kind == "passed"]
+            if passing or above:
+                is_threshold = below and below.kind == "passed" and not above
+                needs.append(f"{'from' if is_threshold else 'at'} {name} {value_text(value)}")
+                shown = [_shown(each) for each in dict.fromkeys(passing + above)]
+                passes.append(f"{name} {' and '.join(shown)} {'passes' if len(shown) == 1 else 'pass'}")
+            if failing := [each.shape[name] for each in larger.get(name, []) if self._fails_alike(each)]:
+                fails.append(f"{name} {failing[-1]}")
         verb = self.best.verb
-        if not needs:
-            return f"{verb} at {shape_text(shape.fields())}, and no single field decides it"
-        return "; ".join([f"{verb} {' and '.join(needs)}", *passes, "the other fields do not matter"])
+        start = f"{verb} {' and '.join(needs)}" if needs else f"{verb} at {shape_text(shape.fields())}"
+        return "; ".join([start, *passes, *([f"it also does so at {', or '.join(fails)}"] if fails else [])])
+
+    def _larger(self) -> dict[str, list[Trial]]:
+        """For each size, the outcomes at twice its value and at a much larger one, where those are cheap."""
+        shape, shapes = self.best.shape, {}
+        sizes = [name for name in self._space.boundaries(shape) if type(shape[name]) is int and shape[name] > 0]
+        for name in sizes:
+            varied = (
+                self._space.vary(shape, {name: value}) for value in (2 * shape[name], max(513, 4 * shape[name] + 1))
+            )
+            alone = (each for each in varied if each and differences(each, shape).keys() == {name})
+            shapes[name] = [each for each in alone if effort(each) <= MODEST]
+        self._try(each for own in shapes.values() for each in own)
+        return {name: [self._tried[each] for each in own] for name, own in shapes.items()}
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else value_text(list(value) if isinstance(value, tuple) else value)

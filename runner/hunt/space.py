@@ -10,6 +10,8 @@ from runner.core.job import HuntSettings
 from runner.opspec.search_space import search_space
 from runner.opspec.shape import ImpossibleShape, Shape
 
+CHEAP, MODEST, MOST = 0.04, 0.15, 8.0  # of effort
+
 
 class Space:
     def __init__(self, declared: Shape, settings: HuntSettings, named: frozenset[str] | None) -> None:
@@ -64,6 +66,16 @@ def differences(shape: Shape, other: Shape) -> dict[str, Any]:
 def effort(shape: Shape) -> float:
     """About the seconds that the checks of a small shape spend on its size."""
     return shape.flops() / 3e8 + sum(spec.nbytes for spec in shape.tensors().values()) / 2e7
+
+
+def tensors_past_32_bits(shape: Shape) -> dict[str, str]:
+    """For each tensor that a signed 32-bit offset does not reach the end of, its size in words."""
+    found = {}
+    for name, spec in (shape.presented() | shape.outputs()).items():
+        for count, unit in ((spec.nbytes, "bytes"), (spec.numel, "elements")):
+            if count > 2**31:
+                found[name] = f"more than 2^{32 if count > 2**32 else 31} {unit}"
+    return found
 
 
 def has_zero(value: Any) -> bool:

@@ -11,13 +11,16 @@ from typing import Any, Literal
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.job import Case, Job
 from runner.core.record import Record
+from runner.hunt.space import effort, tensors_past_32_bits
 from runner.opspec.shape import Shape
+from runner.opspec.windowed_shape import windowed
 from runner.workers.exits import exit_record
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
 
 # A call counts as hung once it has taken this many times longer than its size can explain.
 HUNG_FACTOR = 10
+SECONDS_FOR_ONE_CALL = 20.0
 # Which of these a lost or misplaced term trips first depends on the size. The other value checks are for range.
 STRUCTURAL = ("random", "gain", "rms", "needles", "logit_shift", "mixed_scales")
 VERBS = {"crash": "crashes", "timeout": "hangs", "oom": "runs out of memory", "error": "raises", "fail": "fails"}
@@ -37,6 +40,16 @@ class Trial:
     @property
     def checks(self) -> list[str]:
         return self.record.failed_checks
+
+    @property
+    def is_edge(self) -> bool:
+        return bool(self.record.status == "fail" and self.record.accuracy and self.record.accuracy.severity == "edge")
+
+    @property
+    def remark(self) -> str:
+        """On the tensors that are too large for a 32-bit offset."""
+        sizes = [f"{name} has {size}" for name, size in tensors_past_32_bits(self.shape).items()]
+        return f"; there {' and '.join(sizes)}, so look for a 32-bit offset" if sizes else ""
 
     @property
     def verb(self) -> str:
@@ -91,12 +104,23 @@ class Trials:
         return replace(self.job, case=case, task="accuracy", hunt=None, hurry_after=hurry_after, skip_checks=skipped)
 
     def request(
-        self, shape: Shape, timeout: float | None = None, thorough: bool = False, without: Iterable[str] = ()
+        self,
+        shape: Shape,
+        timeout: float | None = None,
+        thorough: bool = False,
+        without: Iterable[str] = (),
+        once: bool = False,
     ) -> Request:
-        """Unless `thorough`, a slow shape leaves out some value probes rather than run into the timeout."""
-        timeout = timeout or self.timeout
+        """Unless `thorough`, a slow shape leaves out some value probes rather than run into the timeout.
+
+        With `once`, or at a huge shape, there is only one call, on plain inputs.
+        """
+        timeout, once = timeout or self.timeout, once or windowed(shape) is not shape
+        if once and effort(shape) > 1:
+            timeout = max(timeout, SECONDS_FOR_ONE_CALL)
         self._started[shape] = time.monotonic(), timeout
-        return Request("run", self.job_for(shape, timeout * (0.6 if thorough else 0.25), without), self.log, timeout)
+        hurry_after = 0 if once else timeout * (0.6 if thorough else 0.25)
+        return Request("run", self.job_for(shape, hurry_after, without), self.log, timeout)
 
     def run(self, requests: Iterable[Request]) -> Iterator[Trial]:
         """As they end. More may be urged on the pool meanwhile."""
@@ -108,10 +132,10 @@ class Trials:
         if time.monotonic() >= self.deadline:
             raise OutOfTime
 
-    def one(self, shape: Shape, timeout: float | None = None, fresh: bool = False) -> Trial:
+    def one(self, shape: Shape, timeout: float | None = None, fresh: bool = False, once: bool = False) -> Trial:
         if fresh:
             self.pool.retire_all()
-        [trial] = self.run([self.request(shape, timeout, thorough=True)])
+        [trial] = self.run([self.request(shape, timeout, thorough=True, once=once)])
         return trial
 
     def _trial(self, request: Request, answer: Any) -> Trial:
@@ -125,7 +149,9 @@ class Trials:
             self._call_seconds.append((_sizes(shape), record.accuracy.slowest_call_s))
             return Trial(shape, "passed", record, seconds)
         # A kernel that copies a whole pool runs out of memory on a huge one, and is merely big.
-        too_big = record.unstored.too_big or (status == "oom" and bool(shape.idle_rows()))
+        too_big = record.unstored.too_big or (
+            status == "oom" and bool(shape.idle_rows() or tensors_past_32_bits(shape))
+        )
         if too_big or record.blame or (status == "timeout" and not self._hung(shape, answer.note, timeout)):
             return Trial(shape, "skipped", record, seconds)
         return Trial(shape, "declined" if status in ("unsupported", "unavailable") else "failed", record, seconds)
@@ -133,7 +159,7 @@ class Trials:
     def _hung(self, shape: Shape, note: dict[str, Any], timeout: float) -> bool:
         """Stuck in one call for far longer than any shape that passed would take, if it grew to this size."""
         stuck = time.monotonic() - note.get("since", math.inf)
-        if not note.get("check") or stuck < timeout / 3:
+        if not note.get("check") or stuck < timeout / 3 or tensors_past_32_bits(shape):
             return False
         sizes = _sizes(shape)
         grown = (

@@ -11,8 +11,8 @@ from runner.numerics.formats import Arithmetic
 from runner.opspec.shape import Shape, TensorSpec
 
 Tensors = dict[str, Tensor]
-# A usual misreading of an op, and the shape and inputs whose right result is what it would give.
-Mistake = tuple[str, Shape, Tensors]
+# A usual mistake, and the shape and inputs whose right results are what it gives. With no shape, those results.
+Mistake = tuple[str, Shape | None, Tensors]
 # The indices, along the leading axes, of the rows that an op stores into a cache, and those rows.
 Store = tuple[tuple[Tensor, ...], Tensor]
 
@@ -55,13 +55,19 @@ class Draw:
         seed: int,
         number: int,
         waived: frozenset[str] = frozenset(),
+        limit: float = math.inf,
     ) -> None:
         self.probe = probe
         self.arithmetic = arithmetic
         self.number = number  # of this draw within its job; the first is the one that is timed
         self.waived = waived
+        self.limit = limit  # on the size of logits
         # The CPU generator keeps only 32 bits of its seed.
         self.generator = torch.Generator().manual_seed((seed * 1_000_003 + number * 7919) % (2**32 - 5))
+
+    @property
+    def varies_lengths(self) -> bool:
+        return self.probe.check in ("lengths", BLEND) and "lengths" not in self.waived
 
     def randn(self, *dims: int) -> Tensor:
         return torch.randn(dims, generator=self.generator, dtype=torch.float32).clamp_(-NOISE_BOUND, NOISE_BOUND)

@@ -44,6 +44,9 @@ class InputSet:
     number: int
     arithmetic: Arithmetic
     negated: bool = False
+    limit: float | None = None  # on the size of inputs and logits
+    redraw: int = 0  # gives other values, and leaves the same what the op varies between draws
+    row_lengths: tuple[int, ...] | None = field(default=None, repr=False)
     expected: dict[str, Expected] = field(default_factory=dict, repr=False)
     is_checked_overall: bool = field(default=False, repr=False)
     observed_results: dict[str, TensorSpec] = field(default_factory=dict, repr=False)  # they may depend on the values
@@ -54,6 +57,11 @@ class InputSet:
 
     def result_specs(self) -> dict[str, TensorSpec]:
         return self.shape.outputs() | self.shape.updated() | self.observed_results
+
+    def presented_results(self) -> dict[str, TensorSpec]:
+        """As the kernel sees them."""
+        larger = self.shape.presented_outputs() | self.shape.presented() if self.shape.windows() else {}
+        return {name: larger.get(name, spec) for name, spec in self.result_specs().items()}
 
     def front(self, shape: Shape) -> "InputSet":
         """The first sequences or rows, with their part of the expected results."""
@@ -80,9 +88,16 @@ class HostInputs:
 
     def draw(self, inputs: InputSet) -> None:
         self.view_as(inputs)
-        draw = Draw(inputs.probe, inputs.arithmetic, self.job.seed, inputs.number, frozenset(self.job.skip_checks))
+        # A hunt's shape says all that there is to say of its lengths, so that it can be shrunk.
+        waived = frozenset([*self.job.skip_checks, *(["lengths"] if self.job.is_trial else [])])
+        seed, limit = self.job.seed + 7919 * inputs.redraw, inputs.limit or math.inf
+        draw = Draw(inputs.probe, inputs.arithmetic, seed, inputs.number, waived, limit)
         with blaming_the_reference(self.context, "while drawing the inputs"):
             self.definition.fill(inputs.shape, self.tensors, draw)
+            for tensor in self.tensors.values() if inputs.limit else ():
+                _scale_down(tensor, limit)
+            lengths = inputs.shape.row_lengths()
+            inputs.row_lengths = tuple(self.tensors[lengths].tolist()) if isinstance(lengths, str) else lengths
             masks = self.definition.padding(inputs.shape, self.tensors)
         self._padding = {name: mask.nonzero(as_tuple=True) for name, mask in masks.items() if mask.any()}
         self.pad(None)
@@ -144,12 +159,9 @@ class HostInputs:
         shift = self.current.shape.index_shifts().get(name)
         return self.tensors[name] + shift if shift else self.tensors[name]
 
-    def mistake_behind(self, name: str, result: Tensor) -> str | None:
-        """The usual misreading of the op that this result would be right for."""
-        for mistake, shape, tensors in self.definition.mistakes_for(self.current.shape, self.tensors, name):
-            if judge({name: result}, self._expected(shape, tensors)).right:
-                return mistake
-        return None
+    def values_if(self, shape: Shape, tensors: Tensors) -> Tensors:
+        """The right results of another shape or other inputs."""
+        return {name: each.value for name, each in self._expected(shape, tensors).items()}
 
     @property
     def padded(self) -> bool:
@@ -251,3 +263,10 @@ def _non_finite(result: Tensor) -> list[str]:
         return []
     ends = torch.stack((result if result.element_size() > 1 else result.float()).aminmax())
     return ["NaN"] if ends.isnan().any() else ["infinity"] if ends.isinf().any() else []
+
+
+def _scale_down(tensor: Tensor, limit: float) -> None:
+    if tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel():
+        largest = max(abs(float(end)) for end in tensor.aminmax())
+        if limit < largest < math.inf:
+            tensor.mul_(0.99 * limit / largest)

@@ -2,7 +2,7 @@
 
 import contextlib
 import resource
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import psutil
@@ -14,11 +14,13 @@ from runner.inputs.definition import definition_of
 from runner.inputs.draw import RANDOM, Draw, Tensors, torch_dtype
 from runner.inputs.flop_count import FlopCount
 from runner.inputs.plain_reference import PlainReference, reference_vjp
+from runner.numerics.derived.blocks import is_same, run_as_written
 from runner.numerics.derived.wide_tensor import eager, is_continuous
 from runner.numerics.formats import Arithmetic
 from runner.opspec.backward_shape import BackwardShape, gradient_names
 from runner.opspec.expressions import Expression
 from runner.opspec.shape import Shape
+from runner.opspec.windowed_shape import WindowedShape
 
 THREAD_STACK_BYTES = 2**24
 
@@ -43,8 +45,13 @@ def observed(shape: Shape, seed: int, grad: bool, without_data: bool = False, mo
 
 def _run(shape: Shape, tensors: Tensors, grad: bool) -> Shape:
     reference = PlainReference(shape.spec)
-    copies = {name: tensor.clone() for name, tensor in tensors.items()} if grad else {}
+    copies = (
+        {name: tensor.clone() for name, tensor in tensors.items()} if grad or isinstance(shape, WindowedShape) else {}
+    )
     forward = Shape(reference.observed(shape, tensors), shape.values)
+    if isinstance(shape, WindowedShape):
+        _check_rows_are_independent(shape, reference.caller(forward), copies)
+        return WindowedShape(shape.whole, shape.field, shape[shape.field], forward.spec)
     if not grad:
         return forward
     with eager():
@@ -56,6 +63,18 @@ def _run(shape: Shape, tensors: Tensors, grad: bool) -> Shape:
     if not shape.spec.flops:
         forward = Shape(replace(forward.spec, backward_flops=Expression(flops.total)), shape.values)
     return _checked(BackwardShape(forward, tuple(upstream)))
+
+
+def _check_rows_are_independent(shape: WindowedShape, call: Callable[[Tensors], Tensors], tensors: Tensors) -> None:
+    """Whether the last rows give the same results behind as many rows of zeros."""
+    grown = {name for name, spec in shape.presented().items() if spec.dims != tensors[name].shape}
+    longer = {name: torch.cat([torch.zeros_like(tensors[name]), tensors[name]]) for name in grown}
+    own, behind = run_as_written(call, tensors), run_as_written(call, tensors | longer)
+    if any(shape.presented()[name].dims[1:] != tensors[name].shape[1:] for name in grown) or not all(
+        each.dim() and len(behind[name]) == 2 * len(each) and is_same(behind[name][len(each) :], each)
+        for name, each in own.items()
+    ):
+        raise ReferenceFault("its rows depend on each other, so a part of a huge shape cannot be checked alone")
 
 
 def _checked(shape: BackwardShape) -> Shape:

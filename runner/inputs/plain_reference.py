@@ -13,6 +13,7 @@ from runner.core.autograd import Pullback, torch_vjp
 from runner.core.calling import flattened, kind_of
 from runner.core.errors import ReferenceFault, UsageError, describe, unknown
 from runner.core.importing import import_source
+from runner.core.process_state import AT_IMPORT
 from runner.core.signatures import Callee, like_reference, parameters
 from runner.inputs.draw import Tensors
 from runner.inputs.flop_count import FlopCount
@@ -28,7 +29,8 @@ PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype)
 def find_function(target: str, module: ModuleType | None = None) -> Callable[..., Any]:
     """What file.py:name or module:name names. The name may have dots, as in ops.aten.relu."""
     source, _, path = target.rpartition(":")
-    found: Any = module or import_source(source)
+    with AT_IMPORT.active():
+        found: Any = module or import_source(source)
     for name in path.split("."):
         if not hasattr(found, name):
             functions = [key for key, value in vars(found).items() if callable(value) and key[0] != "_"]

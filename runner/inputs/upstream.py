@@ -10,6 +10,7 @@ CONSTANT = Probe(CHECK, 0, "when the upstream gradient is all ones", condition=(
 ZERO_ROWS = Probe(CHECK, 1, "when every third row of the upstream gradient is zero")
 TINY = Probe(CHECK, 2, "when the upstream gradient is tiny")
 LARGE = Probe(CHECK, 3, "when the upstream gradient is large")
+ENDS = Probe(CHECK, 4, "when only the first and the last row of the upstream gradient are not zero")
 UNUSED = "unused_result"
 # In float16, a probe that makes the inputs large leaves the gradients this much less room.
 ROOM = 2.0**-6
@@ -22,7 +23,7 @@ def upstream_probes(shape: Shape, blended: bool) -> list[Probe]:
         Probe(UNUSED, number, f"when the upstream gradient of {name} is zero", condition=(UNUSED, name))
         for number, name in enumerate(names)
     ]
-    return [CONSTANT, *unused[-1:]] if blended else [CONSTANT, ZERO_ROWS, TINY, LARGE, *unused]
+    return [CONSTANT, *unused[-1:]] if blended else [CONSTANT, ZERO_ROWS, TINY, LARGE, ENDS, *unused]
 
 
 def is_for_upstream(probe: Probe) -> bool:
@@ -42,13 +43,15 @@ def fill_upstream(upstream: Tensors, draw: Draw) -> None:
             tensor.fill_(1)
         elif probe == (CHECK, ZERO_ROWS.variant):
             rows[::3] = 0
+        elif probe == (CHECK, ENDS.variant):
+            rows[1:-1] = 0
         elif probe[0] == CHECK:
             tensor.mul_(tiny if probe[1] == TINY.variant else large)
         elif probe[0] == UNUSED:
             tensor.mul_(number != probe[1])
         elif is_narrow and probe[0] not in ROOMY:
             tensor.mul_(ROOM)
-        # The other probes take turns among 11 rows or 7, so that with 5 each meets every kind of row.
+        # The other probes take turns among 12 rows or 7, so that with 5 each meets every kind of row.
         if probe[0] == BLEND and CHECK not in draw.waived:
             rows[1::5] = 0
             rows[2::5] *= 1 if is_narrow else tiny

@@ -98,7 +98,7 @@ def expected_sum(
 
 def common_gain(arithmetic: Arithmetic, count: int) -> float | None:
     """Roundings differ from row to row. Only truncation and lost small terms pull every row one way."""
-    if set(arithmetic.declared) - {"as_written"}:
+    if arithmetic.is_wide:
         return None
     return TRUNCATION_STEPS * arithmetic.result.unit_roundoff + (count + 32) * (
         2 * FLOAT32.unit_roundoff + arithmetic.storage.underflow_error

@@ -46,3 +46,25 @@ def gain_and_rms(sums: torch.Tensor, by_rows: bool) -> tuple[float, float, float
     if not strength:
         return 1.0, 0.0, rms
     return 1 + along / strength, (rows if by_rows else strength) ** 0.5 / strength, rms
+
+
+def projection(
+    actual: torch.Tensor,
+    direction: torch.Tensor,
+    value: torch.Tensor,
+    budget: torch.Tensor,
+    judged: torch.Tensor | None = None,
+) -> tuple[float, float]:
+    """How many times `direction` the error holds, and how far from 0 chance could put that.
+
+    With 16 rows or more, chance is measured by how much the rows disagree. With fewer, it is what the budget allows.
+    """
+    along = (direction / budget).nan_to_num_(0, 0, 0).double() * (1 if judged is None else judged)
+    error = ((actual.double() - value) / budget).nan_to_num_(0, 0, 0)
+    products, strengths = (along * error).sum(-1).flatten(), along.square().sum(-1).flatten()
+    if not (strength := strengths.sum().item()):
+        return 0.0, torch.inf
+    amount, chance = products.sum().item() / strength, along.abs().sum(-1).norm().item() / strength
+    if strength**2 >= 15.9 * strengths.square().sum():
+        chance = min(chance, 8 * (products - amount * strengths).norm().item() / strength)
+    return amount, chance

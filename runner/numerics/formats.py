@@ -104,6 +104,11 @@ class Arithmetic:
         return replace(self.for_result(dtype), operands=operands)
 
     @property
+    def is_wide(self) -> bool:
+        """Whether a lower precision is declared."""
+        return bool(set(self.declared) - {"as_written"})
+
+    @property
     def largest(self) -> float:
         """The largest value that every stage can hold."""
         return coarsest(self.storage, self.result, self.operands).largest

@@ -21,6 +21,12 @@ HEAD_DIMS = [1, 2, 3, 8, 16, 24, 32, 40, 48, 63, 64, 65, 72, 80, 96, 112, 120, 1
 PAGE_SIZES = [1, 2, 3, 4, 7, 8, 16, 17, 24, 32, 48, 64, 96, 128, 256, 512, 1024]
 WINDOWS = [1, 2, 3, 10, *around((16, 32, 64, 128))]
 SCALES = [1e-6, 1e-3, 0.5, 1.0, 8.0, 100.0, -0.125, -1.0]
+# What real models use, the commonest first.
+USUAL_HEAD_DIMS = [128, 64, 256, 96, 192, 80, 512]
+USUAL_PAGE_SIZES = [16, 64, 1, 32, 128, 256]
+USUAL_GROUP_SIZES = [4, 8, 1, 16, 7, 5, 6]
+USUAL_HEADS = [64, 32, 128, 16, 8]
+USUAL_WIDTHS = [4096, 7168, 2048, 8192, 5120, 3584, 2880, 768, 11008, 14336, 32000, 50257, 128256, 151936]
 # For the expressions in op files.
 NAMED_VALUES = {name: tuple(values) for name, values in list(globals().items()) if name.isupper()}
 

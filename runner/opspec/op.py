@@ -24,6 +24,7 @@ class Field:
     required: bool = False
     hunt: str | None = None  # its role: "count" (as a batch), "extent" (walked in tiles) or "breadth" (as heads)
     values: Expression | None = None  # what a hunt tries, if not the usual values for its role
+    usual: Expression | None = None  # the values that real models use, which a hunt tries early and in pairs
     one_for_each: str | None = None  # it may be a list, whose length is this other field
     multiple_of: str | None = None
 
@@ -80,6 +81,8 @@ class HuntHints:
     empty: Mapping[str, Any] = field(default_factory=dict)  # leaves the op with nothing to do
     tight: Mapping[str, Any] = field(default_factory=dict)  # takes away all room that the shape does not need
     slim: Mapping[str, Any] = field(default_factory=dict)  # makes room for a very long axis
+    # Fields along which the work is independent, each with the side that a huge shape is checked on: start or end.
+    far: Mapping[str, str] = field(default_factory=dict)
     search: str | None = None  # a subclass of OpSearch, as module.Class
 
 

@@ -13,6 +13,8 @@ from runner.opspec.expressions import BadExpression, Expression
 from runner.opspec.op import COMMON_FIELDS, Op, Operand
 
 LARGEST_INPUT_BYTES = 2**40
+# The part of a tensor that holds values: its start and its end on each of the first axes.
+Window = tuple[tuple[int, int], ...]
 
 
 class ImpossibleShape(ValueError):
@@ -130,6 +132,13 @@ class Shape:
             specs[name] = replace(specs[name], dims=(idle + specs[name].dims[0], *specs[name].dims[1:]))
         return specs
 
+    def presented_outputs(self) -> dict[str, TensorSpec]:
+        return self.outputs()
+
+    def windows(self) -> dict[str, Window]:
+        """For each tensor that the kernel sees larger than it is drawn or judged."""
+        return {name: ((idle, self.presented()[name].dims[0]),) for name, idle in self.idle_rows().items()}
+
     def bounds(self, name: str) -> tuple[Any, Any]:
         """The `low` and `high` of an input. Each may be None."""
         operand = self.spec.inputs[name]
@@ -180,10 +189,10 @@ class Shape:
                 return half, halving.front and half.idle_rows() == self.idle_rows()
         return None
 
-    def row_lengths(self) -> tuple[int, ...] | None:
-        """The length behind each index of a result's first axis, where they can differ."""
+    def row_lengths(self) -> tuple[int, ...] | str | None:
+        """The length behind each index of a result's first axis, or the name of the input that has them."""
         lengths = self["row_lengths"] if "row_lengths" in self.spec.derived else None
-        return lengths if isinstance(lengths, tuple) else None
+        return lengths if isinstance(lengths, tuple | str) else None
 
     @cached_property
     def _inputs(self) -> dict[str, TensorSpec]:

@@ -76,6 +76,10 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
                 row |= {name: getattr(part, name) for name in names}
         if backward := _timing(record).backward:
             row |= {column: getattr(backward, name) for column, name in BACKWARD.items()}
+        row["severity"], row["untried"] = (
+            record.accuracy and record.accuracy.severity,
+            record.hunt and record.hunt.untried,
+        )
         # A worker that died could not say where.
         row["device"] = record.env.get("device") or devices.get((run, record.backend))
         row["host"], row["run"] = record.env.get("host"), str(run)
@@ -84,7 +88,7 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         rows.append(row)
     figures = [name for names in FIGURES.values() for name in names]
     in_order = [name for prefix in DECLARED for name in declared if name.startswith(prefix)]
-    columns = [*IDENTITY, *in_order, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD]
+    columns = [*IDENTITY, *in_order, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD, "severity", "untried"]
     return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
 
 

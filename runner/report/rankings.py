@@ -34,7 +34,7 @@ class Rankings:
         medians = [rows[jobs[0]].median_ms if jobs else None for jobs in rankings]
         gaps = [rows[jobs[1]].median_ms / rows[jobs[0]].median_ms - 1 if len(jobs) > 1 else None for jobs in rankings]
         gap_cells = [
-            "" if gap is None else f"{'a tie: ' if self._overlap(*jobs[:2]) else ''}+{percent(gap)}"
+            "" if gap is None else f"+{percent(gap)}{self._doubt(*jobs[:2])}"
             for gap, jobs in zip(gaps, rankings, strict=True)
         ]
         columns = [
@@ -83,6 +83,9 @@ class Rankings:
         timed = (job for job in jobs if self._rows[job].median_ms and not self._rows[job].suspect)
         return sorted(timed, key=lambda job: self._rows[job].median_ms)
 
-    def _overlap(self, faster: int, slower: int) -> bool:
-        high, low = self._rows[faster].high_ms, self._rows[slower].low_ms
-        return bool(high and low and high >= low)
+    def _doubt(self, faster: int, slower: int) -> str:
+        """If their intervals overlap, the range in which the gap may lie."""
+        fast, slow = self._rows[faster], self._rows[slower]
+        if not (fast.low_ms and slow.low_ms and fast.high_ms >= slow.low_ms):
+            return ""
+        return f", undecided ({slow.low_ms / fast.high_ms - 1:+.0%} to {slow.high_ms / fast.low_ms - 1:+.0%})"

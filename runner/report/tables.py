@@ -62,10 +62,14 @@ def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:
 
 
 def statuses(frame: pd.DataFrame) -> list[str]:
-    return [
-        f"{status} (known)" if known else f"pass ({len(waived)} waived)" if waived and status == "pass" else status
-        for status, known, waived in frame[["status", "known", "skip_checks"]].itertuples(index=False)
-    ]
+    def text(status: str, known: bool, waived: list[str], severity: str | None, untried: list[str] | None) -> str:
+        remarks = ["known"] if known else []
+        remarks += ["edge tolerated" if status == "pass" else "edge"] if severity == "edge" else []
+        if status == "pass":
+            remarks += [f"{len(each)} {word}" for each, word in ((waived, "waived"), (untried, "untried")) if each]
+        return f"{status} ({', '.join(remarks)})" if remarks else status
+
+    return [text(*row) for row in frame[["status", "known", "skip_checks", "severity", "untried"]].to_numpy()]
 
 
 def jobs_table(frame: pd.DataFrame, labels: Labels) -> Table:

@@ -1,6 +1,5 @@
 """Runs one job in this process: load, admit, check, time, record."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from runner.harness.kernel_files import load_kernel
 from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.host_inputs import HostInputs, blaming_the_reference
 from runner.inputs.observation import observed
+from runner.opspec.windowed_shape import windowed
 from runner.tasks import steps
 from runner.tasks.exceptions import record_exception
 from runner.tasks.plan import TooBig, check_fits, host_bytes, plan
@@ -37,8 +37,7 @@ class Executor:
     crash_context: CrashContext = field(default_factory=CrashContext)
     _backends: dict[BackendRef, Backend] = field(default_factory=dict)
     _free_at_first: dict[Backend, int] = field(default_factory=dict)
-    _settings_at_load: object = None
-    _environment_at_load: dict[str, str] | None = None
+    _lasting_at_load: object = None
 
     def run(self, job: Job, references: Path | None = None) -> Record:
         with self._recording(job) as record:
@@ -78,8 +77,10 @@ class Executor:
         shape = job.shape
         if shape.spec.observed or shape.gradients:
             return job
+        if job.is_trial and not job.grad:
+            shape = windowed(shape)
         if not shape.spec.reference:
-            return job.at(observed(shape, job.seed, job.grad)) if job.grad else job
+            return job.at(observed(shape, job.seed, job.grad)) if job.grad or shape is not job.shape else job
         if job.interpret:  # before the reference's file can import a kernel
             load_backend(job.backend).start_interpreter()
         if job.task != "plan":
@@ -110,27 +111,23 @@ class Executor:
             backend.start_interpreter()
         kernel.check_available(job, backend.describe())
         self.crash_context.note(loading=False)
-        self._settings_at_load, self._environment_at_load = _process_settings(), dict(os.environ)
+        self._lasting_at_load = _lasting_state()
         return backend, kernel
 
     def is_tainted(self) -> bool:
-        """Whether the last kernel changed a setting or leaked device memory. Asking gives back what is cached."""
+        """Whether the last kernel left a lasting change or leaked device memory. Asking gives back what is cached."""
         try:
-            if self._settings_at_load not in (None, _process_settings()):
+            if self._lasting_at_load not in (None, _lasting_state()):
                 return True
             return any(backend.free_memory() < KEPT_FREE * free for backend, free in self._free_at_first.items())
         except Exception:  # the device has faulted
             return True
 
-    @property
-    def has_changed_environment(self) -> bool:
-        return self._environment_at_load not in (None, dict(os.environ))
-
     @contextmanager
     def _recording(self, job: Job) -> Iterator[Record]:
         """A record that starts as a pass. Any exception becomes its status and reason."""
         self.crash_context.clear()
-        self._settings_at_load = self._environment_at_load = None
+        self._lasting_at_load = None
         self.crash_context.note(doing="while loading the kernel", loading=True)
         record = make_record(job, "pass", env={"torch": str(torch.__version__)})
         try:
@@ -139,11 +136,11 @@ class Executor:
             record_exception(job, record, error, self.crash_context.read())
 
 
-def _process_settings() -> object:
-    """Those that would change what a later job computes."""
-    modes = torch.get_default_dtype(), torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
-    try:
-        precision = torch.get_float32_matmul_precision()
-    except RuntimeError:  # once it has been set through torch's newer interface
-        precision = "mixed"
-    return os.getcwd(), modes, precision, [(stream, stream.closed) for stream in (sys.stdout, sys.stderr)]
+def _lasting_state() -> object:
+    """What a kernel may change, and `UserState` cannot put back."""
+    modes = (
+        torch.is_inference_mode_enabled(),
+        torch._C._len_torch_function_stack(),
+        torch._C._len_torch_dispatch_stack(),
+    )
+    return modes, [(stream, stream.closed) for stream in (sys.stdout, sys.stderr)]

@@ -6,6 +6,7 @@ from runner.core.backend import Backend
 from runner.core.host import free_host_memory
 from runner.core.record import Plan, PlannedTensor
 from runner.opspec.shape import Shape, TensorSpec
+from runner.opspec.windowed_shape import WindowedShape
 
 # For each element of a result: two float64 references with their float32 budgets, and copies of the result.
 JUDGING_BYTES = 2 * 12 + 3 * 4
@@ -37,6 +38,9 @@ def host_bytes(shape: Shape, runs_there: bool) -> int:
     checking += JUDGING_BYTES * (
         sum(spec.numel for spec in results) if results else max(spec.numel for spec in inputs.values())
     )
+    if runs_there and isinstance(shape, WindowedShape) and shape.spec.hunt.far[shape.field] == "end":
+        # The kernel works through all of it, and may well widen it to float32.
+        checking += 3 * _with_gaps(shape, shape.presented() | shape.presented_outputs())
     return checking + (_with_gaps(shape, shape.tensors()) if runs_there else 0)
 
 
@@ -45,7 +49,7 @@ def check_fits(shape: Shape, backend: Backend) -> None:
     if backend.shares_host_memory:
         needs = [("memory, with the copy that it is checked against,", host_bytes(shape, True), backend.free_memory())]
     else:
-        on_device = _with_gaps(shape, shape.presented() | shape.outputs())
+        on_device = _with_gaps(shape, shape.presented() | shape.presented_outputs())
         staged = on_device if backend.immutable else 0
         needs = [
             ("device memory", on_device, backend.free_memory()),

@@ -11,6 +11,7 @@ from runner.core.backward_call import BackwardCall
 from runner.core.errors import Unavailable
 from runner.core.job import Job
 from runner.core.kernel import offered_by
+from runner.core.process_state import AT_IMPORT
 from runner.inputs.draw import RANDOM, torch_dtype
 from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics.formats import Arithmetic
@@ -55,8 +56,9 @@ def call_once(job_file: str) -> None:
         return torch.empty(nbytes, dtype=torch.uint8, device=backend.device)
 
     offered = offered_by(job) | shape.settings() | tensors | {"scratch": scratch}
-    if job.grad:
-        BackwardCall(kernel, backend.vjp)(offered, {})
-    else:
-        kernel.main.function(**kernel.arguments(offered))
+    with AT_IMPORT.active():
+        if job.grad:
+            BackwardCall(kernel, backend.vjp)(offered, {})
+        else:
+            kernel.main.function(**kernel.arguments(offered))
     backend.synchronize()

@@ -35,7 +35,7 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
     if backend.immutable and job.kernel.is_reference:
         raise NotImplementedError("the reference is torch code, which this backend cannot run: give kernel=")
     check_fits(job.shape, backend)
-    if job.grad and job.shape.idle_rows():
+    if job.grad and job.shape.windows():
         raise TooBig("a pool that is mostly unused has too large a gradient: lower num_blocks")
     if job.shape.spec.observed:
         record.warnings += _argument_warnings(job, kernel)
@@ -72,7 +72,7 @@ def _argument_warnings(job: Job, kernel: Kernel) -> list[str]:
 
 def check(accuracy: AccuracyCheck) -> None:
     torch.manual_seed(accuracy.job.seed % 2**63)
-    run_checks(accuracy, brief=accuracy.job.task == "perf")
+    run_checks(accuracy, brief=accuracy.job.task == "perf" or accuracy.job.hurry_after == 0)
 
 
 def time(accuracy: AccuracyCheck, record: Record) -> None:
@@ -107,6 +107,7 @@ def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
         raise
     finally:
         record.warnings += accuracy.weak.sentences()
+        record.warnings += [f"Tolerated {finding.sentence()}." for finding in accuracy.tolerated.values()]
         if accuracy.findings or (accuracy.calls and job.task != "perf"):
             record.accuracy = typed(Accuracy, accuracy.summary())
 
@@ -114,11 +115,17 @@ def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
 def record_verdict(accuracy: AccuracyCheck, record: Record) -> None:
     if not accuracy.findings:
         return
-    reason = accuracy.findings[accuracy.failed_checks[0]].sentence()
+    findings = [accuracy.findings[check] for check in accuracy.failed_checks]
+    reason = next(each for each in findings if each.severity == accuracy.severity).sentence()
     if accuracy.job.is_trial:
         record.unstored.call = accuracy.failing_call
-    elif record.accuracy and (precision := precision_to_declare(accuracy)):
+    elif record.accuracy and not accuracy.job.fail_fast and (precision := precision_to_declare(accuracy)):
         record.accuracy.precision_hint = list(precision)
         value = as_override(precision[0] if len(precision) == 1 else precision)
         reason += f"; lower precision explains it, so if that is meant, declare precision={value}"
+        reason += "".join(
+            f" ({advice})" for name in precision if (advice := accuracy.harness.backend.precision_advice.get(name))
+        )
+    if accuracy.severity == "edge" and not accuracy.job.fail_fast:
+        reason += f"; to accept this, give tolerate=edge or skip_checks={as_override(accuracy.failed_checks)}"
     record.status, record.reason = "fail", f"Failed {reason}."

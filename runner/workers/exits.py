@@ -1,5 +1,6 @@
 """The record of a job whose worker gave no answer."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -23,20 +24,33 @@ def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
         reason = f"{fault.meaning} ({_ending(ended.exit_code)}), {doing}."
     elif overrun := note.get("overrun"):
         status = "crash"
-        reason = f"Failed guard_pages: the kernel read or wrote {overrun} ({_ending(ended.exit_code)})."
+        reason = (
+            f"Failed guard_pages: the kernel read or wrote {overrun}{_place(request.log)} ({_ending(ended.exit_code)})."
+        )
         failed = [*failed, "guard_pages"]
     else:
-        status, reason = "crash", f"The worker died ({_ending(ended.exit_code)}), {doing}."
+        status, reason = "crash", f"The worker died ({_ending(ended.exit_code)}), {doing}{_place(request.log)}."
         if side := note.get("check") and note["call"]["conditions"].get("guard_pages"):
             reason = f"{reason[:-1]}, with an unreadable page just {side} each tensor."
             failed = [*failed, "guard_pages"]
-    accuracy = Accuracy(failed_checks=failed) if failed else None
+    accuracy = Accuracy(failed_checks=failed, severity="ordinary") if failed else None
     record = make_record(job, status, reason, accuracy=accuracy, unstored=Unstored.from_note(note))
     record.plan = plan(job.shape) if request.action == "run" else None
     # A kernel that has been called may have damaged memory, and so be the cause of any later crash.
     if note.get("in_reference") and (status != "crash" or "call" not in note):
         record.blame = "reference"
     return record
+
+
+def _place(log: Path | None) -> str:
+    """The innermost line of the user's own code, in the stack that a dying worker prints."""
+    stack = _tail(log).rpartition("most recent call first")[2] if "most recent call first" in _tail(log) else ""
+    for file, line in re.findall(r'File "(.+)", line (\d+) in', stack):
+        if Path(file).is_relative_to(Path(__file__).parents[1]):
+            break
+        if not re.search(r"/lib/python[\d.]+/(?!site-packages)|/(torch|triton|numpy)/|^<", file):
+            return f", at {Path(file).name}:{line}"
+    return ""
 
 
 def _tail(log: Path | None) -> str:

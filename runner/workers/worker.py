@@ -81,7 +81,7 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
             leaked = request.gives_record and (
                 leftovers.hold_memory() or leftovers.hold_files() or executor.is_tainted()
             )
-            line.send((answer, running or leaked, executor.has_changed_environment))
+            line.send((answer, running or leaked))
     except EOFError:
         code = 0
     except BaseException:

@@ -10,7 +10,6 @@ from typing import Any
 
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.host import out_of_memory_kills
-from runner.core.job import KernelRef
 from runner.store.loaded_files import Load
 from runner.workers.fork_server import ForkServer, kill_group
 from runner.workers.job_log import JobLog
@@ -27,7 +26,6 @@ class Worker:
         self.tainted = False  # by what a job left behind
         self.loaded: str | None = None  # the name of the list of what it has loaded
         self.new_loads: list[Load] = []  # those that are not in that list yet
-        self._kept_for: KernelRef | None = None
         self._log = JobLog(None)
         self._output, theirs = os.pipe()
         os.set_blocking(self._output, False)
@@ -46,7 +44,7 @@ class Worker:
             self._line.send((request, threads))
 
     def suits(self, request: Request) -> bool:
-        return self.affinity == request.affinity and self._kept_for in (None, request.job.kernel)
+        return self.affinity == request.affinity
 
     def lines(self) -> list[Any]:
         """To wait on."""
@@ -74,9 +72,7 @@ class Worker:
         """Once it has ended."""
         with contextlib.suppress(EOFError, OSError):
             if self._line.poll():
-                answer, self.tainted, has_changed_environment = self._line.recv()
-                if has_changed_environment:  # as libraries do on first use, so the same kernel may go on here
-                    self._kept_for = self.request.job.kernel
+                answer, self.tainted = self._line.recv()
                 self._end_request()
                 return answer
         late = not self._line.poll() and not self._exit_line.poll()

@@ -232,8 +232,12 @@ def test_torchs_own_backward_passes(dtype):
     sdpa = run_job("attention", {"causal": True}, kernel="sdpa", dtype=dtype, grad=True)
     loss = verdict("cross_entropy", logits=[16, 300], target={"shape": [16], "dtype": "int64", "low": 0, "high": 300})
     norm = verdict("layer_norm", x=[256, 64], weight=[64], bias=[64])
-    print(sdpa["reason"], loss["reason"], norm["reason"], sep="\n")
-    assert (sdpa["status"], loss["status"], norm["status"]) == ("pass", "pass", "pass")
+    assert (sdpa["status"], loss["status"]) == ("pass", "pass")
+    # Some versions of torch keep the running sum for the bias in bfloat16, where it stops growing at 256.
+    bias = torch.zeros(8, dtype=getattr(torch, dtype), requires_grad=True)
+    fused_layer_norm(torch.randn(2**15, 8).to(bias.dtype), torch.ones_like(bias), bias).sum().backward()
+    is_exact = bool((bias.grad == 2**15).all())
+    assert norm["status"] == ("pass" if is_exact else "fail") and (is_exact or "grad_bias" in norm["reason"])
 
 
 HUNTED = """

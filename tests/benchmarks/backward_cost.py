@@ -12,7 +12,9 @@ CASE = "+case=attention case.batch=1 case.num_heads=8 case.num_kv_heads=8 case.c
 
 def job(length, *words):
     with tempfile.TemporaryDirectory() as out:
-        return measure("-m", "runner", *CASE.split(), f"case.q_len={length}", f"case.kv_len={length}", f"out={out}", *words)
+        return measure(
+            "-m", "runner", *CASE.split(), f"case.q_len={length}", f"case.kv_len={length}", f"out={out}", *words
+        )
 
 
 def main():

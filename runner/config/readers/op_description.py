@@ -89,12 +89,18 @@ class _Description:
             or (PRECISIONS if reference else ()),
             halvings=self._list("half", self._halving) or _usual_halvings(fields),
             negation=self._one("negation", lambda given: _negation(given, inputs, outputs or names or ["out"])),
-            hunt=self._one("hunt", lambda given: _hunt_hints(given, fields)) or HuntHints(),
+            hunt=self._one("hunt", lambda given: _hunt_hints(given, fields)) or self._usual_hints(fields),
             module=self._one("module", str),
             reference=reference,
             make=self._one("make", str),
             result_names=names,
         )
+
+    def _usual_hints(self, fields: Mapping[str, Field]) -> HuntHints:
+        """A worker tries whether the rows of a plain reference are independent. Zeros may not suit `make`."""
+        rows = [name for name, field in fields.items() if field.hunt == "count"]
+        is_plain = self._content.get("reference") and not self._content.get("make")
+        return HuntHints(far=dict.fromkeys(rows[:1] if is_plain else (), "end"))
 
     def _one(self, key: str, read: Callable[[Any], Any]) -> Any:
         with blaming(key):
@@ -122,7 +128,7 @@ class _Description:
         return expression
 
     def _field(self, given: Any) -> Field:
-        own = mapping(given, ("type", "default", "hunt", "values", "one_for_each", "multiple_of"))
+        own = mapping(given, ("type", "default", "hunt", "values", "usual", "one_for_each", "multiple_of"))
         default = own.get("default")
         usual = next((name for name in ("bool", "float", "text") if isinstance(default, TYPES[name])), "size")
         if isinstance(own.get("type"), list):
@@ -137,6 +143,7 @@ class _Description:
             required="default" not in own,
             hunt=own.get("hunt") and one_of("role in a hunt", own["hunt"], ("count", "extent", "breadth")),
             values=self._expression(own["values"]) if "values" in own else None,
+            usual=self._expression(own["usual"]) if "usual" in own else None,
             **{key: _name_of("field", own[key], self._names) for key in own.keys() & {"one_for_each", "multiple_of"}},
         )
 
@@ -206,5 +213,7 @@ def _hunt_hints(given: Any, fields: Collection[str]) -> HuntHints:
     together = tuple(
         tuple(_name_of("field", name, fields) for name in listed(each)) for each in listed(own.get("together"))
     )
-    changes = {key: mapping(own.get(key), fields) for key in ("empty", "tight", "slim")}
+    changes = {key: mapping(own.get(key), fields) for key in ("empty", "tight", "slim", "far")}
+    for side in changes["far"].values():
+        one_of("side", side, ("start", "end"))
     return HuntHints(together, search=own.get("search"), **changes)

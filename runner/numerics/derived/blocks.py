@@ -66,10 +66,10 @@ def _agrees(call: Call, tensors: Tensors, whole: Tensors, block: Block) -> bool:
         part = run_as_written(call, block.inputs(tensors))
     except Exception:  # the reference may insist on its sizes
         return False
-    return part.keys() == whole.keys() and all(_same(part[name], block.of(whole[name])) for name in whole)
+    return part.keys() == whole.keys() and all(is_same(part[name], block.of(whole[name])) for name in whole)
 
 
-def _same(part: Tensor, whole: Tensor) -> bool:
+def is_same(part: Tensor, whole: Tensor) -> bool:
     if part.shape != whole.shape or part.dtype != whole.dtype:
         return False
     if torch.equal(part, whole):

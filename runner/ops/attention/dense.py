@@ -12,8 +12,9 @@ from torch import Tensor
 from runner.inputs.draw import BLEND, Draw, Mistake, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
+from runner.ops.attention.mistakes import MOST_ELEMENTS, usual_mistakes
 from runner.ops.attention.softmax_gradients import Gradient, attention_gradients
-from runner.ops.attention.softmax_probes import Recipe, softmax_probes, without_scale
+from runner.ops.attention.softmax_probes import Recipe, softmax_probes
 from runner.ops.attention.softmax_reference import TILE, Softmax
 from runner.opspec.shape import Shape
 
@@ -54,7 +55,13 @@ def mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
         yield "a causal mask aligned to the top left", shape.changed(kv_len=shape.q_len), tensors | front
     if shape.window:
         yield "a window one key too wide", shape.changed(window=shape.window + 1), tensors
-    yield from without_scale(shape, tensors)
+    if 0 < shape.batch * shape.num_heads * shape.q_len * shape.kv_len <= MOST_ELEMENTS:
+        q, k, v = (heads_first(shape, tensors[name]) for name in "qkv")
+        keys = torch.arange(shape.kv_len)
+        visible = _visible(shape, torch.arange(shape.kv_len - shape.q_len, shape.kv_len)[:, None], keys)
+        mask = keys[None] >= 0 if visible is None else visible
+        for words, out in usual_mistakes(q, k, v, mask, tensors.get("bias", 0.0), shape.softmax_scale):
+            yield words, None, {"out": heads_first(shape, out)}
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:

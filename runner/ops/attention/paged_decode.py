@@ -7,15 +7,23 @@ from torch import Tensor
 from runner.inputs.draw import Draw, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
-from runner.ops.attention.pages import Gatherer, fill_kv_caches, fill_page_table, kv_padding, sequence_batches
-from runner.ops.attention.softmax_probes import Recipe, softmax_probes, without_scale
+from runner.ops.attention.mistakes import paged_mistakes
+from runner.ops.attention.pages import (
+    Gatherer,
+    fill_kv_caches,
+    fill_page_table,
+    kv_padding,
+    length_probes,
+    sequence_batches,
+)
+from runner.ops.attention.softmax_probes import Recipe, softmax_probes
 from runner.ops.attention.softmax_reference import TILE, Softmax
 from runner.ops.attention.threads import share_out
 from runner.opspec.shape import Shape
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    return softmax_probes(shape, shape.longest, arithmetic, blended)
+    return length_probes(blended) + softmax_probes(shape, shape.longest, arithmetic, blended)
 
 
 def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
@@ -23,7 +31,7 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
     fill_kv_caches(shape, tensors, Recipe(shape, shape.batch * shape.num_heads, shape.longest, draw))
 
 
-padding, mistakes = kv_padding, without_scale
+padding, mistakes = kv_padding, paged_mistakes
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
@@ -41,7 +49,7 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
             out.budget[sequences] = part.budget.flatten(1, 2).cpu()
 
     per_token = max(shape.num_heads, shape.num_kv_heads * shape.head_dim)
-    batches = list(sequence_batches(shape, TILE // per_token))
+    batches = list(sequence_batches(tensors, TILE // per_token))
     if q.requires_grad:  # the derivation of a budget sees only its own thread
         attend(batches)
     else:

@@ -16,7 +16,6 @@ from runner.ops.attention.ragged import (
     slots_before_update,
     with_new_tokens,
 )
-from runner.ops.attention.softmax_probes import without_scale
 from runner.ops.attention.softmax_reference import Softmax
 from runner.opspec.shape import Shape
 
@@ -47,7 +46,7 @@ def stores(shape: Shape, tensors: Tensors) -> dict[str, Store]:
     return {"kv_cache": (new_slots(shape, tensors), new_rows(tensors))}
 
 
-probes, mistakes = ragged_probes, without_scale
+probes = ragged_probes
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:

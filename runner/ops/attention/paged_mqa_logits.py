@@ -10,7 +10,7 @@ from runner.inputs.draw import BLEND, Draw, Probe, Tensors, bits
 from runner.numerics.budget import REACH, Expected, with_result_rounding
 from runner.numerics.float8 import decode_e4m3
 from runner.numerics.formats import E4M3, FLOAT32, Arithmetic
-from runner.ops.attention.pages import Gatherer, fill_page_table, sequence_batches, unused_slots
+from runner.ops.attention.pages import Gatherer, fill_page_table, length_probes, sequence_batches, unused_slots
 from runner.opspec.shape import Shape
 
 # A key that was scaled to fill e4m3 has about this deviation.
@@ -34,11 +34,12 @@ NOTES = {
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    return [Probe(BLEND)] if blended else [Probe(check, note=note) for check, note in NOTES.items()]
+    values = [Probe(BLEND)] if blended else [Probe(check, note=note) for check, note in NOTES.items()]
+    return length_probes(blended) + values
 
 
 def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
-    fill_page_table(shape, tensors, draw)
+    fill_page_table(shape, tensors, draw, least=shape.next_n)
     # Values of every size, with some zeros, stand for all the probes in a blend.
     checks = {"mixed_scales", "zero_channel"} - draw.waived if draw.probe.check == BLEND else {draw.probe.check}
     change = next((VALUES[check] for check in checks if check in VALUES), None)
@@ -80,7 +81,7 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
     out.judged = torch.arange(shape.width) <= last_seen[..., None]
     gather_keys, gather_scales = Gatherer(tensors["k_cache"].view(torch.uint8)), Gatherer(tensors["k_scale"])
     tokens_at_a_time = max(1, TILE // max(shape.next_n * shape.num_heads, shape.head_dim))
-    for sequences, length in sequence_batches(shape, tokens_at_a_time):
+    for sequences, length in sequence_batches(tensors, tokens_at_a_time):
         table = tensors["block_table"][sequences]
         codes, scales = gather_keys(table, length).to(device), gather_scales(table, length).to(device)
         q = decode_e4m3(tensors["q"].view(torch.uint8)[sequences].to(device))

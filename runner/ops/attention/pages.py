@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Tensors
+from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.ops.attention.softmax_probes import Pattern, Recipe
 from runner.opspec.expressions import ceil_div
 from runner.opspec.shape import Shape
@@ -13,11 +13,11 @@ from runner.opspec.shape import Shape
 ELEMENTS_AT_A_TIME = 2**21
 
 
-def fill_page_table(shape: Shape, tensors: Tensors, draw: Draw) -> None:
-    """Shuffled pages, with unused entries pointing at spare ones."""
-    tensors["context_lens"].copy_(torch.tensor(shape.spelt_out("context_len")))
+def fill_page_table(shape: Shape, tensors: Tensors, draw: Draw, least: Tensor | int = 1) -> None:
+    """Shuffled pages, with unused entries pointing at spare ones. No sequence is shortened below `least`."""
+    tensors["context_lens"].copy_(_lengths(shape, draw, least))
     order = draw.randperm(shape.pages)
-    live, last = shape.live_pages, shape.pages - 1
+    live, last = int((_filled_slots(shape, tensors) > 0).sum()), shape.pages - 1
     # In turn: page 0, where masked loads often land, is spare; or both ends of the pool are in use.
     wanted = {0: 0, live - 1: last} if draw.number % 2 and live else {last: 0}
     for place, page in wanted.items():
@@ -27,6 +27,20 @@ def fill_page_table(shape: Shape, tensors: Tensors, draw: Draw) -> None:
     table = tensors["block_table"]
     table.copy_(spare[draw.randint(0, len(spare), *table.shape)])
     table[_filled_slots(shape, tensors) > 0] = order[:live].int()
+
+
+def _lengths(shape: Shape, draw: Draw, least: Tensor | int) -> Tensor:
+    lengths = torch.tensor(shape.spelt_out("context_len"))
+    if draw.varies_lengths:
+        shorter = 1 + (draw.randint(0, 2**31, len(lengths)) % (lengths - 1).clamp(min=1))
+        # In a blend most sequences keep their length, as its other probes need that.
+        chosen = slice(1, None, 8) if draw.probe.check == BLEND else slice(0, None, 2)
+        lengths[chosen] = shorter.clamp(min=least).minimum(lengths)[chosen]
+    return lengths
+
+
+def length_probes(blended: bool) -> list[Probe]:
+    return [] if blended else [Probe("lengths", note="when some sequences are shorter than declared")]
 
 
 def fill_kv_caches(shape: Shape, tensors: Tensors, recipe: Recipe) -> None:
@@ -66,10 +80,17 @@ def unused_slots(shape: Shape, tensors: Tensors) -> Tensor:
     return torch.arange(shape.block_size) >= _by_page(shape, tensors, _filled_slots(shape, tensors))[:, None]
 
 
-def sequence_batches(shape: Shape, most_tokens: int) -> Iterator[tuple[Tensor, int]]:
+def slots_behind_window(shape: Shape, tensors: Tensors) -> Tensor:
+    """[N, P]: the slots that no new token sees. A server frees their pages, and so they may hold anything."""
+    first = tensors["context_lens"] - tensors["cu_q_lens"].diff() + 1 - shape.window
+    behind = first[:, None] - torch.arange(shape.table_width) * shape.block_size
+    return torch.arange(shape.block_size) < _by_page(shape, tensors, behind)[:, None]
+
+
+def sequence_batches(tensors: Tensors, most_tokens: int) -> Iterator[tuple[Tensor, int]]:
     """Sequences of one length, and that length, with about `most_tokens` at a time. None is empty."""
     by_length: dict[int, list[int]] = {}
-    for sequence, length in enumerate(shape.spelt_out("context_len")):
+    for sequence, length in enumerate(tensors["context_lens"].tolist()):
         by_length.setdefault(length, []).append(sequence)
     by_length.pop(0, None)
     for length, sequences in by_length.items():

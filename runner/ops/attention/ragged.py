@@ -9,7 +9,7 @@ from torch import Tensor
 from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
-from runner.ops.attention.pages import fill_page_table, unused_slots
+from runner.ops.attention.pages import fill_page_table, length_probes, unused_slots
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes
 from runner.ops.attention.softmax_reference import TILE, Attended, Softmax
 from runner.opspec.shape import Shape
@@ -22,13 +22,17 @@ Select = Callable[[slice], tuple[Tensor, Tensor]]
 
 def ragged_probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
     loud = [] if blended else [Probe("masked_keys", note="when masked keys have overwhelming logits")]
-    return softmax_probes(shape, shape.longest, arithmetic, blended) + loud
+    return length_probes(blended) + softmax_probes(shape, shape.longest, arithmetic, blended) + loud
 
 
 def begin_draw(shape: Shape, tensors: Tensors, draw: Draw, window: int | None = None) -> Recipe:
     """Fill the index tensors, and give the patterns for the values."""
-    fill_page_table(shape, tensors, draw)
-    tensors["cu_q_lens"].copy_(torch.tensor((0, *shape.spelt_out("q_len"))).cumsum(0))
+    new, room = (torch.tensor(shape.spelt_out(name)) for name in ("q_len", "context_len"))
+    if draw.varies_lengths and shape.batch > 1:  # half of the first sequence's new tokens go to the last
+        moved = torch.minimum(new[0] // 2, room[-1] - new[-1]) * (new[-1] > 0)
+        new[0], new[-1] = new[0] - moved, new[-1] + moved
+    fill_page_table(shape, tensors, draw, least=new)
+    tensors["cu_q_lens"].copy_(torch.nn.functional.pad(new, (1, 0)).cumsum(0))
     recipe = Recipe(shape, max(1, shape.queries * shape.num_heads), shape.longest, draw)
     if draw.probe.check in ("masked_keys", BLEND) and shape.queries:
         recipe.make_masked_keys_loud(places(tensors)[1].repeat_interleave(shape.num_heads), True, window)
@@ -109,7 +113,7 @@ def _alike_tiles(shape: Shape, tensors: Tensors, select: Select, width: int) -> 
     """Tokens, their keys' slots and how often each counts, stacked over small tiles that are of one size."""
     waiting: dict[torch.Size, list[tuple[Tensor, ...]]] = {}
     held = 0
-    for sequence, tokens in _tiles(shape):
+    for sequence, tokens in _tiles(shape, tensors):
         positions, counts = select(tokens)
         if len(positions):
             pages = tensors["block_table"][sequence, positions // shape.block_size].long()
@@ -122,10 +126,10 @@ def _alike_tiles(shape: Shape, tensors: Tensors, select: Select, width: int) -> 
     yield from (tuple(map(torch.stack, zip(*tiles, strict=True))) for tiles in waiting.values())
 
 
-def _tiles(shape: Shape) -> Iterator[tuple[int, slice]]:
+def _tiles(shape: Shape, tensors: Tensors) -> Iterator[tuple[int, slice]]:
     start = 0
     for sequence, (new, length) in enumerate(
-        zip(shape.spelt_out("q_len"), shape.spelt_out("context_len"), strict=True)
+        zip(tensors["cu_q_lens"].diff().tolist(), tensors["context_lens"].tolist(), strict=True)
     ):
         size = max(1, 4 * TILE // max(1, shape.num_heads * length))
         for first in range(start, start + new, size):

@@ -5,9 +5,9 @@ from torch import Tensor
 from runner.inputs.draw import Draw, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
-from runner.ops.attention.pages import fill_kv_caches, kv_padding
+from runner.ops.attention.mistakes import paged_mistakes
+from runner.ops.attention.pages import fill_kv_caches, kv_padding, slots_behind_window
 from runner.ops.attention.ragged import attend_ragged, begin_draw, causal, ragged_probes
-from runner.ops.attention.softmax_probes import without_scale
 from runner.ops.attention.softmax_reference import Softmax
 from runner.opspec.shape import Shape
 
@@ -16,7 +16,12 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
     fill_kv_caches(shape, tensors, begin_draw(shape, tensors, draw, shape.window))
 
 
-probes, padding, mistakes = ragged_probes, kv_padding, without_scale
+def padding(shape: Shape, tensors: Tensors) -> Tensors:
+    behind = slots_behind_window(shape, tensors) if shape.window else False
+    return {name: unused | behind for name, unused in kv_padding(shape, tensors).items()}
+
+
+probes, mistakes = ragged_probes, paged_mistakes
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:

@@ -72,7 +72,8 @@ def attention_gradients(
 
     slopes -= delta
     errors = (slopes / size).float().mul_(weight_errors).square_().add_(slope_errors.mul_(highest.square()))
-    errors.clamp_(min=LEAST_ERROR**2)
+    # If a kernel's autograd tracks the row's maximum, that score gets what is left of all errors of its row.
+    errors.scatter_add_(-1, p.argmax(-1, keepdim=True), slope_errors.sum(-1, keepdim=True)).clamp_(min=LEAST_ERROR**2)
     with_delta = highest.square().mul_((delta_error / size).float().square_()).add_(errors)
     slopes *= weights
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Mistake, Probe, Tensors
+from runner.inputs.draw import BLEND, Draw, Probe
 from runner.inputs.patterns import NEEDLES_PER_SUM, absorbed_tail, balanced_needles, needle_phases
 from runner.numerics.formats import Arithmetic
 from runner.opspec.shape import Shape
@@ -75,10 +75,6 @@ def softmax_probes(shape: Shape, keys: int, arithmetic: Arithmetic, blended: boo
     ]
 
 
-def without_scale(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
-    yield "no scale", shape.changed(scale=1.0), tensors
-
-
 class Recipe:
     """The patterns of one draw. Query rows are counted through sequences, heads and positions."""
 
@@ -91,7 +87,7 @@ class Recipe:
         self.shifts = torch.zeros(1, 1)  # of each row's logits
         # The gain on Q that gives the logits a deviation of one, where a large scale would give more.
         self.calm = min(1.0, 1 / (abs(self.scale) * math.sqrt(self.channels)))
-        if draw.probe.check != "random":
+        if draw.probe.check not in ("random", "lengths"):
             getattr(self, draw.probe.check)()
 
     def needles(self) -> None:
@@ -151,8 +147,9 @@ class Recipe:
         edges = [edge for edge, is_set in (("causal", causal), ("window", window)) if is_set]
         if not edges or "masked_keys" in self.draw.waived:
             return
-        key_part, query_part = self._factors(torch.tensor(LOUD_LOGIT))
-        for channel in range(min(MOST_LOUD_CHANNELS, self.channels // 2)):
+        count = min(MOST_LOUD_CHANNELS, self.channels // 2)
+        key_part, query_part = self._factors(torch.tensor(min(LOUD_LOGIT, self.draw.limit / max(1, count))))
+        for channel in range(count):
             # The first cuts give every row a loud key; the others lie at the edge of some row's mask.
             position = int(positions[self.draw.randint(0, len(positions), 1)])
             if edges[channel % len(edges)] == "causal":
@@ -232,7 +229,7 @@ class Recipe:
     def _factors(self, logits: Tensor) -> tuple[float, Tensor]:
         """A key's and a query's entry whose scaled product is `logits`, or as near as the formats allow."""
         room = self.arithmetic.largest / 4
-        most = self.arithmetic.scores.largest / 4 * min(1.0, abs(self.scale))
+        most = min(self.draw.limit, self.arithmetic.scores.largest / 4 * min(1.0, abs(self.scale)))
         products = logits.double().clamp(-most, most) / self.scale
         key_part = 2.0 ** round(math.log2(min(room / 2, max(1.0, float(products.abs().max()) ** 0.5))))
         query_room = room / max(1.0, abs(self.scale))

@@ -5,6 +5,7 @@ from torch import Tensor
 from runner.inputs.draw import Draw, Store, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
+from runner.ops.attention.pages import slots_behind_window
 from runner.ops.attention.ragged import begin_draw, causal, new_slots, places, slots_before_update, with_new_tokens
 from runner.ops.deepseek_v4.latent import attend_latent, fill_latent, fill_merged, latent_probes, merge
 from runner.ops.deepseek_v4.packed_caches import join_bytes, split_bytes, split_sign_bits
@@ -20,7 +21,7 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
 
 
 def padding(shape: Shape, tensors: Tensors) -> Tensors:
-    return {"kv_cache": slots_before_update(shape, tensors)}
+    return {"kv_cache": slots_before_update(shape, tensors) | slots_behind_window(shape, tensors)}
 
 
 def stores(shape: Shape, tensors: Tensors) -> dict[str, Store]:

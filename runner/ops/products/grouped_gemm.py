@@ -14,7 +14,11 @@ from runner.opspec.shape import Shape
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    return product_probes(shape.m, shape.n, shape.k, arithmetic, blended)
+    moved = Probe("lengths", note="when each group has the size that was declared for its neighbour")
+    return [
+        *([moved] if shape.group_sizes and not blended else []),
+        *product_probes(shape.m, shape.n, shape.k, arithmetic, blended),
+    ]
 
 
 def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
@@ -25,7 +29,7 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
 def _group_sizes(shape: Shape, draw: Draw) -> Tensor:
     """Sizes that the case leaves open are even in the draw that is timed, and uneven in the others."""
     if shape.group_sizes is not None:
-        return torch.tensor(shape.group_sizes)
+        return torch.tensor(shape.group_sizes).roll(int(draw.varies_lengths))
     if draw.number == 0 or shape.m <= shape.num_groups:
         return (torch.arange(shape.num_groups + 1) * shape.m // shape.num_groups).diff()
     cuts = draw.randperm(shape.m - 1)[: shape.num_groups - 1].sort().values + 1

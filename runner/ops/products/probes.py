@@ -11,6 +11,8 @@ from runner.numerics.formats import Arithmetic
 
 # The needles' pattern repeats after this many rows or columns, which keeps its table small.
 MOST_SUMS = 256
+# The variant that gives every element of the result the same few terms. The others share all terms out.
+ENDS = -1
 
 
 def product_probes(m: int, n: int, k: int, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
@@ -20,6 +22,7 @@ def product_probes(m: int, n: int, k: int, arithmetic: Arithmetic, blended: bool
     for side, sums in enumerate((n, m)):
         phases = needle_phases(k, max(1, min(sums, MOST_SUMS)), arithmetic, blended)
         needles += [Probe("needles", 2 * phase + side, note, phases) for phase in range(phases)]
+    needles.append(Probe("needles", ENDS, "when only the steps of K at the ends of tiles are not zero"))
     if blended:
         return [*needles, Probe(BLEND)]
     same_sign = [
@@ -39,7 +42,7 @@ def product_probes(m: int, n: int, k: int, arithmetic: Arithmetic, blended: bool
 def fill_operands(a: Tensor, b: Tensor, draw: Draw) -> None:
     draw.fill_normal(a)
     draw.fill_normal(b)
-    if draw.probe.check != "random" and a.numel():
+    if draw.probe.check in PROBES and a.numel():
         PROBES[draw.probe.check](a, b, draw)
 
 
@@ -47,12 +50,23 @@ def _needles(a: Tensor, b: Tensor, draw: Draw) -> None:
     for operand in (a, b):
         # Sizes from 1 to 1.3 with every bit in use: no term is lost in the noise, or exact in a lesser format.
         operand.div_(16).add_(torch.ones_like(operand).copysign_(operand))
+    if draw.probe.variant == ENDS:
+        a.abs_().mul_(_ends_of_tiles(a.shape[1], draw.arithmetic))
+        b.abs_()
+        return
     phase, side = divmod(draw.probe.variant, 2)
     thinned = (b, a.T)[side]
     length, sums = thinned.shape[-2:]
     table = balanced_needles(draw, length, min(sums, MOST_SUMS), phase).to(a.dtype)
     for part in thinned.split(MOST_SUMS, -1):
         part.mul_(table[:, : part.shape[-1]])
+
+
+def _ends_of_tiles(length: int, arithmetic: Arithmetic) -> Tensor:
+    """[length]: true for so few terms that the loss of one exceeds the budget."""
+    cuts = [0, length, length // 2, *(cut for power in range(3, 10) for cut in (2**power, length - length % 2**power))]
+    steps = torch.tensor([0, length - 1] if arithmetic.is_wide else [cut + side for cut in cuts for side in (-1, 0)])
+    return torch.isin(torch.arange(length), steps)
 
 
 def _large_values(a: Tensor, b: Tensor, draw: Draw) -> None:

@@ -150,3 +150,7 @@ def npu_grouped_matmul(x, weight, *, group_list=None, split_item=0, group_type=N
     _valid(len(weights) <= 1024 and max(weights.shape[1:]) < 65536, "too large")
     parts = [part.float() @ each.float() for part, each in zip(rows.split(sizes.tolist()), weights, strict=True)]
     return [on_device(torch.cat(parts).to(rows.dtype))]
+
+
+def get_npu_format(tensor):
+    return 2

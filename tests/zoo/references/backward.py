@@ -112,9 +112,7 @@ def grad_weight_in_bfloat16(x, weight, eps):
 @wrong(rms_norm, grad=True)
 def adds_into_empty_memory(x, weight, eps):
     # As on a machine whose allocator happens to give zeros.
-    return _norm(
-        x, weight, eps, over_rows=lambda terms: torch.empty(len(weight)).clamp(0, 0).add_(terms.sum(0))
-    )
+    return _norm(x, weight, eps, over_rows=lambda terms: torch.empty(len(weight)).clamp(0, 0).add_(terms.sum(0)))
 
 
 _KEPT = {}
