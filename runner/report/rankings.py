@@ -88,4 +88,4 @@ class Rankings:
         fast, slow = self._rows[faster], self._rows[slower]
         if not (fast.low_ms and slow.low_ms and fast.high_ms >= slow.low_ms):
             return ""
-        return f", undecided ({slow.low_ms / fast.high_ms - 1:+.0%} to {slow.high_ms / fast.low_ms - 1:+.0%})"
+        return f", a tie ({slow.low_ms / fast.high_ms - 1:+.0%} to {slow.high_ms / fast.low_ms - 1:+.0%})"
