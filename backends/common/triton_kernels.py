@@ -24,7 +24,6 @@ def decode_split(
     ROWS: tl.constexpr,
     CHANNELS: tl.constexpr,
     TILE: tl.constexpr,
-    WIDEN: tl.constexpr,
 ) -> None:
     """One split of one KV head of one sequence: its unnormalised sum, largest score and total weight."""
     # The long axis of the grid comes first, as the others are limited to 65,535.
@@ -34,8 +33,6 @@ def decode_split(
     heads = lane * GROUP + rows
     in_head = (rows < GROUP)[:, None] & (channels < HEAD_DIM)[None, :]
     query = tl.load(q + heads[:, None] * HEAD_DIM + channels[None, :], in_head, 0.0)
-    if WIDEN:
-        query = query.to(tl.float32)
 
     start = split * split_len
     end = tl.minimum(start + split_len, tl.load(context_lens + sequence))
@@ -48,8 +45,8 @@ def decode_split(
         pages = tl.load(block_table + sequence * table_width + keys // PAGE, live, 0).to(tl.int64)
         offsets = (((pages * PAGE + keys % PAGE) * GROUPS + kv_head) * HEAD_DIM)[:, None] + channels[None, :]
         in_cache = live[:, None] & (channels < HEAD_DIM)[None, :]
-        k = tl.load(k_cache + offsets, in_cache, 0.0).to(query.dtype)
-        v = tl.load(v_cache + offsets, in_cache, 0.0).to(query.dtype)
+        k = tl.load(k_cache + offsets, in_cache, 0.0)
+        v = tl.load(v_cache + offsets, in_cache, 0.0)
         scores = tl.where(live[None, :], tl.dot(query, tl.trans(k), input_precision="ieee") * scale, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         shrink = tl.exp(top - new_top)

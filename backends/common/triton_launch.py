@@ -1,5 +1,6 @@
 """Plans and launches our Triton kernels: compiled on CUDA, interpreted on the CPU."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,9 +10,11 @@ from torch import Tensor
 
 from backends.common.limits import demand
 from backends.common.mqa_schedule import check_schedule, make_schedule
+from backends.cpu.backend import require_shim
 from runner.core.backend import require
 from runner.core.kernel import kernel
 from runner.opspec.expressions import ceil_div
+from runner.opspec.shape import Shape
 
 SMALLEST_DOT = 16
 # Few, so that the interpreter is quick, but enough to test merged splits and schedules that cross rows.
@@ -19,8 +22,10 @@ INTERPRETED_PROCESSORS = 5
 FEWEST_KEYS_IN_A_SPLIT = 256
 
 
-def _requires() -> None:
+def _requires(shape: Shape) -> None:
     require("triton", "pip install triton")
+    if os.environ.get("TRITON_INTERPRET") == "1":  # our kernels decode FP8 themselves
+        require_shim(spec.dtype for spec in shape.tensors().values() if spec.dtype == "bfloat16")
 
 
 def _limits(tile: int | None = None, splits: int | None = None) -> None:
@@ -41,14 +46,10 @@ def _processors(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count
 
 
-def _interpreter_fails_on(tensor: Tensor) -> bool:
-    return tensor.device.type == "cpu" and tensor.dtype == torch.bfloat16
-
-
 @contextmanager
 def _writable(out: Tensor) -> Iterator[Tensor]:
-    """Yields `out`. If a kernel cannot write to `out`, yields a float32 tensor and copies it afterwards."""
-    if out.is_contiguous() and not _interpreter_fails_on(out):
+    """Yields `out`. If it is not contiguous, yields a float32 tensor and copies it afterwards."""
+    if out.is_contiguous():
         yield out
     else:
         yield (temporary := out.new_empty(out.shape, dtype=torch.float32))
@@ -103,7 +104,7 @@ def paged_decode(
     decode_split[batch * groups, splits](
         *inputs, *parts, scale, block_table.shape[1], split_len,
         GROUPS=groups, GROUP=heads // groups, PAGE=page, ROWS=_block(heads // groups), TILE=tile,
-        WIDEN=_interpreter_fails_on(q), num_warps=num_warps, num_stages=num_stages, **sizes,
+        num_warps=num_warps, num_stages=num_stages, **sizes,
     )  # fmt: skip
     programs = ceil_div(batch * heads, SMALLEST_DOT)
     with _writable(out) as target:

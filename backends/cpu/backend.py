@@ -1,26 +1,32 @@
+import inspect
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from time import perf_counter_ns  # bound now, before any kernel could replace it
 from typing import Any
 
 import torch
 
+from backends.cpu import triton_shim
 from runner.core.backend import Backend, Call
+from runner.core.errors import Unavailable
 from runner.core.host import free_host_memory, last_level_cache_bytes, processor_name
 from runner.opspec.shape import Shape
 
-# Measured with Triton 3.9.
-INTERPRETER_FAULTS = {
-    "bfloat16": "adds and multiplies bfloat16 wrongly, and truncates when it narrows to it",
-    "float8_e4m3fn": "adds FP8 wrongly, and narrows a few percent of values to it wrongly",
-}
+
+def require_shim(dtypes: Iterable[str]) -> str | None:
+    """Why Triton's interpreter runs uncorrected, if it does. Cases in bfloat16 or FP8 are then refused."""
+    misfit = triton_shim.install_shim()
+    if misfit and (wrong := [dtype for dtype in dtypes if dtype.startswith(("bfloat16", "float8"))]):
+        raise Unavailable(f"{misfit}, and without them it gets {min(wrong)} wrong: install one of those versions")
+    return misfit
 
 
 class CpuBackend(Backend):
     device = "cpu"
     shares_host_memory = interprets = True
     timer = "wall_clock"
-    interpreter_source = 'import os\n\nos.environ["TRITON_INTERPRET"] = "1"'
+    interpreter_source = f'{inspect.getsource(triton_shim)}\n\nos.environ["TRITON_INTERPRET"] = "1"\ninstall_shim()'
 
     def open(self) -> None:
         """The CPU needs no setup."""
@@ -55,11 +61,21 @@ class CpuBackend(Backend):
 
     def start_interpreter(self) -> None:
         os.environ["TRITON_INTERPRET"] = "1"
+        triton_shim.install_shim()
 
     def interpreter_warnings(self, shape: Shape) -> list[str]:
-        used = {spec.dtype for spec in shape.tensors().values()}
-        return [
-            f"Triton's interpreter {fault}: this may cause a failure. Widen on load, and narrow in torch."
-            for dtype, fault in INTERPRETER_FAULTS.items()
-            if dtype in used
-        ]
+        misfit = require_shim(spec.dtype for spec in shape.tensors().values())
+        lacks = "libdevice, autotuning and the check of each address are missing, and bfloat16 and FP8 are wrong"
+        return [f"{misfit}. So {lacks}."] if misfit else []
+
+    def config_count(self) -> int:
+        return triton_shim.config_count()
+
+    def use_config(self, number: int | None) -> None:
+        triton_shim.use_config(number)
+
+    def configs_used(self) -> str:
+        return triton_shim.configs_used()
+
+    def stray_access(self, error: BaseException) -> str | None:
+        return triton_shim.stray_access(error)

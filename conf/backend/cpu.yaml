@@ -1,2 +1,3 @@
 _target_: backends.cpu.backend.CpuBackend
+faults: backends.cpu.faults
 on_cores: true

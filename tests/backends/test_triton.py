@@ -28,7 +28,7 @@ tables = dict.fromkeys(["block_table", "context_lens", "schedule"], "*i32")
 sizes = {"HEAD_DIM": 128, "CHANNELS": 128}
 for dtype in ("bf16", "fp16"):
     pointers = dict.fromkeys(["q", "k_cache", "v_cache", "out"], "*" + dtype) | parts | tables | {"scale": "fp32"}
-    assert "mma" in build(kernels.decode_split, pointers, GROUPS=1, GROUP=16, PAGE=128, ROWS=16, TILE=64, WIDEN=False, **sizes)
+    assert "mma" in build(kernels.decode_split, pointers, GROUPS=1, GROUP=16, PAGE=128, ROWS=16, TILE=64, **sizes)
     build(kernels.decode_merge, pointers, ROWS=16, **sizes)
 pointers = {"q": "*i8", "k_cache": "*i8"} | dict.fromkeys(["k_scale", "weights", "out"], "*fp32") | tables
 assert "mma" in build(kernels.mqa_logits, pointers, NEXT_N=2, HEADS=64, PAGE=64, ROWS=64, TILE=128, **sizes)
@@ -80,13 +80,26 @@ def test_our_kernels_compile_without_a_gpu(capability, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_a_users_kernel_is_interpreted_with_a_warning_for_bf16(cli, tmp_path):
+def test_a_users_kernel_is_interpreted_in_both_half_precisions(cli, tmp_path):
     (tmp_path / "k.py").write_text(USERS)
     result = cli("-m", "+case=gemm", "case.m=16", "case.n=16", "dtype=fp16,bf16", "kernel=k.py:gemm", "interpret=true")
+    assert [(record["status"], record["perf"]) for record in result.records] == [("pass", None)] * 2
+
+
+def test_a_users_kernel_without_the_interpreter_is_told_of_it(cli, tmp_path):
+    (tmp_path / "k.py").write_text(USERS)
+    (record,) = cli("+case=gemm", "case.m=16", "case.n=16", "kernel=k.py:gemm").records
+    assert record["status"] == "error" and "add interpret=true" in record["reason"]
+
+
+def test_a_triton_that_the_shim_does_not_fit_runs_float16_and_refuses_bfloat16(cli, tmp_path):
+    (tmp_path / "k.py").write_text(
+        USERS + "import backends.cpu.triton_shim as shim; triton.__version__ = '3.3.1'; shim.install_shim.cache_clear()"
+    )
+    result = cli("-m", "+case=gemm", "case.m=16", "case.n=16", "dtype=fp16,bf16", "kernel=k.py:gemm", "interpret=true")
     half, bfloat = result.records
-    assert (half["status"], half["perf"]) == ("pass", None)
-    assert "bfloat16 wrongly" not in str(half["warnings"]) and "bfloat16 wrongly" in str(bfloat["warnings"])
-    assert "bfloat16 wrongly" in " ".join(result.out.split())
+    assert half["status"] == "pass" and "Triton 3.3.1 is installed" in str(half["warnings"])
+    assert bfloat["status"] == "unavailable" and "gets bfloat16 wrong" in bfloat["reason"]
 
 
 def test_the_interpreter_never_stands_for_an_accelerator(on_stand_in):
