@@ -238,7 +238,8 @@ def _patch_numbers(interpreter: Any) -> None:
     def padded_load(old: Any, self: Any, descriptor: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
         result = old(self, descriptor, indices, *args, **kwargs)
         if is_bits(result) and "NAN" in str(getattr(descriptor, "padding", "")):
-            result.data[~descriptor.materialize_pointers(indices)[1].data] = _FLOAT_CODES[result.dtype.name][2]
+            inside = np.asarray(descriptor.materialize_pointers(indices)[1].data)
+            result.data[~inside] = _FLOAT_CODES[result.dtype.name][2]
         return result
 
     @_around(builder, "create_atomic_rmw")
@@ -428,7 +429,7 @@ def _patch_memory(interpreter: Any) -> None:
 
     def check(verb: str, pointers: Any, mask: Any) -> None:
         addresses, size = pointers.data.view(np.int64), max(1, pointers.get_element_ty().primitive_bitwidth // 8)
-        addresses = addresses.ravel() if mask is None else addresses[mask.data.astype(bool, copy=False)]
+        addresses = addresses.ravel() if mask is None else addresses[np.asarray(mask.data, bool)]
         if not extents or not (strays := _outside(extents, addresses, size)).size:
             return
         nearest = min(extents, key=lambda x: np.maximum(x.start - addresses, addresses - x.end + 1).clip(0).min())

@@ -112,6 +112,8 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("source", [torch.float32, torch.float16, BF16, *FP8], ids=str)
 @pytest.mark.parametrize("target", [torch.float64, torch.float32, torch.float16, BF16, *FP8], ids=str)
 def interpreted_casts_are_torchs_but_fp8_saturates(source, target):
+    if "fnuz" in f"{source}{target}" and triton.__version__.startswith(("3.4.", "3.5.", "3.6.", "3.7.")):
+        pytest.skip("this interpreter refuses AMD's formats")
     x = near_ties() if source == torch.float32 else every(source)
     limit = torch.finfo(target).max if target in FP8 and target != source else math.inf
     assert_same(apply(lambda x: x, x, dtype=target), x.float().clamp(-limit, limit).to(target))
@@ -209,7 +211,7 @@ def interpreted_libdevice(dtype):
     torch.testing.assert_close(apply(libdevice.div_rn, y, x), y / x)
     assert apply(libdevice.round, y)[:4].tolist() == [-4, -3, -3, -2]
     assert apply(libdevice.llrint, y)[:4].tolist() == [-4, -3, -2, -2]
-    with pytest.raises(Exception, match=r"libdevice.tanh does not take bf16, at test_triton_shim.py:\d+"):
+    with pytest.raises(Exception, match=r"(tanh does not take|does not match).*bf16.*, at test_triton_shim.py:\d+"):
         apply(tanh, x.to(BF16))
     with pytest.raises(Exception, match="the interpreter has no __nv_j0"):
         apply(libdevice.j0, x)
@@ -289,6 +291,17 @@ def interpreted_views_tables_and_descriptors_are_not_stray():
     out, (x, y, z) = torch.zeros(3), (torch.arange(10.0) for _ in range(3))
     kernel[1,](out, x[4:5], TensorDescriptor.from_tensor(y, [8]), torch.tensor([z.data_ptr()]))
     assert out.tolist() == [3, 17, 2]
+
+
+def interpreted_descriptor_pads_bfloat16_with_nan():
+    @triton.jit
+    def kernel(x, out):
+        tl.store(out + tl.arange(0, 8), tl.make_tensor_descriptor(x, [5], [1], [8], padding_option="nan").load([0]))
+
+    if triton.__version__.startswith("3.4."):
+        pytest.skip("it has no such padding")
+    kernel[1,](torch.ones(5, dtype=BF16), out := torch.zeros(8))
+    assert_same(out, torch.tensor([1] * 5 + [math.nan] * 3))
 
 
 def interpreted_errors_name_their_line():
