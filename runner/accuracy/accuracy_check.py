@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe, uniformly
 from runner.accuracy.severity import EXTREME, onset
-from runner.accuracy.systematic import systematic_faults
+from runner.accuracy.systematic import systematic_fault
 from runner.accuracy.weak_checks import WeakChecks
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import ReferenceFault
@@ -173,7 +173,10 @@ class AccuracyCheck:
     @property
     def severity(self) -> str | None:
         found = {finding.severity for finding in (self.findings or self.tolerated).values()}
-        return "ordinary" if "ordinary" in found else next(iter(found), None)
+        if "ordinary" in found:
+            return "ordinary"
+        # A job that ended at its first failure has not shown that the kernel is right elsewhere.
+        return None if self.job.fail_fast and self.findings else next(iter(found), None)
 
     @property
     def failed_checks(self) -> list[str]:
@@ -210,9 +213,8 @@ class AccuracyCheck:
         spec = inputs.shape.spec
         if (spec.reference or spec.shape_class) and not self.job.is_trial:
             self.weak.observe()
-        if inputs.arithmetic.is_wide and inputs is self.plain:
-            for finding in systematic_faults(self.host, results):
-                self.report(finding)
+        if inputs.arithmetic.is_wide and inputs is self.plain and (found := systematic_fault(self.host, results)):
+            self.report(found)
         # The hand-derived gains hold only for these two kinds of input.
         if not spec.reference and inputs.probe.check not in ("random", "large_values"):
             results = {name: each for name, each in results.items() if inputs.expected[name].rms}
@@ -233,9 +235,10 @@ class AccuracyCheck:
         if "random" in self.findings:  # wrong on any input, so there is nothing to narrow down
             self.report(describe(inputs.probe.check, verdict, inputs, inputs.probe.note))
             return
-        attribution = Attribution(self.harness, previous, retries=1 if self.blended else 2)
+        is_cheap = not self.blended and not self.job.is_trial
+        is_first = all(FAMILY_OF[check] != "values" for check in (*self.findings, *self.tolerated))
+        attribution = Attribution(self.harness, previous, 1 if self.blended else 2, seeks_cause=is_cheap and is_first)
         for finding in attribution.findings(verdict, conditions):
-            is_cheap = not self.blended and not self.job.is_trial
             if finding.check == inputs.probe.check and (words := onset(self.harness, inputs, bisect=is_cheap)):
                 finding.severity = "edge"
                 finding.patterns.insert(1, words)

@@ -34,10 +34,12 @@ SETTINGS = {
 class Attribution:
     """Explains one wrong call. It leaves the host's values as they are."""
 
-    def __init__(self, harness: KernelHarness, previous: Tensors | None, retries: int) -> None:
+    def __init__(
+        self, harness: KernelHarness, previous: Tensors | None, retries: int, seeks_cause: bool = False
+    ) -> None:
         self.harness, self.inputs = harness, harness.host.current
         self.previous = previous  # the last right results, if they were for other values
-        self.retries = retries
+        self.retries, self.seeks_cause = retries, seeks_cause
 
     def findings(self, verdict: Verdict, conditions: Conditions) -> list[Finding]:
         if any(self._try(conditions).right for _ in range(self.retries)):
@@ -48,8 +50,7 @@ class Attribution:
         if stale := self._stale(plain) or self._tied_to_addresses(plain):
             return [stale]
         probe, host = self.inputs.probe, self.harness.host
-        is_worth_it = probe.check == "random" and self.retries > 1 and not self.harness.job.is_trial
-        cause = usual_mistake(host, plain.name, plain.actual) if is_worth_it else None
+        cause = usual_mistake(host, plain.name, plain.actual) if self.seeks_cause else None
         finding = describe(probe.check, plain, self.inputs, probe.note, cause)
         if "poisoned_output" in conditions and plain.name in self.harness.kernel.buffers and self._is_unwritten(plain):
             finding.patterns.insert(1, f"those elements of {plain.name} were never written")

@@ -1,7 +1,7 @@
 """Finds the `precision=` under which a kernel's wrong values would be right."""
 
 from runner.accuracy.accuracy_check import AccuracyCheck
-from runner.accuracy.systematic import systematic_faults
+from runner.accuracy.systematic import systematic_fault
 from runner.core.checks import FAMILY_OF
 from runner.inputs.draw import RANDOM, Tensors
 from runner.inputs.host_inputs import InputSet, NothingToJudge
@@ -59,7 +59,7 @@ def _passes(accuracy: AccuracyCheck, arithmetic: Arithmetic) -> bool:
             results = accuracy.harness.call({}, probe.check, rules=False).results
             if not accuracy.host.judge(results).right or accuracy.host.overall_faults(results):
                 return False
-            if probe is RANDOM and (any(systematic_faults(accuracy.host, results)) or _is_local(accuracy, results)):
+            if probe is RANDOM and (systematic_fault(accuracy.host, results) or _is_local(accuracy, results)):
                 return False
         except NothingToJudge:
             continue

@@ -51,21 +51,28 @@ def directions(host: HostInputs) -> Iterator[Direction]:
         yield Direction("scale", "out", change / (SCALE_STEP - 1), 2 * allowed)
 
 
-def systematic_faults(host: HostInputs, results: Tensors) -> Iterator[Finding]:
-    for each in directions(host):
-        if each.result not in results:
-            continue
-        expected = host.current.expected[each.result]
-        amount, chance = _projection(results[each.result], each.values, expected)
+def systematic_fault(host: HostInputs, results: Tensors) -> Finding | None:
+    """Of the directions in which a result is too far off, the one that explains most of its error."""
+    found = []
+    for each in (each for each in directions(host) if each.result in results):
+        actual, expected = results[each.result], host.current.expected[each.result]
+        amount, chance = _projection(actual, each.values, expected)
         if abs(amount) > each.allowed + chance:
-            what = {
-                "gain": f"{each.result} is {uniformly(1 + amount)}",
-                "offset": f"{each.result} has an offset of {amount:+.0%} of its usual size",
-                "scale": "the softmax scale is wrong",
-            }[each.kind]
-            what = wrong_scale(host, results["out"]) or what if each.result == "out" else what
-            why = f"the declared precision explains {each.allowed + chance:.2g} at most"
-            yield Finding("gain", what, [why, host.current.probe.note], result=each.result, is_explained=True)
+            left, whole = (_distance(actual, expected.value + part * each.values, expected) for part in (amount, 0))
+            found.append((left / whole, amount, each.allowed + chance, each))
+    if not found:
+        return None
+    _, amount, allowed, (kind, name, *_) = min(found, key=lambda each: each[0])
+    if kind == "scale":
+        what = wrong_scale(host, results[name]) or f"the scale is about {1 + amount:.2f} of the right one"
+    else:
+        what = (
+            f"{name} is {uniformly(1 + amount)}"
+            if kind == "gain"
+            else f"{name} has an offset of {amount:+.0%} of its usual size"
+        )
+    why = f"the declared precision explains {allowed:.0%} at most" if allowed > 0.01 else "rounding explains under 1%"
+    return Finding("gain", what, [why, host.current.probe.note], result=name, is_explained=True)
 
 
 def usual_mistake(host: HostInputs, name: str, actual: Tensor) -> str | None:
@@ -78,7 +85,7 @@ def usual_mistake(host: HostInputs, name: str, actual: Tensor) -> str | None:
             best, least = words, distance
     if best:
         return f"the result matches {best}"
-    return wrong_scale(host, actual) if name == "out" else None
+    return wrong_scale(host, actual) if name == "out" and host.current.probe.check == "random" else None
 
 
 def wrong_scale(host: HostInputs, actual: Tensor) -> str | None:

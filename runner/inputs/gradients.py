@@ -36,7 +36,9 @@ def backward_definition(forward: Definition) -> Definition:
         if own is shape:  # for a usual mistake of the forward op
             return forward.expected(shape, tensors, arithmetic, device)
         if forward.caller:
-            return DerivedResults(derive(with_gradients(forward.caller(own), shape), tensors, arithmetic, 0))
+            return DerivedResults(
+                derive(with_gradients(forward.caller(own), shape), tensors, arithmetic, 0, shape.gradients)
+            )
         results = forward.expected(own, inputs, arithmetic, device)
         zero_undefined_upstream(shape, tensors, results)
         if forward.gradients:

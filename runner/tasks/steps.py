@@ -116,7 +116,7 @@ def record_verdict(accuracy: AccuracyCheck, record: Record) -> None:
     if not accuracy.findings:
         return
     findings = [accuracy.findings[check] for check in accuracy.failed_checks]
-    reason = next(each for each in findings if each.severity == accuracy.severity).sentence()
+    reason = min(findings, key=lambda each: each.severity == "edge").sentence()
     if accuracy.job.is_trial:
         record.unstored.call = accuracy.failing_call
     elif record.accuracy and not accuracy.job.fail_fast and (precision := precision_to_declare(accuracy)):
@@ -126,6 +126,6 @@ def record_verdict(accuracy: AccuracyCheck, record: Record) -> None:
         reason += "".join(
             f" ({advice})" for name in precision if (advice := accuracy.harness.backend.precision_advice.get(name))
         )
-    if accuracy.severity == "edge" and not accuracy.job.fail_fast:
+    if accuracy.severity == "edge":
         reason += f"; to accept this, give tolerate=edge or skip_checks={as_override(accuracy.failed_checks)}"
     record.status, record.reason = "fail", f"Failed {reason}."

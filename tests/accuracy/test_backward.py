@@ -5,10 +5,14 @@ import torch
 import torch.nn.functional as F
 
 import runner
+from runner.core.crash_context import CrashContext
+from runner.inputs.draw import RANDOM
+from runner.inputs.host_inputs import HostInputs, InputSet
+from runner.numerics.formats import Arithmetic
 from runner.tasks.execute import Executor
 from tests.benchmarks.references import BACKWARD, job_for
 from tests.hunt.test_hunt import run_script
-from tests.jobs import OPS, run_job
+from tests.jobs import OPS, make_job, run_job
 from tests.zoo.references import backward as zoo
 
 HERE = "tests.accuracy.test_backward"
@@ -186,6 +190,20 @@ def test_a_case_without_a_backward_pass_is_named(changes, status, says):
 def test_the_diagnosis_names_the_cause(kernel, says):
     [specimen] = [each for each in BACKWARD if each.kernel.endswith(kernel)]
     assert says in Executor().run(job_for(specimen)).reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_large_case_is_derived_in_blocks_whose_gradients_are_summed(dtype, monkeypatch):
+    monkeypatch.setattr("runner.numerics.derived.blocks.BLOCK_ELEMENTS", 2**11)
+    monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 2**12)
+    case = NORM | {"rows": 256, "width": 64, "dtype": dtype}
+    job = Executor().observed(make_job(case, grad=True))
+    host = HostInputs(job, "cpu", CrashContext())
+    host.load(InputSet(job.shape, RANDOM, 0, Arithmetic.of(dtype, dtype)))
+    assert [block.summed for block in host.current.expected.derived._blocks] == [("grad_weight",)] * 8
+    for kernel, status in (("weight_gradient_by_atomics", "pass"), ("last_row_missing_from_grad_weight", "fail")):
+        assert run_job(case, kernel=f"{zoo.__name__}:{kernel}", grad=True)["status"] == status
 
 
 def test_differences_from_atomics_are_reported_and_pass():

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.jobs import make_job, run_job
-from tests.zoo.registry import beyond
+from tests.zoo.registry import beyond, fresh_memory
 
 HERE = "tests.accuracy.test_verdicts"
 SEEDS = range(int(os.environ.get("VERDICT_SEEDS", "1")))
@@ -94,8 +94,8 @@ def puts_the_work_off(a, b):
     return torch.Tensor._make_wrapper_subclass(Later, (len(a), b.shape[1]), dtype=a.dtype)
 
 
-def leaves_a_row_of_its_own_buffer(a, b):
-    out = torch.empty(len(a), b.shape[1], dtype=a.dtype).clamp(0, 0)  # as fresh memory often is
+def adds_into_empty_memory(a, b):
+    out = fresh_memory(len(a), b.shape[1]).to(a.dtype)
     return out.add_(product(a, b))
 
 
@@ -118,7 +118,7 @@ WRONG = [
     ("ragged_paged_attention", "masks_only_the_scores", WINDOW, "nan_padding", "tolerate=edge"),
     ("gemm", "writes_past_what_it_prepared", {}, "guard_bands", "packed (from prepare)"),
     ("gemm", "puts_the_work_off", {}, "result_type", "not a finished tensor"),
-    ("gemm", "leaves_a_row_of_its_own_buffer", {}, "poisoned_output", "torch.empty"),
+    ("gemm", "adds_into_empty_memory", {}, "poisoned_output", "torch.empty"),
 ]
 
 
@@ -165,7 +165,7 @@ def test_real_fp8_noise_is_advised_and_admitted(seed):
     ],
 )
 def test_a_usual_mistake_is_named(options, says):
-    reason = verdict("paged_decode", "decode", DECODE, options=options, fail_fast=True)["reason"]
+    reason = verdict("paged_decode", "decode", DECODE, options=options)["reason"]
     assert says in reason and "only heads" not in reason
 
 
@@ -204,7 +204,12 @@ def test_a_crash_names_the_kernels_line(cli, write):
 
 def settings():
     return (
-        *(torch.get_default_dtype(), torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_num_threads()),
+        *(
+            torch.get_default_dtype(),
+            torch.is_grad_enabled(),
+            torch.is_autocast_enabled("cpu"),
+            torch.get_num_threads(),
+        ),
         *(torch.get_float32_matmul_precision(), torch.backends.cuda.math_sdp_enabled(), torch.empty(0).device),
         *(os.getcwd(), dict(os.environ), os.sched_getaffinity(0), list(warnings.filters), 1e-310 * 1 > 0),
     )

@@ -76,3 +76,8 @@ def beyond(tensor, before=0, after=0):
 
 def tf32(tensor):
     return (tensor.contiguous().view(torch.int32) & ~0x1FFF).view(torch.float32)
+
+
+def fresh_memory(*dims):
+    """From torch.empty. So large a block comes straight from the system, and holds zeros."""
+    return torch.empty(2**24)[: torch.Size(dims).numel()].view(dims)

@@ -1,8 +1,8 @@
 """Finds by experiment whether a large case can be worked in blocks of rows, which fit in the processor's cache."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,9 +22,13 @@ class Block:
     axis: int = 0
     start: int = 0
     rows: int = 0
+    summed: tuple[str, ...] = ()  # results that are the sum over all blocks, as a weight's gradient is
 
     def of(self, result: Tensor) -> Tensor:
         return result.narrow(self.axis, self.start, self.rows) if self.split else result
+
+    def results(self, results: Tensors) -> Tensors:
+        return {name: self.of(result) for name, result in results.items() if name not in self.summed}
 
     def inputs(self, tensors: Tensors) -> Tensors:
         return {name: self.of(tensor) if name in self.split else tensor for name, tensor in tensors.items()}
@@ -36,9 +40,15 @@ def run_as_written(call: Call, tensors: Tensors) -> Tensors:
     return {name: result.detach() for name, result in results.items()}
 
 
-def blocks_for(call: Call, tensors: Tensors, whole: Tensors) -> list[Block]:
-    """Blocks are used only if every one of them gives its part of the `whole` results."""
-    for blocks in itertools.islice(_candidates(tensors, whole), MOST_TRIES):
+def blocks_for(call: Call, tensors: Tensors, whole: Tensors, gradients: Mapping[str, str]) -> list[Block]:
+    """Blocks are used only if every one of them gives its part of the `whole` results.
+
+    `gradients` names the gradient of each input. That of an input which all blocks share is then their sum.
+    """
+    forward = {name: result for name, result in whole.items() if name not in gradients.values()}
+    for candidate in itertools.islice(_candidates(tensors, forward), MOST_TRIES if forward else 0):
+        summed = tuple(own for name, own in gradients.items() if name not in candidate[0].split)
+        blocks = [replace(block, summed=summed) for block in candidate]
         if all(_agrees(call, tensors, whole, block) for block in blocks):
             return blocks
     return [Block()]
@@ -66,7 +76,7 @@ def _agrees(call: Call, tensors: Tensors, whole: Tensors, block: Block) -> bool:
         part = run_as_written(call, block.inputs(tensors))
     except Exception:  # the reference may insist on its sizes
         return False
-    return part.keys() == whole.keys() and all(is_same(part[name], block.of(whole[name])) for name in whole)
+    return part.keys() == whole.keys() and all(is_same(part[name], own) for name, own in block.results(whole).items())
 
 
 def is_same(part: Tensor, whole: Tensor) -> bool:

@@ -1,12 +1,14 @@
 """Derives the budgets from few noisy runs, and draws more before a kernel is failed."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy
 import torch
 
 from runner.numerics.budget import Expected
+from runner.numerics.derived.block_sum import BlockSum
 from runner.numerics.derived.blocks import Block, blocks_for, run_as_written
 from runner.numerics.derived.decisions import Record
 from runner.numerics.derived.spread import Spread, rules_for
@@ -31,7 +33,9 @@ RUNS_FOR_JUMPS = 16
 class Derived:
     """What a reference gives for one set of inputs. It does not keep the inputs."""
 
-    def __init__(self, call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int) -> None:
+    def __init__(
+        self, call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int, gradients: Mapping[str, str]
+    ) -> None:
         self._call, self._seed = call, seed
         before = _random_state()
         self.as_written = run_as_written(call, tensors)
@@ -39,12 +43,16 @@ class Derived:
             raise RandomReference("it draws random numbers")
         self._dtypes = {name: result.dtype for name, result in self.as_written.items()}
         self._rules = rules_for(self._dtypes, tensors, arithmetic)
-        self._blocks = blocks_for(call, tensors, self.as_written)
+        self._blocks = blocks_for(call, tensors, self.as_written, gradients)
         self.expected: dict[str, Expected] = {}
+        sums: dict[str, BlockSum] = {}
         for block in self._blocks:
             spread = self._spread(block, tensors, Record(keep_operands=False, choices={}))
             spread.sample(FIRST_RUNS, seed + block.start)
-            self._store(block, spread.expected())
+            self._store(block, parts := spread.expected())
+            for name in block.summed:
+                sums.setdefault(name, BlockSum(self._dtypes[name])).add(parts[name], block.rows)
+        self.expected |= {name: total.expected() for name, total in sums.items()}
 
     def check_repeatable(self, first: Tensors, tensors: Tensors) -> None:
         """State that a reference keeps between calls would pass for rounding error, and widen the budget."""
@@ -62,12 +70,17 @@ class Derived:
     def reconsider(self, results: Tensors, tensors: Tensors) -> dict[str, Expected]:
         """Update `expected` where `results` fail it, with more noisy runs and with the ties as the kernel chose."""
         for block in self._blocks:
-            part = {name: block.of(result) for name, result in results.items()}
+            part = block.results(results)
             if not judge(part, self._part(block)).right and not self._refine(block, part, tensors):
                 return self.expected  # one wrong block settles it
-        if any(overall_fault(result, self.expected[name]) for name, result in results.items()):
-            block = self._blocks[0]
-            self._refine(block, {name: block.of(result) for name, result in results.items()}, tensors, RUNS_FOR_SUMS)
+        faulty = {name for name, result in results.items() if overall_fault(result, self.expected[name])}
+        summed = {name: results[name] for name in self._blocks[0].summed if name in results}
+        # A sum over many blocks has had many noisy runs already, so only a tie could still save one that is just wrong.
+        if 1 < judge(summed, self.expected).share <= STAGES[2][2]:
+            self._blocks = [Block()]
+            return self.reconsider(results, tensors)
+        if faulty - summed.keys():
+            self._refine(self._blocks[0], self._blocks[0].results(results), tensors, RUNS_FOR_SUMS)
         return self.expected
 
     def for_any_kernel(self, tensors: Tensors) -> dict[str, Expected]:
@@ -109,13 +122,13 @@ class Derived:
         return share <= 1
 
     def _part(self, block: Block) -> dict[str, Expected]:
-        return {name: whole.mapped(block.of) for name, whole in self.expected.items()}
+        return {name: whole.mapped(block.of) for name, whole in self.expected.items() if name not in block.summed}
 
     def _store(self, block: Block, parts: dict[str, Expected]) -> None:
         if not block.split:
             self.expected.update(parts)
             return
-        for name, part in parts.items():
+        for name, part in ((name, part) for name, part in parts.items() if name not in block.summed):
             if name not in self.expected:
                 shape = self.as_written[name].shape
                 # Float32 is exact enough for a half-precision result, and saves a third of the memory.
@@ -133,9 +146,11 @@ class Derived:
                 whole.gain, whole.rms = max(whole.gain, part.gain), max(whole.rms, part.rms)
 
 
-def derive(call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int) -> Derived:
+def derive(
+    call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int, gradients: Mapping[str, str] = {}
+) -> Derived:
     """`call` runs the reference on the tensors that it is given, and returns every result by name."""
-    return Derived(call, tensors, arithmetic, seed)
+    return Derived(call, tensors, arithmetic, seed, gradients)
 
 
 def _random_state() -> object:

@@ -9,6 +9,7 @@ from tests.zoo.references.norms import add_rms_norm, layer_norm, rms_norm
 from tests.zoo.references.parts import tiled_sum
 from tests.zoo.references.positions import _angles, _rotated, rope
 from tests.zoo.references.registry import case, right, wrong
+from tests.zoo.registry import fresh_memory
 
 
 class WithBackward(torch.autograd.Function):
@@ -111,8 +112,7 @@ def grad_weight_in_bfloat16(x, weight, eps):
 
 @wrong(rms_norm, grad=True)
 def adds_into_empty_memory(x, weight, eps):
-    # As on a machine whose allocator happens to give zeros.
-    return _norm(x, weight, eps, over_rows=lambda terms: torch.empty(len(weight)).clamp(0, 0).add_(terms.sum(0)))
+    return _norm(x, weight, eps, over_rows=lambda terms: fresh_memory(len(weight)).add_(terms.sum(0)))
 
 
 _KEPT = {}

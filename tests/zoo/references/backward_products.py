@@ -7,6 +7,7 @@ from tests.zoo.references.backward import in_float32
 from tests.zoo.references.parts import through
 from tests.zoo.references.products import linear
 from tests.zoo.references.registry import built_in, right, wrong
+from tests.zoo.registry import fresh_memory
 
 GEMM = built_in("gemm", m=150, n=72, k=96)
 GROUPS = built_in("grouped_gemm", m=40, n=24, k=32, num_groups=3, group_sizes=[25, 0, 15])
@@ -61,7 +62,7 @@ def empty_group_gets_zeros(a, b, group_sizes):
 
 @wrong(GROUPS, grad=True)
 def empty_group_is_never_written(a, b, group_sizes):
-    return _groups(a, b, group_sizes, lambda matrix: torch.empty_like(matrix).clamp(0, 0))
+    return _groups(a, b, group_sizes, lambda matrix: fresh_memory(*matrix.shape))
 
 
 def _linear(x, weight, bias, of_bias):
