@@ -14,7 +14,8 @@ from runner.accuracy.weak_checks import WeakChecks
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import ReferenceFault
 from runner.core.errors import describe as describe_error
-from runner.harness.kernel_harness import PADDINGS, Conditions, KernelHarness, Outcome
+from runner.harness.arguments import PADDINGS, Conditions
+from runner.harness.kernel_harness import KernelHarness, Outcome
 from runner.inputs.draw import BLEND, RANDOM, Probe, Tensors
 from runner.inputs.host_inputs import InputSet, NothingToJudge
 from runner.numerics.formats import Arithmetic
@@ -137,13 +138,21 @@ class AccuracyCheck:
         last, self._last = self._last, _LastCall(self.host.version, results, verdict.right, "no_grad" not in more)
         is_repeat = last is not None and last.version == self.host.version
         if not verdict.right:
+            unsettled = self._unsettled(inputs)
             self._explain(verdict, conditions, last.results if last and last.right and not is_repeat else None, blame)
             if not self.findings:  # it was tolerated, and so is no part of the figures
                 self._worst_shares, self._figures = shares, self._figures if shares else {}
+            # What is at the edge is now left out, so the call can show what else is wrong with these values.
+            if (
+                self.severity == "edge"
+                and unsettled != self._unsettled(inputs)
+                and not (self.findings and self.job.is_trial)
+            ):
+                self.call(reuse_output, blame, **more)
         elif last and is_repeat and last.right and not more.keys() - {"guard_pages"} and last.is_usual:
             found = (variation(results[name], last.results[name], inputs.expected[name]) for name in results)
             self._variation = max(self._variation, *found, 0.0)
-        elif not inputs.is_checked_overall:
+        elif not inputs.is_checked_overall or "autotune" in more:
             inputs.is_checked_overall = True
             self._check_overall(results, inputs)
         if self.findings and (self.job.is_trial or self.job.fail_fast):
@@ -209,6 +218,9 @@ class AccuracyCheck:
             },
         }
 
+    def _unsettled(self, inputs: InputSet) -> object:
+        return inputs.limit, list(filter(self.wants, PADDINGS))
+
     def _check_overall(self, results: Tensors, inputs: InputSet) -> None:
         spec = inputs.shape.spec
         if (spec.reference or spec.shape_class) and not self.job.is_trial:
@@ -268,7 +280,7 @@ class AccuracyCheck:
                 self.call()
         self.failing_call = blended_call
         self.host.load(blend)
-        if "lengths" in self.findings or (is_edge and {*self.findings, *self.tolerated} & {*EXTREME}):
+        if is_edge and {*self.findings, *self.tolerated} & {*EXTREME}:
             return False
         # The blend holds nothing that was waived, so no waiver may excuse it.
         finding.check = "mixed_scales" if self.wants("mixed_scales") else "random"

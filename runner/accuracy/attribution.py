@@ -4,7 +4,8 @@ import torch
 
 from runner.accuracy.diagnosis import Finding, describe
 from runner.accuracy.systematic import usual_mistake
-from runner.harness.kernel_harness import PADDINGS, SIDES, Conditions, KernelHarness
+from runner.harness.arguments import PADDINGS, SIDES, Conditions
+from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.draw import Tensors, bits, torch_dtype
 from runner.numerics.judge import Verdict, shares
 
@@ -86,7 +87,9 @@ class Attribution:
         # A stale result is far off, so skip the costly retry in new buffers for one that is only just wrong.
         if self.previous is None or verdict.share < 2:
             return None
-        if self.harness.backend.free_memory() < 2 * sum(each.buffer.capacity for each in self.harness.guarded()):
+        if self.harness.backend.free_memory() < 2 * sum(
+            each.buffer.capacity for each in self.harness.arguments.guarded()
+        ):
             return None
         if not self._try(
             {}, KernelHarness(self.harness.host, self.harness.backend, self.harness.kernel, self.harness.job)
@@ -121,7 +124,7 @@ class Attribution:
         if check in ("strides", "upstream_strides", "unused_result"):
             return f"{CIRCUMSTANCES[check]} ({conditions[check]})"
         if check == "guard_bands":
-            for name in [each.name for each in self.harness.guarded()]:
+            for name in [each.name for each in self.harness.arguments.guarded()]:
                 for side in SIDES:
                     if not self._try({check: (name, side)}).right:
                         edge = "start" if side == "before" else "end"

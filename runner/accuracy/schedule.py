@@ -7,8 +7,8 @@ from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe
 from runner.core.calling import WrongResultType
 from runner.core.errors import ReferenceFault, RuleBroken
+from runner.harness.arguments import PADDINGS
 from runner.harness.guarded_tensor import STRIDES
-from runner.harness.kernel_harness import PADDINGS
 from runner.inputs.draw import RANDOM
 from runner.inputs.host_inputs import blaming_the_reference
 from runner.inputs.observation import observed
@@ -31,8 +31,6 @@ def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
         accuracy.call()
         if before is not None:
             accuracy.compile_ms = (backend.compile_ms() or 0.0) - before
-        if accuracy.tolerated:  # that call has not shown the gain
-            accuracy.call()
         if not brief:
             _check_state(accuracy)
             _check_backward(accuracy)

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.accuracy.diagnosis import Finding, describe
-from runner.core.backend import Stopwatch
 from runner.core.calling import WrongResultType
 from runner.core.errors import describe as describe_error
 from runner.core.kernel import Kernel
 from runner.harness.guarded_tensor import POISON, fill_bytes
 from runner.harness.kernel_harness import KernelHarness
+from runner.harness.timed_call import TimedBackward, TimedCall
 from runner.inputs.draw import RANDOM
 from runner.inputs.host_inputs import InputSet
 from runner.timing.sampling import measure
@@ -23,73 +23,6 @@ from runner.timing.sampling import measure
 # A kernel remembers its answer if each of so many calls on new values takes this factor, plus this time, longer than
 # a usual call on repeated ones. Where those calls would take more than the given seconds, the second set holds.
 CACHED, CACHED_SECONDS, CACHED_IF_COSTLY = (20, 1.5, 0.01), 3.0, (8, 4.0, 0.2)
-
-
-class TimedCall:
-    """A call that keeps what it last returned."""
-
-    def __init__(self, harness: KernelHarness) -> None:
-        self.harness, self.call = harness, harness.bind()
-        self.returned: Any = None
-        host = harness.host
-        # Storing the same rows again changes nothing. Other updates would build on their own result.
-        changing = {*harness.kernel.updates, *harness.kernel.convention.clobbers} - set(
-            host.definition.stores(host.current.shape, host.tensors)
-        )
-        self._originals = {name: harness.live(name).clone() for name in changing}
-
-    def __call__(self) -> None:
-        self.returned = self.call()
-
-    def restore(self) -> None:
-        for name, original in self._originals.items():
-            self.harness.live(name).copy_(original)
-        if self._originals and self.harness.backend.immutable:
-            self.call = self.harness.bind()
-
-    def stopwatch(self, cache: str) -> Stopwatch:
-        """Inputs that the kernel updates are restored before each call, outside the timed region."""
-        with self.harness.state.active():
-            self.restore()
-            watch = self.harness.backend.stopwatch(self, cache)
-
-        def one_ms() -> float:
-            self.restore()
-            return watch.totals_ms(1, 1)[0]
-
-        def totals_ms(repeats: int, count: int) -> list[float]:
-            with self.harness.state.active():
-                if not self._needs_restoring():
-                    return watch.totals_ms(repeats, count)
-                return [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
-
-        return watch._replace(totals_ms=totals_ms)
-
-    def _needs_restoring(self) -> bool:
-        return bool(self._originals)
-
-
-class TimedBackward(TimedCall):
-    """The backward pass alone. Each gets a forward pass of its own first, as it may use up what that saved."""
-
-    def __init__(self, harness: KernelHarness) -> None:
-        super().__init__(harness)
-        self._forward, self._is_ready = harness.bind_backward(), False
-
-    def __call__(self) -> None:
-        if not self._is_ready:
-            self.restore()
-        self._is_ready = False
-        super().__call__()
-
-    def restore(self) -> None:
-        super().restore()
-        if self.harness.backend.immutable and self.harness.kernel.updates:  # they may have been donated
-            self._forward = self.harness.bind_backward()
-        self.call, self._is_ready = self._forward(), True
-
-    def _needs_restoring(self) -> bool:
-        return True
 
 
 def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: list[str]) -> dict[str, Any]:
@@ -181,7 +114,7 @@ def _check(accuracy: AccuracyCheck, timed: TimedCall, is_graph: bool) -> None:
 
 def _poison_results(harness: KernelHarness, returned: Any) -> None:
     """Work that the capture missed leaves the result of the call that was captured, which looks right."""
-    inputs = {harness.live(name).untyped_storage().data_ptr() for name in harness.host.tensors}
+    inputs = {harness.arguments.live(name).untyped_storage().data_ptr() for name in harness.host.tensors}
     for result in harness.results_of(returned).values():
         if isinstance(result, Tensor) and result.untyped_storage().data_ptr() not in inputs:
             fill_bytes(result.detach(), POISON)

@@ -7,10 +7,11 @@ from typing import Any
 from runner.core.checks import NOT_WAIVABLE
 from runner.core.job import Job
 from runner.core.record import Accuracy, Hunt, Record, make_record
-from runner.hunt.candidates import Candidates, Strategy, cheap_version, thin_version
+from runner.hunt.candidates import Candidates
 from runner.hunt.failures import Failure, write_up
 from runner.hunt.shrinking import Shrinker
 from runner.hunt.space import Space, has_zero
+from runner.hunt.strategies import Strategy, cheap_version, thin_version
 from runner.hunt.trials import OutOfTime, Trial, Trials
 from runner.opspec.shape import Shape
 from runner.store.run_folder import RunFolder

@@ -20,8 +20,9 @@ from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
 from runner.core.kernel import offered_by
 from runner.core.record import Record, make_record
+from runner.harness.arguments import PADDINGS
 from runner.harness.guarded_tensor import layout
-from runner.harness.kernel_harness import PADDINGS, KernelHarness
+from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.definition import DerivedResults
 from runner.inputs.draw import RANDOM, Probe
 from runner.inputs.host_inputs import HostInputs, InputSet

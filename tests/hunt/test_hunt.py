@@ -9,9 +9,10 @@ import pytest
 
 from runner.core.job import HuntSettings, as_override
 from runner.core.record import Accuracy, Unstored, make_record
-from runner.hunt.candidates import Candidates, cheap_version
+from runner.hunt.candidates import Candidates
 from runner.hunt.repro import write_repro
 from runner.hunt.space import Space
+from runner.hunt.strategies import cheap_version
 from runner.tasks.execute import Executor
 from tests.backends.test_sage import THIN, needs_sage
 from tests.conftest import environment

@@ -1,0 +1,137 @@
+"""The tensors that a kernel is given, each in a guarded buffer: inputs, results, scratch and what `prepare` made."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner.core.backend import Backend
+from runner.harness.buffers import allocate
+from runner.harness.guarded_tensor import CANARY, POISON, GuardedTensor, capacity, fill_bytes
+from runner.inputs.draw import Tensors, bits
+from runner.inputs.host_inputs import HostInputs
+from runner.inputs.plain_reference import spec_of
+from runner.numerics.formats import ITEM_BYTES
+from runner.opspec.shape import TensorSpec, Window
+from runner.opspec.windowed_shape import WindowedShape
+
+# What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
+#   guard_bands: None for all, or one (tensor, side)    guard_pages: the side    strides: the kind
+#   reused_output: the earlier results                  nan_padding, huge_padding: None
+#   poisoned_output: None, or "allocations"             those of a backward pass: see BackwardCall
+Conditions = Mapping[str, Any]
+SIDES = ("before", "after")
+PADDINGS = ("nan_padding", "huge_padding")
+
+
+class Arguments:
+    def __init__(
+        self, host: HostInputs, backend: Backend, buffers: list[str], shared: Mapping[str, GuardedTensor]
+    ) -> None:
+        self.host, self.backend, self._buffers, shape = host, backend, buffers, host.job.shape
+        specs = shape.presented() | {name: shape.presented_outputs()[name] for name in buffers}
+        self.tensors = {
+            name: shared.get(name) or self._allocate(name, capacity(spec, shape.strided, salt), salt)
+            for salt, (name, spec) in enumerate(specs.items())
+        }
+        self.scratch_used = 0
+        self.timing = False  # if so, scratch is handed out as it is
+        self._conditions: Conditions = {}
+        self._scratch: list[GuardedTensor] = []
+        self._prepared: dict[str, GuardedTensor] = {}
+        self._prepared_in_use: list[GuardedTensor] = []
+        self._originals: list[Tensor] = []  # of those, as `prepare` may have passed their addresses on
+
+    @property
+    def first(self) -> Tensor:
+        return next(iter(self.tensors.values())).tensor
+
+    def guarded(self) -> list[GuardedTensor]:
+        return [*self.tensors.values(), *self._scratch[: self.scratch_used], *self._prepared_in_use]
+
+    def live(self, name: str) -> Tensor:
+        """The part of an input or a buffer that holds values."""
+        return self.tensors[name].live
+
+    def for_other_call(self, inputs: Tensors) -> dict[str, Any]:
+        tensors = {name: each.clone().to(self.backend.device) for name, each in inputs.items()}
+        tensors |= {name: torch.zeros_like(self.live(name)) for name in self._buffers}
+        return {name: self.backend.to_kernel(each) for name, each in tensors.items()}
+
+    def upload(self, conditions: Conditions, unchanged: bool) -> dict[str, Any]:
+        """Starts a call. Gives the tensors and `scratch`."""
+        self._conditions, self.scratch_used, self.timing = conditions, 0, False
+        self._prepared_in_use, self._originals, inputs = [], [], self.host.current
+        self.host.pad(next((check for check in PADDINGS if check in conditions), None))
+        tensors, windows = {}, inputs.shape.windows()
+        for name, spec in inputs.shape.presented().items():
+            tensors[name] = self._arrange(
+                self.tensors[name], spec, conditions.get("strides"), POISON, windows.get(name, ())
+            )
+            bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
+        for name in self._buffers:
+            tensors[name] = self._arrange(
+                self.tensors[name],
+                inputs.presented_results()[name],
+                conditions.get("strides"),
+                CANARY,
+                windows.get(name, ()),
+            )
+            if "reused_output" in conditions:
+                self.live(name).copy_(conditions["reused_output"][name])
+            else:
+                fill_bytes(self.live(name), POISON if "poisoned_output" in conditions else 0)
+        return {name: self.backend.to_kernel(tensor) for name, tensor in tensors.items()} | {
+            "scratch": self._take_scratch
+        }
+
+    def _arrange(
+        self, guarded: GuardedTensor, spec: TensorSpec, strides: str | None, byte: int, window: Window = ()
+    ) -> Tensor:
+        poisoned = self._conditions.get("guard_bands", ())
+        fills = {side: byte if poisoned in (None, (guarded.name, side)) else 0 for side in SIDES}
+        return guarded.arrange(spec, strides, self._conditions.get("guard_pages"), fills, window)
+
+    def guard_prepared(self, name: str, tensor: Tensor) -> Tensor:
+        """A copy between guards, if that is the same to the kernel."""
+        like = self.first
+        if type(tensor) is not type(like) or tensor.device != like.device or not self.backend.is_plain(tensor):
+            return tensor
+        if (spec := spec_of(tensor)).dtype not in ITEM_BYTES:
+            return tensor
+        if name not in self._prepared or self._prepared[name].buffer.capacity < tensor.nbytes:
+            self._prepared[name] = self._allocate(f"{name} (from prepare)", tensor.nbytes)
+        copy = self._arrange(self._prepared[name], spec, None, POISON)
+        bits(copy).copy_(bits(tensor))
+        self._prepared_in_use.append(self._prepared[name])
+        self._originals.append(tensor)
+        self.note_regions()
+        return copy
+
+    def _take_scratch(self, nbytes: int, name: str | None = None) -> Tensor:
+        """A workspace. The n-th request of each call gets the same memory, so that timing allocates nothing."""
+        nbytes, index = int(nbytes), self.scratch_used
+        if nbytes < 0:
+            raise ValueError(f"scratch needs a byte count, not {nbytes}")
+        self.scratch_used += 1
+        fits = index < len(self._scratch) and self._scratch[index].buffer.capacity >= nbytes
+        if fits and self.timing and self._scratch[index].tensor.numel() == nbytes:
+            return self._scratch[index].tensor
+        if not fits:
+            self._scratch[index : index + 1] = [self._allocate(name or f"scratch buffer {index + 1}", nbytes)]
+        tensor = self._arrange(self._scratch[index], TensorSpec((nbytes,), "uint8"), None, CANARY)
+        fill_bytes(tensor, POISON if "poisoned_output" in self._conditions else 0)
+        self.note_regions()
+        return tensor
+
+    def _allocate(self, name: str, nbytes: int, salt: int = 0) -> GuardedTensor:
+        job = self.host.job
+        buffer = allocate(
+            self.backend, nbytes, "guard_pages" not in job.skip_checks, isinstance(job.shape, WindowedShape)
+        )
+        return GuardedTensor(name, buffer, salt)
+
+    def note_regions(self) -> None:
+        regions = [(each.name, *region) for each in self.guarded() if (region := each.buffer.region())]
+        self.host.context.note(regions=regions)

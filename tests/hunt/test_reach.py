@@ -1,0 +1,161 @@
+"""Which shapes a hunt reaches, and what it then claims."""
+
+import itertools
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from runner.core.job import HuntSettings
+from runner.hunt.candidates import Candidates
+from runner.hunt.space import Space, tensors_past_32_bits
+from runner.hunt.strategies import Strategies
+from runner.opspec.windowed_shape import windowed
+from tests.conftest import environment
+from tests.hunt.test_hunt import RIGHT, UNTIL_FOUND, run_script
+from tests.jobs import make_job
+
+NORM = {"reference": "tests.zoo.references.norms:rms_norm", "dtype": "bf16", "rows": 4, "width": 64, "eps": 1e-6}
+NORM["inputs"] = {"x": ["rows", "width"], "weight": ["width"]}
+
+
+def arguments_for(case):
+    shape = make_job(case).shape
+    return Space(shape, HuntSettings(60, 1), None), shape, 0, 60
+
+
+def shapes_of(case, strategy, count=100):
+    [found] = [each for each in Strategies(*arguments_for(case)).all if each.name == strategy]
+    return list(filter(None, itertools.islice(found.shapes, count)))
+
+
+def test_named_options_come_first_and_are_untried_until_they_have_a_verdict():
+    candidates = Candidates(*arguments_for("attention"))
+    first = [candidates.next() for _ in range(6)]
+    assert {strategy.name for _, strategy in first} == {"causal", "window", "bias", "return_lse", "layout", "scale"}
+    for shape, strategy in first:
+        candidates.note(shape, strategy, 1.0, has_verdict=strategy.name != "window")
+    untried = candidates.untried()
+    assert "window" in untried and "causal" not in untried and "pages past 2^31" not in untried
+
+
+def test_sizes_of_real_models_come_in_pairs():
+    pairs = [(shape.head_dim, shape.block_size) for shape in shapes_of("paged_decode", "sizes of real models", 200)]
+    assert (256, 16) in pairs[:30] and set(itertools.product((64, 128, 256), (1, 16, 32, 64))) <= set(pairs)
+
+
+def test_grids_have_more_tiles_than_a_chip_has_cores():
+    assert any(
+        (each.m // 256) * (each.n // 256) > 256 and each.m % 256 for each in shapes_of("gemm", "grids of many tiles", 4)
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "names"),
+    [
+        ("gemm", "a b out"),
+        ("attention", "q k v out"),
+        ("paged_mqa_logits", "out"),
+        ("grouped_gemm", "b out"),
+        (NORM, "x"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "own",
+)
+def test_each_tensor_passes_32_bits_while_little_of_it_is_drawn(case, names):
+    shapes = shapes_of(case, "inputs and results past 2^31")
+    in_elements = {name for shape in shapes for name, size in tensors_past_32_bits(shape).items() if "elements" in size}
+    assert in_elements >= set(names.split())
+    assert all(sum(spec.nbytes for spec in windowed(shape).tensors().values()) <= 2**24 for shape in shapes)
+
+
+def wraps_at_a_row(x, weight, eps, limit=2**20):
+    out = torch.empty_like(x)
+    out[-128:] = torch.nn.functional.rms_norm(x[-128:] * (len(x) <= limit), weight.shape, weight, eps)
+    return out
+
+
+@pytest.mark.parametrize(("rows", "status"), [(2**20, "pass"), (2**20 + 1, "fail")])
+def test_only_the_last_rows_of_a_huge_shape_are_judged(isolated, rows, status):
+    job = make_job(NORM | {"rows": rows, "width": 1024}, kernel=f"{__name__}:wraps_at_a_row")
+    assert isolated(replace(job, hurry_after=0))["status"] == status
+
+
+def test_a_reference_whose_rows_depend_on_each_other_gets_no_huge_shape(isolated):
+    case = {
+        "reference": f"{__name__}:centred",
+        "dtype": "bf16",
+        "rows": 2**22,
+        "width": 64,
+        "inputs": {"x": ["rows", "width"]},
+    }
+    record = isolated(replace(make_job(case), hurry_after=0))
+    assert record["blame"] == "reference" and "rows depend on each other" in record["reason"]
+
+
+def centred(x):
+    return x - x.mean(0)
+
+
+DROPS_FAR_STORES = """
+from backends.common.torch_mqa import paged_mqa_logits
+
+def f(q, k_cache, k_scale, weights, block_table, context_lens, out):
+    rows = len(q) if out.nbytes <= LIMIT else len(q) - 1
+    paged_mqa_logits(q, k_cache, k_scale, weights, block_table, context_lens.tolist()[:rows], out)
+"""
+
+
+@pytest.mark.slow
+def test_a_fault_past_32_bits_is_named_and_has_a_repro(cli, write):
+    write("k.py", DROPS_FAR_STORES.replace("LIMIT", "2**31"))
+    case = [
+        "+case=paged_mqa_logits",
+        "case.context_len=3",
+        "case.block_size=4096",
+        "case.num_heads=1",
+        "case.head_dim=1",
+    ]
+    bounds = ["hunt.fix=[batch,next_n,num_heads,head_dim,block_size,context_len,num_blocks]"]
+    result = cli(*case, *bounds, "kernel=k.py:f", *UNTIL_FOUND)
+    [failure] = result.records[0]["hunt"]["failures"]
+    assert "out has more than 2^31 bytes" in failure["boundary"] and "never written" in failure["reason"]
+
+    def script():
+        command = [sys.executable, result.folder / failure["repro"]]
+        return subprocess.run(command, env=environment(), capture_output=True, text=True)
+
+    assert "AssertionError: out[" in script().stderr
+    write("k.py", DROPS_FAR_STORES.replace("LIMIT", "2**62"))
+    assert script().returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wrong", "boundary"),
+    [
+        ("len(a) > 8 and b.shape[1] < 300", "fails from m 9 and at n 1; m 8 passes; n 513 passes;"),
+        ("len(a) % 16 == 8", "fails at m 8; m 7 and 16 and 513 pass;"),
+    ],
+)
+def test_a_boundary_claims_only_what_was_tried(cli, write, wrong, boundary):
+    write("k.py", f"def f(a, b):\n    a = a * (1 + ({wrong}))\n{RIGHT}")
+    [record] = cli("+case=gemm", "case.m=4", "case.n=4", "case.k=2", "kernel=k.py:f", *UNTIL_FOUND).records
+    assert record["hunt"]["failures"][0]["boundary"].startswith(boundary)
+
+
+@pytest.mark.slow
+def test_a_wrong_gain_under_a_wide_budget_has_a_repro(cli, write):
+    write("k.py", f"def f(a, b):\n    a = a * 0.9\n{RIGHT}")
+    result = cli("+case=gemm", "kernel=k.py:f", "precision=fp8", "hunt.fix=[m,n,k]", *UNTIL_FOUND)
+    [failure] = result.records[0]["hunt"]["failures"]
+    assert "in its gain" in run_script(result, failure).stderr
+
+
+@pytest.mark.slow
+def test_a_slow_kernel_passes_with_what_was_not_reached(cli, write):
+    write("k.py", f"import time\ndef f(a, b):\n    time.sleep(0.05)\n{RIGHT}")
+    result = cli("+case=gemm", "kernel=k.py:f", "task=hunt", "hunt.seconds=1")
+    untried = result.records[0]["hunt"]["untried"]
+    assert "grids of many tiles" in untried and f"pass ({len(untried)} untried)" in result.out
