@@ -116,7 +116,7 @@ def record_verdict(accuracy: AccuracyCheck, record: Record) -> None:
     if not accuracy.findings:
         return
     findings = [accuracy.findings[check] for check in accuracy.failed_checks]
-    reason = min(findings, key=lambda each: each.severity == "edge").sentence()
+    reason = min(findings, key=lambda each: (each.severity == "edge", not each.is_explained)).sentence()
     if accuracy.job.is_trial:
         record.unstored.call = accuracy.failing_call
     elif record.accuracy and not accuracy.job.fail_fast and (precision := precision_to_declare(accuracy)):

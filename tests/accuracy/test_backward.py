@@ -91,7 +91,8 @@ def zeros_and_ones(rows, width):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
-def test_the_torch_kernel_of_every_op_has_a_right_backward_pass(op):
+def test_the_torch_kernel_of_every_op_has_a_right_backward_pass(op, monkeypatch):
+    monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 1)  # so that the probes share one input
     small = {"batch": 2, "num_heads": 2, "context_len": 20} if op.startswith(("paged", "ragged", "dsv4")) else {}
     record = run_job(op, small | ({"normalize": True} if op == "dsv4_swa" else {}), grad=True)
     assert record["status"] == "pass", record["reason"]

@@ -153,7 +153,7 @@ def test_a_bad_known_file_is_refused(tmp_path, text, said):
 
 
 def test_every_check_is_documented():
-    text = (ROOT / "docs" / "checks.md").read_text()
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("checks.md", "backward.md"))
     assert [check for check in CHECKS if f"| `{check}` |" not in text] == []
 
 

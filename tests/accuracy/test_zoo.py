@@ -38,7 +38,6 @@ def test_a_wrong_kernel_is_caught_and_explained(specimen, isolated):
 
 @pytest.mark.parametrize("specimen", RIGHT, ids=lambda each: each.name)
 def test_a_right_kernel_passes(specimen, isolated):
-    for seed in range(3):  # the benchmark tries more
-        record = isolated(job_for(specimen, seed=seed))
-        assert record["status"] == "pass", (seed, record["reason"])
-        assert record["accuracy"]["calls"] >= 21
+    record = isolated(job_for(specimen))  # the benchmark tries more seeds
+    assert record["status"] == "pass", record["reason"]
+    assert record["accuracy"]["calls"] >= 21

@@ -2,7 +2,7 @@
 
 Run with: python -m tests.benchmarks.references [backward] [SEED ...]
 
-The usual rules get what a usual test gives them: one standard-normal draw, and the reference as it is written.
+Our jobs end at their first failed check. The usual rules get what a usual test gives them: one standard-normal draw, and the reference as it is written.
 For a backward pass they get one random upstream gradient, and the built-in ops use their `torch` kernel as reference.
 """
 
@@ -35,7 +35,7 @@ BACKWARD = [each for each in specimens() if "grad" in each.keys]
 
 
 def job_for(specimen, seed=0):
-    return make_job(specimen.case, kernel=specimen.kernel, seed=seed, **specimen.keys)
+    return make_job(specimen.case, kernel=specimen.kernel, seed=seed, fail_fast=True, **specimen.keys)
 
 
 def one_call(job, tensors):

@@ -38,8 +38,14 @@ def run_script(result, failure):
 
 
 @pytest.mark.parametrize("lurker", LURKING, ids=lambda each: each.name)
-def test_a_lurking_fault_is_found_and_shrunk_exactly(cli, isolated, lurker):
-    assert isolated(make_job(lurker.case, lurker.fields, kernel=lurker.kernel))["status"] == "pass"
+def test_a_lurking_fault_does_not_show_at_its_declared_case(isolated, lurker):
+    job = make_job(lurker.case, lurker.fields, kernel=lurker.kernel, skip_checks=["lengths"])
+    assert isolated(job)["status"] == "pass"
+
+
+# One of each op. The benchmark hunts them all.
+@pytest.mark.parametrize("lurker", {each.case: each for each in reversed(LURKING)}.values(), ids=lambda each: each.name)
+def test_a_lurking_fault_is_found_and_shrunk_exactly(cli, lurker):
     fields = [f"case.{name}={as_override(value)}" for name, value in lurker.fields.items()]
     result = cli(f"+case={lurker.case}", *fields, f"kernel={lurker.kernel}", *UNTIL_FOUND)
     [record] = result.records
@@ -76,9 +82,7 @@ FAULTS = {
 def test_the_repro_fails_until_the_kernel_is_fixed(cli, tmp_path, fault):
     source, status = FAULTS[fault]
     (tmp_path / "my k.py").write_text(source + RIGHT)
-    result = cli(
-        "+case=gemm", "case.m=8", "kernel=my k.py:f", "hunt.fix=[n,k]" if fault == "gain" else "seed=1", *UNTIL_FOUND
-    )
+    result = cli("+case=gemm", "case.m=8", "kernel=my k.py:f", "hunt.fix=[n,k]", "hunt.max.m=300", *UNTIL_FOUND)
     [failure] = result.records[0]["hunt"]["failures"]
     assert (failure["status"], failure["flaky"]) == (status, fault == "flaky"), result.out
     assert run_script(result, failure).returncode != 0
@@ -93,7 +97,7 @@ def test_the_repro_fails_until_the_kernel_is_fixed(cli, tmp_path, fault):
 def test_a_jax_kernel_gets_a_repro_too(cli, tmp_path):
     source = "import jax.numpy as jnp\ndef f(a, b): return (jnp.float32(a) @ jnp.float32(b) * {}).astype(a.dtype)"
     (tmp_path / "k.py").write_text(source.format("(1 + (len(a) == 2))"))
-    result = cli("+case=gemm", "kernel=k.py:f", "backend=jax", "hunt.fix=[n,k]", *UNTIL_FOUND)
+    result = cli("+case=gemm", "kernel=k.py:f", "backend=jax", "case.m=2", "hunt.fix=[m,n,k]", *UNTIL_FOUND)
     [failure] = result.records[0]["hunt"]["failures"]
     assert "AssertionError: out[" in run_script(result, failure).stderr
     (tmp_path / "k.py").write_text(source.format("1"))

@@ -41,7 +41,7 @@ def causal_top_left(q, k, v, scale, causal):
     return finish(scores_of(q, k, scale), torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(), q, v)
 
 
-@wrong("K", "random", "attention", "only heads 1 to 2")
+@wrong("K", "random", "attention", "KV head h % num_kv_heads")
 def kv_heads_interleaved(q, k, v, scale):
     return _plain(q, k.repeat(1, 2, 1, 1), v.repeat(1, 2, 1, 1), scale)
 

@@ -66,8 +66,8 @@ class Softmax:
         scores = (q.double() * self.scale).to(q.dtype).double() @ k.double().mT + (0 if bias is None else bias)
         blind = torch.tensor([False]) if visible is None else ~visible.any(-1, keepdim=True)
         scores = scores if visible is None else scores.masked_fill(~visible & ~blind, -math.inf)
-        # Autograd hands what is left of a row's rounding errors to its largest score.
-        out = (scores - scores.amax(-1, keepdim=True)).softmax(-1).to(q.dtype).double() @ v.double()
+        # If autograd tracks the maximum, that score gets the sum of its row's errors. Half stands for both ways.
+        out = (scores - scores.amax(-1, keepdim=True) / 2).softmax(-1).to(q.dtype).double() @ v.double()
         lse, top = scores.logsumexp(-1), scores.amax(-1)
         values = out.masked_fill(blind, 0), lse.masked_fill(blind[..., 0], math.nan), top, (lse - top).exp()
         return Attended(*(Expected(value, torch.zeros(value.shape)) for value in values))
