@@ -258,32 +258,47 @@ def _patch_numbers(interpreter: Any) -> None:
 
 
 def _patch_reductions(interpreter: Any) -> None:
-    """A GPU sums as a tree, and rounds to the type of the operands at each level."""
+    """A GPU reduces as a tree, and rounds to the type of the operands at each level."""
 
-    def scanned(data: Any, dtype: Any, axis: int, operation: Any) -> Any:
-        data, step = np.moveaxis(data, axis, 0).copy(), 1
-        while step < len(data):
-            data[step:] = _encode(operation(_decode(data[:-step], dtype), _decode(data[step:], dtype)), dtype)
-            step *= 2
-        return np.ascontiguousarray(np.moveaxis(data, 0, axis))
+    def combine(self: Any, inputs: Any, left: list[Any], right: list[Any]) -> list[Any]:
+        results = self.combine_fn(
+            *(self.to_tensor(data, x.dtype) for data, x in zip(left + right, inputs * 2, strict=True))
+        )
+        results = [results] if len(inputs) == 1 else results
+        return [np.broadcast_to(result.handle.data, left[0].shape) for result in results]
 
-    for name, operation in (("cumsum", np.add), ("cumprod", np.multiply)):
+    @_around(interpreter.ReduceOps, "generic_reduce")
+    def reduce(old: Any, self: Any, inputs: Any) -> Any:
+        parts = [
+            x.handle.data.ravel() if self.axis is None else np.moveaxis(x.handle.data, self.axis, 0) for x in inputs
+        ]
+        try:
+            while len(parts[0]) > 1:
+                parts = combine(self, inputs, [x[::2] for x in parts], [x[1::2] for x in parts])
+        except Exception:  # a function with branches can take only one element at a time
+            return old(self, inputs)
+        shape = inputs[0].handle.data.any(self.axis, keepdims=self.keep_dims).shape
+        return [self.to_tensor(data.reshape(shape), x.dtype) for data, x in zip(parts, inputs, strict=True)]
 
-        @_around(interpreter.ScanOps, name)
-        def scan(old: Any, self: Any, x: Any, operation: Any = operation) -> Any:
-            if x.dtype.name not in _HELD_AS_BITS:
-                return old(self, x)
-            return [self.to_tensor(scanned(x.handle.data, x.dtype, self.axis, operation), x.dtype)]
+    @_around(interpreter.ScanOps, "generic_scan")
+    def scan(old: Any, self: Any, inputs: Any) -> Any:
+        parts, step = [np.moveaxis(x.handle.data, self.axis, 0) for x in inputs], 1
+        try:
+            while step < len(parts[0]):
+                later = combine(self, inputs, [np.roll(x, step, 0) for x in parts], parts)
+                parts = [np.concatenate([x[:step], y[step:]]) for x, y in zip(parts, later, strict=True)]
+                step *= 2
+        except Exception:
+            return old(self, inputs)
+        return [self.to_tensor(np.moveaxis(data, 0, self.axis), x.dtype) for data, x in zip(parts, inputs, strict=True)]
 
     @_around(interpreter.ReduceOps, "sum")
     def total(old: Any, self: Any, x: Any) -> Any:
-        if x.dtype.name not in _HELD_AS_BITS:
-            return old(self, x)
-        data = x.handle.data
-        parts = data.ravel() if self.axis is None else np.moveaxis(data, self.axis, 0)
-        while len(parts) > 1:
-            parts = _encode(_decode(parts[::2], x.dtype) + _decode(parts[1::2], x.dtype), x.dtype)
-        return self.to_tensor(parts.reshape(data.max(self.axis, keepdims=self.keep_dims).shape), x.dtype)
+        return self.generic_reduce([x])[0] if x.dtype.name in _HELD_AS_BITS else old(self, x)
+
+    @_around(interpreter.ScanOps, "cumsum", "cumprod")
+    def running(old: Any, self: Any, x: Any) -> Any:
+        return self.generic_scan([x]) if x.dtype.name in _HELD_AS_BITS else old(self, x)
 
     @_around(interpreter.ReduceOps, "min_max")
     def extreme(old: Any, self: Any, x: Any, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
@@ -350,6 +365,18 @@ class _AsCompiled(ast.NodeTransformer):
             node.func = self.call("extreme", node, node.func)
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        self.generic_visit(node)
+        is_read = node.attr == "value" and isinstance(node.ctx, ast.Load)
+        return self.call("value", node, node.value) if is_read else node
+
+    def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        node.test = self.call("If", node.test, node.test)
+        return node
+
+    visit_IfExp = visit_If
+
     def visit_For(self, node: ast.For) -> ast.For:
         self.generic_visit(node)
         if isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func).rpartition(".")[2] == "range":
@@ -373,11 +400,18 @@ def _patch_syntax(interpreter: Any) -> None:
             return function(*args, **how)
         return functools.reduce(functools.partial(tl.minimum if function is min else tl.maximum, **how), args)
 
+    def condition(value: Any) -> Any:
+        if is_block(value) and value.handle.data.size > 1:
+            raise ValueError("a block cannot be the condition of an if: use tl.where")
+        return value
+
     # The interpreter copies its globals to those of each kernel.
     interpreter._as_compiled = {
         "And": lambda x, later: (x != 0) & (later() != 0) if is_block(x) else x and later(),
         "Or": lambda x, later: (x != 0) | (later() != 0) if is_block(x) else x or later(),
         "Not": lambda x: x == 0 if is_block(x) else not x,
+        "If": condition,
+        "value": lambda x: getattr(x, "value", x),  # the interpreter passes a constexpr without its wrapper
         "extreme": lambda function: functools.partial(extreme, function),
         "loop": lambda function: functools.partial(loop, function),
     }
@@ -455,6 +489,7 @@ def _patch_memory(interpreter: Any) -> None:
 def _patch_launch(interpreter: Any) -> None:
     tl, builder = interpreter.tl, interpreter.interpreter_builder
     patched: set[int] = set()
+    wide = {"fp64": tl.float64, "float64": tl.float64, "int64": tl.int64, "uint64": tl.uint64}
     # Each integer operation would be done twice, for an assertion that only debug mode makes.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
@@ -484,8 +519,11 @@ def _patch_launch(interpreter: Any) -> None:
     @_around(interpreter.GridExecutor, "__call__")
     def launch(old: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         def typed(name: str, value: Any) -> Any:
-            is_double = isinstance(value, float) and str(self.fn.__annotations__.get(name)).endswith("64")
-            return tl.tensor(builder.get_fp64(value), tl.float64) if is_double else value
+            """An annotation can make a number wider than its value needs."""
+            dtype = wide.get(str(self.fn.__annotations__.get(name)).rpartition(".")[2])
+            if dtype is None or not isinstance(value, int | float):
+                return value
+            return tl.tensor(getattr(builder, f"get_{dtype.name}")(value), dtype)
 
         patched.clear()
         args = (*map(typed, self.arg_names, args), *args[len(self.arg_names) :])

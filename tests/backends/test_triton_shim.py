@@ -174,6 +174,22 @@ def interpreted_reductions_and_scans():
     assert apply(lambda x: tl.sum(x), torch.ones(1024, dtype=BF16), size=1) == 1024  # in a row, it would stop at 256
 
 
+def interpreted_own_combining_functions_with_and_without_branches():
+    @triton.jit
+    def affine(scale, shift, next_scale, next_shift):
+        return scale * next_scale, shift * next_scale + next_shift
+
+    @triton.jit
+    def larger(a, b):
+        return a if a > b else b
+
+    x, halves = torch.tensor([8, -4, 6, 1], dtype=BF16), torch.full([4], 0.5, dtype=BF16)
+    assert apply(lambda a, b: tl.associative_scan((a, b), 0, affine)[1], halves, x).tolist() == [8, 0, 6, 4]
+    assert apply(lambda a, b: tl.reduce((a, b), 0, affine)[1], halves, x, size=1) == 4
+    assert apply(lambda x: tl.associative_scan(x, 0, larger, reverse=True), x).tolist() == [8, 6, 6, 1]
+    assert apply(lambda x: tl.reduce(x, 0, larger), -x, size=1) == 4
+
+
 def interpreted_atomic_add_of_bfloat16():
     @triton.jit
     def kernel(sums, before):
@@ -187,16 +203,17 @@ def interpreted_atomic_add_of_bfloat16():
 
 def interpreted_python_means_what_it_does_to_the_compiler():
     @triton.jit
-    def kernel(out, scale, exact: tl.float64):
-        i = tl.arange(0, 4)
+    def kernel(out, scale, exact: tl.float64, stride: tl.int64, N: tl.constexpr):
+        i = tl.arange(0, N.value)
         tl.store(out, scale.to(tl.bfloat16))
         tl.store(out + 1, exact)
         for step in range(2, 4):
             tl.store(out + step, step.to(tl.float32))
         tl.store(out + 4 + i, max(i, 2), (i < 1 or i > 1) and not i > 2)
+        tl.store(out + 7, stride * 4)
 
-    kernel[1,](out := torch.zeros(7, dtype=torch.float64), 0.1, 0.1)
-    assert out.tolist() == [0.10009765625, 0.1, 2, 3, 2, 0, 2]
+    kernel[1,](out := torch.zeros(8, dtype=torch.float64), 0.1, 0.1, 2**30, 4)
+    assert out.tolist() == [0.10009765625, 0.1, 2, 3, 2, 0, 2, 2**32]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
