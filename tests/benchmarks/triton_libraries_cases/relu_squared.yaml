@@ -1,5 +1,5 @@
 reference: references.py:relu_squared
-dtype: float16
+dtype: bfloat16
 rows: 5
 width: 300
 inputs:

@@ -1,5 +1,5 @@
 reference: references.py:rope
-dtype: float16
+dtype: bfloat16
 make: references.py:angles
 length: 5
 head_dim: 48

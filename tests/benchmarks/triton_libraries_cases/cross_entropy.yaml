@@ -1,5 +1,5 @@
 reference: references.py:cross_entropy
-dtype: float16
+dtype: bfloat16
 rows: 5
 vocab: 300
 inputs:
