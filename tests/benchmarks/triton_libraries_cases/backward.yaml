@@ -1,5 +1,5 @@
 # The backward passes of Liger-Kernel's Triton kernels. Run it with interpret=true.
-dtypes: [float16, float32]
+dtypes: [bfloat16, float16, float32]
 matrix: {grad: true}
 cases:
   - {case: softmax.yaml, kernels: ["liger_kernel.ops.softmax:LigerSoftmaxFunction.apply"]}
