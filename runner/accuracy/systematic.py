@@ -105,7 +105,11 @@ def wrong_scale(host: HostInputs, actual: Tensor) -> str | None:
             break
         before, earlier, factor = factor, value, factor * math.exp(max(-1.5, min(1.5, step)))
     # Under a wide budget, the format's own noise stays beside the mistake.
-    is_near = _distance(actual, value, expected) < limit * (3 if host.current.arithmetic.is_wide else 1)
+    limit *= 3 if host.current.arithmetic.is_wide else 1
+    # Lost weight makes rows smaller, and so does a lower scale. The scale must explain more than a factor for each row.
+    right = expected.value.nan_to_num(0)
+    by_row = ((actual * right).sum(-1, keepdim=True) / right.square().sum(-1, keepdim=True)).nan_to_num(1) * right
+    is_near = _distance(actual, value, expected) < min(limit, (1 - LEFT_OVER / 2) * _distance(actual, by_row, expected))
     hint = {0.69: " (ln 2: exp2 needs a factor of log2(e))", 1.44: " (log2(e): exp needs no such factor)"}
     return f"the scale is {factor:.2f} of the right one{hint.get(round(factor, 2), '')}" if is_near else None
 

@@ -123,14 +123,14 @@ from runner.inputs import reference_cache
 from runner.ops.products import gemm as op
 
 reference_cache.STORING_SECONDS = -1
-multiply = op.multiply
+product = op.product
 
 def counted(*arguments):
     with open("references", "a") as file:
         file.write(".")
-    multiply(*arguments)
+    return product(*arguments)
 
-op.multiply = counted
+op.product = counted
 
 def gemm(a, b): return a @ b
 """

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass, field
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ ONE_ROUNDING = 0.43
 LONGEST_RUNNING_SUM = 2**14
 
 
+@cache
 def format_of(dtype: torch.dtype) -> Format:
     return FORMATS.get(str(dtype.to_real()).removeprefix("torch."), EXACT)
 
