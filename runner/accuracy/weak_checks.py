@@ -13,7 +13,7 @@ FIRST_ELEMENTS = 4096
 class WeakChecks:
     def __init__(self, host: HostInputs) -> None:
         self._host = host
-        self.unjudged: dict[str, float] = {}  # for each result, the least share of any input set
+        self.unjudged: dict[str, float] = {}  # for each result, the least share of any plain draw
         self._suspects: list[tuple[str, str | None]] | None = None  # a result, and an input or None for zeros
         self.left_out: list[str] = []  # a sentence for each probe
 
@@ -24,7 +24,7 @@ class WeakChecks:
             self._suspects = [(name, source) for name in inputs.expected for source in (None, *tensors)]
         self._suspects = [each for each in self._suspects if self._would_pass(*each, tensors)]
         for name, each in inputs.expected.items():
-            if each.value.numel() and self.unjudged.get(name, 1.0):
+            if inputs.probe.check == "random" and each.value.numel() and self.unjudged.get(name, 1.0):
                 share = 1 - int(each.informative().count_nonzero()) / each.value.numel()
                 self.unjudged[name] = min(share, self.unjudged.get(name, 1.0))
 

@@ -290,7 +290,7 @@ class Scale(torch.autograd.Function):
 )
 def test_a_hunt_names_the_gradient_and_its_repro_follows_the_fix(cli, write, fault, boundary):
     write("k.py", HUNTED.replace("FAULT", fault))
-    sizes = ["case.m=4", "case.n=2", "case.k=2", "hunt.fix=[n,k]"]
+    sizes = ["case.m=4", "case.n=2", "case.k=2", "hunt.fix=[n,k]", "hunt.max.m=20"]
     result = cli("+case=gemm", *sizes, "kernel=k.py:Scale", "grad=true", "task=hunt", "hunt.failures=1")
     [failure] = result.records[0]["hunt"]["failures"]
     assert failure["boundary"].startswith(boundary) and "grad=true" in failure["rerun"]

@@ -30,7 +30,7 @@ def test_the_given_values_are_judged_first():
 def test_other_values_are_probed():
     with pytest.raises(AssertionError, match="Failed random"):
         assert_matches(lambda x: x.clone(), torch.relu, (X.abs(),))
-    with pytest.raises(AssertionError, match="Failed logit_shift"):
+    with pytest.raises(AssertionError, match="Failed large_values"):
         assert_matches(lambda x, dim: F.normalize(x.float().exp(), 1, dim, 0).to(x.dtype), softmax, (X, -1))
 
 

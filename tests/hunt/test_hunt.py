@@ -43,8 +43,11 @@ def test_a_lurking_fault_does_not_show_at_its_declared_case(isolated, lurker):
     assert isolated(job)["status"] == "pass"
 
 
-# One of each op. The benchmark hunts them all.
-@pytest.mark.parametrize("lurker", {each.case: each for each in reversed(LURKING)}.values(), ids=lambda each: each.name)
+# The benchmark hunts them all.
+QUICK = ("k_remainder_dropped", "empty_group_takes_no_weights", "causal_only_when_square", "spins_on_an_empty_sequence")
+
+
+@pytest.mark.parametrize("lurker", [each for each in LURKING if each.name in QUICK], ids=lambda each: each.name)
 def test_a_lurking_fault_is_found_and_shrunk_exactly(cli, lurker):
     fields = [f"case.{name}={as_override(value)}" for name, value in lurker.fields.items()]
     result = cli(f"+case={lurker.case}", *fields, f"kernel={lurker.kernel}", *UNTIL_FOUND)
@@ -182,7 +185,7 @@ def test_a_shrink_that_is_cut_short_keeps_the_smallest_so_far(cli, tmp_path, end
 @needs_sage
 def test_it_finds_the_tail_fault_of_the_real_sageattention_from_128(cli):
     words = [*THIN[:-1], "case.num_heads=1", "case.num_kv_heads=1", "skip_checks=[large_values,inputs_unchanged]"]
-    [record] = cli(*words, *UNTIL_FOUND).records
+    [record] = cli(*words, "hunt.fix=[batch,num_heads,num_kv_heads,head_dim,scale]", *UNTIL_FOUND).records
     assert record["status"] == "fail" and record["hunt"]["smallest"]["kv_len"] % 64
 
 
@@ -197,8 +200,8 @@ def test_every_op_offers_valid_seeded_shapes_of_every_kind(op):
             shapes.append(chosen[0])
         return shapes
 
-    shapes = first(500, seed=1)
-    assert len(set(shapes)) == 500 and shapes == first(500, seed=1) != first(500, seed=2)
+    shapes = first(700, seed=1)
+    assert len(set(shapes)) == 700 and shapes == first(700, seed=1) != first(700, seed=2)
     numbers = {value for shape in shapes for value in shape.fields().values() if type(value) is int}
     assert {1, 63, 64, 65, 97, 32769, 65537} <= numbers
     if hasattr(shapes[0], "block_size"):

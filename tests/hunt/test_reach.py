@@ -117,7 +117,8 @@ def test_a_fault_past_32_bits_is_named_and_has_a_repro(cli, write):
         "case.num_heads=1",
         "case.head_dim=1",
     ]
-    bounds = ["hunt.fix=[batch,next_n,num_heads,head_dim,block_size,context_len,num_blocks]"]
+    fixed = "batch,next_n,num_heads,head_dim,block_size,context_len,num_blocks,max_model_len"
+    bounds = ["case.max_model_len=100000000", f"hunt.fix=[{fixed}]"]
     result = cli(*case, *bounds, "kernel=k.py:f", *UNTIL_FOUND)
     [failure] = result.records[0]["hunt"]["failures"]
     assert "out has more than 2^31 bytes" in failure["boundary"] and "never written" in failure["reason"]

@@ -45,7 +45,7 @@ def window_left_out_of_the_maximum(**x):
 
 
 @wrong("K", "random", "dsv4_swa")
-@wrong("K", "needles", "dsv4_swa", window=1024, context_len=1100, batch=1, q_len=1, normalize=True)
+@wrong("K", "logit_shift", "dsv4_swa", window=1024, context_len=1100, batch=1, q_len=1, normalize=True)
 @takes("dsv4_swa")
 def sliding_window_one_too_wide(window, **x):
     return swa(**x, window=window + 1)

@@ -40,7 +40,7 @@ def run_as_written(call: Call, tensors: Tensors) -> Tensors:
     return {name: result.detach() for name, result in results.items()}
 
 
-def blocks_for(call: Call, tensors: Tensors, whole: Tensors, gradients: Mapping[str, str]) -> list[Block]:
+def blocks_for(call: Call, tensors: Tensors, whole: Tensors, gradients: Mapping[str, str] = {}) -> list[Block]:
     """Blocks are used only if every one of them gives its part of the `whole` results.
 
     `gradients` names the gradient of each input. That of an input which all blocks share is then their sum.
