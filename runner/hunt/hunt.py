@@ -10,7 +10,7 @@ from runner.core.record import Accuracy, Hunt, Record, make_record
 from runner.hunt.candidates import Candidates
 from runner.hunt.failures import Failure, write_up
 from runner.hunt.shrinking import Shrinker
-from runner.hunt.space import Space, has_zero
+from runner.hunt.space import MODEST, Space, effort, has_zero
 from runner.hunt.strategies import Strategy, cheap_version, thin_version
 from runner.hunt.trials import OutOfTime, Trial, Trials
 from runner.opspec.shape import Shape
@@ -133,7 +133,8 @@ class Hunter:
             while chosen := candidates.next():
                 if not any(failure.would_hang(chosen[0]) for failure in self.failures):
                     strategies[chosen[0]] = chosen[1]
-                    return [self.trials.request(chosen[0], once=chosen[1].once)]
+                    is_costly = chosen[0].spec.reference and effort(chosen[0]) > MODEST
+                    return [self.trials.request(chosen[0], once=chosen[1].once or bool(is_costly))]
             return []
 
         found: list[Trial] = []

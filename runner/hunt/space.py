@@ -65,7 +65,8 @@ def differences(shape: Shape, other: Shape) -> dict[str, Any]:
 
 def effort(shape: Shape) -> float:
     """About the seconds that the checks of a small shape spend on its size."""
-    return shape.flops() / 3e8 + sum(spec.nbytes for spec in shape.tensors().values()) / 2e7
+    bytes_a_second = 3e6 if shape.spec.reference else 2e7  # a derived budget runs its reference six times
+    return shape.flops() / 3e8 + sum(spec.nbytes for spec in shape.tensors().values()) / bytes_a_second
 
 
 def tensors_past_32_bits(shape: Shape) -> dict[str, str]:

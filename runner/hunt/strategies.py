@@ -71,9 +71,11 @@ class Strategies:
         singles = [
             dict.fromkeys(names, value) for names in self._search.axes() for value in self._boundaries.get(names[0], ())
         ]
+        smallest = [{name: value} for name in self._search.counts + self._search.extents for value in (1, 2)]
         head_start = min(seconds, 60) / 20
         self.all = [
             *(Strategy(name, shapes, share=1, spent=-math.inf) for name, shapes in self._options()),
+            Strategy("sizes of 1 and 2", self._modestly(smallest), share=1, spent=-math.inf),
             Strategy("sizes of real models", self._usual(), share=6),
             Strategy("single fields at their boundaries", self._modestly(singles), share=4),
             Strategy("corners, such as empty and uneven work", self._modestly(self._corners), share=2),

@@ -23,12 +23,12 @@ USUAL_INTEGER_RANGE = 100
 class DeclaredInputs:
     def __init__(self, op: Op) -> None:
         self._make = load_checked("make", op.make, op, []) if op.make else None
-        self._has_free_floats = True  # known after the first draw
+        self._free_floats = 1  # known after the first draw
 
     def probes(self, shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
         """Without floats to vary, further plain draws take the place of the probes."""
-        probes = general_probes(arithmetic, blended)
-        return probes if self._has_free_floats else [Probe("random", note="on random inputs")] * min(3, len(probes))
+        probes = general_probes(arithmetic, blended, self._free_floats)
+        return probes if self._free_floats else [Probe("random", note="on random inputs")] * min(3, len(probes))
 
     def fill(self, shape: Shape, tensors: Tensors, draw: Draw) -> None:
         made, free = self._made(shape, tensors, draw), []
@@ -43,7 +43,7 @@ class DeclaredInputs:
                 free.append(tensor)
             else:
                 _fill_range(tensor, low, high, draw)
-        self._has_free_floats = bool(free)
+        self._free_floats = len(free)
         vary(free, draw)
 
     def _made(self, shape: Shape, tensors: Tensors, draw: Draw) -> Tensors:

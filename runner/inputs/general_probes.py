@@ -8,6 +8,8 @@ from torch import Tensor
 from runner.inputs.draw import BLEND, Draw, Probe
 from runner.numerics.formats import Arithmetic
 
+Change = Callable[[Tensor, Draw], Tensor]
+
 SHIFT = 128.0
 ALL_SMALL = Probe("small_values", 0, "when all inputs are small")
 TINY = Probe("small_values", 1, "when the first input is tiny")
@@ -21,9 +23,10 @@ PEAKED = Probe("peaked", 0, "when the last column of the first input is 16 times
 MIXED = Probe("mixed_scales", 0, "when the columns of the first input have very different sizes")
 ONE_SIGN = Probe("long_sum", 0, "when all inputs are positive, so that sums grow")
 ENDS = Probe("needles", 0, "when only the first and the last column of the first input are not zero")
+OTHERS_DOWN = Probe("logit_shift", 2, "when 8 is taken from all inputs but the first")
 
 # What each probe does to some rows of the first input.
-CHANGES: dict[Probe, Callable[[Tensor, Draw], Tensor]] = {
+CHANGES: dict[Probe, Change] = {
     ALL_SMALL: lambda rows, draw: rows * 2.0**-8,
     TINY: lambda rows, draw: rows * min(draw.arithmetic.small, 2.0**-12),
     HUGE: lambda rows, draw: rows * draw.arithmetic.large ** (0.75 if draw.arithmetic.large > 2**7 else 0.5),
@@ -37,39 +40,41 @@ CHANGES: dict[Probe, Callable[[Tensor, Draw], Tensor]] = {
     ONE_SIGN: lambda rows, draw: rows.abs(),
     ENDS: lambda rows, draw: rows.index_fill(1, torch.arange(rows.shape[1])[1:-1], 0),
 }
-# The change that a probe makes to the other inputs.
-OTHERS = {ALL_SMALL: ALL_SMALL, ALL_LARGE: ALL_LARGE, ONE_SIGN: ONE_SIGN, OPPOSED: ONE_SIGN}
+# What some probes do to the other inputs.
+OTHERS: dict[Probe, Change] = {probe: CHANGES[probe] for probe in (ALL_SMALL, ALL_LARGE, ONE_SIGN)}
+OTHERS |= {OPPOSED: CHANGES[ONE_SIGN], OTHERS_DOWN: lambda rows, draw: rows - 8}
 
 
-def general_probes(arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+def general_probes(arithmetic: Arithmetic, blended: bool, inputs: int = 1) -> list[Probe]:
+    """For so many free float inputs."""
     if blended:
         return [Probe(BLEND, note="when rows of the first input are small, large, shifted or zero")]
-    return list(CHANGES)
+    return [*CHANGES, *([OTHERS_DOWN] if inputs > 1 else [])]
 
 
 def vary(free: list[Tensor], draw: Draw) -> None:
     """Rework the free float inputs in place. They hold standard-normal values, or a user's samples."""
     free = [tensor for tensor in free if tensor.numel()]
     if draw.probe.check == BLEND:
-        turns = [probe for probe in CHANGES if probe.check not in draw.waived]
+        turns = [change for probe, change in CHANGES.items() if probe.check not in draw.waived]
         for tensor in free[:1]:
             _change(tensor, turns, draw)
-    elif draw.probe in CHANGES:
-        for position, tensor in enumerate(free):
-            if probe := OTHERS.get(draw.probe) if position else draw.probe:
-                _change(tensor, [probe], draw)
+        return
+    for position, tensor in enumerate(free):
+        if change := (OTHERS if position else CHANGES).get(draw.probe):
+            _change(tensor, [change], draw)
 
 
-def _change(tensor: Tensor, turns: list[Probe], draw: Draw) -> None:
+def _change(tensor: Tensor, turns: list[Change], draw: Draw) -> None:
     """The rows take turns among the probes. Values stay finite in the tensor's dtype."""
     dense = tensor.contiguous()
     rows = dense.view(-1, tensor.shape[-1] if tensor.dim() else 1)
     largest, wide = torch.finfo(tensor.dtype).max, torch.float64 if tensor.dtype == torch.float64 else torch.float32
-    for turn, probe in enumerate(turns):
+    for turn, change in enumerate(turns):
         own = rows[turn :: len(turns)]
-        if probe == ZERO_ROWS and tensor.dim() == 1 and len(turns) == 1:
+        if change is CHANGES[ZERO_ROWS] and tensor.dim() == 1 and len(turns) == 1:
             own = own.mT
         values = own.to(wide)
         # A sample's infinities are masks, and stay.
-        own.copy_(torch.where(values.isfinite(), CHANGES[probe](values, draw).clamp(-largest, largest), values))
+        own.copy_(torch.where(values.isfinite(), change(values, draw).clamp(-largest, largest), values))
     tensor.copy_(dense)

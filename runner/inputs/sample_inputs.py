@@ -31,7 +31,7 @@ class SampleInputs:
         self._redraw: Redraw | None = None
 
     def probes(self, shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-        return general_probes(arithmetic, blended) if self._free else []
+        return general_probes(arithmetic, blended, len(self._free)) if self._free else []
 
     def fill(self, shape: Shape, tensors: Tensors, draw: Draw) -> None:
         if draw.number and self._redraw is None:

@@ -9,6 +9,7 @@ import torch
 
 from tests.jobs import make_job, run_job
 from tests.zoo.registry import beyond, fresh_memory
+from tests.zoo.reported import ENTRIES
 
 HERE = "tests.accuracy.test_verdicts"
 SEEDS = range(int(os.environ.get("VERDICT_SEEDS", "1")))
@@ -190,6 +191,11 @@ def test_a_tolerated_kernel_is_timed_and_the_table_says_so(cli):
     assert "fail (edge)" in result.out and "pass (edge tolerated)" in result.out
     assert strict["perf"] is None and tolerant["perf"]["median_ms"] > 0 and tolerant["accuracy"]["budget_share"] < 1
     assert tolerant["accuracy"]["tolerated"] == ["masked_keys"] and "Tolerated masked_keys" in tolerant["warnings"][0]
+
+
+def test_the_inputs_after_the_first_are_probed_too():
+    [entry] = [each for each in ENTRIES if each["kernel"].endswith("grouped_topk_zero_fill")]
+    assert "all inputs but the first" in run_job(entry["case"], kernel=entry["kernel"])["reason"]
 
 
 def test_fail_fast_ends_at_the_first_failed_check():

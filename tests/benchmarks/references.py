@@ -2,7 +2,8 @@
 
 Run with: python -m tests.benchmarks.references [backward] [SEED ...]
 
-Our jobs end at their first failed check. The usual rules get what a usual test gives them: one standard-normal draw, and the reference as it is written.
+Our jobs end at their first failed check. The usual rules get what a usual test gives them: one standard-normal
+draw, and the reference as it is written.
 For a backward pass they get one random upstream gradient, and the built-in ops use their `torch` kernel as reference.
 """
 

@@ -41,6 +41,16 @@ def test_named_options_come_first_and_are_untried_until_they_have_a_verdict():
     assert "window" in untried and "causal" not in untried and "pages past 2^31" not in untried
 
 
+def test_the_smallest_sizes_come_before_all_costly_ones():
+    candidates = Candidates(*arguments_for(NORM))
+    assert {(each.rows, each.width) for each, _ in (candidates.next() for _ in range(4))} == {
+        (1, 64),
+        (2, 64),
+        (4, 1),
+        (4, 2),
+    }
+
+
 def test_sizes_of_real_models_come_in_pairs():
     pairs = [(shape.head_dim, shape.block_size) for shape in shapes_of("paged_decode", "sizes of real models", 200)]
     assert (256, 16) in pairs[:30] and set(itertools.product((64, 128, 256), (1, 16, 32, 64))) <= set(pairs)

@@ -14,4 +14,4 @@ def test_softmax_tells_a_right_kernel_from_one_that_overflows(cli, write):
     write("k.py", KERNELS)
     records = cli("-m", "+case=softmax", "kernel=default,k.py:online,k.py:no_maximum", "task=accuracy").latest
     assert [record["status"] for record in records] == ["pass", "pass", "fail"]
-    assert "logit_shift" in records[2]["accuracy"]["failed_checks"]
+    assert "large_values" in records[2]["accuracy"]["failed_checks"]
