@@ -22,7 +22,7 @@ ZERO_ROWS = Probe("zeros", 0, "when every third row of the first input is zero")
 PEAKED = Probe("peaked", 0, "when the last column of the first input is 16 times as large")
 MIXED = Probe("mixed_scales", 0, "when the columns of the first input have very different sizes")
 ONE_SIGN = Probe("long_sum", 0, "when all inputs are positive, so that sums grow")
-ENDS = Probe("needles", 0, "when only the first and the last column of the first input are not zero")
+ENDS = Probe("needles", 0, "when all but the first and the last column of the first input are tiny")
 OTHERS_DOWN = Probe("logit_shift", 2, "when 8 is taken from all inputs but the first")
 
 # What each probe does to some rows of the first input.
@@ -38,7 +38,7 @@ CHANGES: dict[Probe, Change] = {
     PEAKED: lambda rows, draw: torch.cat([rows[:, :-1], rows[:, -1:] * 16], 1),
     MIXED: lambda rows, draw: rows * draw.powers_of_two(4, rows.shape[1]),
     ONE_SIGN: lambda rows, draw: rows.abs(),
-    ENDS: lambda rows, draw: rows.index_fill(1, torch.arange(rows.shape[1])[1:-1], 0),
+    ENDS: lambda rows, draw: torch.cat([rows[:, :1], rows[:, 1:-1] * 2.0**-7, rows[:, 1:][:, -1:]], 1),
 }
 # What some probes do to the other inputs.
 OTHERS: dict[Probe, Change] = {probe: CHANGES[probe] for probe in (ALL_SMALL, ALL_LARGE, ONE_SIGN)}

@@ -141,6 +141,7 @@ def _copy_from_parent(folder: str, environment: dict[str, str], search_path: lis
 
 def _set_up_process() -> None:
     os.setsid()
+    sys.dont_write_bytecode = True  # it is matched by size and second, so it can outlive a quick edit of a user's op
     adopt_orphans()
     # A core dump of a process that holds gigabytes would stall the run.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))

@@ -20,9 +20,8 @@ def main(names):
         print(f"{record['status']} {entry['kernel'].partition(':')[2]}: {record['reason']}", flush=True)
         counts[entry["right"]] += 1
         judged_right[entry["right"]] += record["status"] == ("pass" if entry["right"] else "fail")
-    print(
-        f"{judged_right[False]} of {counts[False]} wrong kernels fail, {judged_right[True]} of {counts[True]} right ones pass"
-    )
+    print(f"{judged_right[False]} of {counts[False]} wrong kernels fail")
+    print(f"{judged_right[True]} of {counts[True]} right ones pass")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def test_values_stay_finite_at_any_rank_and_dtype(shape, dtype):
 def test_the_blend_leaves_out_what_is_waived():
     x = torch.randn(40, 8).clamp(-3, 3)
     assert (varied(x, BLENDED) == 0).all(1).any() and varied(x, BLENDED).abs().max() > 1e4
-    mild = varied(x, BLENDED, ["zeros", "needles", "large_values", "logit_shift"])
+    mild = varied(x, BLENDED, ["zeros", "large_values", "logit_shift"])
     assert (mild != 0).all() and mild.abs().max() <= 48
 
 

@@ -98,7 +98,7 @@ def decode_partitions(q, k_cache, v_cache, block_table, context_lens, scale):
         k, v = _tokens(k_cache, pages)[:length], _tokens(v_cache, pages)[:length]
         query = q[b].float().reshape(groups, -1, dim)
         tops, totals, parts = [], [], []
-        for keys, values in zip(k.split(128), v.split(128)):
+        for keys, values in zip(k.split(128), v.split(128), strict=False):
             s = torch.einsum("grd,tgd->grt", query, keys) * scale
             top = s.amax(-1, keepdim=True)
             p = (s - top).exp()
@@ -133,7 +133,7 @@ def attention_split_combine(q, k, v, scale, out, layout="HND"):
     row_stride = q.shape[2] * dim if layout == "NHD" else dim
     if layout == "NHD":
         q, k, v = (t.transpose(1, 2) for t in (q, k, v))
-    parts = [_flash(q, a, b, scale, False, None) for a, b in zip(k.split(128, 2), v.split(128, 2))]
+    parts = [_flash(q, a, b, scale, False, None) for a, b in zip(k.split(128, 2), v.split(128, 2), strict=False)]
     weight = torch.stack([lse for _, lse in parts]).softmax(0)
     rows = (torch.stack([o for o, _ in parts]) * weight[..., None]).sum(0).reshape(-1, dim)
     flat = out.view(-1)
