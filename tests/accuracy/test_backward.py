@@ -207,6 +207,14 @@ def test_a_large_case_is_derived_in_blocks_whose_gradients_are_summed(dtype, mon
         assert run_job(case, kernel=f"{zoo.__name__}:{kernel}", grad=True)["status"] == status
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "seed"), [("float32", 1), ("bfloat16", 2)])
+def test_row_sums_from_the_rounded_output_are_right_when_values_share_an_offset(dtype, seed):
+    [specimen] = [each for each in BACKWARD if each.name.endswith(f"flash_under_a_plain_reference[{dtype}]")]
+    record = Executor().run(job_for(specimen, seed))
+    assert record.status == "pass", record.reason
+
+
 def test_differences_from_atomics_are_reported_and_pass():
     [specimen] = [each for each in BACKWARD if each.kernel.endswith("by_atomics")]
     record = Executor().run(job_for(specimen))

@@ -141,3 +141,10 @@ def test_a_job_that_could_not_be_sanitized_does_not_pass(on_stand_in, cli):
     result = on_stand_in("cuda", "+case=gemm", "sanitize=memcheck", PATH="", CUDA_HOME="nowhere")
     assert result.statuses == ["unavailable"] and "CUDA toolkit" in result.out
     assert cli("+case=gemm", "sanitize=memcheck").statuses == ["unavailable"]
+
+
+@pytest.mark.slow
+def test_flash_attn_offers_its_backward_pass(on_stand_in):
+    sizes = ["case.batch=1", "case.q_len=16", "case.kv_len=16", "case.causal=true", "perf.seconds=0.01"]
+    [record] = on_stand_in("cuda", "+case=attention", "kernel=flash_attn", "grad=true", *sizes).records
+    assert record["status"] == "pass" and record["perf"]["backward_ms"] > 0, record["reason"]

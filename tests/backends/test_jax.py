@@ -178,3 +178,21 @@ def test_a_real_profile_can_be_read():
         "assert any(e.duration_ns > 0 <= e.start_ns for p in planes if p.name for l in p.lines if l.name for e in l.events)"
     )
     assert subprocess.run([sys.executable, "-c", code], env=environment()).returncode == 0
+
+
+@needs_jax
+def test_backward_passes_go_through_jax_vjp(isolated, tmp_path):
+    (tmp_path / "k.py").write_text(
+        "import jax\n"
+        "f = jax.jit(lambda q, k, v, causal, layout: jax.nn.dot_product_attention(q, k, v, is_causal=causal), static_argnums=(3, 4))\n"
+        "g = lambda q, k, v, causal, layout: f(jax.lax.stop_gradient(q), k, v, causal, layout)\n"
+    )
+    fields, keys = {"batch": 1, "num_heads": 2, "num_kv_heads": 1, "causal": True}, {"backend": "jax", "grad": True}
+    right, wrong = (
+        isolated(
+            make_job("attention", fields | {"layout": "NHD"}, kernel=f"{tmp_path}/k.py:{name}", fail_fast=True, **keys)
+        )
+        for name in "fg"
+    )
+    assert right["status"] == "pass" and wrong["reason"].startswith("Failed random: grad_q")
+    assert "no backward pass" in isolated(make_job("gemm", kernel="pallas", **keys))["reason"]

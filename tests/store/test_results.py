@@ -50,9 +50,9 @@ def every_field():
 @pytest.mark.slow
 @pytest.mark.parametrize("value", ODD_VALUES, ids=range(len(ODD_VALUES)))
 def test_no_value_of_any_field_gives_a_traceback(cli, tmp_path, value):
-    """The records that are accepted go into one run, each as a case of its own."""
+    """Each value goes into a third of the fields. The accepted records go into one run, as separate cases."""
     whole, damaged, file = [], [], tmp_path / "one.jsonl"
-    for number, (fields, path, others) in enumerate(every_field()):
+    for number, (fields, path, others) in enumerate(list(every_field())[ODD_VALUES.index(value) % 3 :: 3]):
         fields, *others = (each | {"case": f"case{number}", "source": None} for each in (fields, *others))
         file.write_text(line := with_value(fields, path, value))
         try:

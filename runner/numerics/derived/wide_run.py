@@ -1,6 +1,7 @@
 """One run of a reference: exactly in float64, or with noise at each arithmetic step."""
 
 import functools
+from collections import deque
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ class WideRun(DiscreteSteps):
         super().__init__(decisions, noise)
         self.products = Products()
         self.computes = False  # whether any step was more than a move
+        self._term_sizes: deque[Tensor] = deque(maxlen=2)  # about the root sum of squares, in the last two products
 
     def _move(self, func: Any, args: Any, kwargs: Any) -> Any:
         accumulates = "index_put" in name_of(func) and args[3:4] == (True,) and args[0].is_floating_point()
@@ -91,7 +93,13 @@ class WideRun(DiscreteSteps):
         if self.noise and self.products.count:
             grad, weights = each(self._wide, args[:2])
             unit = coarsest(self.noise.rule.base, self.noise.rule.half).unit_roundoff
-            held(result).add_(weights * self.noise.scattered(grad.square().mean(args[2], True).sqrt() * unit / 2))
+            # That error follows the terms of the product that gave `grad`, even where they cancel in it.
+            sizes = [
+                grad.abs(),
+                *(each.reshape(grad.shape) for each in self._term_sizes if each.numel() == grad.numel()),
+            ]
+            size = functools.reduce(torch.maximum, (each.square().mean(args[2], True) for each in sizes)).sqrt()
+            held(result).add_(weights * self.noise.scattered(size * unit / 2))
         return result
 
     def _product(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -114,7 +122,10 @@ class WideRun(DiscreteSteps):
 
     def _summed(self, noise: Noise, func: Any, wide: Any, kwargs: Any) -> Any:
         result = func(*wide, **kwargs)
-        masses = map(torch.abs, tensors_in(func(*each(torch.abs, wide), **kwargs)))
+        found = [mass.abs() for mass in tensors_in(func(*each(torch.abs, wide), **kwargs))]
+        if name_of(func) in ("mm", "bmm") and torch._C._current_graph_task_id() >= 0:  # in a backward pass
+            self._term_sizes.append(found[0] * (1.25 / max(1, wide[0].shape[-1]) ** 0.5))
+        masses = iter(found)
         return each(lambda total: noise.summed(total, next(masses), terms_of(name_of(func), wide, total)), result)
 
     def _scatter_sum(self, func: Any, args: Any, kwargs: Any) -> Tensor:
