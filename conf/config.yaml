@@ -34,6 +34,7 @@ perf:
   cache: null
   graph: false
   seconds: null
+  timer: null
 
 known: null
 out: null

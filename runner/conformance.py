@@ -137,7 +137,7 @@ class OpConformance:
     def _loaded(self, folder: Path) -> tuple[HostInputs, list[InputSet]]:
         """With an input set for the plain draw and for each probe."""
         with _job(self.case, self.config_dir, folder) as job:
-            host, shape = HostInputs(job, "cpu", CrashContext()), job.shape
+            host, shape = HostInputs(job, CrashContext()), job.shape
         arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype)
         probes = [RANDOM, *host.definition.probes(shape, arithmetic, False)]
         return host, [InputSet(shape, probe, number, arithmetic) for number, probe in enumerate(probes)]

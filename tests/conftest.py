@@ -21,7 +21,7 @@ from runner.workers.exits import exit_record
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
-from tests.standins import LIBRARIES
+from tests.standins import LIBRARIES, write_config
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT = 300
@@ -112,16 +112,12 @@ def cli(tmp_path, server):
 
 @pytest.fixture
 def stand_in_config(tmp_path):
-    config = tmp_path / "stand-in" / "backend" / "cuda.yaml"
-    config.parent.mkdir(parents=True)
-    real = (ROOT / "conf" / "backend" / "cuda.yaml").read_text()
-    config.write_text(real.replace("backends.cuda.backend.CudaBackend", "tests.standins.cuda.StandInCuda"))
-    return config.parent.parent
+    return write_config(tmp_path / "stand-in")
 
 
 @pytest.fixture
 def on_stand_in(cli, stand_in_config):
-    """Runs the command line with backend=ascend or backend=cuda over the stand-in runtimes and libraries."""
+    """Runs the command line with backend=ascend, cuda or rocm over the stand-in runtimes and libraries."""
 
     def run(backend, *words, **variables):
         env = environment(LIBRARIES, **variables)

@@ -11,6 +11,12 @@ CODES = yaml.safe_load((BUNDLED / "fault_codes.yaml").read_bytes())["ascend"]
 
 
 def decode(text: str) -> Fault | None:
+    """With the vendor's own line on the cause, where there is one."""
+    fault, cause = _by_code(text), re.search(r"\bE[A-Z0-9]\d{4}: ?.{1,300}", text)
+    return Fault(fault.status, f"{fault.meaning} ({cause[0].strip()})") if fault and cause else fault
+
+
+def _by_code(text: str) -> Fault | None:
     codes = [int(code) for code in re.findall(r"(?:error code(?: is|:)?|runtime result =) ?(\d{6})\b", text)]
     for code in codes:
         if code in CODES["sticky"] or code // 1000 == 507:

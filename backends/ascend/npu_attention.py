@@ -33,12 +33,12 @@ def _decode_rules(shape: Shape) -> list[tuple[object, str]]:
         (shape.longest <= LONGEST_DECODE, f"a context of at most {LONGEST_DECODE}"),
         (shape.num_kv_heads * shape.head_dim <= 65535, "num_kv_heads × head_dim of at most 65535"),
         (shape.block_size % 16 == 0, "a block_size that is a multiple of 16"),
+        (shape.block_size <= 512, "a block_size of at most 512"),
     ]
 
 
 def _fused_decode_limits(shape: Shape) -> None:
-    page = (shape.block_size <= 512, "a block_size of at most 512")
-    demand(FUSED, *_head_rules(shape, 65536), *_decode_rules(shape), page)
+    demand(FUSED, *_head_rules(shape, 65536), *_decode_rules(shape))
 
 
 def _incremental_limits(shape: Shape) -> None:
@@ -80,10 +80,14 @@ def incremental_decode(
     return out.view(q.shape)
 
 
-@kernel(
-    prepare=lambda context_lens: {"context_lens": context_lens.cpu()},
-    limits=lambda shape: demand("_npu_paged_attention", *half_and_contiguous(shape)),
-)
+def _atb_limits(shape: Shape) -> None:
+    width, page = shape.head_dim, shape.block_size
+    fits = width * page <= 16384 or (width == 256 and page % 128 == 0) or (256 < width <= 576 and page <= 128)
+    words = "head_dim × block_size of at most 16384, or a head_dim from 256 to 576 with a block_size of 128"
+    demand("_npu_paged_attention", *half_and_contiguous(shape), (fits and width <= 576, words))
+
+
+@kernel(prepare=lambda context_lens: {"context_lens": context_lens.cpu()}, limits=_atb_limits)
 def atb_decode(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, block_table: Tensor, context_lens: Tensor, scale: float, out: Tensor
 ) -> None:
@@ -116,7 +120,9 @@ def _prefill_limits(shape: Shape) -> None:
     )
 
 
-def _prefill_keywords(q: Tensor, k: Tensor, causal: bool, window: int | None, layout: str) -> dict[str, Any]:
+def _prefill_keywords(
+    q: Tensor, k: Tensor, causal: bool, window: int | None, bias: Tensor | None, layout: str
+) -> dict[str, Any]:
     heads, length = (1, 2) if layout == "HND" else (2, 1)
     q_len, kv_len = q.shape[length], k.shape[length]
     keywords: dict[str, Any] = {
@@ -125,6 +131,8 @@ def _prefill_keywords(q: Tensor, k: Tensor, causal: bool, window: int | None, la
         "input_layout": "BNSD" if layout == "HND" else "BSND",
         "inner_precise": HIGH_PRECISION,
     }
+    if bias is not None:  # it is added after the scale, as ours is
+        keywords["pse_shift"] = bias.expand(len(q), q.shape[heads], q_len, kv_len).contiguous()
     # In a mask, true means left out. With one query row, sparse_mode is ignored and causal hides nothing.
     if window:
         hidden = ~visible_keys(slice(None), q_len, kv_len, causal, window, q)
@@ -140,7 +148,6 @@ def _prefill_keywords(q: Tensor, k: Tensor, causal: bool, window: int | None, la
 def fused_prefill(
     q: Tensor, k: Tensor, v: Tensor, scale: float, return_lse: bool, keywords: dict[str, Any]
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """It takes no bias: the vendor does not say whether `pse_shift` is added before or after the scale."""
     import torch_npu
 
     out, lse = torch_npu.npu_fused_infer_attention_score(q, k, v, scale=scale, softmax_lse_flag=return_lse, **keywords)

@@ -39,20 +39,26 @@ def _requires(dir: str | None = None) -> None:
 
 
 def _limits(
-    shape: Shape, device_facts: Facts, dir: str | None = None, workspace: str = "needed", cores: int | None = None
+    shape: Shape, device_facts: Facts, dir: str | None = None, workspace: str = "as_given", cores: int | None = None
 ) -> None:
     demand(
         "pa_highperf",
         (workspace in ("needed", "as_given"), "a workspace of needed or as_given"),
         *half_and_contiguous(shape),  # the tiler takes every other dtype for bfloat16
         (shape.longest > 0, "a sequence that is not empty"),
+        (
+            shape.head_dim <= 256 and shape.block_size % 16 == 0,
+            "a head_dim of at most 256, and a block_size that is a multiple of 16",
+        ),
+        (shape.head_dim * shape.block_size <= 16384, "head_dim × block_size of at most 16384"),
     )
     cores = cores or (device_facts or {}).get("cube_cores") or USUAL_CORES
     dims, dtype = shape.presented()["k_cache"].dims, getattr(torch, shape.dtype)
     lengths = list(shape.spelt_out("context_len"))
     plan = plan_launch(dir, lengths, shape.num_heads, dims, shape.table_width, shape.softmax_scale, dtype, cores)
     if workspace == "as_given" and (shortfalls := ", and ".join(plan.shortfalls())):
-        raise RuleBroken("workspace_size", f"with {plan.splits} KV splits on {cores} cores, {shortfalls}")
+        remedy = "to launch it with enough, give options.workspace=needed"
+        raise RuleBroken("workspace_size", f"with {plan.splits} KV splits on {cores} cores, {shortfalls}; {remedy}")
 
 
 def _prepare(
@@ -65,7 +71,7 @@ def _prepare(
     out: Tensor,
     scratch: Callable[..., Tensor],
     dir: str,
-    workspace: str = "needed",
+    workspace: str = "as_given",
     cores: int | None = None,
 ) -> dict[str, Any]:
     npu = None if q.device.type == "cpu" else vars(torch)["npu"]

@@ -22,9 +22,13 @@ def half_and_contiguous(shape: Shape) -> list[tuple[object, str]]:
 
 
 def sm(device_facts: Facts) -> int | None:
-    """The compute capability as one number, such as 90. None in a plan, and on the CPU."""
+    """The compute capability as one number, such as 90. None in a plan, and on other devices than NVIDIA's."""
     text = (device_facts or {}).get("compute_capability")
     return int(text.replace(".", "")) if text else None
+
+
+def on_nvidia(device_facts: Facts) -> tuple[bool, str]:
+    return "hip" not in (device_facts or {}), "an NVIDIA GPU"
 
 
 def at_least(device_facts: Facts, least: int) -> tuple[bool, str]:

@@ -72,9 +72,9 @@ def attention(
     bias: Tensor | None,
     return_lse: bool,
     layout: str,
-    out: Tensor,
+    out_dtype: str,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    target = out
+    out = target = q.new_empty(q.shape, dtype=getattr(torch, out_dtype))
     if layout == "NHD":
         q, k, v, target = (tensor.transpose(1, 2) for tensor in (q, k, v, out))
     # SDPA's CPU kernel assumes that the last stride is 1.
@@ -88,10 +88,10 @@ def attention(
         target.zero_()
     elif lse is None and not masked and (not causal or q_len == 1):
         folded = q.reshape(batch, groups, -1, q.shape[-1])
-        target.copy_(_unmasked(folded, k, v, scale).reshape(target.shape))
+        return _as_result(_unmasked(folded, k, v, scale).reshape(target.shape), layout, out)
     elif lse is None and not masked and q_len == kv_len and scale > 0:
-        k, v = (tensor.repeat_interleave(heads // groups, 1) if heads > groups else tensor for tensor in (k, v))
-        target.copy_(scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale))
+        attended = scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=heads > groups)
+        return _as_result(attended, layout, out)
     else:
         k, v = k.float(), v.float()
         for rows in tiles_of_rows(q, kv_len):
@@ -103,6 +103,11 @@ def attention(
             if lse is not None:
                 lse[:, :, rows] = part_lse
     return out if lse is None else (out, lse)
+
+
+def _as_result(attended: Tensor, layout: str, out: Tensor) -> Tensor:
+    """Without a copy, unless the result has a dtype of its own."""
+    return (attended.transpose(1, 2) if layout == "NHD" else attended).to(out.dtype)
 
 
 def tiles_of_rows(q: Tensor, kv_len: int) -> list[slice]:

@@ -1,23 +1,43 @@
 """What accelerators that follow torch.cuda's interface have in common."""
 
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, partial
-from statistics import median
+from importlib import metadata
+from time import perf_counter
 from typing import Any
 
 import torch
 
+from backends.common.event_timer import EventTimer, events, span_ms
 from runner.core.backend import Backend, Call, Stopwatch
+from runner.core.errors import Unavailable, first_line
 
-# Eviction overwrites twice the size of the last-level cache. This size is assumed if the runtime gives none.
-UNKNOWN_CACHE_BYTES = 192 * 2**20
-# A call leaves work on another stream if the device stays busy for this long after its own stream is done.
-LEFT_MS, LEFT_SHARE, LEFT_TRIES = 0.01, 0.02, 5
+CALLS_BY_HOST_CLOCK = 100
 
 
 class TorchAccelerator(Backend):
     timer = "device_events"
     usual_cache = "cold"
     runtime: Any  # torch.cuda or torch.npu, set by `open`
+    libraries: tuple[str, ...] = ()  # the distributions whose versions a record has, where they are installed
+
+    @abstractmethod
+    def find_runtime(self) -> Any:
+        """The runtime, if it sees a device. It opens none."""
+
+    def open(self) -> None:
+        self.runtime = self.find_runtime()
+        try:
+            self.runtime.set_device(self.device)
+            self.free_memory()
+        except RuntimeError as error:
+            raise Unavailable(f"The device does not open ({first_line(error)})") from error
+
+    def count_devices(self) -> int:
+        return self.find_runtime().device_count()
 
     def device_count(self) -> int:
         return self.runtime.device_count()
@@ -39,8 +59,8 @@ class TorchAccelerator(Backend):
         self.runtime.synchronize()
 
     def time_ms(self, call: Call, repeats: int) -> float:
-        """Includes the work on every stream, and so also the few microseconds of waiting for the device."""
-        start, end = self._events(2)
+        """Includes the launch and the work on every stream, and the few microseconds of waiting for the device."""
+        start, end = events(self.runtime, 2)
         self.synchronize()
         start.record()
         for _ in range(repeats):
@@ -53,53 +73,46 @@ class TorchAccelerator(Backend):
     def evict_cache(self) -> None:
         self._eviction_buffer.zero_()
 
+    def hold(self, milliseconds: float, cache: str) -> None:
+        """Keep the device busy. Evictions can do that only where the cache is to be cold."""
+        for _ in range(math.ceil(milliseconds / self._eviction_ms) - 1 if cache == "cold" else 0):
+            self.evict_cache()
+
     def stopwatch(self, call: Call, cache: str) -> Stopwatch:
-        if self._leaves_work(call):
-            return super().stopwatch(call, cache)._replace(timer="device_events_all_streams")
-        return Stopwatch(self.timer, cache, partial(self._cold_ms if cache == "cold" else self._spans_ms, call))
+        evict = self.evict_cache if cache == "cold" else None
+        timer = EventTimer(self.runtime, call, partial(self.hold, cache=cache), evict)
+        name = f"{self.timer}_all_streams" if timer.on_all_streams else self.timer
+        return Stopwatch(name, cache, timer.totals_ms, facts=timer.facts)
 
-    def _cold_ms(self, call: Call, repeats: int, count: int) -> list[float]:
-        spans = self._spans_ms(call, 1, repeats * count, evict=True)
-        return [sum(spans[start : start + repeats]) for start in range(0, len(spans), repeats)]
+    def known_durations(self) -> Iterator[tuple[Call, float]]:
+        yield self.evict_cache, self.ms_by_host_clock(self.evict_cache)
 
-    def _spans_ms(self, call: Call, repeats: int, count: int, evict: bool = False) -> list[float]:
-        """All are queued before any is waited for, so that the device need not wait for the host between them."""
-        pairs = [self._events(2) for _ in range(count)]
-        self.synchronize()
-        for start, end in pairs:
-            if evict:
-                self.evict_cache()
-            start.record()
-            for _ in range(repeats):
-                call()
-            end.record()
-        self.synchronize()
-        return [start.elapsed_time(end) for start, end in pairs]
-
-    def _leaves_work(self, call: Call) -> bool:
-        def waited_for() -> None:
-            call()
-            self.synchronize()
-
-        usual = median(self._own_and_left_ms(waited_for)[1] for _ in range(LEFT_TRIES))
-        tries = (self._own_and_left_ms(call) for _ in range(LEFT_TRIES))
-        return all(left > usual + LEFT_MS + LEFT_SHARE * own for own, left in tries)
-
-    def _own_and_left_ms(self, call: Call) -> tuple[float, float]:
-        start, own_end, end = self._events(3)
-        self.synchronize()
-        start.record()
+    def ms_by_host_clock(self, call: Call) -> float:
+        """Of one call among many in a row, so that launching is hidden."""
         call()
-        own_end.record()
         self.synchronize()
-        end.record()
+        start = perf_counter()
+        for _ in range(CALLS_BY_HOST_CLOCK):
+            call()
         self.synchronize()
-        return start.elapsed_time(own_end), own_end.elapsed_time(end)
+        return 1e3 * (perf_counter() - start) / CALLS_BY_HOST_CLOCK
 
-    def _events(self, count: int) -> list[Any]:
-        return [self.runtime.Event(enable_timing=True) for _ in range(count)]
+    def eviction_bytes(self) -> int:
+        """Twice the size of the last-level cache, which is taken to be 192 MiB if the runtime gives none."""
+        return 2 * (getattr(self.runtime.get_device_properties(0), "L2_cache_size", 0) or 192 * 2**20)
+
+    @cached_property
+    def library_versions(self) -> dict[str, str]:
+        versions = {}
+        for name in self.libraries:
+            with suppress(metadata.PackageNotFoundError):
+                versions[name] = metadata.version(name)
+        return versions
 
     @cached_property
     def _eviction_buffer(self) -> torch.Tensor:
-        size = getattr(self.runtime.get_device_properties(0), "L2_cache_size", 0) or UNKNOWN_CACHE_BYTES
-        return torch.empty(size // 2, dtype=torch.int32, device=self.device)
+        return torch.empty(self.eviction_bytes() // 4, dtype=torch.int32, device=self.device)
+
+    @cached_property
+    def _eviction_ms(self) -> float:
+        return min(span_ms(self.runtime, self.evict_cache) for _ in range(3))

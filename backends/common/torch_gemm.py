@@ -9,6 +9,8 @@ from torch import Tensor
 from runner.core.kernel import kernel
 
 WIDENED_AT_A_TIME = 2**21
+HAS_OUT_DTYPE = "dtype_out" in torch.ops.aten.mm.overloads()
+MOST_GROUPS = 1023
 
 
 def _sum_in_float32(a: Tensor) -> None:
@@ -20,25 +22,48 @@ def _sum_in_float32(a: Tensor) -> None:
 
 @kernel(prepare=_sum_in_float32)
 def gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
+    is_tracked = a.requires_grad or b.requires_grad  # autograd takes no out=
     if a.device.type == "cpu" and a.dtype != torch.float32:
         # Most processors have no half-precision product, and torch's emulation is fifty times slower.
         wide, columns = a.float(), max(1, WIDENED_AT_A_TIME // len(b))
         for number, part in enumerate(b.split(columns, 1)):
             out[:, number * columns : (number + 1) * columns] = wide @ part.float()
-    elif out.dtype == a.dtype and (a.requires_grad or b.requires_grad):  # autograd takes no out=
+    elif out.dtype == a.dtype and is_tracked:
         out.copy_(a @ b)
     elif out.dtype == a.dtype and out.is_contiguous():
         torch.matmul(a, b, out=out)
+    elif (
+        out.dtype == torch.float32
+        and a.device.type == "cuda"
+        and HAS_OUT_DTYPE
+        and out.is_contiguous()
+        and not is_tracked
+    ):
+        torch.mm(a, b, out_dtype=out.dtype, out=out)
     else:  # in float32, since the inputs' format may not have the range of the result's
         out.copy_(a.float() @ b.float())
 
 
-def _sizes_on_host(a: Tensor, group_sizes: Tensor) -> dict[str, Any]:
+def _fits_grouped_mm(a: Tensor, b: Tensor, out_dtype: str) -> bool:
+    if a.device.type != "cuda" or not hasattr(torch.nn.functional, "grouped_mm") or not len(a) or len(b) > MOST_GROUPS:
+        return False
+    is_aligned = a.is_contiguous() and b.is_contiguous() and not (b.shape[1] % 8 or b.shape[2] % 8)
+    # Its backward pass needs aligned groups and a contiguous upstream gradient.
+    is_plain = a.dtype == torch.bfloat16 and out_dtype == "bfloat16" and not (a.requires_grad or b.requires_grad)
+    return is_aligned and is_plain and torch.cuda.get_device_properties(0).major >= 8
+
+
+def _groups(a: Tensor, b: Tensor, out_dtype: str, group_sizes: Tensor) -> dict[str, Any]:
     _sum_in_float32(a)
-    return {"sizes": group_sizes.tolist()}
+    ends = group_sizes.cumsum(0, dtype=torch.int32) if _fits_grouped_mm(a, b, out_dtype) else None
+    return {"sizes": group_sizes.tolist(), "ends": ends}
 
 
-@kernel(prepare=_sizes_on_host)
-def grouped_gemm(a: Tensor, b: Tensor, out: Tensor, sizes: list[int]) -> None:
+@kernel(prepare=_groups)
+def grouped_gemm(a: Tensor, b: Tensor, out_dtype: str, sizes: list[int], ends: Tensor | None) -> Tensor:
+    if ends is not None:
+        return torch.nn.functional.grouped_mm(a, b, offs=ends)
+    out = a.new_empty(len(a), b.shape[2], dtype=getattr(torch, out_dtype))
     for rows, weights, end in zip(a.split(sizes), b, accumulate(sizes), strict=True):
         gemm(rows, weights, out[end - len(rows) : end])
+    return out

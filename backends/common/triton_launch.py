@@ -20,6 +20,8 @@ SMALLEST_DOT = 16
 # Few, so that the interpreter is quick, but enough to test merged splits and schedules that cross rows.
 INTERPRETED_PROCESSORS = 5
 FEWEST_KEYS_IN_A_SPLIT = 256
+# Of one tile of keys. Shared memory holds a few of them, and has 99 KiB on some GPUs.
+TILE_BYTES = 2**15
 
 
 def _requires(shape: Shape) -> None:
@@ -61,10 +63,11 @@ def _plan_splits(
     k_cache: Tensor,
     context_lens: Tensor,
     scratch: Callable[..., Tensor],
-    tile: int = 64,
+    tile: int | None = None,
     splits: int | None = None,
 ) -> dict[str, Any]:
     batch, heads, head_dim = q.shape
+    tile = tile or max(SMALLEST_DOT, min(64, TILE_BYTES // (_block(head_dim) * q.element_size())))
     longest = max(1, int(context_lens.max()))
     if splits is None:  # enough programs to fill the device a few times over
         wanted = ceil_div(4 * _processors(q.device), batch * k_cache.shape[2])

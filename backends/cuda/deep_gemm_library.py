@@ -5,7 +5,7 @@ from types import ModuleType
 
 import torch
 
-from backends.common.limits import sm
+from backends.common.limits import on_nvidia, sm
 from runner.core.backend import require
 from runner.core.kernel import Facts
 
@@ -24,4 +24,4 @@ def is_sm100() -> bool:
 
 
 def supported_gpu(device_facts: Facts) -> tuple[bool, str]:
-    return (sm(device_facts) or 90) // 10 in (9, 10), "an SM90 or SM100 GPU"
+    return on_nvidia(device_facts)[0] and (sm(device_facts) or 90) // 10 in (9, 10), "an SM90 or SM100 GPU"

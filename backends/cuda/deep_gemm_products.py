@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import demand
+from backends.common.limits import demand, sm
 from backends.cuda.deep_gemm_library import is_sm100, library, supported_gpu
 from runner.core.kernel import Facts, kernel
 from runner.numerics.formats import E4M3
@@ -17,14 +17,15 @@ PADDING_ROW = -1
 
 
 def _limits(shape: Shape, device_facts: Facts, declared_precision: tuple[str, ...]) -> None:
-    results = ("bfloat16", "float32") if shape.op == "gemm" else ("bfloat16",)
-    step = 16 if "fp8" in declared_precision else 8
+    in_fp8, on_sm90 = "fp8" in declared_precision, sm(device_facts) == 90
+    results = ("bfloat16", "float32") if shape.op == "gemm" and not (in_fp8 and on_sm90) else ("bfloat16",)
+    step = 16 if in_fp8 else 64 if on_sm90 and shape.op == "grouped_gemm" else 8
     demand(
         "deep_gemm",
         supported_gpu(device_facts),
         (shape.dtype == "bfloat16" and not shape.strided, "contiguous bfloat16 inputs"),
         (shape.result_dtype in results, f"a result in {' or '.join(results)}"),
-        (shape.k % step == 0 and shape.n % 8 == 0, f"rows aligned to 16 bytes: k a multiple of {step}, and n of 8"),
+        (shape.k % step == 0 and shape.n % 8 == 0, f"k to be a multiple of {step}, and n of 8"),
         (shape.m > 0, "at least one row"),
     )
 
@@ -41,11 +42,19 @@ def block_scaled(matrix: Tensor, block_rows: int) -> tuple[Tensor, Tensor]:
     return values.contiguous().to(torch.float8_e4m3fn), scales.squeeze(-1).squeeze(-2)
 
 
+def _as_operand(matrix: Tensor, is_first: bool) -> tuple[Tensor, Tensor]:
+    """With its scales in the library's layout, which it would otherwise make in every call."""
+    values, scales = block_scaled(matrix, 1 if is_first else BLOCK)
+    groups = len(matrix) if matrix.dim() == 3 else None
+    recipe = 1, BLOCK, BLOCK
+    return values, library().transform_sf_into_required_layout(scales, *matrix.shape[-2:], recipe, groups, is_first)
+
+
 def _operands(a: Tensor, b: Tensor, declared_precision: tuple[str, ...], name: str) -> dict[str, Any]:
     """The library multiplies by the transpose of its second operand."""
     b = b.mT.contiguous()
     if "fp8" in declared_precision:
-        operands = block_scaled(a, 1), block_scaled(b, BLOCK)
+        operands = _as_operand(a, is_first=True), _as_operand(b, is_first=False)
         return {"product": getattr(library(), name.format("fp8")), "operands": operands}
     return {"product": getattr(library(), name.format("bf16")), "operands": (a, b)}
 

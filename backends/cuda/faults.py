@@ -14,9 +14,16 @@ def decode(text: str) -> Fault | None:
     if dump := re.search(r"CUDBG_EXCEPTION_(\w+)", text):
         return Fault("crash", f"CUDA fault {dump[0]}: {CODES['core_dump_names'].get(dump[1], 'the device faulted')}")
     # A kernel's own exception may use the same words, as in "invalid argument".
-    if not re.search(r"CUDA|cudaError", text):
-        return None
+    return by_message(text, "CUDA") if re.search(r"CUDA|cudaError|CUBLAS_|failed with error", text) else None
+
+
+def by_message(text: str, runtime: str) -> Fault | None:
+    """HIP has CUDA's codes and messages."""
     for code, message in (CODES["sticky"] | CODES["survivable"]).items():
         if message in text:
-            return Fault("crash" if code in CODES["sticky"] else "error", f"CUDA error {code}: {message}")
-    return Fault("oom", "The CUDA device ran out of memory") if "out of memory" in text else None
+            return Fault("crash" if code in CODES["sticky"] else "error", f"{runtime} error {code}: {message}")
+    if blas := re.search(r"(?:CU|HIP)BLAS_STATUS_(ALLOC_FAILED|EXECUTION_FAILED)", text):
+        if blas[1] == "EXECUTION_FAILED":
+            return Fault("crash", f"{blas[0]}: a matrix product failed, often after an earlier kernel's fault")
+        return Fault("oom", f"{blas[0]}: the {runtime} device ran out of memory")
+    return Fault("oom", f"The {runtime} device ran out of memory") if "out of memory" in text else None

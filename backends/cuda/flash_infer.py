@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import at_least, demand, half_and_contiguous
+from backends.common.limits import at_least, demand, half_and_contiguous, on_nvidia
 from runner.core.backend import require
 from runner.core.kernel import Facts, kernel
 from runner.opspec.shape import Shape
 
 WORKSPACE_BYTES = 128 * 2**20
-# The group sizes that its kernel for plain cores is built for. The one for tensor cores takes any.
+# The group sizes that its kernel for plain cores is built for in every release. The one for tensor cores takes any.
 PLAIN_GROUPS = (1, 2, 3, 4, 8)
 
 
@@ -20,10 +20,11 @@ def _limits(shape: Shape, device_facts: Facts, tensor_cores: bool | None = None)
     demand(
         "flashinfer",
         *half_and_contiguous(shape),
+        on_nvidia(device_facts),
         at_least(device_facts, 75),
         (shape.head_dim in (64, 128, 256, 512), "a head_dim of 64, 128, 256 or 512"),
         (0 not in shape.spelt_out("context_len"), "sequences that are not empty, as each must have a last page"),
-        (tensor_cores is not False or shape.group_size in (*PLAIN_GROUPS, 6, 16), "tensor cores for this group size"),
+        (tensor_cores is not False or shape.group_size in PLAIN_GROUPS, "tensor cores for this group size"),
     )
 
 

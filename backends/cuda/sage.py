@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import HALF, demand, sm
+from backends.common.limits import HALF, demand, on_nvidia, sm
 from runner.core.backend import require
 from runner.core.errors import Unavailable
 from runner.core.kernel import Facts, kernel
@@ -57,6 +57,7 @@ def _limits(shape: Shape, device_facts: Facts) -> None:
     is_square = shape.q_len == shape.kv_len
     demand(
         "sageattention",
+        on_nvidia(device_facts),
         (not shape.causal or is_square, "q_len = kv_len when causal, as its mask is aligned top left"),
         (shape.result_dtype == shape.dtype and not shape.strided, "contiguous tensors and a result of their dtype"),
         (shape.head_dim <= 128 and shape.kv_len > 0, "a head_dim of at most 128, and at least one key"),

@@ -21,6 +21,8 @@ class ComputeSanitizer:
         if program is None:
             raise Unavailable("compute-sanitizer is not on PATH: install the CUDA toolkit")
         self._words = [program, "--tool", tool, "--error-exitcode", "99", "--print-limit", str(MOST_FINDINGS)]
+        # Libraries probe the runtime with calls that may fail.
+        self._words += ["--report-api-errors", "no"] if tool == "memcheck" else []
 
     def run(self, command: list[str]) -> list[str]:
         # Within torch's pooled memory, an overrun lands in another tensor and looks legal.

@@ -1,19 +1,28 @@
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import perf_counter_ns
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 
-from backends.jax.profiling import covered, device_times_ms, trace
-from runner.core.backend import Backend, Call, Stopwatch, require
+from backends.common.spans import covered
+from backends.jax.profiling import device_times_ms, trace
+from runner.core.backend import Backend, Call, Stopwatch, require, spin
 from runner.core.host import free_host_memory, processor_name
 
 COMPILE_EVENTS = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
 CALLS_IN_TRACE = 8
+KNOWN_MS = 20.0
 INTEGERS = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+# The largest errors of exp and log on each chip, from JAX's own accuracy tests.
+FUNCTION_ERRORS = {
+    **dict.fromkeys(["TPU v2", "TPU v3", "TPU v4", "TPU v4 lite", "TPU v5 lite", "TPU v5e"], (116.0, 4030.5)),
+    **dict.fromkeys(["TPU v5", "TPU v5p"], (109.5, 62.0)),
+    **dict.fromkeys(["TPU v6 lite", "TPU v6e", "TPU7", "TPU7x"], (65.0, 2.5)),
+}
 SETUP_SOURCE = """
 import jax
 import numpy as np
@@ -31,13 +40,17 @@ class JaxBackend(Backend):
     timer = "wall_clock"
     remedy = "pip install jax"
     setup_source = SETUP_SOURCE + Path(__file__).with_name("vjp.py").read_text().partition("\n")[2]
-    interpreter_source = "from jax.experimental.pallas import tpu\n\ntpu.set_tpu_interpret_mode(tpu.InterpretParams())"
+    interpreter_source = (
+        Path(__file__).with_name("interpreter.py").read_text().partition("\n")[2] + "\nstart_interpreter()"
+    )
+    precision_advice = MappingProxyType({"bf16_operands": "a TPU does this unless a product has precision=HIGHEST"})
 
     def open(self) -> None:
         # Or the first worker would take most of a GPU, and leave none for the others.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self.jax = require("jax", self.remedy)
-        self.chip = self.jax.devices()[0]
+        self.chip = self.jax.local_devices()[0]
+        self.function_errors = FUNCTION_ERRORS.get(self.chip.device_kind, (0.0, 0.0))
         self.narrows = {} if self.jax.config.jax_enable_x64 else {"int64": "int32"}
         self.interprets = self.chip.platform != "tpu"
         self._compiling: list[tuple[float, float]] = []
@@ -86,6 +99,19 @@ class JaxBackend(Backend):
             return Stopwatch("profiler_device_events", "cold", totals_ms, CALLS_IN_TRACE)
         return super().stopwatch(call, cache)
 
+    def profiler_stopwatch(self, call: Call, cache: str) -> Stopwatch:
+        return (self.stopwatch if self.chip.platform == "tpu" else super().profiler_stopwatch)(call, cache)
+
+    def known_durations(self) -> Iterator[tuple[Call, float]]:
+        """A program that waits for the host, so that a timer which does not wait for its result reads too little."""
+
+        def waiting(value: Any) -> Any:
+            spin(KNOWN_MS)
+            return value
+
+        program = self.jax.jit(lambda value: self.jax.pure_callback(waiting, value, value))
+        yield self.bind(program, {"value": self.jax.numpy.zeros(8)}, None), KNOWN_MS
+
     def to_kernel(self, tensor: torch.Tensor) -> Any:
         size, dtype = tensor.element_size(), self.jax.numpy.dtype(str(tensor.dtype).removeprefix("torch."))
         # A copy, as JAX may keep the memory that it is given.
@@ -118,6 +144,4 @@ class JaxBackend(Backend):
         return vjp(function, arguments, names)
 
     def start_interpreter(self) -> None:
-        """Pallas TPU kernels, with bounds checks on and NaN in memory that nothing has written."""
-        pltpu = require("jax.experimental.pallas.tpu", self.remedy)
-        pltpu.set_tpu_interpret_mode(pltpu.InterpretParams(out_of_bounds_reads="raise", uninitialized_memory="nan"))
+        require("backends.jax.interpreter", self.remedy).start_interpreter()

@@ -11,7 +11,7 @@ FATAL = ("DATA_LOSS", "Core halted", "HALTED", "TPU initialization failed")
 def decode(text: str) -> Fault | None:
     if found := re.search(r"RESOURCE_EXHAUSTED: (.{0,200})", text):
         return Fault("oom", f"XLA ran out of memory ({found[1].strip()})")
-    if found := re.search(r"Out-of-bounds (?:read|write|block index|masked swap).{0,200}", text):
+    if found := re.search(r"Out-of-bounds (?:read|write|block index|swap|masked swap).{0,200}", text):
         return Fault("crash", f"The Pallas interpreter stopped the kernel ({found[0].strip()})")
     fatal = next((line for line in text.splitlines() if any(words in line for words in FATAL)), None)
     return Fault("crash", f"The device faulted ({fatal.strip()[:200]})") if fatal else None

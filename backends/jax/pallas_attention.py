@@ -12,7 +12,7 @@ from jax.experimental.pallas.ops.tpu import flash_attention as flash
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
 from backends.common.limits import demand
-from backends.jax.pallas_kernel import block_of, pallas_kernel
+from backends.jax.pallas_kernel import block_of, in_full_precision, pallas_kernel
 from backends.jax.xla_parts import visible_keys
 from runner.opspec.shape import Shape
 
@@ -65,7 +65,7 @@ def _prepare(
     (batch, heads, q_len, _), kv_len = q.shape, k.shape[2]
     blocks = block_of(q_len, block_q), block_of(kv_len, block_k)
     if implementation == "splash":
-        return {"run": partial(_splash, q, k, v, scale, causal, window, return_lse, blocks)}
+        return {"run": partial(in_full_precision(_splash, q.dtype), q, k, v, scale, causal, window, return_lse, blocks)}
 
     k, v = (jnp.repeat(array, heads // array.shape[1], 1) for array in (k, v))
     # It adds the bias before it scales, and its own causal mask is aligned to the top left.
@@ -75,7 +75,8 @@ def _prepare(
         added = jnp.broadcast_to(masked, (batch, heads, q_len, kv_len))
     sizes = _block_sizes(flash.BlockSizes, blocks)
     own_mask = causal and q_len == kv_len
-    return {"run": partial(flash.flash_attention, q, k, v, added, causal=own_mask, sm_scale=scale, block_sizes=sizes)}
+    attend = in_full_precision(flash.flash_attention, q.dtype)
+    return {"run": partial(attend, q, k, v, added, causal=own_mask, sm_scale=scale, block_sizes=sizes)}
 
 
 def _block_sizes(kind: Any, blocks: tuple[int, int]) -> Any:

@@ -47,3 +47,13 @@ def _lower(adapter: KernelCall, shape: Shape, arguments: Mapping[str, Any], chip
 def block_of(size: int, given: int | None, choices: tuple[int, ...] = (512, 256, 128)) -> int:
     """The user's block size. By default, the largest choice that divides `size`, or else `size` up to a limit."""
     return given or next((block for block in choices if size % block == 0), min(size, choices[0]))
+
+
+def in_full_precision(function: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
+    """Unless it is asked not to, a TPU rounds the float32 operands of a product to bfloat16."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **keywords)
+
+    return call if dtype == "float32" else function

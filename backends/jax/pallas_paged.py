@@ -10,7 +10,7 @@ from jax.experimental.pallas.ops.tpu import paged_attention as paged
 from jax.experimental.pallas.ops.tpu import ragged_paged_attention as ragged
 
 from backends.common.limits import demand
-from backends.jax.pallas_kernel import pallas_kernel
+from backends.jax.pallas_kernel import in_full_precision, pallas_kernel
 from runner.core.kernel import Facts
 from runner.opspec.shape import Shape
 
@@ -86,7 +86,7 @@ def ragged_paged_attention(
     block_q: int = 64,
 ) -> Array:
     pages = _pages_in_a_block(block_table.shape[1], 2 * kv_pages.shape[1], block_pages)
-    return ragged.ragged_paged_attention(
+    return in_full_precision(ragged.ragged_paged_attention, q.dtype)(
         q, kv_pages, context_lens, block_table, cu_q_lens, live,
         sm_scale=scale, sliding_window=window, num_kv_pages_per_block=pages, num_queries_per_block=block_q,
     )  # fmt: skip

@@ -7,7 +7,7 @@ from jax import Array
 from jax.experimental.pallas.ops.tpu import matmul, megablox
 
 from backends.common.limits import demand
-from backends.jax.pallas_kernel import block_of, pallas_kernel
+from backends.jax.pallas_kernel import block_of, in_full_precision, pallas_kernel
 from runner.opspec.shape import Shape
 
 STATIC = ("out_dtype", "block_m", "block_n", "block_k")
@@ -35,7 +35,8 @@ def gemm(
     block_k: int | None = None,
 ) -> Array:
     blocks, depth = (block_of(len(a), block_m), block_of(b.shape[1], block_n)), block_of(len(b), block_k)
-    return matmul.matmul(a, b, block_shape=blocks, block_k=depth, out_dtype=jax.numpy.dtype(out_dtype))
+    multiply = in_full_precision(matmul.matmul, a.dtype)
+    return multiply(a, b, block_shape=blocks, block_k=depth, out_dtype=jax.numpy.dtype(out_dtype))
 
 
 def _grouped_limits(shape: Shape, block_m: int | None = None) -> None:
@@ -58,4 +59,4 @@ def grouped_gemm(
     block_k: int | None = None,
 ) -> Array:
     tiling = block_of(len(a), block_m, GROUP_ROWS), block_of(b.shape[1], block_k), block_of(b.shape[2], block_n)
-    return megablox.gmm(a, b, group_sizes, jax.numpy.dtype(out_dtype), tiling)
+    return in_full_precision(megablox.gmm, a.dtype)(a, b, group_sizes, jax.numpy.dtype(out_dtype), tiling)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from backends.common.spans import covered
+
 
 def trace(call: Callable[[], object], calls: int) -> list[Any]:
     """The planes of a profile of that many calls."""
@@ -27,12 +29,3 @@ def device_times_ms(planes: Iterable[Any], count: int) -> list[float]:
     if not size or left_over:
         return []
     return [covered(spans[start : start + size]) / 1e6 for start in range(0, len(spans), size)]
-
-
-def covered(spans: list[tuple[float, float]]) -> float:
-    """The length of the union of intervals, which may nest or overlap."""
-    total, reached = 0.0, -float("inf")
-    for start, end in sorted(spans):
-        total += max(0.0, end - max(start, reached))
-        reached = max(reached, end)
-    return total

@@ -1,9 +1,10 @@
 """Reads a workload in JAXBench's format, and its adapted copy, without changing either."""
 
 import importlib.util
+import inspect
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,14 +29,17 @@ def _module(path: Path) -> ModuleType:
 class Original:
     """baseline.py. Several configs come as CONFIGS, one built at a time, or as one list that holds them all."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, as_harness: bool) -> None:
+        """JAXBench's harness asks for bfloat16 wherever `create_inputs` takes a dtype."""
         self.module = _module(path)
+        takes_dtype = as_harness and "dtype" in inspect.signature(self.module.create_inputs).parameters
+        self._create_inputs = partial(self.module.create_inputs, **{"dtype": jax.numpy.bfloat16} if takes_dtype else {})
         self.config: Mapping[str, Any] = getattr(self.module, "CONFIG", {})
         self._configs: Mapping[str, Any] = getattr(self.module, "CONFIGS", None) or {}
 
     @cached_property
     def _all_inputs(self) -> list[Sequence[Any]]:
-        inputs = self.module.create_inputs()
+        inputs = self._create_inputs()
         inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
         return list(inputs) if inputs and all(isinstance(each, list | tuple) for each in inputs) else [inputs]
 
@@ -49,7 +53,7 @@ class Original:
         return {"config": list(self._configs.values())[index]} if self._configs else {}
 
     def inputs(self, index: int) -> list[Any]:
-        inputs = self.module.create_inputs(**self._keywords(index)) if self._configs else self._all_inputs[index]
+        inputs = self._create_inputs(**self._keywords(index)) if self._configs else self._all_inputs[index]
         return list(inputs) if isinstance(inputs, list | tuple) else [inputs]
 
     def flops(self, index: int) -> float | None:
@@ -97,4 +101,4 @@ def _flat_configs(returned: Sequence[Any]) -> list[list[Any]]:
 
 
 # A worker serves one workload, whose configs are often all built at once.
-load_original, load_adapted = cache(Original), cache(Adapted)
+load_original, load_adapted, load_module = cache(Original), cache(Adapted), cache(_module)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 
-from backends.jax.workload_modules import HARNESS_TOLERANCE, Original, load_adapted, load_original
+from backends.jax.workload_modules import HARNESS_TOLERANCE, Original, load_adapted, load_module, load_original
 from runner.core.backend import Backend
 from runner.core.errors import RuleBroken
 from runner.core.job import Job
@@ -46,7 +47,11 @@ def run_config(job: Job, backend: Backend, record: Record) -> None:
 def _original(job: Job, backend: Backend) -> Original:
     if job.interpret:
         backend.start_interpreter()
-    return load_original(Path(str(job.kernel.target).rpartition(":")[0]))
+    return load_original(_file(job).with_name("baseline.py"), "against" not in job.options)
+
+
+def _file(job: Job) -> Path:
+    return Path(str(job.kernel.target).rpartition(":")[0])
 
 
 def _arrays(tree: Any) -> list[Any]:
@@ -65,25 +70,29 @@ def _on_host(tree: Any) -> list[np.ndarray]:
     return [np.asarray(jax.random.key_data(leaf) if key else leaf) for leaf, key in zip(leaves, is_key, strict=True)]
 
 
-def _compiled(original: Original, inputs: Sequence[Any]) -> Callable[..., Any]:
-    """Arguments that hold no array are static, and stay out of the jit."""
-    workload = original.module.workload
-    if getattr(original.module, "_skip_jit", False):
-        return workload
+def _compiled(module: ModuleType, inputs: Sequence[Any]) -> tuple[Callable[..., Any], float | None]:
+    """With XLA's count of its FLOPs. Arguments that hold no array are static, and stay out of the jit."""
+    workload = module.workload
+    if getattr(module, "_skip_jit", False):
+        return workload, None
     dynamic = [place for place, value in enumerate(inputs) if _arrays(value)]
 
     def with_static(*arrays: Any) -> Any:
         given = dict(zip(dynamic, arrays, strict=True))
         return workload(*(given.get(place, value) for place, value in enumerate(inputs)))
 
-    jitted = jax.jit(with_static)
-    return lambda *arguments: jitted(*(arguments[place] for place in dynamic))
+    compiled = jax.jit(with_static).lower(*(inputs[place] for place in dynamic)).compile()
+    flops = (compiled.cost_analysis() or {}).get("flops", 0)
+    return lambda *arguments: compiled(*(arguments[place] for place in dynamic)), flops if flops > 0 else None
 
 
 def _run(
     job: Job, backend: Backend, record: Record, original: Original, index: int, inputs: list[Any]
 ) -> list[np.ndarray]:
-    function, given, before = _compiled(original, inputs), _copies(inputs), backend.compile_ms() or 0.0
+    is_baseline = _file(job).name == "baseline.py"
+    module = original.module if is_baseline else load_module(_file(job))
+    given, before = _copies(inputs), backend.compile_ms() or 0.0
+    function, counted = _compiled(module, inputs)
     outputs = _on_host(function(*given))
     compile_ms = (backend.compile_ms() or 0.0) - before
     if job.interpret:
@@ -99,8 +108,9 @@ def _run(
         timing = Timing(samples_ms, 1, backend.timer)
     else:
         [timing] = measure([backend.stopwatch(call_on(given), backend.usual_cache)])
+    flops = original.flops(index) or (counted if is_baseline else None)  # XLA cannot see into a Pallas kernel
     traffic = sum(each.nbytes for each in [*_arrays(inputs), *outputs])
-    record.perf = typed(Perf, timing.figures(original.flops(index), traffic) | {"compile_ms": compile_ms})
+    record.perf = typed(Perf, timing.figures(flops, traffic) | {"compile_ms": compile_ms})
     return outputs
 
 

@@ -6,4 +6,4 @@ fields:
 derived:
   softmax_scale: key_dim ** -0.5 if scale == null else scale
 arguments: {scale: softmax_scale}
-precisions: [half_scores, half_accumulate, tf32, int8_qk, fp8]
+precisions: [half_scores, half_accumulate, tf32, bf16_operands, int8_qk, fp8]

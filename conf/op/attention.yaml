@@ -49,5 +49,8 @@ kernels:
     torch: backends.common.torch_attention:attention
     int8_qk: backends.common.int8_attention:attention
   cpu, cuda: {sdpa: "backends.common.sdpa:attention", sage: "backends.cuda.sage:attention"}
-  cuda: {flash_attn: "backends.cuda.flash_attention:attention"}
+  cuda:
+    flash_attn: backends.cuda.flash_attention:attention
+    flash_attn_3: backends.cuda.flash_attention:attention_3
+    flash_attn_4: backends.cuda.flash_attention:attention_4
   jax: {xla: "backends.jax.xla_dense:attention", pallas: "backends.jax.pallas_attention:attention"}

@@ -10,7 +10,7 @@ inputs:
 outputs:
   out: {shape: [m, n], axes: [row, column]}
 flops: 2 * m * n * k
-precisions: [half_accumulate, tf32, fp8]
+precisions: [half_accumulate, tf32, bf16_operands, fp8]
 negation: {inputs: [b], signs: {out: -1}}
 half:
   - {when: m > 1, set: {m: m // 2}, front: true}

@@ -19,7 +19,7 @@ outputs:
   out: {shape: [m, n], axes: [row, column]}
 flops: 2 * m * n * k
 bytes: bytes_a + bytes_b // num_groups * live_groups + bytes_out
-precisions: [half_accumulate, tf32, fp8]
+precisions: [half_accumulate, tf32, bf16_operands, fp8]
 negation: {inputs: [b], signs: {out: -1}}
 half:
   - {when: m > 1 and not group_sizes, set: {m: m // 2}}

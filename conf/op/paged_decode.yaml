@@ -19,5 +19,9 @@ kernels:
   cpu, cuda, ascend: {torch: "backends.common.torch_attention:paged_decode"}
   cpu, cuda: {triton: "backends.common.triton_launch:paged_decode"}
   cpu, ascend: {pa_highperf: "backends.ascend.pa_highperf:paged_decode"}
-  cuda: {flash_attn: "backends.cuda.flash_attention:paged_decode", flashinfer: "backends.cuda.flash_infer:paged_decode"}
+  cuda:
+    flash_attn: backends.cuda.flash_attention:paged_decode
+    flash_attn_3: backends.cuda.flash_attention:paged_decode_3
+    flash_attn_4: backends.cuda.flash_attention:paged_decode_4
+    flashinfer: backends.cuda.flash_infer:paged_decode
   jax: {xla: "backends.jax.xla_ragged:paged_decode", pallas: "backends.jax.pallas_paged:paged_decode"}

@@ -1,5 +1,17 @@
 # Dense rates, without sparsity. `names` are patterns for the device's name, and the first chip to match is taken.
 # The figures are from the data sheets as others quote them. Those that were not checked so are marked as unconfirmed.
+gb200:
+  names: ["*GB200*", "*GB300*"]
+  tflops: {bfloat16: 2500, tf32: 1250, float32: 80, float8_e4m3fn: 5000}
+  gb_per_s: 8000
+  cache_mib: 126
+  unconfirmed: [tflops, gb_per_s]
+b300:
+  names: ["* B300*"]
+  tflops: {bfloat16: 2250, tf32: 1100, float32: 75, float8_e4m3fn: 4500}
+  gb_per_s: 8000
+  cache_mib: 126
+  unconfirmed: [tflops, gb_per_s]
 b200:
   names: ["* B200*"]
   tflops: {bfloat16: 2250, tf32: 1100, float32: 75, float8_e4m3fn: 4500, int8: 4500}
@@ -11,6 +23,14 @@ h200:
   tflops: &hopper {bfloat16: 989, tf32: 495, float32: 67, float8_e4m3fn: 1979, int8: 1979}
   gb_per_s: 4800
   cache_mib: 50
+h200_nvl:
+  names: ["* H200 NVL"]
+  tflops: {bfloat16: 835, tf32: 418, float32: 60, float8_e4m3fn: 1671, int8: 1671}
+  gb_per_s: 4800
+  cache_mib: 50
+  unconfirmed: [tflops, gb_per_s]
+gh200_144gb: {names: ["*GH200 144G*"], tflops: *hopper, gb_per_s: 4900, cache_mib: 60, unconfirmed: [gb_per_s]}
+gh200: {names: ["*GH200*"], tflops: *hopper, gb_per_s: 4000, cache_mib: 60, unconfirmed: [gb_per_s]}
 h100_pcie:
   names: ["*H100 PCIe*", "*H800 PCIe*"]
   tflops: {bfloat16: 756, tf32: 378, float32: 51.2, float8_e4m3fn: 1513, int8: 1513}
@@ -54,6 +74,12 @@ a10:
   tflops: {bfloat16: 125, tf32: 62.5, float32: 31.2, int8: 250}
   gb_per_s: 600
   cache_mib: 6
+a10g:
+  names: ["* A10G"]
+  tflops: {bfloat16: 70, tf32: 35, float32: 35, int8: 140}
+  gb_per_s: 600
+  cache_mib: 6
+  unconfirmed: [tflops, gb_per_s]
 l40s:
   names: ["* L40S"]
   tflops: {bfloat16: 362, tf32: 183, float32: 91.6, float8_e4m3fn: 733, int8: 733}
@@ -66,6 +92,18 @@ l4:
   gb_per_s: 300
   cache_mib: 48
   unconfirmed: [gb_per_s]
+rtx_5090:
+  names: ["*RTX 5090"]
+  tflops: {bfloat16: 209.5, tf32: 104.8, float32: 104.8, float8_e4m3fn: 419, int8: 838}
+  gb_per_s: 1792
+  cache_mib: 96
+  unconfirmed: [tflops, gb_per_s]
+rtx_3090:
+  names: ["*RTX 3090"]
+  tflops: {bfloat16: 71, tf32: 35.6, float32: 35.6, int8: 284}
+  gb_per_s: 936
+  cache_mib: 6
+  unconfirmed: [tflops, gb_per_s]
 rtx_4090:
   names: ["*RTX 4090"]
   tflops: {bfloat16: 165, tf32: 82.6, float32: 82.6, float8_e4m3fn: 330, int8: 661}

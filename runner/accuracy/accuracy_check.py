@@ -18,7 +18,6 @@ from runner.harness.arguments import PADDINGS, Conditions
 from runner.harness.kernel_harness import KernelHarness, Outcome
 from runner.inputs.draw import BLEND, RANDOM, Probe, Tensors
 from runner.inputs.host_inputs import InputSet, NothingToJudge
-from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import Verdict, error_figures, variation
 from runner.opspec.shape import Shape
 
@@ -28,6 +27,8 @@ COST_BYTES, COST_FLOPS = 2**27, 4e9
 DERIVED_COST_ELEMENTS = 2**22
 # A hunt has hundreds of shapes to try, so there the probes share one input above 4 MiB or 125 MFLOP.
 HUNT_COST_FACTOR = 32
+# On a device, the unit is this long for new inputs with their reference and one judged call.
+COST_SECONDS = 0.1
 
 
 class StopChecking(Exception):
@@ -45,7 +46,7 @@ class AccuracyCheck:
     def __init__(self, harness: KernelHarness) -> None:
         self.harness, self.host, self.job = harness, harness.host, harness.host.job
         shape = self.job.shape
-        self.arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, self.job.precision)
+        self.arithmetic = self.job.arithmetic
         flops = shape.flops() + (shape.backward_flops() if shape.gradients else 0)
         self.cost = max(sum(spec.nbytes for spec in shape.inputs().values()) / COST_BYTES, flops / COST_FLOPS)
         if self.host.definition.is_derived:
@@ -58,6 +59,7 @@ class AccuracyCheck:
         self.weak = WeakChecks(self.host)
         self.calls = 0
         self.half_size_call = "not made"
+        self.refusal: str | None = None  # of that call, if the kernel raised what may also be a fault
         self.compile_ms: float | None = None  # for the first call
         self._figures: dict[str, dict[str, float]] = {}  # for each result, on the first call
         self._worst_shares: dict[str, float] = {}
@@ -70,6 +72,16 @@ class AccuracyCheck:
         drawn = replace(RANDOM, note="on random inputs") if shape.spec.reference else RANDOM
         self.plain = self.new_inputs(replace(RANDOM, note="on the given values") if shape.spec.samples else drawn)
         self.second = self.new_inputs(drawn)
+
+    def price_by_time(self, load_seconds: float) -> None:
+        """After the first call. A case that is costly on the host may be cheap on a device, and gets more calls."""
+        if self.host.device == "cpu" or not self.blended or self.job.is_trial or self.findings:
+            return
+        start = monotonic()
+        self.call()
+        call_seconds = monotonic() - start
+        self.blended = load_seconds + call_seconds > COST_SECONDS
+        self.cost = min(self.cost, call_seconds / COST_SECONDS)
 
     def new_inputs(self, probe: Probe, shape: Shape | None = None) -> InputSet:
         return InputSet(shape or self.job.shape, probe, next(self._numbers), self.arithmetic)

@@ -64,7 +64,7 @@ class Attribution:
             return False
         specs = self.inputs.result_specs()
         marked = {
-            name: torch.full(specs[name].dims, MARK).to(torch_dtype(specs[name]))
+            name: torch.full(specs[name].dims, MARK, device=wrong.device).to(torch_dtype(specs[name]))
             for name in self.harness.kernel.buffers
         }
         found = self.harness.call({"reused_output": marked}, self.inputs.probe.check, rules=False).results[verdict.name]

@@ -1,5 +1,7 @@
 """Finds the `precision=` under which a kernel's wrong values would be right."""
 
+from dataclasses import replace
+
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.accuracy.systematic import systematic_fault
 from runner.core.checks import FAMILY_OF
@@ -12,12 +14,14 @@ from runner.numerics.judge import shares
 # kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
 CANDIDATES = {
     ("tf32",): {"random", "needles", "rms"},
+    ("bf16_operands",): {"random", "needles", "rms"},
     ("half_scores",): {"logit_shift", "random"},
     ("half_accumulate",): {"long_sum", "large_values"},
     ("half_scores", "half_accumulate"): {"long_sum", "large_values"},
     ("int8_qk",): {"random", "biased_keys"},
     ("fp8",): {"random"},
 }
+OF_FLOAT32 = [("tf32",), ("bf16_operands",)]
 # For normal errors that ratio is about 7, and budgets do not follow every element's deviation exactly.
 MOST_OVER_MEDIAN = 30
 
@@ -36,13 +40,13 @@ def precision_to_declare(accuracy: AccuracyCheck) -> tuple[str, ...] | None:
             continue
         if set(candidate) <= set(declared) or not set(candidate) <= set(shape.spec.precisions):
             continue
-        if candidate == ("tf32",) and shape.dtype != "float32":
+        if candidate in OF_FLOAT32 and shape.dtype != "float32":
             continue
         precision = tuple(name for name in PRECISIONS if name in declared + candidate)
         # For an unknown op, a wide budget could excuse a fault that has nothing to do with precision.
-        if shape.spec.reference and candidate != ("tf32",):
+        if shape.spec.reference and candidate not in OF_FLOAT32:
             continue
-        if _passes(accuracy, Arithmetic.of(shape.dtype, shape.result_dtype, precision)):
+        if _passes(accuracy, replace(accuracy.job, precision=precision).arithmetic):
             return precision
     return None
 

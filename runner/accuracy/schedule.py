@@ -1,12 +1,15 @@
 """The order of the judged calls that make up an accuracy job."""
 
 from dataclasses import replace
+from time import monotonic
 
 from runner.accuracy.accuracy_check import AccuracyCheck, StopChecking
 from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe
+from runner.accuracy.refusals import DECLINES, is_refusal
 from runner.core.calling import WrongResultType
 from runner.core.errors import ReferenceFault, RuleBroken
+from runner.core.errors import describe as describe_error
 from runner.harness.arguments import PADDINGS
 from runner.harness.guarded_tensor import STRIDES
 from runner.inputs.draw import RANDOM
@@ -18,7 +21,6 @@ from runner.opspec.shape import Shape
 CALLS = 21
 # A costly case repeats its calls only up to this many divided by its cost.
 CALLS_TIMES_COST = 42
-DECLINES = (NotImplementedError, ValueError, AssertionError)
 
 
 def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
@@ -26,12 +28,16 @@ def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
     backend = accuracy.harness.backend
     backend.use_config(None)
     try:
+        start = monotonic()
         accuracy.host.load(accuracy.plain)
-        before = backend.compile_ms()
+        if accuracy.host.device != "cpu":
+            backend.synchronize()
+        load_seconds, before = monotonic() - start, backend.compile_ms()
         accuracy.call()
         if before is not None:
             accuracy.compile_ms = (backend.compile_ms() or 0.0) - before
         if not brief:
+            accuracy.price_by_time(load_seconds)
             _check_state(accuracy)
             _check_backward(accuracy)
             _check_configs(accuracy)
@@ -166,6 +172,10 @@ def _half_size_call(accuracy: AccuracyCheck) -> bool:
         accuracy.half_size_call = "declined"
     except WrongResultType as error:
         accuracy.report(Finding("resize", str(error)))
+    except Exception as error:
+        if not is_refusal(error, harness):
+            raise
+        accuracy.half_size_call, accuracy.refusal = "declined", describe_error(error)
     if finding := accuracy.findings.get("resize"):
         name, spec = next(iter(inputs.result_specs().items()))
         size = f"{name} is {list(spec.dims)}"

@@ -79,10 +79,11 @@ def usual_mistake(host: HostInputs, name: str, actual: Tensor) -> str | None:
     """In words, the usual mistake that this wrong result is nearest to, if it is near."""
     expected = host.current.expected[name]
     best, least = None, LEFT_OVER * _distance(actual, expected.value, expected)
-    for words, shape, tensors in host.definition.mistakes_for(host.current.shape, host.tensors, name):
-        value = (host.values_if(shape, tensors) if shape else tensors).get(name)
-        if value is not None and (distance := _distance(actual, value, expected)) < least:
-            best, least = words, distance
+    with host.on_device():
+        for words, shape, tensors in host.definition.mistakes_for(host.current.shape, host.tensors, name):
+            value = (host.values_if(shape, tensors) if shape else tensors).get(name)
+            if value is not None and (distance := _distance(actual, value, expected)) < least:
+                best, least = words, distance
     if best:
         return f"the result matches {best}"
     return wrong_scale(host, actual) if name == "out" and host.current.probe.check == "random" else None

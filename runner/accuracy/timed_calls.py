@@ -13,7 +13,7 @@ from runner.accuracy.diagnosis import Finding, describe
 from runner.core.calling import WrongResultType
 from runner.core.errors import describe as describe_error
 from runner.core.kernel import Kernel
-from runner.harness.guarded_tensor import POISON, fill_bytes
+from runner.harness.guarded_tensor import fill_bytes
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.timed_call import TimedBackward, TimedCall
 from runner.inputs.draw import RANDOM
@@ -23,6 +23,7 @@ from runner.timing.sampling import measure
 # A kernel remembers its answer if each of so many calls on new values takes this factor, plus this time, longer than
 # a usual call on repeated ones. Where those calls would take more than the given seconds, the second set holds.
 CACHED, CACHED_SECONDS, CACHED_IF_COSTLY = (20, 1.5, 0.01), 3.0, (8, 4.0, 0.2)
+GRAPH_MS, MOST_GRAPH_CALLS = 20.0, 32
 
 
 def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: list[str]) -> dict[str, Any]:
@@ -35,8 +36,10 @@ def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: l
     timed = [TimedCall(each) for each in reversed(harnesses)][::-1]
     peak_memory = harness.run(partial(backend.peak_memory, timed[0].call))
     graphs = job.perf.graph and _capture_graphs(timed, warnings)
-    perf = _measured(timed, job.shape.flops(), job.shape.bytes_moved())
+    perf = _measured(timed, job.shape.flops(), job.shape.bytes_moved(), warnings)
     perf |= {"first_call_ms": 1e3 * harness.first_call_s, "peak_memory_bytes": peak_memory, "graph": graphs}
+    if graphs:
+        perf["graph_calls"] = timed[0].calls_in_one
     if accuracy.compile_ms is not None:
         perf["compile_ms"] = accuracy.compile_ms
     if "timed_output" not in job.skip_checks:
@@ -44,16 +47,16 @@ def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: l
         if not accuracy.findings and not graphs:
             _check_not_cached(accuracy, perf["median_ms"])
     if job.grad and not accuracy.findings:
-        perf["backward"] = _time_backward(accuracy, harnesses)
+        perf["backward"] = _time_backward(accuracy, harnesses, warnings)
         perf["backward_ms"] = perf["backward"]["median_ms"]
     return perf
 
 
-def _time_backward(accuracy: AccuracyCheck, harnesses: list[KernelHarness]) -> dict[str, Any]:
+def _time_backward(accuracy: AccuracyCheck, harnesses: list[KernelHarness], warnings: list[str]) -> dict[str, Any]:
     job = accuracy.job
     accuracy.host.load(accuracy.plain)
     timed = [TimedBackward(each) for each in reversed(harnesses)][::-1]
-    perf = _measured(timed, job.shape.backward_flops(), job.shape.backward_bytes())
+    perf = _measured(timed, job.shape.backward_flops(), job.shape.backward_bytes(), warnings)
     if "timed_output" not in job.skip_checks:
         if "inputs_unchanged" not in job.skip_checks:
             _judge(accuracy, timed[0].returned, "in the last timed backward pass")
@@ -66,28 +69,48 @@ def _time_backward(accuracy: AccuracyCheck, harnesses: list[KernelHarness]) -> d
     return perf
 
 
-def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int) -> dict[str, Any]:
+def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int, warnings: list[str]) -> dict[str, Any]:
     """The figures of the first call, with its speed-up over the second."""
     backend, settings = timed[0].harness.backend, timed[0].harness.job.perf
-    watches = [each.stopwatch(settings.cache or backend.usual_cache) for each in timed]
+    cache, watches = settings.cache or backend.usual_cache, []
+    try:
+        watches = [each.stopwatch(cache, by_profiler=True) for each in timed if settings.timer]
+    except NotImplementedError as error:
+        warnings += [] if (warning := f"Timed without the profiler: {error}.") in warnings else [warning]
+    watches = watches or [each.stopwatch(cache) for each in timed]
     timing, *others = measure(watches, settings.seconds, backend.calibration)
-    perf = timing.figures(flops, bytes_moved)
+    perf = timing.figures(flops, bytes_moved) | (watches[0].facts() if watches[0].facts else {})
+    if perf.get("launch_bound"):
+        remedy = "perf.timer=profiler or perf.graph=true leaves that out, where the backend has it"
+        warnings.append(
+            f"Launch-bound: the device waited for the host, which takes {perf['host_us']:,.0f} µs a call; {remedy}."
+        )
+    if perf.get("throttled"):
+        warnings.append(
+            "Throttled: the clock fell from {2:,} to {1:,} MHz during the timing.".format(*perf["clock_mhz"])
+        )
     if others and (speedup := timing.speedup_over(others[0])):
         perf |= {"speedup": speedup.value, "speedup_interval": speedup[1:], "baseline_ms": others[0].median_ms}
     return perf
 
 
 def _capture_graphs(timed: list[TimedCall], warnings: list[str]) -> bool:
-    backend = timed[0].harness.backend
+    backend, calls = timed[0].harness.backend, 1
+    # Calls in a row find a warm cache, and leave no room to restore what they update.
+    if (timed[0].harness.job.perf.cache or backend.usual_cache) == "warm" and not any(
+        each.needs_restoring() for each in timed
+    ):
+        longest_ms = max(each.harness.run(partial(backend.time_ms, each.call, 1)) for each in timed)
+        calls = max(1, min(MOST_GRAPH_CALLS, int(GRAPH_MS / longest_ms)))
     try:
-        graphs = [each.harness.run(partial(backend.capture, each.call)) for each in timed]
+        graphs = [each.captured(calls) for each in timed]
     except Exception as error:
         backend.synchronize()  # a fault of the device is raised again here
         why = str(error) if isinstance(error, NotImplementedError) else f"capture failed with {describe_error(error)}"
         warnings.append(f"Timed without a graph: {why}.")
         return False
     for each, graph in zip(timed, graphs, strict=True):
-        each.call = graph
+        each.call, each.calls_in_one = graph, calls
     return True
 
 
@@ -117,7 +140,7 @@ def _poison_results(harness: KernelHarness, returned: Any) -> None:
     inputs = {harness.arguments.live(name).untyped_storage().data_ptr() for name in harness.host.tensors}
     for result in harness.results_of(returned).values():
         if isinstance(result, Tensor) and result.untyped_storage().data_ptr() not in inputs:
-            fill_bytes(result.detach(), POISON)
+            fill_bytes(result.detach(), harness.arguments.poison)
 
 
 def _judge(accuracy: AccuracyCheck, returned: Any, circumstance: str) -> None:

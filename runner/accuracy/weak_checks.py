@@ -1,7 +1,5 @@
 """Notices where the checks of a case could not tell a wrong kernel from a right one."""
 
-import torch
-
 from runner.inputs.draw import Tensors, torch_dtype
 from runner.inputs.host_inputs import HostInputs
 from runner.numerics.judge import judge, overall_fault
@@ -44,7 +42,7 @@ class WeakChecks:
 
     def _would_pass(self, name: str, source: str | None, tensors: Tensors) -> bool:
         expected, dtype = self._host.current.expected[name], torch_dtype(self._host.current.result_specs()[name])
-        guess = tensors[source] if source else torch.zeros((), dtype=dtype).expand(expected.value.shape)
+        guess = tensors[source] if source else expected.value.new_zeros((), dtype=dtype).expand(expected.value.shape)
         if guess.shape != expected.value.shape or not guess.numel():
             return False
         front = (slice(max(1, FIRST_ELEMENTS * len(guess) // guess.numel())),) if guess.dim() else ()

@@ -143,5 +143,7 @@ def _wrapped(function: Callable[..., Any], call: Any, folder: Path, is_kernel: b
 
 
 def _backend_of(device: str) -> str:
+    if device == "cuda" and torch.version.hip:
+        return "rocm"
     backends = Catalogue(Library()).backends
     return next((name for name, config in backends.items() if config.torch_device == device), device)

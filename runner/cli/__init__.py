@@ -11,6 +11,7 @@ COMMANDS = {
     "report": "runner.cli.report",
     "compare": "runner.cli.compare",
     "list": "runner.cli.listing",
+    "doctor": "runner.cli.doctor",
     "jaxbench": "runner.cli.jaxbench",
 }
 INTERRUPTED, BROKEN_PIPE = 130, 141

@@ -81,7 +81,7 @@ def _workloads(folder: Path, against: Path | None, backend: BackendConfig, inter
         if against:
             alone = not within.parts and (against / "reference.py").is_file()
             options["against"] = str((against if alone else against / name).absolute())
-        yield Job(
+        job = Job(
             Case(name, Workload("jaxbench", "bfloat16", 0)),
             backend.ref,
             KernelRef("workload", f"{original.absolute()}:workload"),
@@ -89,6 +89,11 @@ def _workloads(folder: Path, against: Path | None, backend: BackendConfig, inter
             options_json=json.dumps(options),
             interpret=interpret,
         )
+        yield job
+        # These are Pallas TPU kernels, which nothing else can run.
+        optimized = original.absolute().with_name("optimized.py")
+        if optimized.is_file() and not against and (interpret or backend.ref.name == "tpu"):
+            yield replace(job, kernel=KernelRef("optimized", f"{optimized}:workload"))
 
 
 def _records(job: Job, module: str, pool: Pool, run: RunFolder) -> Iterator[tuple[Job, Record]]:
@@ -119,7 +124,8 @@ def _command(job: Job) -> str:
 def _line(record: Record) -> list[str]:
     remarks = [record.reason or "", *(f"Warning: {warning}" for warning in record.warnings)]
     time = figure(record.perf.median_ms if record.perf else None)
-    return [plain(record.case), record.status, time, plain(" ".join(remarks).strip())]
+    name = record.case + (" (optimized)" if record.kernel == "optimized" else "")
+    return [plain(name), record.status, time, plain(" ".join(remarks).strip())]
 
 
 def _in_natural_order(file: Path) -> list[str]:

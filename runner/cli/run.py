@@ -33,10 +33,10 @@ shape-matrix checks and times accelerator kernels over declared shapes.
 Keys
   +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml|FILE.csv   case.FIELD=VALUE   dtype=bf16|fp16|fp32
   +model=NAME|config.json|hf:ORG/NAME   tp=N   (with +suite=model, the whole model)
-  backend=cpu|cuda|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
+  backend=cpu|cuda|rocm|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
   task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
   hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N
-  perf.cache=cold|warm   perf.graph=true   perf.seconds=N   peaks.chip=NAME
+  perf.cache=cold|warm   perf.graph=true   perf.timer=profiler   perf.seconds=N   peaks.chip=NAME
   grad=true   tolerate=edge   fail_fast=true
   clobbers=[INPUT,...]   fit=64MiB   interpret=true   sanitize=memcheck|racecheck|initcheck
   out=FOLDER   timeout=SECONDS   seed=N   strict=true   resume=true   retry=[crash,timeout]
@@ -46,6 +46,7 @@ Flags
   -m sweeps. --config-dir DIR adds your own cases, suites, models, ops and backends. --cfg job shows the
   jobs without running them. --hydra-help lists Hydra's other flags.
 
+`doctor [BACKEND]` tests that timers, checks and built-in kernels work on this machine.
 `compare OLD_RUN NEW_RUN` exits with 1 if a job got slower or stopped passing.
 `jaxbench FOLDER [--against FOLDER]` runs workload modules in JAXBench's format.
 

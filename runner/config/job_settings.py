@@ -68,4 +68,5 @@ def _perf(given: dict[str, Any]) -> PerfSettings:
         one_of("perf.cache", given["cache"], ("cold", "warm")) if given["cache"] else None,
         boolean("perf.graph", given["graph"]),
         None if given["seconds"] is None else positive("perf.seconds", given["seconds"]),
+        one_of("perf.timer", given["timer"], ("profiler",)) if given["timer"] else None,
     )

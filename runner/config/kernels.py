@@ -3,10 +3,12 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 from runner.config.readers.files import existing_file
 from runner.config.readers.library import Library
+from runner.config.readers.op_description import mapping
 from runner.config.readers.op_files import kernels_of_op, names_of_ops, read_extension
 from runner.config.readers.values import one_of
 from runner.core.errors import UsageError, unknown
@@ -20,6 +22,7 @@ class BackendConfig:
     kernels: dict[str, dict[str, str]]  # op → name → module:function, the default first
     torch_device: str | None  # the type of torch's tensors on it, if that is not its name
     workloads: str | None  # the module that runs JAXBench workloads
+    faulty_kernels: str  # the module with the kernels that `doctor` expects to be caught
 
 
 class Catalogue:
@@ -84,11 +87,14 @@ def _read_backend(name: str, library: Library) -> BackendConfig:
             content.get("faults"),
             bool(content.get("on_cores")),
             content.get("visible_devices"),
-            bool(content.get("exclusive")),
+            bool(content.get("exclusive") or (content.get("exclusive_with") and find_spec(content["exclusive_with"]))),
+            like,
+            tuple((str(key), str(value)) for key, value in mapping(content.get("plan_environment")).items()),
         ),
         kernels,
         content.get("torch_device"),
         content.get("workloads"),
+        content.get("faulty_kernels", "backends.common.faulty_kernels"),
     )
 
 

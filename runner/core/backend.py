@@ -2,9 +2,10 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
 from types import MappingProxyType, ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -30,6 +31,7 @@ class Stopwatch(NamedTuple):
     cache: str
     totals_ms: Callable[[int, int], list[float]]  # (repeats, count) → `count` totals of `repeats` calls each
     fewest_at_a_time: int = 1  # more, if each use of it is costly
+    facts: Callable[[], dict[str, Any]] | None = None  # of a device's timer: more fields of `perf`, after the sampling
 
 
 class Backend(ABC):
@@ -41,6 +43,8 @@ class Backend(ABC):
     immutable = False  # kernels get copies, which they cannot write to
     narrows: Mapping[str, str] = MappingProxyType({})  # dtypes that its kernels lack, each with the one that they use
     interprets = False  # kernels that are written for an accelerator can only be interpreted here
+    has_nan = True  # False if its arithmetic turns NaN and infinity into finite numbers
+    function_errors = (0.0, 0.0)  # of its exp and its log, in last places of float32, where these are not a few
     timer: str
     usual_cache = "warm"
     precision_advice: Mapping[str, str] = MappingProxyType({})  # for a `precision=`, how a kernel may come to need it
@@ -91,6 +95,15 @@ class Backend(ABC):
             cache = "warm"
         return Stopwatch(self.timer, cache, totals_ms)
 
+    def profiler_stopwatch(self, call: Call, cache: str) -> Stopwatch:
+        """For perf.timer=profiler."""
+        raise NotImplementedError("this backend has none")
+
+    def known_durations(self) -> Iterator[tuple[Call, float]]:
+        """Calls, each with the milliseconds that it keeps the device busy, as the host's clock shows them."""
+        for milliseconds in (0.2, 5.0):
+            yield partial(spin, milliseconds), milliseconds
+
     def calibration(self, is_parallel: bool) -> dict[str, Call]:
         """Small fixed pieces of work, where others can slow the device. `is_parallel` is said of the kernel."""
         return self.yardsticks(is_parallel)
@@ -109,6 +122,11 @@ class Backend(ABC):
 
     def device_count(self) -> int:
         return 1
+
+    def count_devices(self) -> int:
+        """Before `open`. If it can, it counts without opening a device, as the first may be full or in use."""
+        self.open()
+        return self.device_count()
 
     def compile_ms(self) -> float | None:
         """The time spent compiling so far, where the runtime tells."""
@@ -169,6 +187,12 @@ class Sanitizer(Protocol):
 
     def run(self, command: list[str]) -> list[str]:
         """Run the command under the tool, and give its findings."""
+
+
+def spin(milliseconds: float) -> None:
+    end = perf_counter() + milliseconds / 1e3
+    while perf_counter() < end:
+        pass
 
 
 def load_backend(ref: BackendRef) -> Backend:

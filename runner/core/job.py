@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from runner.numerics.formats import Arithmetic
 from runner.opspec.shape import Shape
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck")
@@ -47,6 +48,12 @@ class BackendRef:
     on_cores: bool = False  # whether its device is the host's cores, so that more workers do more
     visible_devices: str | None = None  # the environment variable that chooses its devices
     exclusive: bool = False  # whether only one process at a time can open a device
+    like: str | None = None  # the backend whose devices it shares
+    plan_environment: tuple[tuple[str, str], ...] = ()  # variables that keep a plan from opening a device
+
+    @property
+    def hardware(self) -> str:
+        return self.like or self.name
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,7 @@ class PerfSettings:
     cache: str | None = None  # None leaves it to the backend
     graph: bool = False
     seconds: float | None = None
+    timer: str | None = None
 
     def overrides(self) -> dict[str, object]:
         return {f"perf.{name}": value for name, value in vars(self).items() if value}
@@ -119,6 +127,7 @@ class Job:
     sanitize: str | None = None
     hunt: HuntSettings | None = None
     hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up; 0 for one call
+    function_errors: tuple[float, float] = (0.0, 0.0)  # as its backend gives them, once that is open
     position: int = 0  # in its sweep
     source: str | None = None  # a digest of the kernel's files
 
@@ -126,6 +135,10 @@ class Job:
     def shape(self) -> Shape:
         assert isinstance(self.case.shape, Shape)
         return self.case.shape
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic.of(self.shape.dtype, self.shape.result_dtype, self.precision, self.function_errors)
 
     def at(self, shape: Shape) -> "Job":
         """The same job, with its baseline, at another shape."""

@@ -60,9 +60,12 @@ class Kernel(KernelCall):
     def check_accepts(self, job: Job, facts: Facts) -> None:
         if missing := [name for name in job.shape.needed_arguments() if name not in self.names]:
             raise NotImplementedError(f"the case needs {', '.join(missing)}, which the kernel does not name")
-        _ask(self.traits.limits, job, facts)
+        self.check_limits(job, facts)
         if facts is None:
             _ask(self.traits.rehearse, job, facts)
+
+    def check_limits(self, job: Job, facts: Facts) -> None:
+        _ask(self.traits.limits, job, facts)
 
     def check_available(self, job: Job, facts: Facts) -> None:
         _ask(self.traits.requires, job, facts)

@@ -95,10 +95,19 @@ class Perf(Part):
     bound: str | None = None
     bound_share: Figure | None = None
     suspect: bool | None = None
+    host_us: Figure | None = None  # that the host needs to launch one call
+    launch_bound: bool | None = None
+    clock_mhz: tuple[Figure, Figure, Figure] | None = None  # the least, the median and the most
+    throttled: bool | None = None
+    kernels_ms: dict[str, Figure] | None = None
+    graph_calls: Count | None = None
     backward_ms: Figure | None = None
     backward: "Perf | None" = None  # all figures of the backward pass alone
 
-    optional = ("compile_ms", "speedup", "speedup_interval", "baseline_ms", "backward_ms", "backward")
+    optional = (
+        *("compile_ms", "speedup", "speedup_interval", "baseline_ms", "backward_ms", "backward"),
+        *("host_us", "launch_bound", "clock_mhz", "throttled", "kernels_ms", "graph_calls"),
+    )
 
     def __post_init__(self) -> None:
         for name in ("median_ms", "backward_ms", "baseline_ms", "speedup", "tflops", "intensity"):
@@ -155,6 +164,7 @@ class Hunt(Part):
     covered: dict[str, list[Any]] = {}
     waived: list[str] = []
     untried: list[str] = []
+    refusals: list[str] = []
     failures: list[HuntFailure] = []
     smallest: dict[str, Any] | None = None
     repro: str | None = None
@@ -177,6 +187,8 @@ class Unstored(Part):
     loading: bool = False  # whether the job ended before its kernel had loaded
     too_big: bool = False
     no_backward: bool = False
+    may_be_refusal: bool = False  # whether its error is one by which a library refuses a shape
+    build_seconds: float = 0.0  # how much longer the first call took than the second
     beside_baseline: bool = False  # whether it failed while its baseline was loaded too
     configs: list[str] = []  # the names of a workload's configs
     line: str | None = None  # the line that the record was read from

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from runner.core.backend import Backend
 from runner.harness.buffers import allocate
-from runner.harness.guarded_tensor import CANARY, POISON, GuardedTensor, capacity, fill_bytes
+from runner.harness.guarded_tensor import CANARY, FINITE_POISON, POISON, GuardedTensor, capacity, fill_bytes
 from runner.inputs.draw import Tensors, bits
 from runner.inputs.host_inputs import HostInputs
 from runner.inputs.plain_reference import spec_of
@@ -35,6 +35,7 @@ class Arguments:
             name: shared.get(name) or self._allocate(name, capacity(spec, shape.strided, salt), salt)
             for salt, (name, spec) in enumerate(specs.items())
         }
+        self.poison = POISON if backend.has_nan else FINITE_POISON
         self.scratch_used = 0
         self.timing = False  # if so, scratch is handed out as it is
         self._conditions: Conditions = {}
@@ -67,7 +68,7 @@ class Arguments:
         tensors, windows = {}, inputs.shape.windows()
         for name, spec in inputs.shape.presented().items():
             tensors[name] = self._arrange(
-                self.tensors[name], spec, conditions.get("strides"), POISON, windows.get(name, ())
+                self.tensors[name], spec, conditions.get("strides"), self.poison, windows.get(name, ())
             )
             bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
         for name in self._buffers:
@@ -81,7 +82,7 @@ class Arguments:
             if "reused_output" in conditions:
                 self.live(name).copy_(conditions["reused_output"][name])
             else:
-                fill_bytes(self.live(name), POISON if "poisoned_output" in conditions else 0)
+                fill_bytes(self.live(name), self.poison if "poisoned_output" in conditions else 0)
         return {name: self.backend.to_kernel(tensor) for name, tensor in tensors.items()} | {
             "scratch": self._take_scratch
         }
@@ -102,7 +103,7 @@ class Arguments:
             return tensor
         if name not in self._prepared or self._prepared[name].buffer.capacity < tensor.nbytes:
             self._prepared[name] = self._allocate(f"{name} (from prepare)", tensor.nbytes)
-        copy = self._arrange(self._prepared[name], spec, None, POISON)
+        copy = self._arrange(self._prepared[name], spec, None, self.poison)
         bits(copy).copy_(bits(tensor))
         self._prepared_in_use.append(self._prepared[name])
         self._originals.append(tensor)
@@ -121,7 +122,7 @@ class Arguments:
         if not fits:
             self._scratch[index : index + 1] = [self._allocate(name or f"scratch buffer {index + 1}", nbytes)]
         tensor = self._arrange(self._scratch[index], TensorSpec((nbytes,), "uint8"), None, CANARY)
-        fill_bytes(tensor, POISON if "poisoned_output" in self._conditions else 0)
+        fill_bytes(tensor, self.poison if "poisoned_output" in self._conditions else 0)
         self.note_regions()
         return tensor
 

@@ -94,6 +94,8 @@ def allocate(backend: Backend, capacity: int, far_guards: bool, zeroed: bool = F
 def holds_only(memory: Tensor, byte: int) -> bool:
     if not memory.numel():
         return True
+    if memory.device.type != "cpu":
+        return not (memory != byte).any()
     if memory.numel() <= 4 * BAND:
-        return memory.cpu().numpy().tobytes() == bytes([byte]) * memory.numel()
-    return all(int(end) == byte for end in torch.aminmax(memory.cpu()))
+        return memory.numpy().tobytes() == bytes([byte]) * memory.numel()
+    return all(int(end) == byte for end in torch.aminmax(memory))

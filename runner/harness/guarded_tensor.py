@@ -12,6 +12,8 @@ from runner.opspec.shape import TensorSpec, Window
 
 # NaN in every float format, and -1 as an index.
 POISON = 0xFF
+# For a device that has no NaN: near the largest number of every float format.
+FINITE_POISON = 0x7B
 # Around what a kernel writes: a tiny number, because adding to NaN would leave no mark.
 CANARY = 0xA5
 STRIDES = ("swapped", "permuted", "stepped", "padded")
@@ -99,14 +101,12 @@ class GuardedTensor:
         if not original.numel():
             return False
         if not (self.tensor.is_contiguous() and self.live.is_contiguous()):
-            return not torch.equal(bits(self.live.cpu()), bits(original))
+            return not torch.equal(bits(self.live.to(original.device)), bits(original))
         word = INTEGERS[math.gcd(original.nbytes, self.tensor.nbytes, 8)]
         start = (self.live.storage_offset() - self.tensor.storage_offset()) * original.element_size()
         ours, theirs = self._window[start : start + original.nbytes], original.view(-1).view(torch.uint8)
-        return not all(
-            torch.equal(ours[at : at + BYTES_AT_A_TIME].cpu().view(word), theirs[at : at + BYTES_AT_A_TIME].view(word))
-            for at in range(0, original.nbytes, BYTES_AT_A_TIME)
-        )
+        parts = zip(ours.split(BYTES_AT_A_TIME), theirs.split(BYTES_AT_A_TIME), strict=True)
+        return not all(torch.equal(part.to(original.device).view(word), wanted.view(word)) for part, wanted in parts)
 
     def stray_write(self) -> str | None:
         """Where the kernel wrote outside the tensor. A view with gaps loses its contents to this check."""

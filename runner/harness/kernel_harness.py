@@ -26,7 +26,7 @@ from runner.inputs.host_inputs import HostInputs
 
 @dataclass
 class Outcome:
-    results: Tensors  # copies on the host
+    results: Tensors  # copies, where they are judged
     broken_rules: dict[str, str] = field(default_factory=dict)  # check name → what happened
 
 
@@ -43,10 +43,17 @@ class KernelHarness:
         self._options = offered_by(job)
         self.arguments = Arguments(host, backend, kernel.buffers, shared or {})
         self.state = UserState(None if job.kernel.builtin and not job.kernel.is_reference else AT_IMPORT)
-        self.other_inputs: Tensors = {}  # on the host, for a second call between the two passes
+        self.other_inputs: Tensors = {}  # for a second call between the two passes
         self._both_passes = BackwardCall(kernel, backend.vjp) if host.job.shape.gradients else None
         self.last_call: dict[str, Any] = {}  # enough to make it again
         self.first_call_s = self.slowest_call_s = 0.0
+        self._with_prepare_s: list[float] = []  # of each call
+
+    @property
+    def build_s(self) -> float:
+        """How much longer the first call took than the second, as when the kernel compiles for each shape."""
+        times = self._with_prepare_s
+        return max(0.0, times[0] - times[1]) if len(times) > 1 else 0.0
 
     def for_baseline(self, kernel: Kernel) -> "KernelHarness":
         """It reads the very same input tensors, unless either kernel may write to them."""
@@ -59,7 +66,7 @@ class KernelHarness:
 
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
         """Call the kernel once on the host's values. `check` is the one that a crash would be reported under."""
-        offered = self._offer(conditions, check)
+        offered, before_prepare = self._offer(conditions, check), monotonic()
         try:
             with self.state.active():
                 call = self._bound(offered, conditions, timing=False)
@@ -75,6 +82,7 @@ class KernelHarness:
                 self.host.context.note(doing=f"in the kernel, {config}, during the {check} check")
             raise
         seconds = monotonic() - start
+        self._with_prepare_s.append(monotonic() - before_prepare)
         self.first_call_s, self.slowest_call_s = self.first_call_s or seconds, max(self.slowest_call_s, seconds)
         return self.collect(returned, rules)
 
@@ -149,10 +157,12 @@ class KernelHarness:
         }
         found |= {name: live_part(found[name], windows[name]) for name in windows.keys() & found.keys()}
         self.host.context.note(doing="while judging the result", check=None)
-        stores = self.host.definition.stores(inputs.shape, self.host.tensors)
-        outcome = Outcome({name: _copy_to_host(tensor) for name, tensor in found.items() if name not in stores})
+        stores = self.host.stores()
+        outcome = Outcome(
+            {name: _copy(tensor, self.host.device) for name, tensor in found.items() if name not in stores}
+        )
         for name in stores.keys() & found.keys():
-            if fault := store_fault(name, found[name].cpu(), self.host.tensors[name], stores[name]):
+            if fault := store_fault(name, found[name].to(self.host.device), self.host.tensors[name], stores[name]):
                 outcome.broken_rules["cache_update"] = fault
         if isinstance(returned, Passes) and returned.overwritten:
             outcome.broken_rules["saved_tensors"] = f"the backward pass overwrote {returned.overwritten}"
@@ -189,5 +199,5 @@ class KernelHarness:
         self.arguments.note_regions()
 
 
-def _copy_to_host(tensor: Tensor) -> Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
+def _copy(tensor: Tensor, device: str) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=device).copy_(tensor)

@@ -1,8 +1,9 @@
 """A forward or a backward pass that can be timed again and again."""
 
+from functools import partial
 from typing import Any
 
-from runner.core.backend import Stopwatch
+from runner.core.backend import Call, Stopwatch
 from runner.harness.kernel_harness import KernelHarness
 
 
@@ -12,11 +13,9 @@ class TimedCall:
     def __init__(self, harness: KernelHarness) -> None:
         self.harness, self.call = harness, harness.bind()
         self.returned: Any = None
-        host = harness.host
+        self.calls_in_one = 1  # more, if `call` replays a graph of several
         # Storing the same rows again changes nothing. Other updates would build on their own result.
-        changing = {*harness.kernel.updates, *harness.kernel.convention.clobbers} - set(
-            host.definition.stores(host.current.shape, host.tensors)
-        )
+        changing = {*harness.kernel.updates, *harness.kernel.convention.clobbers} - set(harness.host.stores())
         self._originals = {name: harness.arguments.live(name).clone() for name in changing}
 
     def __call__(self) -> None:
@@ -28,11 +27,22 @@ class TimedCall:
         if self._originals and self.harness.backend.immutable:
             self.call = self.harness.bind()
 
-    def stopwatch(self, cache: str) -> Stopwatch:
+    def captured(self, calls: int) -> Call:
+        """A replay of so many calls in a row."""
+
+        def several() -> Any:
+            for _ in range(calls - 1):
+                self.call()
+            return self.call()
+
+        return self.harness.run(partial(self.harness.backend.capture, several))
+
+    def stopwatch(self, cache: str, by_profiler: bool = False) -> Stopwatch:
         """Inputs that the kernel updates are restored before each call, outside the timed region."""
         with self.harness.state.active():
             self.restore()
-            watch = self.harness.backend.stopwatch(self, cache)
+            backend = self.harness.backend
+            watch = (backend.profiler_stopwatch if by_profiler else backend.stopwatch)(self, cache)
 
         def one_ms() -> float:
             self.restore()
@@ -40,13 +50,21 @@ class TimedCall:
 
         def totals_ms(repeats: int, count: int) -> list[float]:
             with self.harness.state.active():
-                if not self._needs_restoring():
-                    return watch.totals_ms(repeats, count)
+                if not self.needs_restoring():
+                    return [total / self.calls_in_one for total in watch.totals_ms(repeats, count)]
                 return [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
 
-        return watch._replace(totals_ms=totals_ms)
+        def facts() -> dict[str, Any]:
+            found = dict(watch.facts() if watch.facts else {})
+            if "host_us" in found:
+                found["host_us"] /= self.calls_in_one
+            if "kernels_ms" in found:
+                found["kernels_ms"] = {name: ms / self.calls_in_one for name, ms in found["kernels_ms"].items()}
+            return found
 
-    def _needs_restoring(self) -> bool:
+        return watch._replace(totals_ms=totals_ms, facts=watch.facts and facts)
+
+    def needs_restoring(self) -> bool:
         return bool(self._originals)
 
 
@@ -69,5 +87,5 @@ class TimedBackward(TimedCall):
             self._forward = self.harness.bind_backward()
         self.call, self._is_ready = self._forward(), True
 
-    def _needs_restoring(self) -> bool:
+    def needs_restoring(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """One hunt: from the declared case to a single record."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,7 @@ from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
 
 NEARLY_ALL = 0.9
-# Without timeout=, a shape gets this many times as long as the first one took, compiling included.
+# Without timeout=, a shape gets this many times as long as the first one took, and time to compile.
 TIMEOUT_FACTOR, SHORTEST_TIMEOUT, SHORTEST_WHEN_SHRINKING = 4, 3.0, 0.75
 SLOW_BASE_SECONDS = 1.0
 CONFIRMATIONS = 3
@@ -33,10 +34,8 @@ def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tupl
     space = Space(job.shape, job.hunt, None if isinstance(signature, WorkerExit) else signature.names)
     first_timeout = timeout or max(job.hunt.seconds / 2, 2 * SHORTEST_TIMEOUT)
     # The declared case always runs to its end, however short the hunt.
-    trials = Trials(
-        job, pool, folder.log_for(job), time.monotonic() + job.hunt.seconds + first_timeout + 1, first_timeout
-    )
-    hunter, interrupted = Hunter(space, trials, folder, time.monotonic() + job.hunt.seconds, timeout is None), False
+    trials = Trials(job, pool, folder.log_for(job), math.inf, first_timeout, adapts=timeout is None)
+    hunter, interrupted = Hunter(space, trials, folder, time.monotonic() + job.hunt.seconds), False
     try:
         hunter.run()
     except OutOfTime:
@@ -59,7 +58,6 @@ class Hunter:
     trials: Trials
     folder: RunFolder
     deadline: float
-    adapts_timeout: bool
     failures: list[Failure] = field(default_factory=list)
     first: Trial | None = None
     passing: Shape | None = None  # the shape that the search varies
@@ -69,7 +67,7 @@ class Hunter:
     def run(self) -> None:
         declared = self.space.declared
         self.first = trial = self.trials.one(declared)
-        self.trials.deadline = self.deadline
+        self.trials.deadline = self.deadline = self.deadline + self.trials.build_seconds
         if _cannot_start(trial.record):
             return
         self._adapt_timeout(trial)
@@ -89,7 +87,7 @@ class Hunter:
 
     def _adapt_timeout(self, trial: Trial) -> None:
         self.usual_seconds = 0.0 if trial.record.status == "timeout" else trial.seconds
-        if self.adapts_timeout:
+        if self.trials.adapts:
             self.trials.timeout = max(SHORTEST_TIMEOUT, TIMEOUT_FACTOR * self.usual_seconds)
 
     def _report_and_waive(self, trial: Trial) -> bool:
@@ -160,12 +158,8 @@ class Hunter:
         if unexplained is None or self._has_enough():
             return
         hangs = unexplained.record.status == "timeout"
-        # A long compilation is no hang.
-        if (
-            hangs
-            and self.adapts_timeout
-            and self.trials.one(unexplained.shape, 2 * self.trials.timeout).kind != "failed"
-        ):
+        is_doubtful = hangs and self.trials.adapts and unexplained.shape != self.trials.certain_hang
+        if is_doubtful and self.trials.one(unexplained.shape, 2 * self.trials.timeout).kind != "failed":
             return
         short = min(self.trials.timeout, max(SHORTEST_WHEN_SHRINKING, TIMEOUT_FACTOR * self.usual_seconds))
         timeout = short if hangs else self.trials.timeout
@@ -221,6 +215,7 @@ class Hunter:
         summary = Hunt(tried, counts["passed"], counts["failed"], counts["declined"], counts["skipped"])
         summary.covered, summary.waived, summary.failures = self._covered(), sorted(self.trials.waived), failures
         summary.untried = (self.candidates or Candidates(self.space, self.space.declared, job.seed, 0)).untried()
+        summary.refusals = self.trials.refusals()
         parts: dict[str, Any] = {"hunt": summary, "env": first.record.env if first else {}}
         if failures:
             checks = list(dict.fromkeys(check for each in self.failures for check in each.trial.checks))

@@ -27,7 +27,6 @@ from runner.inputs.definition import DerivedResults
 from runner.inputs.draw import RANDOM, Probe
 from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics import elementwise
-from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge, overall_fault
 from runner.opspec.windowed_shape import WindowedShape
 from runner.report.text import plain, shape_text
@@ -52,14 +51,14 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     if "state" in families or "reused_output" in conditions:
         earlier = call["earlier_inputs"] or FIRST_INPUTS
         recipes = [earlier, *recipes] if earlier == FIRST_INPUTS else [FIRST_INPUTS, earlier, *recipes]
-    host = HostInputs(job, "cpu", executor.crash_context)
+    host = HostInputs(job, executor.crash_context)
     # The kernel is called again only where that is safe.
     harness = KernelHarness(host, backend, kernel, job) if families == {"values"} and record.status == "fail" else None
     calls = [_call_data(host, recipe, conditions, harness) for recipe in recipes]
     if "gain" in record.failed_checks and host.current.arithmetic.is_wide and (found := list(directions(host))):
         calls[-1]["directions"] = [each._asdict() | {"values": each.values.contiguous()} for each in found]
     if "shared_state" in conditions:
-        other = HostInputs(job, "cpu", executor.crash_context)
+        other = HostInputs(job, executor.crash_context)
         other.draw(replace(host.current, probe=RANDOM, number=1, negated=False))
         calls[-1]["other"] = {name: tensor.clone() for name, tensor in other.tensors.items()}
     is_inline = sum(tensor.numel() for tensor in _tensors_in(calls)) <= MOST_INLINE
@@ -128,8 +127,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
 def _call_data(
     host: HostInputs, recipe: dict[str, Any], conditions: dict[str, Any], harness: KernelHarness | None
 ) -> dict[str, Any]:
-    shape = host.job.shape
-    arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype, host.job.precision)
+    shape, arithmetic = host.job.shape, host.job.arithmetic
     host.load(InputSet(shape, Probe(**recipe["probe"]), recipe["number"], arithmetic, recipe["negated"]))
     if isinstance(host.current.expected, DerivedResults):
         _settle_budget(host, host.current.expected, harness)

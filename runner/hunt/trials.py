@@ -1,6 +1,7 @@
 """Runs the accuracy checks on shapes, and sorts what comes back into passes, refusals, skips and failures."""
 
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,8 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runner.core.checks import CHECKS, FAMILY_OF
+from runner.core.errors import counted
 from runner.core.job import Case, Job
-from runner.core.record import Record
+from runner.core.record import NOT_RUN, Record
 from runner.hunt.space import effort, tensors_past_32_bits
 from runner.opspec.shape import Shape
 from runner.opspec.windowed_shape import windowed
@@ -21,6 +23,11 @@ from runner.workers.requests import Request, WorkerExit
 # A call counts as hung once it has taken this many times longer than its size can explain.
 HUNG_FACTOR = 10
 SECONDS_FOR_ONE_CALL = 20.0
+# Until one hang is certain, a call that seems hung is run again for this long, as it may be compiling.
+SECONDS_TO_BUILD = 30.0
+# No timeout counts while a compiler's process runs, up to this.
+SECONDS_FOR_COMPILERS = 600.0
+SHORTEST_BUILD_SECONDS, MOST_REFUSALS = 0.5, 10
 # Which of these a lost or misplaced term trips first depends on the size. The other value checks are for range.
 STRUCTURAL = ("random", "gain", "rms", "needles", "logit_shift", "mixed_scales")
 VERBS = {"crash": "crashes", "timeout": "hangs", "oom": "runs out of memory", "error": "raises", "fail": "fails"}
@@ -85,6 +92,12 @@ class Trials:
     log: Path
     deadline: float
     timeout: float
+    adapts: bool  # whether the timeout is ours, and not the user's
+    build_seconds: float = 0.0  # the longest that the kernel has compiled for one shape
+    certain_hang: Shape | None = None
+    _in_doubt: set[Shape] = field(default_factory=set)  # shapes that are being run again
+    _refusals: dict[str, dict[Shape, str]] = field(default_factory=dict)  # by their words without the numbers
+    _declared_raises: bool = False
     waived: set[str] = field(default_factory=set)
     kinds: dict[Shape, str] = field(default_factory=dict)  # of every shape tried
     _call_seconds: list[tuple[dict[str, float], float]] = field(default_factory=list)
@@ -118,18 +131,29 @@ class Trials:
         timeout, once = timeout or self.timeout, once or windowed(shape) is not shape
         if once and effort(shape) > 1:
             timeout = max(timeout, SECONDS_FOR_ONE_CALL)
-        self._started[shape] = time.monotonic(), timeout
-        hurry_after = 0 if once else timeout * (0.6 if thorough else 0.25)
-        return Request("run", self.job_for(shape, hurry_after, without), self.log, timeout)
+        hurry_after = 0 if once else self.build_seconds + timeout * (0.6 if thorough else 0.25)
+        request = Request("run", self.job_for(shape, hurry_after, without), self.log)
+        return self._timed(request, timeout + 2 * self.build_seconds)
+
+    def _timed(self, request: Request, timeout: float) -> Request:
+        self._started[request.job.shape] = time.monotonic(), timeout
+        return replace(request, timeout=timeout, compile_seconds=SECONDS_FOR_COMPILERS if self.adapts else 0)
+
+    def _end(self) -> float:
+        """Making sure of a hang does not use up the time for shrinking it."""
+        return self.deadline + (SECONDS_TO_BUILD + 1 if self._in_doubt or self.certain_hang else 0)
 
     def run(self, requests: Iterable[Request]) -> Iterator[Trial]:
         """As they end. More may be urged on the pool meanwhile."""
-        for request, answer in self.pool.map(requests, self.deadline):
+        for request, answer in self.pool.map(requests, self._end):
             trial = self._trial(request, answer)
+            if self._may_be_building(trial, request):
+                self.pool.urge(self._timed(request, SECONDS_TO_BUILD))
+                continue
             if self.kinds.get(trial.shape) != "failed":
                 self.kinds[trial.shape] = trial.kind
             yield trial
-        if time.monotonic() >= self.deadline:
+        if time.monotonic() >= self._end():
             raise OutOfTime
 
     def one(self, shape: Shape, timeout: float | None = None, fresh: bool = False, once: bool = False) -> Trial:
@@ -137,6 +161,25 @@ class Trials:
             self.pool.retire_all()
         [trial] = self.run([self.request(shape, timeout, thorough=True, once=once)])
         return trial
+
+    def refusals(self) -> list[str]:
+        """The commonest reasons for which the kernel declined shapes."""
+        groups = sorted(self._refusals.values(), key=len, reverse=True)[:MOST_REFUSALS]
+        return [f"{counted(len(group), 'shape')}: {next(iter(group.values()))}" for group in groups]
+
+    def _may_be_building(self, trial: Trial, request: Request) -> bool:
+        """Also notes how long builds take, and the first hang that is certain."""
+        hangs = trial.kind == "failed" and trial.record.status == "timeout"
+        if trial.record.unstored.build_seconds > SHORTEST_BUILD_SECONDS and self.adapts:
+            self.build_seconds = max(self.build_seconds, trial.record.unstored.build_seconds)
+        self._in_doubt.discard(trial.shape)
+        if not hangs or not self.adapts or self.certain_hang:
+            return False
+        if (request.timeout or 0) >= SECONDS_TO_BUILD:
+            self.certain_hang = trial.shape
+            return False
+        self._in_doubt.add(trial.shape)
+        return True
 
     def _trial(self, request: Request, answer: Any) -> Trial:
         shape = request.job.shape
@@ -146,15 +189,22 @@ class Trials:
         status = record.status
         if status == "pass":
             assert record.accuracy and record.accuracy.slowest_call_s is not None
-            self._call_seconds.append((_sizes(shape), record.accuracy.slowest_call_s))
-            return Trial(shape, "passed", record, seconds)
+            built = record.unstored.build_seconds if record.unstored.build_seconds > SHORTEST_BUILD_SECONDS else 0
+            self._call_seconds.append((_sizes(shape), max(0, record.accuracy.slowest_call_s - built)))
+            return Trial(shape, "passed", record, seconds - built)
         # A kernel that copies a whole pool runs out of memory on a huge one, and is merely big.
         too_big = record.unstored.too_big or (
             status == "oom" and bool(shape.idle_rows() or tensors_past_32_bits(shape))
         )
         if too_big or record.blame or (status == "timeout" and not self._hung(shape, answer.note, timeout)):
             return Trial(shape, "skipped", record, seconds)
-        return Trial(shape, "declined" if status in ("unsupported", "unavailable") else "failed", record, seconds)
+        # The declared case is the user's choice. If it raises, that is a failure, and is shrunk like any other.
+        self._declared_raises |= record.unstored.may_be_refusal and shape == self.job.shape
+        if status in NOT_RUN or (record.unstored.may_be_refusal and not self._declared_raises):
+            reason = str(record.reason).partition(", in the kernel")[0].rstrip(".")
+            self._refusals.setdefault(re.sub(r"\d+", "", reason), {})[shape] = reason
+            return Trial(shape, "declined", record, seconds)
+        return Trial(shape, "failed", record, seconds)
 
     def _hung(self, shape: Shape, note: dict[str, Any], timeout: float) -> bool:
         """Stuck in one call for far longer than any shape that passed would take, if it grew to this size."""

@@ -51,6 +51,7 @@ class Definition:
     caller: Callable[[Shape], Callable[[Tensors], Tensors]] | None = None  # of a plain reference
     result_mistakes: Callable[[Shape, Tensors, str], Iterable[Mistake]] | None = None
     is_derived: bool = False  # whether `expected` gives DerivedResults
+    takes_any_device: bool = False  # whether its tensors may be on torch's default device, whichever that is
 
     def mistakes_for(self, shape: Shape, tensors: Tensors, result: str) -> Iterable[Mistake]:
         return self.result_mistakes(shape, tensors, result) if self.result_mistakes else self.mistakes(shape, tensors)
@@ -60,8 +61,8 @@ def definition_of(op: Op) -> Definition:
     if op.shape_class:
         return _of_class(op.shape_class)
     members = vars(importlib.import_module(op.module)) if op.module else {}
-    own = {field.name: members[field.name] for field in fields(Definition)[:-3] if field.name in members}
-    own |= {"caller": None, "is_derived": False} if "expected" in own else {}
+    own = {field.name: members[field.name] for field in fields(Definition)[:-4] if field.name in members}
+    own |= {"caller": None, "is_derived": False, "takes_any_device": True} if "expected" in own else {}
     return replace(_of_reference(op), **own) if op.reference else Definition(**own)
 
 

@@ -56,13 +56,15 @@ class Draw:
         number: int,
         waived: frozenset[str] = frozenset(),
         limit: float = math.inf,
+        device: str = "cpu",
     ) -> None:
         self.probe = probe
         self.arithmetic = arithmetic
         self.number = number  # of this draw within its job; the first is the one that is timed
         self.waived = waived
         self.limit = limit  # on the size of logits
-        # The CPU generator keeps only 32 bits of its seed.
+        self.device = device
+        # The CPU's, so that a seed gives the same values on every device. It keeps only 32 bits of its seed.
         self.generator = torch.Generator().manual_seed((seed * 1_000_003 + number * 7919) % (2**32 - 5))
 
     @property
@@ -70,13 +72,14 @@ class Draw:
         return self.probe.check in ("lengths", BLEND) and "lengths" not in self.waived
 
     def randn(self, *dims: int) -> Tensor:
-        return torch.randn(dims, generator=self.generator, dtype=torch.float32).clamp_(-NOISE_BOUND, NOISE_BOUND)
+        noise = torch.randn(dims, generator=self.generator, dtype=torch.float32, device="cpu")
+        return noise.clamp_(-NOISE_BOUND, NOISE_BOUND).to(self.device)
 
     def randint(self, low: int, high: int, *dims: int) -> Tensor:
-        return torch.randint(low, high, dims, generator=self.generator)
+        return torch.randint(low, high, dims, generator=self.generator, device="cpu").to(self.device)
 
     def randperm(self, count: int) -> Tensor:
-        return torch.randperm(count, generator=self.generator)
+        return torch.randperm(count, generator=self.generator, device="cpu").to(self.device)
 
     def powers_of_two(self, reach: int, *dims: int) -> Tensor:
         return 2.0 ** self.randint(-reach, reach + 1, *dims)
@@ -96,5 +99,5 @@ class Draw:
         starts = max(POOL, 1 << (len(rows) - 1).bit_length())
         windows = bits(change(self.randn(starts + width)).to(tensor.dtype)).unfold(0, width, 1)
         # An odd stride visits each start once; one near the golden ratio keeps neighbours far apart.
-        offsets = torch.arange(len(rows)) * (int(starts * 0.618) | 1) % starts
+        offsets = torch.arange(len(rows), device=tensor.device) * (int(starts * 0.618) | 1) % starts
         torch.index_select(windows, 0, offsets, out=rows)

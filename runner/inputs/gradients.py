@@ -66,6 +66,7 @@ def backward_definition(forward: Definition) -> Definition:
         stores=on_forward(forward.stores),
         result_mistakes=mistakes,
         is_derived=not forward.gradients,
+        takes_any_device=forward.takes_any_device and bool(forward.gradients),
     )
 
 

@@ -1,8 +1,8 @@
-"""The host's own copy of the inputs, and the results that they should give."""
+"""The master copy of the inputs, and the results that they should give."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +15,11 @@ from runner.core.backward_call import NoBackward
 from runner.core.crash_context import CrashContext
 from runner.core.errors import ReferenceFault, describe, is_out_of_memory
 from runner.core.job import Job
+from runner.inputs.checking_devices import ON_HOST, CheckingDevices
 from runner.inputs.definition import DerivedResults, definition_of
-from runner.inputs.draw import Draw, Probe, Tensors, bits, torch_dtype
+from runner.inputs.draw import Draw, Probe, Store, Tensors, bits, torch_dtype
 from runner.inputs.gradients import backward_definition, zero_undefined_upstream
-from runner.inputs.host_memory import host_tensor
+from runner.inputs.host_memory import raw_memory
 from runner.inputs.plain_reference import spec_of
 from runner.inputs.reference_cache import shared
 from runner.numerics.budget import Expected
@@ -73,14 +74,22 @@ class InputSet:
 class HostInputs:
     """Holds one input set at a time. The kernel never sees these tensors."""
 
-    def __init__(self, job: Job, reference_device: str, context: CrashContext, references: Path | None = None) -> None:
+    def __init__(
+        self, job: Job, context: CrashContext, devices: CheckingDevices = ON_HOST, references: Path | None = None
+    ) -> None:
         """`references` is a folder that it shares with other jobs of this shape and seed."""
-        self.job, self.reference_device, self.context, self._references = job, reference_device, context, references
+        self.job, self.reference_device, self.context, self._references = job, devices.reference, context, references
         with blaming_the_reference(self.context, "while loading the reference"):
             forward = definition_of(job.shape.forward_shape.spec)
             self.definition = backward_definition(forward) if job.shape.gradients else forward
-        self._memory = {name: host_tensor(spec.nbytes) for name, spec in job.shape.inputs().items()}
-        self._views: dict[Shape, Tensors] = {}
+        self.device = devices.inputs if self.definition.takes_any_device else "cpu"
+        self._copy_device = devices.copy or self.device
+        self._memory = {
+            device: {name: raw_memory(spec.nbytes, device) for name, spec in job.shape.inputs().items()}
+            for device in {self.device, self._copy_device}
+        }
+        self._views: dict[tuple[Shape, str], Tensors] = {}
+        self._current_on = {self.device}  # the devices whose copy has the current values
         self._usually_undefined: set[tuple[str, str]] = set()  # results that hold NaN or infinity on plain inputs
         self.inexact: set[str] = set()  # results in which the reference fails its own budget on plain inputs
         self._refined: tuple[int, Tensors] = -1, {}  # the version and the results that the budgets were refined for
@@ -88,11 +97,12 @@ class HostInputs:
 
     def draw(self, inputs: InputSet) -> None:
         self.view_as(inputs)
+        self._current_on = {self.device}
         # A hunt's shape says all that there is to say of its lengths, so that it can be shrunk.
         waived = frozenset([*self.job.skip_checks, *(["lengths"] if self.job.is_trial else [])])
         seed, limit = self.job.seed + 7919 * inputs.redraw, inputs.limit or math.inf
-        draw = Draw(inputs.probe, inputs.arithmetic, seed, inputs.number, waived, limit)
-        with blaming_the_reference(self.context, "while drawing the inputs"):
+        draw = Draw(inputs.probe, inputs.arithmetic, seed, inputs.number, waived, limit, self.device)
+        with blaming_the_reference(self.context, "while drawing the inputs"), self.on_device():
             self.definition.fill(inputs.shape, self.tensors, draw)
             for tensor in self.tensors.values() if inputs.limit else ():
                 _scale_down(tensor, limit)
@@ -110,7 +120,7 @@ class HostInputs:
         if not inputs.expected:
             compute = partial(self._expected, inputs.shape, self.tensors)
             # A derived budget is refined for each kernel, so it is not shared.
-            folder = None if self.definition.is_derived else self._references
+            folder = None if self.definition.is_derived or self.device != "cpu" else self._references
             expected = shared(folder, (inputs, self.job.seed, self.job.skip_checks), compute)
             self._refuse_empty_check(expected)
             if isinstance(expected, DerivedResults):
@@ -121,12 +131,11 @@ class HostInputs:
     def view_as(self, inputs: InputSet) -> None:
         """Take the front of each tensor, as it is, for that of the input set."""
         self.current, self.version = inputs, self.version + 1
-        if inputs.shape not in self._views:
-            self._views[inputs.shape] = {
-                name: self._memory[name].view(torch_dtype(spec))[: spec.numel].view(spec.dims)
-                for name, spec in inputs.shape.inputs().items()
-            }
-        self.tensors = self._views[inputs.shape]
+        self.tensors = self._tensors_on(self.device)
+
+    def on_device(self) -> AbstractContextManager[object]:
+        """For the op's own code, whose new tensors must be where the inputs are."""
+        return nullcontext() if self.device == "cpu" else torch.device(self.device)
 
     def negate(self) -> None:
         """Only for an op that declares a negation."""
@@ -155,13 +164,22 @@ class HostInputs:
         return faults() if found and self._refine(results) else found
 
     def presented(self, name: str) -> Tensor:
-        """The tensor's live part as the kernel sees it."""
+        """The tensor's live part as the kernel sees it. It is on the kernel's device, if that has room for it."""
+        tensors = self._tensors_on(self._copy_device)
+        if self._copy_device not in self._current_on:
+            self._current_on.add(self._copy_device)
+            for own, tensor in self.tensors.items():
+                bits(tensors[own]).copy_(bits(tensor))
         shift = self.current.shape.index_shifts().get(name)
-        return self.tensors[name] + shift if shift else self.tensors[name]
+        return tensors[name] + shift if shift else tensors[name]
 
     def values_if(self, shape: Shape, tensors: Tensors) -> Tensors:
         """The right results of another shape or other inputs."""
         return {name: each.value for name, each in self._expected(shape, tensors).items()}
+
+    def stores(self) -> dict[str, Store]:
+        with self.on_device():
+            return self.definition.stores(self.current.shape, self.tensors)
 
     @property
     def padded(self) -> bool:
@@ -169,18 +187,30 @@ class HostInputs:
 
     def pad(self, check: str | None) -> None:
         """Put what the check calls for, or else zeros, in the slots that hold nothing."""
-        for name, slots in self._padding.items():
-            tensor = self.tensors[name]
+        for name, tensor in self._copies_of(self._padding):
+            slots = self._padding[name]
             if tensor.dtype == torch.uint8:
                 tensor[slots] = PACKED_PADDING[check]
                 continue
             # Small enough that its product with any query is finite in float32.
             huge = min(torch.finfo(tensor.dtype).max, 1e18)
             value = {None: 0.0, "nan_padding": math.nan, "huge_padding": huge}[check]
-            bits(tensor)[slots] = bits(torch.tensor([value]).to(tensor.dtype))
+            bits(tensor)[slots] = int(bits(torch.tensor([value]).to(tensor.dtype)))
+
+    def _tensors_on(self, device: str) -> Tensors:
+        if (key := (self.current.shape, device)) not in self._views:
+            self._views[key] = {
+                name: self._memory[device][name].view(torch_dtype(spec))[: spec.numel].view(spec.dims)
+                for name, spec in self.current.shape.inputs().items()
+            }
+        return self._views[key]
+
+    def _copies_of(self, names: Iterable[str]) -> list[tuple[str, Tensor]]:
+        """Each copy that has the current values. A small change is cheaper to make in both than to upload."""
+        return [(name, self._tensors_on(device)[name]) for name in names for device in self._current_on]
 
     def _expected(self, shape: Shape, tensors: Tensors) -> dict[str, Expected]:
-        with blaming_the_reference(self.context, "while computing the reference"):
+        with blaming_the_reference(self.context, "while computing the reference"), self.on_device():
             return self.definition.expected(shape, tensors, self.current.arithmetic, self.reference_device)
 
     def _refine(self, results: Tensors) -> bool:
@@ -238,9 +268,9 @@ class HostInputs:
         shape = self.current.shape
         assert shape.spec.negation is not None
         packed = self.definition.sign_bits(shape)
-        for name in self.tensors.keys() & shape.spec.negation.inputs:
-            words = bits(self.tensors[name])
-            words.bitwise_xor_(bits(packed[name]) if name in packed else torch.iinfo(words.dtype).min)
+        for name, tensor in self._copies_of(self.tensors.keys() & shape.spec.negation.inputs):
+            words = bits(tensor)
+            words.bitwise_xor_(bits(packed[name]).to(words.device) if name in packed else torch.iinfo(words.dtype).min)
 
 
 @contextmanager

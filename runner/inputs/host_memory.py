@@ -1,4 +1,4 @@
-"""Large host tensors that cost little to make."""
+"""Large tensors that cost little to make."""
 
 import contextlib
 import mmap
@@ -25,6 +25,8 @@ def mapping(size: int, used_from: int = 0, used: int | None = None) -> mmap.mmap
     return memory
 
 
-def host_tensor(nbytes: int) -> Tensor:
+def raw_memory(nbytes: int, device: str) -> Tensor:
     """At least so many bytes, which can be viewed as any dtype."""
+    if device != "cpu":
+        return torch.empty((nbytes // 8 + 1) * 8, dtype=torch.uint8, device=device)
     return torch.frombuffer(mapping((nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE), dtype=torch.uint8)

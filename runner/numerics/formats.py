@@ -46,7 +46,7 @@ TENSOR_DTYPES = (
     | DTYPE_NAMES
     | {"double": "float64", "long": "int64", "int": "int32", "short": "int16"}
 )
-PRECISIONS = ("half_scores", "half_accumulate", "tf32", "int8_qk", "fp8", "as_written")
+PRECISIONS = ("half_scores", "half_accumulate", "tf32", "bf16_operands", "int8_qk", "fp8", "as_written")
 
 
 def value_range(dtype: str) -> tuple[float, float]:
@@ -75,23 +75,31 @@ class Arithmetic:
     sums: Format  # running sums, beyond float32's own error
     int8_qk: bool
     declared: tuple[str, ...]
+    exp_error: float = 0.0  # relative, on a device whose functions are less exact than float32
+    log_error: float = 0.0
 
     @classmethod
-    def of(cls, dtype: str, out_dtype: str, precision: tuple[str, ...] = ()) -> "Arithmetic":
+    def of(
+        cls, dtype: str, out_dtype: str, precision: tuple[str, ...] = (), function_errors: tuple[float, float] = (0, 0)
+    ) -> "Arithmetic":
+        """`function_errors` are those of exp and log, in last places."""
         storage = CASE_FORMATS.get(dtype, FLOAT32)
         # A float32 case does not say which half format the kernel means.
         half = coarsest(BFLOAT16, FLOAT16) if storage is FLOAT32 else storage
         scores = half if "half_scores" in precision else EXACT
         sums = half if "half_accumulate" in precision else EXACT
         tf32 = TF32 if "tf32" in precision and storage is FLOAT32 else EXACT
+        narrowed = BFLOAT16 if "bf16_operands" in precision and storage is FLOAT32 else EXACT
         return cls(
             storage=coarsest(storage, scores),
             result=coarsest(storage, FORMATS.get(out_dtype, EXACT), sums),
-            operands=coarsest(tf32, E4M3 if "fp8" in precision else EXACT),
+            operands=coarsest(tf32, narrowed, E4M3 if "fp8" in precision else EXACT),
             scores=scores,
             sums=sums,
             int8_qk="int8_qk" in precision,
             declared=precision,
+            exp_error=function_errors[0] * 2 * FLOAT32.unit_roundoff,
+            log_error=function_errors[1] * 2 * FLOAT32.unit_roundoff,
         )
 
     def for_result(self, dtype: str) -> "Arithmetic":

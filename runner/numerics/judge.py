@@ -1,4 +1,4 @@
-"""Compares a result with its expected value and budget. Pure functions of host tensors."""
+"""Compares a result with its expected value and budget. Pure functions, on any device that has float64."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from runner.numerics.budget import Expected
 from runner.numerics.elementwise import budget_shares, gain_and_rms, overall_sums
+from runner.numerics.tiles import at_a_time
 
 ELEMENTS_AT_A_TIME = 2**21
 CACHED_ELEMENTS = 2**18  # pieces of this size stay in the processor's cache
@@ -66,7 +67,7 @@ def common_factor(actual: Tensor, expected: Expected) -> tuple[float, float]:
 
 
 def overall_figures(actual: Tensor, expected: Expected) -> OverallFigures:
-    sums = torch.zeros(5, dtype=torch.float64)
+    sums = actual.new_zeros(5, dtype=torch.float64)
     for found, part in _parts(actual, expected):
         sums += overall_sums(found, part.value, part.budget, part.judged)
     return OverallFigures(*gain_and_rms(sums, by_rows=expected.rms is None))
@@ -94,8 +95,8 @@ def variation(actual: Tensor, earlier: Tensor, expected: Expected) -> float:
 
 def error_figures(actual: Tensor, expected: Expected) -> dict[str, float]:
     """The usual measures, over the elements that have one finite right value."""
-    sums = torch.zeros(6, dtype=torch.float64)
-    largest = torch.zeros((), dtype=torch.float64)
+    sums = actual.new_zeros(6, dtype=torch.float64)
+    largest = actual.new_zeros((), dtype=torch.float64)
     for found, part in _parts(actual, expected):
         free = ~(part.informative() & part.value.isfinite())
         found, value = (tensor.double().masked_fill(free, 0).flatten() for tensor in (found, part.value))
@@ -119,14 +120,15 @@ def error_figures(actual: Tensor, expected: Expected) -> dict[str, float]:
 
 def _parts(actual: Tensor, expected: Expected) -> Iterator[tuple[Tensor, Expected]]:
     """Matching pieces, of whole rows where a row is short enough. This bounds the memory that judging takes."""
-    if actual.numel() <= ELEMENTS_AT_A_TIME:
+    most = at_a_time(ELEMENTS_AT_A_TIME, actual.device)
+    if actual.numel() <= most:
         if actual.numel():
             yield actual, expected
         return
     width = actual.shape[-1]
     found, whole = actual.reshape(-1, width), expected.mapped(lambda tensor: tensor.reshape(-1, width))
-    rows = max(1, CACHED_ELEMENTS // width)
+    rows = max(1, at_a_time(CACHED_ELEMENTS, actual.device) // width)
     for row in range(0, len(found), rows):
-        for column in range(0, width, ELEMENTS_AT_A_TIME):
-            at = slice(row, row + rows), slice(column, column + ELEMENTS_AT_A_TIME)
+        for column in range(0, width, most):
+            at = slice(row, row + rows), slice(column, column + most)
             yield found[at], whole[at]

@@ -20,7 +20,7 @@ class ShapeClass(SearchSpace, ABC):
     op: ClassVar[str]
     has_own_formats: ClassVar[bool] = False  # if so, the case's `dtype` is ignored
     updates: ClassVar[str | tuple[str, ...] | None] = None  # the inputs that the op overwrites
-    precisions: ClassVar[tuple[str, ...]] = ("half_accumulate", "tf32", "fp8")
+    precisions: ClassVar[tuple[str, ...]] = ("half_accumulate", "tf32", "bf16_operands", "fp8")
 
     dtype: Dtype
     out_dtype: Dtype | None = None

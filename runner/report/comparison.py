@@ -22,7 +22,7 @@ FEWEST_SAMPLES = 3
 LARGE_CHANGE = 1.5
 HOW_TIMED = ("timer", "cache", "graph")
 # Facts about a run that say nothing of its speed.
-INCIDENTAL = ("git_commit", "host", "device_index")
+INCIDENTAL = ("git_commit", "host", "device_index", "uuid")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ FIGURES = {
     "perf": (
         *("median_ms", "noisy", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity", "bound"),
         *("bound_share", "suspect", "baseline_ms", "peak_memory_bytes", "timer", "cache", "graph"),
+        *("launch_bound", "throttled"),
     ),
     "plan": ("flops", "bytes", "memory_bytes", "floor_ms"),
     "hunt": ("tried",),

@@ -103,6 +103,7 @@ def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note
         note.lines.append("Nothing broke. It passed at:")
         note.lines += [f"{name}: {runs_of(values)}" for name, values in hunt.covered.items()]
         note.lines += [f"Not reached, for lack of time or memory: {'; '.join(hunt.untried)}."] if hunt.untried else []
+    note.lines += [f"Refused {refusal}." for refusal in hunt.refusals]
     if record.known:
         note.lines.append(f"Known: {record.known_reason}")
     yield note

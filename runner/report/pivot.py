@@ -11,7 +11,16 @@ from runner.report.text import METRICS
 
 _log = logging.getLogger(__name__)
 
-SIDE_BY_SIDE = ("kernel", "backend", "device", "run", "dtype", "settings.perf.cache", "settings.perf.graph")
+SIDE_BY_SIDE = (
+    "kernel",
+    "backend",
+    "device",
+    "run",
+    "dtype",
+    "settings.perf.cache",
+    "settings.perf.graph",
+    "settings.perf.timer",
+)
 WIDEST = 100  # characters, of the columns of figures
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import pandas as pd
@@ -118,8 +119,9 @@ def _figure_columns(frame: pd.DataFrame, name: str) -> list[Column]:
 
 def doubts(frame: pd.DataFrame) -> list[str]:
     """A word for each timing that may be wrong."""
-    marks = zip(frame["suspect"], frame["noisy"], strict=True)
-    return ["suspect" if suspect else "noisy" if noisy else "" for suspect, noisy in marks]
+    names = ["suspect", "launch_bound", "throttled", "noisy"]
+    rows = zip(*(frame[name] for name in names), strict=True)
+    return [next(compress(names, row), "").replace("_", "-") for row in rows]
 
 
 def _half_width(spread: float) -> str:

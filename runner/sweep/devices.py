@@ -25,7 +25,12 @@ def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool:
     if not samples:
         _log.warning("devices= has no effect on this run. On the CPU, use workers=.")
     for request, count in list(pool.map(Request("count_devices", job) for job in samples.values())):
-        if isinstance(count, WorkerExit) or not count:  # its jobs will say why
+        if isinstance(count, WorkerExit | str):
+            why = count if isinstance(count, str) else "it crashed or hung"
+            raise UsageError(
+                f"devices= needs the number of {request.job.backend.name} devices, but counting failed ({why})."
+            )
+        if not count:  # its jobs will say why
             continue
         name, variable = request.job.backend.name, str(request.job.backend.visible_devices)
         listed = [part.strip() for part in os.environ.get(variable, "").split(",") if part.strip()]
@@ -35,7 +40,7 @@ def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool:
             limit = f", those of {variable}={os.environ[variable]}" if listed else ""
             seen = f"the {name} backend sees {len(visible)}{limit}"
             raise UsageError(f"there is no device {max(indices)}: {seen}, numbered from 0.")
-        pool.clear_device(request)  # its worker has opened the first device
+        pool.clear_device(request)  # its worker has seen all devices
         pool.placement.pin(name, [visible[index] for index in indices])
 
 

@@ -19,8 +19,9 @@ def record_exception(job: Job, record: Record, error: BaseException, note: dict[
         return
     record.status, record.reason = _status_and_reason(job, error, note.get("doing", "in the worker"))
     record.error_type = type(error).__name__ if record.status == "error" else None
-    record.blame = "reference" if isinstance(error, ReferenceFault) else None
-    record.unstored = Unstored.from_note(note)
+    record.blame = "reference" if isinstance(error, ReferenceFault) and record.status == "error" else None
+    may_be_refusal, record.unstored = record.unstored.may_be_refusal, Unstored.from_note(note)
+    record.unstored.may_be_refusal = may_be_refusal
     record.unstored.too_big = isinstance(error, TooBig)
     record.unstored.no_backward = isinstance(error, NoBackward)
 
@@ -30,9 +31,13 @@ def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str,
         return "unavailable", f"{first_line(error)}."
     if isinstance(error, NotImplementedError):
         return "unsupported", _sentence(first_line(error) or "the kernel does not support this case")
+    if type(error).__name__ == "OutOfResources" and job.kernel.builtin:  # Triton's
+        return "unsupported", f"The kernel needs more than this device has ({first_line(error)})."
     if isinstance(error, ModuleNotFoundError) and error.name:
         return "unavailable", f"The kernel needs the module {error.name}, which is not installed."
     traceback.print_exception(error, file=sys.stderr)
+    if isinstance(error, ReferenceFault) and (fault := _device_fault(job, error)):
+        return fault.status, f"{fault.meaning}, {doing}."
     if isinstance(error, ReferenceFault):
         return "error", f"The fault is in the case, not the kernel: {first_line(error)}."
     usual = (
@@ -42,6 +47,12 @@ def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str,
     )
     fault = decode_fault(job.backend, str(error)) or usual
     return fault.status, f"{fault.meaning}, {doing}."
+
+
+def _device_fault(job: Job, error: BaseException) -> Fault | None:
+    """One that the reference only met: a kernel has broken the device, or filled it."""
+    fault = decode_fault(job.backend, str(error.__cause__))
+    return fault if fault and fault.status != "error" else None
 
 
 def _sentence(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,6 +13,7 @@ from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.core.backend import Backend, load_backend
 from runner.core.backward_call import NoBackward
 from runner.core.crash_context import CrashContext
+from runner.core.errors import Unavailable
 from runner.core.host import free_host_memory
 from runner.core.job import BackendRef, Job
 from runner.core.kernel import Kernel
@@ -21,10 +22,11 @@ from runner.harness.kernel_files import load_kernel
 from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.host_inputs import HostInputs, blaming_the_reference
 from runner.inputs.observation import observed
+from runner.numerics.tiles import tiles_within
 from runner.opspec.windowed_shape import windowed
 from runner.tasks import steps
 from runner.tasks.exceptions import record_exception
-from runner.tasks.plan import TooBig, check_fits, host_bytes, plan
+from runner.tasks.plan import TooBig, check_fits, checking_devices, host_bytes, plan
 
 KEPT_FREE = 0.8
 MOST_BYTES_IN_HUNT = 2**28
@@ -35,12 +37,13 @@ class Executor:
     """Keeps a backend open from job to job."""
 
     crash_context: CrashContext = field(default_factory=CrashContext)
+    open_failed: bool = False
     _backends: dict[BackendRef, Backend] = field(default_factory=dict)
     _free_at_first: dict[Backend, int] = field(default_factory=dict)
     _lasting_at_load: object = None
 
     def run(self, job: Job, references: Path | None = None) -> Record:
-        with self._recording(job) as record:
+        with self._recording(job) as record, _broken_rules_first(job):
             record.plan = plan(job.shape)
             if job.task != "plan":
                 record.env |= self.open(job.backend).describe()
@@ -52,18 +55,23 @@ class Executor:
                 return record
             backend, kernel = self.load(job)
             job = steps.admit(job, backend, kernel, record)
-            host = HostInputs(job, backend.reference_device, self.crash_context, references)
+            devices = checking_devices(job.shape, backend)
+            host = HostInputs(job, self.crash_context, devices, references)
             accuracy = AccuracyCheck(KernelHarness(host, backend, kernel, job))
-            with steps.keeping_findings(accuracy, record):
-                steps.check(accuracy)
-                steps.time(accuracy, record)
-            steps.record_verdict(accuracy, record)
+            with tiles_within(devices.spare_bytes):
+                with steps.keeping_findings(accuracy, record):
+                    steps.check(accuracy)
+                    steps.time(accuracy, record)
+                steps.record_verdict(accuracy, record)
+            if backend.device != "cpu":  # with the flags as the kernel has set them
+                record.env |= accuracy.harness.run(backend.describe)
         return record
 
     def run_function(self, job: Job, target: str) -> Record:
         """For work that is no op of ours. `target` is a module:function that takes the job, backend and record."""
         with self._recording(job) as record:
             record.env |= self.open(job.backend).describe()
+            self.crash_context.note(doing="in the workload", loading=False)
             resolve_name(target)(job, self.open(job.backend), record)
         return record
 
@@ -99,11 +107,17 @@ class Executor:
     def open(self, ref: BackendRef) -> Backend:
         if ref not in self._backends:
             backend = load_backend(ref)
+            self.open_failed = True
             backend.open()
+            self.open_failed = False
             self._backends[ref] = backend
             if backend.device != "cpu":
                 self._free_at_first[backend] = backend.free_memory()
         return self._backends[ref]
+
+    @property
+    def holds_device(self) -> bool:
+        return bool(self._backends)
 
     def load(self, job: Job) -> tuple[Backend, Kernel]:
         backend, kernel = self.open(job.backend), load_kernel(job)
@@ -134,6 +148,18 @@ class Executor:
             yield record
         except BaseException as error:  # a kernel may also call sys.exit
             record_exception(job, record, error, self.crash_context.read())
+
+
+@contextmanager
+def _broken_rules_first(job: Job) -> Iterator[None]:
+    """A fault that an adapter can tell from the shape alone is a failure, even where the kernel cannot run."""
+    try:
+        yield
+    except Unavailable:
+        if job.kernel.builtin and not job.kernel.is_reference:
+            with suppress(NotImplementedError, Unavailable, ImportError):
+                load_kernel(job).check_limits(job, None)
+        raise
 
 
 def _lasting_state() -> object:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from runner.core.backend import Backend
 from runner.core.host import free_host_memory
 from runner.core.record import Plan, PlannedTensor
+from runner.inputs.checking_devices import CheckingDevices
 from runner.opspec.shape import Shape, TensorSpec
 from runner.opspec.windowed_shape import WindowedShape
 
@@ -58,6 +59,18 @@ def check_fits(shape: Shape, backend: Backend) -> None:
     for what, needed, free in needs:
         if needed > free:
             raise TooBig(f"the case needs {_bytes(needed)} of {what} but {_bytes(free)} are free")
+
+
+def checking_devices(shape: Shape, backend: Backend) -> CheckingDevices:
+    """The device does as much as it has room for, once the kernel has twice the memory of its tensors."""
+    if backend.device == "cpu":
+        return CheckingDevices(backend.reference_device)
+    spare = backend.free_memory() - 2 * _with_gaps(shape, shape.presented() | shape.presented_outputs())
+    inputs, checking = sum(spec.nbytes for spec in shape.inputs().values()), host_bytes(shape, False)
+    if backend.reference_device == backend.device and checking < spare:
+        return CheckingDevices(backend.device, backend.device, backend.device, spare - checking)
+    copy = backend.device if inputs < spare else None
+    return CheckingDevices(backend.reference_device, "cpu", copy, spare - (inputs if copy else 0))
 
 
 def _with_gaps(shape: Shape, tensors: dict[str, TensorSpec]) -> int:

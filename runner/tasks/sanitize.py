@@ -45,7 +45,7 @@ def call_once(job_file: str) -> None:
     job = executor.observed(job)
     shape = job.shape
     backend, kernel = executor.load(job)
-    host = HostInputs(job, "cpu", executor.crash_context)
+    host = HostInputs(job, executor.crash_context)
     host.draw(InputSet(shape, RANDOM, 1, Arithmetic.of(shape.dtype, shape.result_dtype)))
     tensors = {name: tensor.to(backend.device) for name, tensor in host.tensors.items()}
     for name in kernel.buffers:

@@ -8,7 +8,8 @@ import torch
 
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.accuracy.precision_hint import precision_to_declare
-from runner.accuracy.schedule import DECLINES, run_checks
+from runner.accuracy.refusals import DECLINES, is_refusal
+from runner.accuracy.schedule import run_checks
 from runner.accuracy.timed_calls import time_and_check
 from runner.core.backend import Backend
 from runner.core.backward_call import NoBackward
@@ -41,8 +42,11 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
         record.warnings += _argument_warnings(job, kernel)
     if interpreted and job.task == "perf":
         raise NotImplementedError("the kernel runs interpreted here, so it is not timed: use task=accuracy")
-    waived, own_precision = kernel.traits.waives, kernel.precision(job, facts)
+    waived, own_precision = dict(kernel.traits.waives), kernel.precision(job, facts)
     record.warnings += [f"The adapter waives {check}: {reason}." for check, reason in waived.items()]
+    if not backend.has_nan:
+        waived["nan_padding"] = "This device turns NaN into 0, so unused memory holds huge numbers in place of NaN."
+        record.warnings.append(waived["nan_padding"])
     if interpreted:
         record.warnings += ["Interpreted, so checked but not timed."]
         record.warnings += [] if job.kernel.builtin else backend.interpreter_warnings(job.shape)
@@ -53,6 +57,7 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
         task="accuracy" if interpreted else job.task,
         skip_checks=tuple(record.skip_checks),
         precision=tuple(name for name in PRECISIONS if name in own_precision + job.precision),
+        function_errors=backend.function_errors,
     )
 
 
@@ -105,8 +110,14 @@ def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
         if accuracy.calls and not isinstance(error, ValueError | AssertionError):
             raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
         raise
+    except Exception as error:
+        record.unstored.may_be_refusal = not accuracy.calls and is_refusal(error, accuracy.harness)
+        raise
     finally:
+        record.unstored.build_seconds = accuracy.harness.build_s
         record.warnings += accuracy.weak.sentences()
+        if accuracy.refusal:
+            record.warnings.append(f"The kernel refused a call of half the size ({accuracy.refusal}).")
         record.warnings += [f"Tolerated {finding.sentence()}." for finding in accuracy.tolerated.values()]
         if accuracy.findings or (accuracy.calls and job.task != "perf"):
             record.accuracy = typed(Accuracy, accuracy.summary())

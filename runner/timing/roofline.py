@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runner.core.record import PeaksUsed, Perf, Record
 
 # What each declared precision lets the products be computed in.
-FASTER_FORMATS = {"tf32": "tf32", "fp8": "float8_e4m3fn", "int8_qk": "int8"}
+FASTER_FORMATS = {"tf32": "tf32", "bf16_operands": "bfloat16", "fp8": "float8_e4m3fn", "int8_qk": "int8"}
 # How far a time may beat its bound before it is suspect: clocks boost, and a measured or quoted peak may be low.
 MARGIN, MARGIN_IF_UNSURE = 1.15, 3.0
 

@@ -83,6 +83,8 @@ class _Series:
                 window += times
                 call_s = (monotonic() - start) / (len(times) * self.repeats)
                 self.repeats = math.ceil(SHORTEST_SAMPLE_S / call_s)
+                if self.watch.facts and self.watch.cache == "warm" and min(times) > 0:  # the host's time is left out
+                    self.repeats = math.ceil(min(1e3 * SHORTEST_SAMPLE_S / median(times), TURN_S / call_s))
                 self.count = math.ceil(TURN_S / (call_s * self.repeats))
             if median(window) >= STILL_FALLING * previous or monotonic() > deadline:
                 return
@@ -91,10 +93,11 @@ class _Series:
     def medians(self) -> list[float]:
         return [median(turn) for turn in self.turns]
 
-    def is_falling(self) -> bool:
-        """Whether every one of the last turns was faster than the usual one."""
+    def is_drifting(self) -> bool:
+        """Whether every one of the last turns was faster than the usual one, or slower on a device, which heats."""
         medians = self.medians()
-        return max(medians[-max(3, len(medians) // 6) :]) < STILL_FALLING * median(medians)
+        last, usual = medians[-max(3, len(medians) // 6) :], median(medians)
+        return max(last) < STILL_FALLING * usual or bool(self.watch.facts and STILL_FALLING * min(last) > usual)
 
     def timing(self, settled: bool, calibration_ms: Mapping[str, Sequence[float]]) -> Timing:
         samples = [time for turn in self.turns for time in turn]
@@ -117,9 +120,9 @@ def measure(
     pieces = calibration(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if calibration else {}
     while True:
         calibration_ms = _sample(all_series, cap_s, pieces)
-        falling = any(series.is_falling() for series in all_series)
-        if not falling or monotonic() > warm_up_ends:
-            return [series.timing(not falling, calibration_ms) for series in all_series]
+        drifting = any(series.is_drifting() for series in all_series)
+        if not drifting or monotonic() > warm_up_ends:
+            return [series.timing(not drifting, calibration_ms) for series in all_series]
         for series in all_series:  # that was still the warm-up
             series.turns.clear()
 

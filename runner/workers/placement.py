@@ -36,6 +36,8 @@ class Placement:
         # Without a device of its own, a timed job has the whole machine.
         if any(other.is_timed and other.device is None for other in running):
             return []
+        if request.job.backend.exclusive and request.place and any(other.place == request.place for other in running):
+            return []
         if running and sum(map(_memory_of, [request, *running])) > self._memory:
             return []
         if devices is not None:

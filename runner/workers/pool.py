@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -42,13 +42,15 @@ class Pool:
         for worker in workers:
             worker.stop()
 
-    def map(self, requests: Iterable[Request], until: float = math.inf) -> Iterator[tuple[Request, Any]]:
-        """Each request with its answer, a WorkerExit or NoDevice, as they end, up to the time `until`.
+    def map(
+        self, requests: Iterable[Request], until: Callable[[], float] = lambda: math.inf
+    ) -> Iterator[tuple[Request, Any]]:
+        """Each request with its answer, a WorkerExit or NoDevice, as they end, up to the time that `until` gives.
 
         Requests are drawn as they are needed. Meanwhile more can be put first with `urge`.
         """
         waiting, upcoming = self._waiting, iter(requests)
-        while time.monotonic() < until:
+        while time.monotonic() < until():
             while request := waiting.popleft() if waiting else next(upcoming, None):
                 if not self.placement.width(request.job.backend.name):
                     yield request, NoDevice()
@@ -60,10 +62,12 @@ class Pool:
                     break
             if not self._busy:
                 return
-            seconds_left = min(until, *(worker.deadline for worker in self._busy)) - time.monotonic()
+            seconds_left = min(until(), *(worker.deadline for worker in self._busy)) - time.monotonic()
             ready = wait([line for worker in self._busy for line in worker.lines()], min(max(0, seconds_left), 3600))
             for worker in [worker for worker in self._busy if worker.has_ended(ready)]:
-                yield worker.request, self._finish(worker)
+                answer = self._finish(worker)
+                if not self._tries_again(worker):
+                    yield worker.request, answer
 
     def urge(self, *requests: Request) -> None:
         self._waiting.extendleft(reversed(requests))
@@ -74,15 +78,23 @@ class Pool:
         worker = next((worker for worker in self._idle if worker.suits(request)), None)
         if worker:
             self._idle.remove(worker)
-        else:
-            self._stop_idle(self._idle_beside(request) if request.job.backend.exclusive else [])
-            worker = Worker(self.server, request)
+        if request.job.backend.exclusive and request.place:
+            self.clear_device(request)
+        worker = worker or Worker(self.server, request)
         self._busy.append(worker)
         worker.start(request, self.placement.threads(request), request.timeout or self.timeout)
 
     def clear_device(self, request: Request) -> None:
         """After a fault, the contexts of the device's other workers may be gone too."""
         self._stop_idle(self._idle_beside(request))
+
+    def _tries_again(self, worker: Worker) -> bool:
+        """An idle worker's context may be why a device does not open, as when it is in exclusive mode."""
+        if not worker.open_failed or not any(each.holds_device for each in self._idle_beside(worker.request)):
+            return False
+        self.clear_device(worker.request)
+        self.start(worker.request)
+        return True
 
     def _finish(self, worker: Worker) -> Any:
         answer, request = worker.answer(), worker.request
@@ -93,7 +105,7 @@ class Pool:
         if isinstance(answer, WorkerExit):
             return answer
         # A kernel that went wrong may have tainted its process's memory or device context.
-        went_wrong = request.gives_record and answer.status in FAILED and not _only_wrong_values(request, answer)
+        went_wrong = request.gives_record and answer.status in FAILED and not _is_harmless(request, answer)
         if went_wrong or worker.tainted:
             worker.stop()
         else:
@@ -103,8 +115,7 @@ class Pool:
         return answer
 
     def _idle_beside(self, request: Request) -> list[Worker]:
-        place = request.job.backend.name, request.device
-        return [worker for worker in self._idle if (worker.request.job.backend.name, worker.request.device) == place]
+        return [worker for worker in self._idle if worker.request.place == request.place]
 
     def _stop_idle(self, workers: list[Worker]) -> None:
         for worker in workers:
@@ -112,8 +123,8 @@ class Pool:
             worker.stop()
 
 
-def _only_wrong_values(request: Request, record: Record) -> bool:
-    """A hunt keeps such a worker, as loading a kernel can take seconds, and confirms in a fresh one."""
+def _is_harmless(request: Request, record: Record) -> bool:
+    """Wrong values, or a refusal. A hunt keeps such a worker, as loading a kernel can take seconds."""
     if not request.job.is_trial or record.status != "fail":
-        return False
+        return request.job.is_trial and record.unstored.may_be_refusal
     return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record.failed_checks)

@@ -12,21 +12,29 @@ from runner.opspec.shape import Shape
 class Request:
     # run → a record. inspect → a Signature. check → why the kernel cannot run here, or None.
     # sanitize → the findings, or a sentence on why there are none to be had.
-    # count_devices → a number. check_health → what is wrong with the device, or None. measure_peaks → Peaks.
-    # run_function → a record. Any other is a module:function that takes the executor and the job.
+    # count_devices → a number, or the error. check_health → what is wrong with the device, or None.
+    # measure_peaks → Peaks. run_function → a record.
+    # Any other is a module:function that takes the executor and the job.
     action: str
     job: Job
     log: Path | None = None
     timeout: float | None = None  # if not the pool's
     details: dict[str, Any] | None = None  # the action's own arguments
     device: str | None = None  # as the backend's variable for visible devices takes it; the pool chooses
+    compile_seconds: float = 0.0  # for this long, its timeout starts again while a compiler runs
 
     @property
     def affinity(self) -> tuple[object, ...]:
         """Requests share a worker only if this is equal. Users' files meet only as kernel and baseline."""
         jobs = [self.job, *filter(None, [self.job.against])]
         sources = {str(job.kernel.target).rpartition(":")[0]: None for job in jobs if not job.kernel.builtin}
-        return self.job.backend.name, self.device, self.job.interpret, *sources, self.reference_file
+        kind = self.job.interpret, bool(self.job.task == "plan" and self.job.backend.plan_environment)
+        return self.job.backend.name, self.device, kind, *sources, self.reference_file
+
+    @property
+    def place(self) -> tuple[str, str | None] | None:
+        """The device that it may open. A plan opens none."""
+        return None if self.job.task == "plan" else (self.job.backend.hardware, self.device)
 
     @property
     def reference_file(self) -> str | None:

@@ -20,6 +20,7 @@ import torch
 from runner.config.kernels import Catalogue
 from runner.config.readers.library import Library
 from runner.config.readers.op_files import names_of_ops, op_named
+from runner.core.backend import load_backend
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.errors import Unavailable, UsageError, describe
 from runner.core.job import Job
@@ -68,6 +69,8 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
                 os.dup2(output, standard)
             if request.device is not None:
                 os.environ[request.job.backend.visible_devices] = request.device
+            if request.job.task == "plan":
+                os.environ.update(request.job.backend.plan_environment)
             torch.set_num_threads(min(threads, most_threads))
             load_log.start_job()
             action = ACTIONS.get(request.action) or resolve_name(request.action)
@@ -81,8 +84,8 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
             leaked = request.gives_record and (
                 leftovers.hold_memory() or leftovers.hold_files() or executor.is_tainted()
             )
-            line.send((answer, running or leaked))
-    except EOFError:
+            line.send((answer, running or leaked, executor.holds_device, executor.open_failed))
+    except (EOFError, KeyboardInterrupt):
         code = 0
     except BaseException:
         traceback.print_exc()
@@ -99,11 +102,13 @@ def _inspect(executor: Executor, job: Job) -> Signature:
         return Signature()
 
 
-def _count_devices(executor: Executor, job: Job) -> int:
+def _count_devices(executor: Executor, job: Job) -> int | str:
     try:
-        return executor.open(job.backend).device_count()
+        return load_backend(job.backend).count_devices()
     except Unavailable:
         return 0
+    except Exception as error:
+        return describe(error)
 
 
 def _check_health(executor: Executor, job: Job, after_seconds: float) -> str | None:
@@ -141,6 +146,7 @@ def _copy_from_parent(folder: str, environment: dict[str, str], search_path: lis
 
 def _set_up_process() -> None:
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.dont_write_bytecode = True  # it is matched by size and second, so it can outlive a quick edit of a user's op
     adopt_orphans()
     # A core dump of a process that holds gigabytes would stall the run.

@@ -6,7 +6,10 @@ import os
 import signal
 import tempfile
 import time
+from multiprocessing.connection import wait
 from typing import Any
+
+import psutil
 
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.host import out_of_memory_kills
@@ -17,13 +20,17 @@ from runner.workers.requests import Request, WorkerExit
 
 # A process that is stuck in a driver can outlast even SIGKILL.
 SECONDS_TO_DIE = 10
+# A busy worker is interrupted first, so that a build removes its lock file.
+SECONDS_TO_TIDY = 0.5
 READS_AT_A_TIME = 16
+COMPILERS = {"ninja", "make", "nvcc", "cicc", "ptxas", "cc1", "cc1plus", "clang", "clang++", "hipcc", "ccec", "bisheng"}
 
 
 class Worker:
     def __init__(self, server: ForkServer, request: Request) -> None:
         self.request, self.affinity = request, request.affinity
         self.tainted = False  # by what a job left behind
+        self.holds_device = self.open_failed = self._is_busy = False
         self.loaded: str | None = None  # the name of the list of what it has loaded
         self.new_loads: list[Load] = []  # those that are not in that list yet
         self._log = JobLog(None)
@@ -39,6 +46,7 @@ class Worker:
     def start(self, request: Request, threads: int, timeout: float) -> None:
         self.read_output()  # what came between jobs goes into no log
         self.request, self.deadline, self._log = request, time.monotonic() + timeout, JobLog(request.log)
+        self._is_busy, self._timeout, self._compiling_ends = True, timeout, time.monotonic() + request.compile_seconds
         self._kills_before = out_of_memory_kills()
         with contextlib.suppress(OSError):  # a worker that has died is noticed when the answer is awaited
             self._line.send((request, threads))
@@ -54,7 +62,14 @@ class Worker:
     def has_ended(self, ready: list[Any]) -> bool:
         if self._output in ready:
             self.read_output()
+        if self.deadline <= time.monotonic() < self._compiling_ends and self._is_compiling():
+            self.deadline = time.monotonic() + self._timeout
         return self._line in ready or self._exit_line in ready or time.monotonic() >= self.deadline
+
+    def _is_compiling(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return any(child.name() in COMPILERS for child in psutil.Process(self.pid).children(recursive=True))
+        return False
 
     @property
     def is_dead(self) -> bool:
@@ -72,20 +87,25 @@ class Worker:
         """Once it has ended."""
         with contextlib.suppress(EOFError, OSError):
             if self._line.poll():
-                answer, self.tainted = self._line.recv()
+                answer, self.tainted, self.holds_device, self.open_failed = self._line.recv()
+                self._is_busy = False
                 self._end_request()
                 return answer
         late = not self._line.poll() and not self._exit_line.poll()
         if not late:
             self._exit_line.poll(SECONDS_TO_DIE)
-        code = self.stop()
+        note, code = self._crash_context.read(), self.stop()
         out_of_memory = code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before
-        return WorkerExit(None if late else code, out_of_memory and not late, self._crash_context.read())
+        return WorkerExit(None if late else code, out_of_memory and not late, note)
 
     def stop(self) -> int:
         code = -signal.SIGKILL.value
         if self._exit_line.closed:
             return code
+        if self._is_busy and not self._exit_line.poll():
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGINT)
+                wait([self._line, self._exit_line], SECONDS_TO_TIDY)
         if not self._exit_line.poll():
             kill_group(self.pid)
         with self._line, self._exit_line, contextlib.suppress(EOFError, OSError):

@@ -200,7 +200,7 @@ def test_a_large_case_is_derived_in_blocks_whose_gradients_are_summed(dtype, mon
     monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 2**12)
     case = NORM | {"rows": 256, "width": 64, "dtype": dtype}
     job = Executor().observed(make_job(case, grad=True))
-    host = HostInputs(job, "cpu", CrashContext())
+    host = HostInputs(job, CrashContext())
     host.load(InputSet(job.shape, RANDOM, 0, Arithmetic.of(dtype, dtype)))
     assert [block.summed for block in host.current.expected.derived._blocks] == [("grad_weight",)] * 8
     for kernel, status in (("weight_gradient_by_atomics", "pass"), ("last_row_missing_from_grad_weight", "fail")):

@@ -41,6 +41,8 @@ def test_prefill_and_the_matrix_products_pass(on_stand_in, tmp_path):
         {"case": "attention", "causal": True, "q_len": 1},
         {"case": "attention", "causal": True, "window": 9, "q_len": 1},
         {"case": "attention", "causal": True, "window": 9, "kv_len": 50},
+        {"case": "attention", "bias": True, "scale": 0.3},
+        {"case": "attention", "bias": True, "causal": True, "layout": "NHD", "kv_len": 150},
         {"case": "grouped_gemm", "group_sizes": [100, 0, 27, 1]},
         "gemm",
     ]
@@ -60,7 +62,6 @@ def test_prefill_and_the_matrix_products_pass(on_stand_in, tmp_path):
         ("paged_decode", {"context_len": 262145}, "at most 262144"),
         ("paged_decode", {"strided": True}, "contiguous"),
         ("attention", {"head_dim": 72}, "multiple of 16"),
-        ("attention", {"bias": True}, "needs bias"),
         ("grouped_gemm", {"num_groups": 1025}, "at most 1024"),
     ],
 )
@@ -74,7 +75,7 @@ def test_a_sticky_fault_costs_one_job_and_is_decoded(on_stand_in, tmp_path):
     result = on_stand_in("ascend", "-m", "+case=gemm", "case.m=96,97", "kernel=k.py:gemm", "task=accuracy")
     assert result.statuses == ["crash", "pass"]
     assert "507015: AI Core exception, such as an out-of-range address" in result.records[0]["reason"]
-    assert "MTE instruction" in (result.folder / result.records[0]["log"]).read_text()
+    assert "MTE instruction" in result.records[0]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -131,3 +132,45 @@ def test_the_stand_in_takes_only_what_the_real_schema_does(operator):
     assert defaults.items() <= {each.name: each.default_value for each in real if each.kwarg_only}.items()
     kinds = {each.name: str(each.type) for each in real}
     assert all(kinds[name] == "Optional[List[int]]" for name in defaults if name.startswith("actual_seq"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "head_dim", "block_size", "status"),
+    [
+        *[
+            (DECODERS[2], 128, 128, "planned"),
+            (DECODERS[2], 128, 256, "unsupported"),
+            (DECODERS[2], 256, 256, "planned"),
+        ],
+        *[
+            (DECODERS[2], 576, 128, "planned"),
+            (DECODERS[2], 576, 256, "unsupported"),
+            (DECODERS[1], 64, 1024, "unsupported"),
+        ],
+    ],
+)
+def test_pages_that_the_vendor_refuses_are_refused_in_a_plan(kernel, head_dim, block_size, status):
+    fields = {"head_dim": head_dim, "block_size": block_size}
+    assert run_job("paged_decode", fields, backend="ascend", kernel=kernel, task="plan")["status"] == status
+
+
+def test_a_device_that_does_not_open_is_unavailable_and_one_that_does_gives_its_versions(on_stand_in, write):
+    env = on_stand_in("ascend", "+case=gemm", "task=accuracy").records[0]["env"]
+    assert (env["cann"], env["driver"], env["has_nan"]) == ("stand-in CANN", "stand-in DRIVER", True)
+    write("refuses-0", "SetDevice failed, error code is 507033")
+    result = on_stand_in("ascend", "+case=gemm")
+    assert result.statuses == ["unavailable"] and "507033" in result.out
+
+
+READS_PAST_ITS_INPUT = """
+def gemm(a, b):
+    past = a.as_strided((1,), (1,), a.storage_offset() + a.numel())
+    return a @ b + past.nan_to_num(0)  # as a device without NaN reads it
+"""
+
+
+def test_where_nan_becomes_zero_a_stray_read_meets_huge_numbers(on_stand_in, write):
+    write("k.py", READS_PAST_ITS_INPUT)
+    words = ["+case=gemm", "kernel=k.py:gemm", "task=accuracy"]
+    [record] = on_stand_in("ascend", *words, INF_NAN_MODE_FORCE_DISABLE="1").records
+    assert record["accuracy"]["failed_checks"] == ["guard_bands"] and "turns NaN into 0" in record["warnings"][0]

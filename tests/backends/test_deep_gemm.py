@@ -50,10 +50,18 @@ def test_a_broken_schedule_is_never_launched(on_stand_in):
 
 @pytest.mark.parametrize("sm", ["90", "100"])
 def test_products_pass_in_bf16_and_in_fp8(on_stand_in, sm):
-    words = ["-m", "+case=gemm,grouped_gemm", "case.k=144", "case.group_sizes=[100,0,27,1]", "precision=[],fp8", *CHEAP]
+    words = ["-m", "+case=gemm,grouped_gemm", "case.k=192", "case.group_sizes=[100,0,27,1]", "precision=[],fp8", *CHEAP]
     result = on_stand_in("cuda", *words, STAND_IN_SM=sm)
     assert result.statuses == ["pass"] * 4, result.out
     assert [record["accuracy"]["rel_err"] > 0.01 for record in result.records] == [False, True] * 2
+
+
+@pytest.mark.parametrize(("sm", "status"), [("90", "unsupported"), ("100", "pass")])
+@pytest.mark.parametrize(
+    "words", [["+case=grouped_gemm", "case.k=144"], ["+case=gemm", "precision=fp8", "case.out_dtype=fp32"]]
+)
+def test_what_only_sm100_has_is_refused_on_sm90(on_stand_in, words, sm, status):
+    assert on_stand_in("cuda", *words, *CHEAP, STAND_IN_SM=sm).statuses == [status]
 
 
 @settings(max_examples=300, derandomize=True, database=None, deadline=None)

@@ -92,3 +92,13 @@ def test_a_mismatch_fails_the_command(cli, benchmark, computation, task_inputs, 
 
 def test_a_folder_without_workloads_is_refused(cli, benchmark):
     assert cli("jaxbench", "nowhere").status == cli("jaxbench", "bench", "--against", "bench").status == 2
+
+
+def test_a_workload_runs_as_upstreams_harness_runs_it(cli, write):
+    inputs = "def create_inputs(dtype=jnp.float32): return jnp.ones((8, 8), dtype), 2\n"
+    write("bench/product/baseline.py", HEAD + inputs + "def workload(x, count): return x @ x")
+    write("bench/product/optimized.py", HEAD + "def workload(x, count): raise ValueError(x.dtype)")
+    [record] = cli("jaxbench", "bench").records
+    assert record["dtype"] == "bfloat16" and record["perf"]["tflops"] * record["perf"]["median_ms"] >= 2 * 8**3 / 1e9
+    _, optimized = cli("jaxbench", "bench", "--interpret").records
+    assert (optimized["kernel"], optimized["reason"]) == ("optimized", "ValueError: bfloat16, in the workload.")

@@ -56,6 +56,14 @@ def test_the_plan_fails_from_batch_21_with_no_npu_and_no_library(cli, folder):
     assert "l is given 29,184 bytes but needs 360,448" in reason
 
 
+@pytest.mark.parametrize("backend", ["ascend", "cpu"])
+def test_case1_fails_by_default_even_where_the_kernel_cannot_run(cli, folder, backend):
+    words = ["+case=qwen3_b256", f"backend={backend}", "kernel=pa_highperf", f"options.dir={folder}"]
+    given, needed = cli("-m", *words, "options.workspace=as_given,needed").records
+    assert cli(*words).records[0]["reason"] == given["reason"] and needed["status"] == "unavailable"
+    assert given["status"] == "fail" and "options.workspace=needed" in given["reason"]
+
+
 @pytest.mark.parametrize(("revised", "workspace", "dtype"), [(False, "needed", "bf16"), (True, "as_given", "fp16")])
 def test_sized_properly_it_passes_and_is_timed(isolated, built, revised, workspace, dtype):
     if revised:
@@ -65,10 +73,9 @@ def test_sized_properly_it_passes_and_is_timed(isolated, built, revised, workspa
     assert record["status"] == "pass" and record["perf"]["median_ms"] > 0, record["reason"]
 
 
-def test_as_given_fails_before_launch(built):
-    record = run_job(
-        "paged_decode", SPLIT, kernel="pa_highperf", options={"dir": str(built), "cores": 2, "workspace": "as_given"}
-    )
+def test_by_default_it_fails_before_launch(built):
+    record = run_job("paged_decode", SPLIT, kernel="pa_highperf", options={"dir": str(built), "cores": 2})
+    assert "options.workspace=needed" in record["reason"]
     assert record["status"] == "fail" and record["accuracy"]["failed_checks"] == ["workspace_size"]
 
 
@@ -109,7 +116,8 @@ def test_on_the_npu_it_takes_the_devices_stream_and_cores_and_is_compared(on_sta
         ({}, {"dir": None}, "unavailable", "set options.dir="),
         ({}, {"dir": "nowhere"}, "unavailable", "pa_tiling.py does not exist"),
         ({"dtype": "fp32"}, {}, "unsupported", "bfloat16 or float16"),
-        ({"head_dim": 256, "block_size": 128}, {}, "unsupported", "key 129"),
+        ({"head_dim": 256, "block_size": 128}, {}, "unsupported", "at most 16384"),
+        ({"block_size": 24}, {}, "unsupported", "multiple of 16"),
     ],
 )
 def test_what_it_cannot_do_is_said(folder, fields, options, status, words):

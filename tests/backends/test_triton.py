@@ -12,15 +12,16 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec(
 
 COMPILE = """
 import sys
-import triton
+import torch, triton
+from backends.common import triton_launch
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from backends.common import triton_kernels as kernels
 
 def build(function, pointers, **constants):
     types = {name: "constexpr" if name in constants else pointers.get(name, "i32") for name in function.arg_names}
-    compiled = triton.compile(ASTSource(function, types, constants), target=GPUTarget("cuda", int(sys.argv[1]), 32))
-    assert compiled.asm["cubin"] and compiled.metadata.shared <= 160 * 1024
+    compiled = triton.compile(ASTSource(function, types, constants), options={"num_stages": 2}, target=GPUTarget("cuda", int(sys.argv[1]), 32))
+    assert compiled.asm["cubin"] and compiled.metadata.shared <= 99 * 1024
     return compiled.asm["ptx"]
 
 parts = dict.fromkeys(["part_sums", "part_tops", "part_totals"], "*fp32")
@@ -30,6 +31,8 @@ for dtype in ("bf16", "fp16"):
     pointers = dict.fromkeys(["q", "k_cache", "v_cache", "out"], "*" + dtype) | parts | tables | {"scale": "fp32"}
     assert "mma" in build(kernels.decode_split, pointers, GROUPS=1, GROUP=16, PAGE=128, ROWS=16, TILE=64, **sizes)
     build(kernels.decode_merge, pointers, ROWS=16, **sizes)
+tile = triton_launch._plan_splits(*(torch.ones(dims).half() for dims in ((1, 1, 576), (1, 1, 1), 1)), lambda size, name: torch.empty(size))["tile"]
+build(kernels.decode_split, pointers, GROUPS=1, GROUP=16, PAGE=128, ROWS=16, TILE=tile, HEAD_DIM=576, CHANNELS=1024)
 pointers = {"q": "*i8", "k_cache": "*i8"} | dict.fromkeys(["k_scale", "weights", "out"], "*fp32") | tables
 assert "mma" in build(kernels.mqa_logits, pointers, NEXT_N=2, HEADS=64, PAGE=64, ROWS=64, TILE=128, **sizes)
 """

@@ -52,7 +52,7 @@ def one_call(job, tensors):
 
 def usual_rules_reject(specimen, seed):
     job, plain = (Executor().observed(job_for(each, seed)) for each in (specimen, replace(specimen, kernel="default")))
-    host = HostInputs(job, "cpu", CrashContext())
+    host = HostInputs(job, CrashContext())
     host.draw(InputSet(job.shape, RANDOM, 0, Arithmetic.of(job.shape.dtype, job.shape.dtype)))
     found, wanted = one_call(job, host.tensors), one_call(plain, host.tensors)
     if any(each is None for each in found.values()):

@@ -62,7 +62,7 @@ def roomy(tensor):
 
 
 def usual_rules_reject(job):
-    shape, kernel, host_inputs = job.shape, load_kernel(job), HostInputs(job, "cpu", CrashContext())
+    shape, kernel, host_inputs = job.shape, load_kernel(job), HostInputs(job, CrashContext())
     host_inputs.load(InputSet(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
     for name, unused in host_inputs.definition.padding(shape, host_inputs.tensors).items():
         tensor = host_inputs.tensors[name]

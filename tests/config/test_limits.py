@@ -103,7 +103,6 @@ def test_tidy_jobs_share_a_worker_and_leave_no_logs(cli, tmp_path):
         "closes_stdout",
         "leaves_a_thread",
         "leaves_a_daemon",
-        "changes_torch",
     ],
 )
 def test_the_job_after_one_that_leaves_something_gets_a_new_worker(cli, tmp_path, kernel):
@@ -111,6 +110,11 @@ def test_the_job_after_one_that_leaves_something_gets_a_new_worker(cli, tmp_path
     assert (tmp_path / "job-1").read_text() != (tmp_path / "job-3").read_text()
     if kernel == "leaves_a_daemon":
         eventually(lambda: gone(int((tmp_path / "daemon").read_text())))
+
+
+def test_settings_of_torch_are_put_back_without_a_new_worker(cli, tmp_path):
+    assert cli(*SWEEP, "kernel=k.py:changes_torch").statuses == ["pass"] * 3
+    assert (tmp_path / "job-1").read_text() == (tmp_path / "job-3").read_text()
 
 
 def test_a_variable_that_one_kernel_sets_reaches_no_other(cli, tmp_path):

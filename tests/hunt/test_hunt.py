@@ -48,7 +48,8 @@ QUICK = ("k_remainder_dropped", "empty_group_takes_no_weights", "causal_only_whe
 
 
 @pytest.mark.parametrize("lurker", [each for each in LURKING if each.name in QUICK], ids=lambda each: each.name)
-def test_a_lurking_fault_is_found_and_shrunk_exactly(cli, lurker):
+def test_a_lurking_fault_is_found_and_shrunk_exactly(cli, lurker, monkeypatch):
+    monkeypatch.setattr("runner.hunt.trials.SECONDS_TO_BUILD", 4.0)
     fields = [f"case.{name}={as_override(value)}" for name, value in lurker.fields.items()]
     result = cli(f"+case={lurker.case}", *fields, f"kernel={lurker.kernel}", *UNTIL_FOUND)
     [record] = result.records

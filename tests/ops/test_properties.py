@@ -56,7 +56,7 @@ def cases(draw):
 
 
 def loaded(job, probe=RANDOM, number=1):
-    host = HostInputs(job, "cpu", CrashContext())
+    host = HostInputs(job, CrashContext())
     host.load(InputSet(job.shape, probe, number, Arithmetic.of(job.shape.dtype, job.shape.result_dtype)))
     return host
 

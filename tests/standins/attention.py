@@ -3,10 +3,10 @@
 import torch
 
 
-def attend(q, k, v, scale, hidden=None):
+def attend(q, k, v, scale, hidden=None, bias=0):
     """[..., H, Lq, D] over [..., G, Lk, D]. Gives the output and the LSE; a row that sees nothing gives zeros."""
     k, v = (tensor.float().repeat_interleave(q.shape[-3] // tensor.shape[-3], -3) for tensor in (k, v))
-    scores = q.float() @ k.mT * scale
+    scores = q.float() @ k.mT * scale + bias
     if hidden is not None:
         scores = scores.masked_fill(hidden, -torch.inf)
     weights = scores.softmax(-1).masked_fill(scores == -torch.inf, 0)

@@ -88,3 +88,19 @@ def test_cpu_workers_share_out_cores_and_memory(monkeypatch):
     assert shares.choices(large, [small]) and not shares.choices(large, [large])
     assert not shares.choices(timed, [small]) and not shares.choices(small, [timed])
     assert (shares.threads(small), shares.threads(timed)) == (4, 16) and shares.threads(large) > 8
+
+
+def test_counting_opens_no_device(on_stand_in, write):
+    write("refuses-0", "CUDA error: out of memory")
+    result = on_stand_in("cuda", *SWEEP, "devices=[3]", STAND_IN_DEVICES="4")
+    assert result.statuses == ["pass"] * 6 and devices_of(result.records) == {"3"}
+
+
+def test_a_run_stops_if_devices_cannot_be_counted(on_stand_in):
+    result = on_stand_in("cuda", *SWEEP, "devices=[3]", STAND_IN_DEVICES="broken")
+    assert result.status == 2 and "counting failed" in result.err
+
+
+def test_idle_workers_make_way_on_a_device_in_exclusive_mode(on_stand_in):
+    words = ["-m", "+case=gemm", "case.m=2,3", "kernel=default,k.py:faults", "task=accuracy"]
+    assert on_stand_in("cuda", *words, STAND_IN_EXCLUSIVE="1").statuses == ["pass"] * 4

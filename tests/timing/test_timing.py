@@ -210,3 +210,38 @@ def test_a_graphs_replay_is_checked(on_device):
     right, missed, refused = on_device("kernel=k.py:hungry,k.py:not_captured,k.py:not_capturable", "perf.graph=true")
     assert right["perf"]["graph"] and missed["status"] == "fail" and "replay of its graph" in missed["reason"]
     assert not refused["perf"]["graph"] and "Timed without a graph" in refused["warnings"][0]
+
+
+def test_a_warm_graph_holds_many_calls_and_a_cold_one_a_single_call(on_device):
+    cold, warm = (each["perf"] for each in on_device("perf.graph=true", "perf.cache=cold,warm"))
+    assert cold["graph_calls"] == 1 < warm["graph_calls"]
+
+
+def test_a_launch_bound_time_is_marked_in_the_table(on_stand_in, tmp_path):
+    (tmp_path / "k.py").write_text(ON_DEVICE)
+    result = on_stand_in("cuda", "+case=gemm", "dtype=fp32", "task=perf", "kernel=k.py:not_capturable")
+    assert result.records[0]["perf"]["launch_bound"] and "launch-bound" in result.out and "µs a call" in result.out
+
+
+def test_the_profiler_names_the_kernels_or_says_why_it_was_not_used(on_stand_in, cli):
+    words = ["+case=gemm", "dtype=fp32", "task=perf", "perf.timer=profiler", "perf.seconds=0.01"]
+    [record] = on_stand_in("cuda", *words).records
+    assert record["perf"]["timer"] == "profiler_device_events" and list(record["perf"]["kernels_ms"]) == ["matmul"]
+    for [record] in (on_stand_in("cuda", *words, STAND_IN_WITHOUT_CUPTI="1").records, cli(*words).records):
+        assert "profiler" not in record["perf"]["timer"] and "Timed without the profiler" in " ".join(
+            record["warnings"]
+        )
+
+
+@pytest.mark.parametrize(
+    ("device", "chip"),
+    [
+        *[("NVIDIA GB200", "gb200"), ("NVIDIA B300 SXM6 AC", "b300"), ("NVIDIA GH200 480GB", "gh200")],
+        *[("NVIDIA H200 NVL", "h200_nvl"), ("NVIDIA A10G", "a10g"), ("NVIDIA GeForce RTX 3090", "rtx_3090")],
+        *[("NVIDIA GeForce RTX 5090", "rtx_5090"), ("AMD Instinct MI300X", "mi300x")],
+        ("NVIDIA H100 PCIe MIG 1g.10gb", None),
+    ],
+)
+def test_each_device_gets_its_own_peaks_and_a_slice_none(device, chip):
+    peaks = PeakBook.of(Library(), dict.fromkeys(("chip", "tflops", "gb_per_s"))).find(device, None)
+    assert (peaks and peaks.chip) == chip

@@ -64,7 +64,7 @@ def read_extension(library: Library, path: Path) -> dict[str, Any]:
     content = read_yaml(path)
     with blaming(path):
         content = mapping(content)
-        for key in ("_target_", "faults", "visible_devices", "workloads", "module"):
+        for key in ("_target_", "faults", "visible_devices", "workloads", "module", "exclusive_with"):
             if not isinstance(content.get(key), str | None):
                 raise UsageError(f"{key} must be text.")
         with blaming("kernels"):

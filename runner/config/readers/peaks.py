@@ -39,7 +39,7 @@ class PeakBook:
 
     def find(self, device: str | None, measured: Peaks | None) -> Peaks | None:
         """Uses `measured` if no file lists the device."""
-        name = (device or "").lower()
+        name = "" if " MIG " in (device or "") else (device or "").lower()  # a slice has not the card's peaks
         listed = (peaks for patterns, peaks in self.chips if name and any(fnmatchcase(name, p) for p in patterns))
         peaks = self.chosen or next(listed, measured)
         if self.tflops and self.gb_per_s:

@@ -14,6 +14,7 @@ from runner.numerics.formats import E4M3, EXACT, FLOAT32, FORMATS, TF32, Arithme
 ONE_ROUNDING = 0.43
 # Beyond this many terms, kernels split a sum, so its roundings no longer pull one way.
 LONGEST_RUNNING_SUM = 2**14
+EXPONENTIALS, LOGARITHMS = ("exp", "exp2", "expm1", "sigmoid", "tanh"), ("log", "log2", "log10", "log1p")
 
 
 @cache
@@ -81,6 +82,15 @@ class Noise:
         """What depends on no float input, such as a table of angles, is held to the reference's own dtype."""
         to = coarsest(self.rule.base, format_of(dtype), self.rule.half if self.rule.every_step and varying else EXACT)
         return self.rounded(values, to)
+
+    def of_function(self, name: str, values: Tensor) -> Tensor:
+        """On a device whose exp and log are less exact than float32."""
+        arithmetic = self.rule.arithmetic
+        error = arithmetic.exp_error if name in EXPONENTIALS else arithmetic.log_error if name in LOGARITHMS else 0
+        if not error or self.rule.base != FLOAT32:
+            return values
+        # A part is common to all, as nearby arguments are off in the same way.
+        return values * (1 + self.random.uniform(-0.5, 0.5) * error) + self.scattered(values.abs() * (error / 3**0.5))
 
     def absolute(self) -> float:
         """The error of a value that has been added to 1."""

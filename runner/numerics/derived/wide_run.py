@@ -70,6 +70,8 @@ class WideRun(DiscreteSteps):
         # Kernels write these with exp and log, and so lose the digits of a small result.
         if noise and (name_of(func) == "tanh" or (self._expanding and name_of(func) in ("log1p", "expm1"))):
             result = result + noise.absolute()
+        if noise:
+            result = noise.of_function(name_of(func), result)
         return each(lambda values: self._rounded(values, dtype, varying), result)
 
     def _rounded(self, values: Tensor, dtype: torch.dtype, varying: bool) -> Tensor:

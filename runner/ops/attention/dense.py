@@ -12,6 +12,7 @@ from torch import Tensor
 from runner.inputs.draw import BLEND, Draw, Mistake, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
+from runner.numerics.tiles import at_a_time
 from runner.ops.attention.mistakes import MOST_ELEMENTS, usual_mistakes
 from runner.ops.attention.softmax_gradients import Gradient, attention_gradients
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes
@@ -72,7 +73,7 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
     for tile in _tiles(shape, device):
         part, part_lse, _, _ = softmax.attend(*tile.arguments(tensors))
         for target, values in zip(targets, (part.value, part.budget, part_lse.value, part_lse.budget), strict=True):
-            tile.rows_of(target)[:] = values.unflatten(2, (shape.group_size, -1)).cpu()
+            tile.rows_of(target)[:] = values.unflatten(2, (shape.group_size, -1)).to(target.device)
     return {"out": out, "lse": lse.unless_nan()} if shape.return_lse else {"out": out}
 
 
@@ -128,7 +129,9 @@ class Tile:
 
     def add(self, name: str, total: Tensor, part: Tensor) -> None:
         view = self.view(name, total)
-        view += part.expand(*view.shape[:2], view.shape[2] * view.shape[3], -1).reshape(*view.shape[:4], -1).cpu()
+        view += (
+            part.expand(*view.shape[:2], view.shape[2] * view.shape[3], -1).reshape(*view.shape[:4], -1).to(view.device)
+        )
 
     def arguments(self, tensors: Tensors) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
         shape = self.shape
@@ -149,7 +152,7 @@ def _visible(shape: Shape, positions: torch.Tensor, keys: torch.Tensor) -> torch
 
 def _tiles(shape: Shape, device: str) -> Iterator[Tile]:
     """Each has about TILE scores. One whose rows see no key is left out."""
-    room = max(1, TILE // (shape.group_size * max(shape.kv_len, shape.head_dim)))
+    room = max(1, at_a_time(TILE, device) // (shape.group_size * max(shape.kv_len, shape.head_dim)))
     slices = []
     for count in (shape.q_len, shape.num_kv_heads, shape.batch):
         slices.append([slice(start, min(count, start + room)) for start in range(0, count, room)])

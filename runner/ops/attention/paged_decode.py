@@ -1,12 +1,14 @@
 """out = softmax(q·k × scale) @ v, over each sequence's pages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from torch import Tensor
 
 from runner.inputs.draw import Draw, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
+from runner.numerics.tiles import at_a_time
 from runner.ops.attention.mistakes import paged_mistakes
 from runner.ops.attention.pages import (
     Gatherer,
@@ -14,6 +16,7 @@ from runner.ops.attention.pages import (
     fill_page_table,
     kv_padding,
     length_probes,
+    padded_batches,
     sequence_batches,
 )
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes
@@ -37,21 +40,27 @@ padding, mistakes = kv_padding, paged_mistakes
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     q = tensors["q"].unflatten(1, (shape.num_kv_heads, shape.group_size))
     out = Expected.unjudged(tensors["q"].shape, 0.0, common_gain(arithmetic, shape.longest))
+    most_tokens = at_a_time(TILE, device) // max(shape.num_heads, shape.num_kv_heads * shape.head_dim)
+    caches = [tensors[name] for name in ("k_cache", "v_cache")]
 
-    def attend(batches: Sequence[tuple[Tensor, int]]) -> None:
-        softmax = Softmax.of(arithmetic, shape.softmax_scale, tensors["q"], tensors["k_cache"])
-        gatherers = [Gatherer(tensors[name]) for name in ("k_cache", "v_cache")]
+    def attend(softmax: Softmax, sequences: Tensor, rows: Iterable[Tensor], visible: Tensor | None = None) -> None:
+        k, v = (each.to(device).transpose(1, 2) for each in rows)
+        part = softmax.attend(q[sequences].to(device), k, v, visible).out
+        out.value[sequences] = part.value.flatten(1, 2).to(q.device)
+        out.budget[sequences] = part.budget.flatten(1, 2).to(q.device)
+
+    def attend_by_length(batches: Sequence[tuple[Tensor, int]]) -> None:
+        softmax, gatherers = new_softmax(), list(map(Gatherer, caches))
         for sequences, length in batches:
-            table = tensors["block_table"][sequences]
-            k, v = (gather(table, length).to(device).transpose(1, 2) for gather in gatherers)
-            part = softmax.attend(q[sequences].to(device), k, v).out
-            out.value[sequences] = part.value.flatten(1, 2).cpu()
-            out.budget[sequences] = part.budget.flatten(1, 2).cpu()
+            attend(softmax, sequences, (gather(tensors["block_table"][sequences], length) for gather in gatherers))
 
-    per_token = max(shape.num_heads, shape.num_kv_heads * shape.head_dim)
-    batches = list(sequence_batches(tensors, TILE // per_token))
-    if q.requires_grad:  # the derivation of a budget sees only its own thread
-        attend(batches)
+    new_softmax = partial(Softmax.of, arithmetic, shape.softmax_scale, q, caches[0])
+    if device != "cpu":  # a mask costs less there than a batch for each length
+        for sequences, slots, counted in padded_batches(shape, tensors, most_tokens):
+            rows = (cache.flatten(0, 1)[slots] for cache in caches)
+            attend(new_softmax(), sequences, rows, counted[:, None, None].to(device))
+    elif q.requires_grad:  # the derivation of a budget sees only its own thread
+        attend_by_length(list(sequence_batches(tensors, most_tokens)))
     else:
-        share_out(attend, batches, device)
+        share_out(attend_by_length, list(sequence_batches(tensors, most_tokens)))
     return {"out": out}

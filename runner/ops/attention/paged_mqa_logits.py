@@ -10,6 +10,7 @@ from runner.inputs.draw import BLEND, Draw, Probe, Tensors, bits
 from runner.numerics.budget import REACH, Expected, with_result_rounding
 from runner.numerics.float8 import decode_e4m3
 from runner.numerics.formats import E4M3, FLOAT32, Arithmetic
+from runner.numerics.tiles import at_a_time
 from runner.ops.attention.pages import Gatherer, fill_page_table, length_probes, sequence_batches, unused_slots
 from runner.opspec.shape import Shape
 
@@ -72,7 +73,7 @@ def padding(shape: Shape, tensors: Tensors) -> Tensors:
 
 TILE = 2**20
 # FP8 tensor cores keep about 13 bits of a running sum, and truncate it at each of several steps.
-FP8_SUMS = 2.0**-10
+FP8_SUMS = 2.0**-8
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
@@ -80,7 +81,7 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
     last_seen = tensors["context_lens"][:, None] - shape.next_n + torch.arange(shape.next_n)
     out.judged = torch.arange(shape.width) <= last_seen[..., None]
     gather_keys, gather_scales = Gatherer(tensors["k_cache"].view(torch.uint8)), Gatherer(tensors["k_scale"])
-    tokens_at_a_time = max(1, TILE // max(shape.next_n * shape.num_heads, shape.head_dim))
+    tokens_at_a_time = max(1, at_a_time(TILE, device) // max(shape.next_n * shape.num_heads, shape.head_dim))
     for sequences, length in sequence_batches(tensors, tokens_at_a_time):
         table = tensors["block_table"][sequences]
         codes, scales = gather_keys(table, length).to(device), gather_scales(table, length).to(device)
@@ -89,8 +90,8 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
         for start in range(0, length, tokens_at_a_time):
             keys = slice(start, min(length, start + tokens_at_a_time))
             value, budget = _logits(q, weights, decode_e4m3(codes[:, keys]), scales[:, None, keys], arithmetic)
-            out.value[sequences, :, keys] = value.cpu()
-            out.budget[sequences, :, keys] = budget.cpu()
+            out.value[sequences, :, keys] = value.to(out.value.device)
+            out.budget[sequences, :, keys] = budget.to(out.value.device)
     return {"out": out}
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from runner.inputs.draw import BLEND, Draw, Probe, Tensors
+from runner.numerics.tiles import at_a_time
 from runner.ops.attention.softmax_probes import Pattern, Recipe
 from runner.opspec.expressions import ceil_div
 from runner.opspec.shape import Shape
@@ -65,7 +66,7 @@ def apply_by_position(pattern: Pattern, cache: Tensor, positions: Tensor) -> Non
             continue
         spare_slots = ceil_div(len(table), block_size) * block_size - len(table)
         by_page = torch.nn.functional.pad(table, (0, 0, 0, spare_slots)).view(-1, block_size, 1, table.shape[1])
-        size = max(1, ELEMENTS_AT_A_TIME // cache[0].numel())
+        size = max(1, at_a_time(ELEMENTS_AT_A_TIME, cache.device) // cache[0].numel())
         for pages, places in zip(cache.split(size), positions.split(size), strict=True):
             update(pages, by_page.index_select(0, places))
 
@@ -96,6 +97,19 @@ def sequence_batches(tensors: Tensors, most_tokens: int) -> Iterator[tuple[Tenso
     for length, sequences in by_length.items():
         for batch in torch.tensor(sequences).split(max(1, most_tokens // length)):
             yield batch, length
+
+
+def padded_batches(shape: Shape, tensors: Tensors, most_tokens: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Sequences of any lengths but 0, their slots [b, n], and which of those count. A short one repeats its last."""
+    lengths, order = tensors["context_lens"].sort(descending=True)
+    sizes, start = [length for length in lengths.tolist() if length], 0
+    while start < len(sizes):
+        batch = slice(start, min(len(sizes), start + max(1, most_tokens // sizes[start])))
+        keys, last = torch.arange(sizes[start]), lengths[batch, None] - 1
+        positions = torch.minimum(keys, last)
+        pages = tensors["block_table"][order[batch]].gather(1, positions // shape.block_size).long()
+        yield order[batch], pages * shape.block_size + positions % shape.block_size, keys <= last
+        start = batch.stop
 
 
 class Gatherer:

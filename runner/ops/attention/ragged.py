@@ -9,6 +9,7 @@ from torch import Tensor
 from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
+from runner.numerics.tiles import at_a_time
 from runner.ops.attention.pages import fill_page_table, length_probes, unused_slots
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes
 from runner.ops.attention.softmax_reference import TILE, Attended, Softmax
@@ -96,7 +97,7 @@ def attend_ragged(
         Expected.unjudged(shape.outputs()["out"].dims, 0.0, gain),
         *(Expected.unjudged(q.shape[:2], math.nan) for _ in range(3)),
     )
-    for tokens, slots, counts in _alike_tiles(shape, tensors, select, q.shape[-1]):
+    for tokens, slots, counts in _alike_tiles(shape, tensors, select, q.shape[-1], at_a_time(4 * TILE, device)):
         # [tiles, G, keys, D]. The heads of a group are further rows for their keys.
         k, v = (part.unflatten(1, slots.shape).transpose(0, 1).to(device) for part in read(slots.flatten()))
         rows = q[tokens].unflatten(2, (k.shape[1], -1)).transpose(1, 2).flatten(2, 3).to(device)
@@ -105,33 +106,35 @@ def attend_ragged(
         bias = None if counts.dtype == torch.bool else counts.double().clamp(min=1).log()
         for whole, part in zip(results, softmax.attend(rows, k, v, counts > 0, bias), strict=True):
             for target, values in ((whole.value, part.value), (whole.budget, part.budget)):
-                target[tokens] = values.unflatten(2, (tokens.shape[1], -1)).transpose(1, 2).flatten(2, 3).cpu()
+                target[tokens] = (
+                    values.unflatten(2, (tokens.shape[1], -1)).transpose(1, 2).flatten(2, 3).to(target.device)
+                )
     return results
 
 
-def _alike_tiles(shape: Shape, tensors: Tensors, select: Select, width: int) -> Iterator[tuple[Tensor, ...]]:
+def _alike_tiles(shape: Shape, tensors: Tensors, select: Select, width: int, room: int) -> Iterator[tuple[Tensor, ...]]:
     """Tokens, their keys' slots and how often each counts, stacked over small tiles that are of one size."""
     waiting: dict[torch.Size, list[tuple[Tensor, ...]]] = {}
     held = 0
-    for sequence, tokens in _tiles(shape, tensors):
+    for sequence, tokens in _tiles(shape, tensors, room):
         positions, counts = select(tokens)
         if len(positions):
             pages = tensors["block_table"][sequence, positions // shape.block_size].long()
             slots = pages * shape.block_size + positions % shape.block_size
             waiting.setdefault(counts.shape, []).append((torch.arange(tokens.start, tokens.stop), slots, counts))
             held += shape.num_heads * (counts.numel() + len(positions) * width)
-        if held > 4 * TILE:
+        if held > room:
             yield from (tuple(map(torch.stack, zip(*tiles, strict=True))) for tiles in waiting.values())
             waiting, held = {}, 0
     yield from (tuple(map(torch.stack, zip(*tiles, strict=True))) for tiles in waiting.values())
 
 
-def _tiles(shape: Shape, tensors: Tensors) -> Iterator[tuple[int, slice]]:
+def _tiles(shape: Shape, tensors: Tensors, room: int) -> Iterator[tuple[int, slice]]:
     start = 0
     for sequence, (new, length) in enumerate(
         zip(tensors["cu_q_lens"].diff().tolist(), tensors["context_lens"].tolist(), strict=True)
     ):
-        size = max(1, 4 * TILE // max(1, shape.num_heads * length))
+        size = max(1, room // max(1, shape.num_heads * length))
         for first in range(start, start + new, size):
             yield sequence, slice(first, min(first + size, start + new))
         start += new

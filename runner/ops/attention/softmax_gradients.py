@@ -12,7 +12,7 @@ from torch import Tensor
 
 from runner.numerics.budget import REACH, Expected, accumulation, common_gain, with_result_rounding
 from runner.numerics.formats import FLOAT32, Arithmetic
-from runner.ops.attention.softmax_reference import EXP_STEPS, LEAST_LOG_WEIGHT, Softmax
+from runner.ops.attention.softmax_reference import LEAST_LOG_WEIGHT, Softmax, weight_drift
 
 # Errors are squared in float32. These keep the squares out of its slow subnormal range.
 LEAST_ERROR, LEAST_ROW = 1e-13, 1e-5
@@ -105,7 +105,7 @@ def _weights(
     lse = scores.amax(-1, keepdim=True) - log_weights.amax(-1, keepdim=True)
     logs = log_weights.float()
     common = (logs.clamp(min=LEAST_LOG_WEIGHT).exp_() * reach).square_().sum(-1, keepdim=True).sqrt_()
-    reach += common + FLOAT32.unit_roundoff * (4 * lse.abs().float() + EXP_STEPS)
+    reach += common + weight_drift(softmax.arithmetic, lse.float())
     return log_weights.exp_(), logs.add_(reach).clamp_(LEAST_LOG_WEIGHT, 0).exp_().mul_(reach.clamp_(max=1))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from runner.numerics.budget import REACH, Expected, accumulation, term_rounding, with_result_rounding
 from runner.numerics.formats import FLOAT32, Arithmetic
+from runner.numerics.tiles import at_a_time
 
 # Elements of scores, and of keys or values, that are held in float64 at a time.
 TILE = 2**20
@@ -86,12 +87,13 @@ class Softmax:
         lse = top - top_weight
         top_reach = (log_weights.float() + reach).amax(-1, keepdim=True) - top_weight.float()
         # Weights made from a float32 LSE, as when splits are merged, share that LSE's rounding.
-        drift = FLOAT32.unit_roundoff * (4 * lse.abs().float() + EXP_STEPS)
-        out, budget, lse_reach = self._outputs(log_weights, reach, v, count, drift)
+        drift = weight_drift(self.arithmetic, lse.float())
+        out, budget, lse_reach = self._outputs(log_weights, reach, v, visible, count, drift)
 
         one = torch.ones_like(drift)
         denominator = 2 * self.arithmetic.storage.unit_roundoff + self.arithmetic.operands.unit_roundoff + drift
         denominator += accumulation(self.arithmetic, count, one, one) + count * self.arithmetic.storage.underflow_error
+        denominator += self.arithmetic.log_error * top_weight.abs().float()
         blind = count == 0
         return Attended(
             Expected(out.masked_fill_(blind, 0), budget.masked_fill_(blind, math.inf)),
@@ -146,7 +148,7 @@ class Softmax:
         return variance
 
     def _outputs(
-        self, log_weights: Tensor, reach: Tensor, v: Tensor, count: Tensor, drift: Tensor
+        self, log_weights: Tensor, reach: Tensor, v: Tensor, visible: Tensor | None, count: Tensor, drift: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         weights = log_weights.exp()
         logs = log_weights.float()
@@ -158,7 +160,10 @@ class Softmax:
         # About p * (e^reach - 1): how much each weight may change.
         change = logs.clamp_(LEAST_LOG_WEIGHT, 0).exp_().mul_(reach.clamp_(1e-6, 1)).square_()
 
-        out, sums = _weighted_sums(weights, p, change, v, self.widen)
+        seen = torch.ones_like(p[..., :1, :])
+        if visible is not None and visible.shape[-2] == 1:  # padding that no row sees
+            seen *= visible
+        out, sums = _weighted_sums(weights, p, change, seen, v, self.widen)
         mean = out.float()
         total = mean.abs()
         moved = sums["change v²"] * (1 + 1e-5) - 2 * mean * sums["change v"]
@@ -183,12 +188,16 @@ class Softmax:
         return out, with_result_rounding(self.arithmetic, total, error), lse_reach
 
 
+def weight_drift(arithmetic: Arithmetic, lse: Tensor) -> Tensor:
+    """A weight's relative error from float32's roundings, and from the exp of its score and of a rescaling."""
+    return FLOAT32.unit_roundoff * (4 * lse.abs() + EXP_STEPS) + 2 * arithmetic.exp_error
+
+
 def _weighted_sums(
-    weights: Tensor, p: Tensor, change: Tensor, v: Tensor, widen: Widener
+    weights: Tensor, p: Tensor, change: Tensor, seen: Tensor, v: Tensor, widen: Widener
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The output, and in float32 the sums over keys that its budget is made of."""
-    ones = torch.ones_like(p[..., :1, :])
-    on_values, on_squares = torch.cat([change, ones], -2), torch.cat([change, p.square(), ones], -2)
+    on_values, on_squares = torch.cat([change, seen], -2), torch.cat([change, p.square(), seen], -2)
     parts = []
     for keys in _key_tiles(v):
         exact = weights[..., keys] @ widen(v[..., keys, :], torch.float64)
@@ -211,5 +220,5 @@ def _common_part(k: Tensor) -> Tensor:
 
 def _key_tiles(keys: Tensor) -> Iterator[slice]:
     count = keys.shape[-2]
-    size = max(1, TILE * count // keys.numel())
+    size = max(1, at_a_time(TILE, keys.device) * count // keys.numel())
     return (slice(start, start + size) for start in range(0, count, size))

@@ -11,10 +11,10 @@ Piece = TypeVar("Piece")
 MOST_THREADS = 8
 
 
-def share_out(work: Callable[[Sequence[Piece]], None], pieces: Sequence[Piece], device: str) -> None:
+def share_out(work: Callable[[Sequence[Piece]], None], pieces: Sequence[Piece]) -> None:
     """A reference is many short operations, between which torch's own threads would all have to meet."""
     cores = torch.get_num_threads()
-    threads = min(cores, MOST_THREADS, len(pieces) // 4) if device == "cpu" else 1
+    threads = min(cores, MOST_THREADS, len(pieces) // 4)
     if threads < 2:
         work(pieces)
         return

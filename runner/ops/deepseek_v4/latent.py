@@ -12,7 +12,7 @@ from runner.numerics.formats import FLOAT32, Arithmetic
 from runner.ops.attention.pages import apply_by_position, page_positions
 from runner.ops.attention.ragged import Select, attend_ragged, ragged_probes
 from runner.ops.attention.softmax_probes import Recipe
-from runner.ops.attention.softmax_reference import EXP_STEPS, Attended, Softmax
+from runner.ops.attention.softmax_reference import Attended, Softmax, weight_drift
 from runner.opspec.shape import Shape
 
 MOST_KEYS = 2**24
@@ -92,7 +92,7 @@ def merge(out: Expected, lse: Expected, tensors: Tensors, arithmetic: Arithmetic
         rest = tensors["window_acc"] * (top - rest_lse).exp()[..., None]
     # The keys' share of the weight, and how far the error of their LSE can move it.
     odds = (lse.value - rest_lse).masked_fill(blind, -math.inf)[..., None]
-    drift = FLOAT32.unit_roundoff * (4 * rest_lse.abs() + EXP_STEPS)[..., None]
+    drift = weight_drift(arithmetic, rest_lse)[..., None]
     slack = lse.budget.masked_fill(blind, 0)[..., None] + drift
     least, most = (odds - slack).sigmoid(), (odds + slack).sigmoid()
     value = odds.sigmoid() * out.value + (-odds).sigmoid() * rest

@@ -1,10 +1,13 @@
 """A matrix product in float64, with its error budget."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from runner.numerics.budget import REACH, Expected, accumulation, common_gain, term_rounding, with_result_rounding
 from runner.numerics.formats import Arithmetic
+from runner.numerics.tiles import at_a_time
 
 TILE = 1024
 DEPTH = 4096
@@ -12,11 +15,12 @@ DEPTH = 4096
 
 def multiply(a: Tensor, b: Tensor, value: Tensor, budget: Tensor, arithmetic: Arithmetic, device: str) -> None:
     """Write a @ b and its budget, one tile at a time."""
-    for row in range(0, a.shape[0], TILE):
-        for column in range(0, b.shape[1], TILE):
-            at = slice(row, row + TILE), slice(column, column + TILE)
+    side = math.isqrt(at_a_time(TILE**2, device))
+    for row in range(0, a.shape[0], side):
+        for column in range(0, b.shape[1], side):
+            at = slice(row, row + side), slice(column, column + side)
             exact, allowed = _tile(a[at[0]].to(device), b[:, at[1]].to(device), arithmetic)
-            value[at], budget[at] = exact.cpu(), allowed.cpu()
+            value[at], budget[at] = exact.to(value.device), allowed.to(value.device)
 
 
 def _tile(a: Tensor, b: Tensor, arithmetic: Arithmetic) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import torch
 
-from tests.standins.device import host, need, on_device
+from tests.standins.tensors import host, need, on_device
 
 __version__ = os.environ.get("STAND_IN_RELEASE", "2.6.1")
 RELEASE = tuple(map(int, __version__.split(".")[:2]))
@@ -86,7 +86,15 @@ def _bf16(matrix):
     return matrix.float()
 
 
+def transform_sf_into_required_layout(sf, mn, k, recipe, num_groups=None, is_sfa=None):
+    _assert(is_sfa is not None and (num_groups is None) == (sf.dim() == 2), "is_sfa, num_groups")
+    _assert(sf.shape[-2:] == (-(-mn // recipe[0 if is_sfa else 1]), -(-k // recipe[2])), "check_sf_layout")
+    sf.is_in_layout = True
+    return sf
+
+
 def _fp8(operand, block_rows):
+    _assert(hasattr(operand[1], "is_in_layout"), "the real library would now lay the scales out, in the timed call")
     values, scales = host(*operand)
     rows, columns = values.shape[-2:]
     _assert(values.dtype == torch.float8_e4m3fn and columns % 16 == 0 and scales.dtype == torch.float32, "formats")
@@ -105,7 +113,7 @@ def bf16_gemm_nt(a, b, d, c=None):
 
 
 def fp8_gemm_nt(a, b, d, c=None, recipe=None):
-    _store(_fp8(a, 1) @ _fp8(b, 128).T, d, (torch.bfloat16, torch.float32))
+    _store(_fp8(a, 1) @ _fp8(b, 128).T, d, (torch.bfloat16, torch.float32) if SM100 else (torch.bfloat16,))
 
 
 def _grouped(a, b, d, grouped_layout):
@@ -117,6 +125,7 @@ def _grouped(a, b, d, grouped_layout):
 
 
 def m_grouped_bf16_gemm_nt_contiguous(a, b, d, grouped_layout):
+    _assert(SM100 or a.shape[1] % 64 == 0, "k % 64 == 0")
     _grouped(_bf16(a), _bf16(b), d, grouped_layout)
 
 

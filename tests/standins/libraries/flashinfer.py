@@ -3,7 +3,7 @@
 import torch
 
 from tests.standins.attention import attend_paged
-from tests.standins.device import host, need, on_device
+from tests.standins.tensors import host, need, on_device
 
 
 class BatchDecodeWithPagedKVCacheWrapper:
@@ -30,7 +30,7 @@ class BatchDecodeWithPagedKVCacheWrapper:
         need(indptr.dtype == indices.dtype == last.dtype == torch.int32, "index tensors must be int32")
         need(last.min() >= 1 and last.max() <= page_size and indptr[-1] == len(indices), "bad page lists")
         need(head_dim in (64, 128, 256, 512), "Unsupported head_dim")
-        need(self.tensor_cores or num_qo_heads // num_kv_heads in (1, 2, 3, 4, 6, 8, 16), "Unsupported group_size")
+        need(self.tensor_cores or num_qo_heads // num_kv_heads in (1, 2, 3, 4, 8), "Unsupported group_size")
         self.table = indices.split(indptr.diff().tolist())
         self.lengths = ((indptr.diff() - 1) * page_size + last).tolist()
         self.dtypes = (q_data_type, kv_data_type or q_data_type)

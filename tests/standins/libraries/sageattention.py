@@ -7,7 +7,7 @@ import sys
 import torch
 
 from tests.standins.attention import attend
-from tests.standins.device import host, need, on_device
+from tests.standins.tensors import host, need, on_device
 
 core = sys.modules[__name__]
 SM = int(os.environ.get("STAND_IN_SM", "90"))

@@ -7,12 +7,18 @@ from types import SimpleNamespace
 import torch
 
 from tests.standins.attention import attend, attend_paged
-from tests.standins.device import OnDevice, Runtime, host, need, on_device
+from tests.standins.device import Runtime
+from tests.standins.tensors import OnDevice, host, need, on_device
 
 __version__ = "stand-in"
 
 torch.utils.rename_privateuse1_backend("npu")
-torch.npu = Runtime("npu", "ASCEND_RT_VISIBLE_DEVICES", has_float64=False, cube_core_num=24)
+BAD_INDEX = "ACL stream synchronize failed, error code:507035\nEZ9999: Index out of range in the gather"
+torch.npu = Runtime("npu", "ASCEND_RT_VISIBLE_DEVICES", has_float64=False, bad_index=BAD_INDEX, cube_core_num=24)
+torch.npu.utils = SimpleNamespace(
+    is_support_inf_nan=lambda: not os.environ.get("INF_NAN_MODE_FORCE_DISABLE"),
+    get_cann_version=lambda module="CANN": f"stand-in {module}",
+)
 torch.npu.current_stream = lambda: SimpleNamespace(_as_parameter_=ctypes.c_void_p(1))
 
 
@@ -32,7 +38,7 @@ def _paged(query, key, value, table, lengths, heads, kv_heads, block_size, scale
     _check_heads(query, heads, kv_heads, head_dim)
     _valid(layout == "BSH" and query.dim() == 3 and query.shape[1] == 1, "decode takes [B, 1, H]")
     _valid(key.shape == value.shape == (len(key), block_size, kv_heads * head_dim), "the cache must be [N, P, G*D]")
-    _valid(block_size % 16 == 0 and table.dtype == torch.int32, "bad block_size or block_table")
+    _valid(block_size % 16 == 0 and block_size <= 512 and table.dtype == torch.int32, "bad block_size or block_table")
     _valid(isinstance(lengths, list) and len(lengths) == len(query), "the lengths must be a list, one a sequence")
     _valid(max(lengths) <= 262144 and len(key) >= sum(-(-n // block_size) for n in lengths), "bad lengths")
     caches = (cache.unflatten(2, (kv_heads, head_dim)) for cache in (key, value))
@@ -73,6 +79,7 @@ def npu_fused_infer_attention_score(
     key,
     value,
     *,
+    pse_shift=None,
     atten_mask=None,
     actual_seq_lengths_kv=None,
     block_table=None,
@@ -88,7 +95,6 @@ def npu_fused_infer_attention_score(
     no_lse = on_device(torch.zeros(1))
     _valid(inner_precise == 0, "the stand-in has only the high-precision mode")
     if block_table is not None:
-        _valid(block_size <= 512, "block_size is too large")
         return _paged(
             query,
             key,
@@ -115,7 +121,9 @@ def npu_fused_infer_attention_score(
         hidden = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).triu(1 + offset)
     elif hidden is not None:
         _valid(sparse_mode in (0, 1) and hidden.shape == (len(q), 1, q.shape[2], k.shape[2]), "bad mask")
-    out, lse = attend(q, k, v, scale, hidden)
+    bias = 0 if pse_shift is None else host(pse_shift)[0]
+    _valid(pse_shift is None or (bias.dtype, bias.shape[1:]) == (q.dtype, (*q.shape[1:3], k.shape[2])), "bad pse_shift")
+    out, lse = attend(q, k, v, scale, hidden, bias)
     return on_device(arrange(out).contiguous()), on_device(lse[..., None]) if softmax_lse_flag else no_lse
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from tests.standins.attention import attend, attend_paged
-from tests.standins.device import host, need, on_device
+from tests.standins.tensors import host, need, on_device
 
 
 def _checked(*tensors):

@@ -1,0 +1,15 @@
+# Dense rates, without sparsity. None was checked against a data sheet. An MI250X is two devices, each with half.
+mi355x:
+  names: ["*MI355X*"]
+  tflops: {bfloat16: 2500, float32: 157.3, float8_e4m3fn: 5000, int8: 5000}
+  gb_per_s: 8000
+  cache_mib: 256
+  unconfirmed: &both [tflops, gb_per_s]
+mi325x:
+  names: ["*MI325X*"]
+  tflops: &cdna3 {bfloat16: 1307, tf32: 654, float32: 163.4, float8_e4m3fn: 2615, int8: 2615}
+  gb_per_s: 6000
+  cache_mib: 256
+  unconfirmed: *both
+mi300x: {names: ["*MI300X*"], tflops: *cdna3, gb_per_s: 5300, cache_mib: 256, unconfirmed: *both}
+mi250x: {names: ["*MI250X*"], tflops: {bfloat16: 191.5, float32: 47.9}, gb_per_s: 1638, cache_mib: 8, unconfirmed: *both}

@@ -1,0 +1,1 @@
+"""The doctor command: experiments that show whether this machine can be trusted."""

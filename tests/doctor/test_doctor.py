@@ -1,0 +1,82 @@
+import importlib.util
+import json
+
+import pytest
+
+from runner.doctor.experiments import Doctor
+from tests.conftest import environment
+from tests.standins import LIBRARIES
+
+pytestmark = pytest.mark.slow
+
+# A device whose allocator leaves a gap after each tensor, so that no write reaches the guard.
+UNGUARDED = """
+from runner.harness import buffers
+from tests.standins.cuda import StandInCuda
+
+class Unguarded(StandInCuda):
+    def open(self):
+        super().open()
+        whole = buffers.Buffer.surroundings
+        buffers.Buffer.surroundings = lambda self: [(side, memory[64:]) for side, memory in whole(self)]
+"""
+
+
+@pytest.fixture
+def without_built_ins(monkeypatch):
+    """They take most of the time, and the tests of their backends run them."""
+    monkeypatch.setattr(Doctor, "_built_ins", lambda self: [])
+
+
+def failed(result):
+    return [line[9:].partition(":")[0] for line in result.out.splitlines() if line.startswith("FAILED ")]
+
+
+def test_it_passes_on_the_cpu_and_writes_a_report(cli, tmp_path):
+    result = cli("doctor", "cpu", "-o", "report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    statuses = {each["name"]: each["status"] for each in report["results"]}
+    assert result.status == 0 and report["env"]["torch"] in result.out, result.out
+    assert list(statuses.values())[:6] == ["ok"] * 6 and statuses["a device fault costs one job"] == "ok"
+    assert statuses["kernel=pa_highperf"] == "skipped" and not (tmp_path / "outputs").exists()
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")
+def test_it_passes_on_jax(cli, without_built_ins):
+    result = cli("doctor", "jax")
+    assert result.status == 0 and result.out.count("\nok ") == 6, result.out
+
+
+@pytest.mark.parametrize("backend", ["cuda", "rocm", "ascend"])
+def test_it_passes_on_a_sound_stand_in(cli, stand_in_config, without_built_ins, backend):
+    env = environment(LIBRARIES, STAND_IN_GFX="gfx942" * (backend == "rocm"))
+    result = cli("doctor", backend, "-cd", stand_in_config, env=env)
+    assert result.status == 0 and result.out.count("\nok ") == (6 if backend == "ascend" else 7), result.out
+
+
+def test_it_fails_on_a_broken_timer(cli, stand_in_config, without_built_ins):
+    result = cli("doctor", "cuda", "-cd", stand_in_config, env=environment(STAND_IN_TIMER_FACTOR="0.8"))
+    assert result.status == 1 and failed(result) == ["the timer reads a known duration"]
+
+
+def test_it_fails_on_broken_guards(cli, write, tmp_path, without_built_ins):
+    write("mine/unguarded.py", UNGUARDED)
+    write("mine/backend/unguarded.yaml", "_target_: unguarded.Unguarded\nlike: cuda")
+    result = cli("doctor", "unguarded", "-cd", "mine", "-o", "report.json")
+    assert result.status == 1 and failed(result) == ["an overrun is caught"]
+    assert sum(len(each["records"]) for each in json.loads((tmp_path / "report.json").read_text())["results"]) == 1
+
+
+def test_it_fails_on_a_built_in_kernel_that_is_wrong(cli, write):
+    write("mine/wrong.py", "def gemm(a, b): return -a @ b")
+    write(
+        "mine/backend/mine.yaml", "_target_: backends.cpu.backend.CpuBackend\nkernels: {gemm: {negated: 'wrong:gemm'}}"
+    )
+    result = cli("doctor", "mine", "-cd", "mine")
+    assert result.status == 1 and failed(result) == ["kernel=negated"]
+
+
+def test_an_absent_device_and_bad_arguments_have_their_exit_statuses(cli):
+    absent = cli("doctor", "ascend", env=environment(LIBRARIES, ASCEND_RT_VISIBLE_DEVICES="none"))
+    assert absent.status == 3 and "npu-smi" in absent.out
+    assert cli("doctor", "cdua").status == cli("doctor", "cpu", "-o", "no/such/folder").status == 2
