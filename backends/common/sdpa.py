@@ -53,7 +53,14 @@ def _keywords(
 
 @kernel(prepare=_keywords, limits=_limits)
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, scale: float, layout: str, keywords: dict[str, Any], implementation: str = "auto"
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float,
+    layout: str,
+    keywords: dict[str, Any],
+    implementation: str = "auto",
+    head_dim_v: int | None = None,
 ) -> Tensor:
     if layout == "NHD":
         q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from backends.common.score_options import ScoreOptions
 from runner.core.kernel import kernel
 from runner.opspec.expressions import ceil_div
 
@@ -29,8 +30,29 @@ def _batch_by_length(k_cache: Tensor, block_table: Tensor, context_lens: Tensor)
 
 @kernel(prepare=_batch_by_length)
 def paged_decode(
-    q: Tensor, k_cache: Tensor, v_cache: Tensor, scale: float, out: Tensor, batches: list[tuple[Tensor, Tensor, int]]
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    scale: float,
+    out: Tensor,
+    batches: list[tuple[Tensor, Tensor, int]],
+    window: int | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    head_dim_v: int | None = None,
 ) -> None:
+    if (options := ScoreOptions(softcap, alibi_slopes, sinks, k_scale, v_scale)) or window or head_dim_v:
+        for rows, pages, length in batches:
+            keys = slice(max(0, length - (window or length)), length)
+            k, v = (
+                gathered(cache, pages).unflatten(0, (len(rows), -1)).flatten(1, 2)[:, keys].transpose(1, 2)
+                for cache in (k_cache, v_cache)
+            )
+            out[rows] = attend(q[rows][:, :, None], k, v, scale, False, None, None, options)[0][:, :, 0].to(out.dtype)
+        return
     groups, head_dim = k_cache.shape[2:]
     # The query heads of a group become rows of one head, so that each key is read once.
     q = q.contiguous().unflatten(1, (groups, -1))
@@ -43,10 +65,15 @@ def paged_decode(
         if q.requires_grad:  # autograd takes no out=
             room = torch.stack([cache.index_select(0, pages) for cache in (k_cache, v_cache)])
         else:
-            for cache, gathered in zip((k_cache, v_cache), room, strict=True):
-                torch.index_select(cache, 0, pages, out=gathered[: len(pages)])
+            for cache, own in zip((k_cache, v_cache), room, strict=True):
+                torch.index_select(cache, 0, pages, out=own[: len(pages)])
         k, v = room[:, : len(pages)].view(2, len(rows), -1, groups, head_dim)[:, :, :length].transpose(2, 3)
         out[rows] = _unmasked(q[rows], k, v, scale).flatten(1, 2).to(out.dtype)
+
+
+def gathered(cache: Tensor, indices: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+    """Not every device can index FP8."""
+    return (cache.view(torch.int8) if cache.element_size() == 1 else cache)[indices]
 
 
 def _unmasked(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
@@ -73,41 +100,54 @@ def attention(
     return_lse: bool,
     layout: str,
     out_dtype: str,
+    softcap: float | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    head_dim_v: int | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    out = target = q.new_empty(q.shape, dtype=getattr(torch, out_dtype))
     if layout == "NHD":
-        q, k, v, target = (tensor.transpose(1, 2) for tensor in (q, k, v, out))
+        q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
     # SDPA's CPU kernel assumes that the last stride is 1.
     q, k, v = (tensor if tensor.stride(-1) == 1 else tensor.contiguous() for tensor in (q, k, v))
-    batch, heads, q_len, _ = q.shape
-    groups, kv_len = k.shape[1:3]
-    lse = q.new_zeros((batch, heads, q_len), dtype=torch.float32) if return_lse else None
-
-    masked = window is not None or bias is not None
-    if not kv_len:
-        target.zero_()
-    elif lse is None and not masked and (not causal or q_len == 1):
-        folded = q.reshape(batch, groups, -1, q.shape[-1])
-        return _as_result(_unmasked(folded, k, v, scale).reshape(target.shape), layout, out)
-    elif lse is None and not masked and q_len == kv_len and scale > 0:
-        attended = scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=heads > groups)
-        return _as_result(attended, layout, out)
+    (batch, heads, q_len, _), (groups, kv_len) = q.shape, k.shape[1:3]
+    options = ScoreOptions(softcap, alibi_slopes, sinks, k_scale, v_scale)
+    is_plain = kv_len and not (return_lse or window or bias is not None or options)
+    if is_plain and (not causal or q_len == 1):
+        out = _unmasked(q.reshape(batch, groups, -1, q.shape[-1]), k, v, scale).reshape(batch, heads, q_len, -1)
+    elif is_plain and q_len == kv_len and scale > 0:
+        out = scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=heads > groups)
     else:
-        k, v = k.float(), v.float()
-        for rows in tiles_of_rows(q, kv_len):
-            scores = grouped_product(q[:, :, rows].float(), k.mT).mul_(scale)
-            if bias is not None:
-                scores += bias[:, :, rows]
-            part, part_lse = softmax_times_values(scores, visible_keys(rows, q_len, kv_len, causal, window, q), v)
-            target[:, :, rows] = part
-            if lse is not None:
-                lse[:, :, rows] = part_lse
-    return out if lse is None else (out, lse)
+        out, lse = attend(q, k, v, scale, causal, window, bias, options)
+    out = (out.transpose(1, 2) if layout == "NHD" else out).to(getattr(torch, out_dtype))
+    return (out, lse) if return_lse else out
 
 
-def _as_result(attended: Tensor, layout: str, out: Tensor) -> Tensor:
-    """Without a copy, unless the result has a dtype of its own."""
-    return (attended.transpose(1, 2) if layout == "NHD" else attended).to(out.dtype)
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float,
+    causal: bool,
+    window: int | None,
+    bias: Tensor | None,
+    options: ScoreOptions,
+) -> tuple[Tensor, Tensor]:
+    """The output and the LSE in float32, from tensors that have their heads first."""
+    q_len, kv_len = q.shape[2], k.shape[2]
+    out, lse = (q.new_zeros(*q.shape[:3], *more, dtype=torch.float32) for more in (v.shape[3:], ()))
+    k, v = options.widened(k, v)
+    keys = torch.arange(kv_len, device=q.device)
+    for rows in tiles_of_rows(q, kv_len) if kv_len else ():
+        scores = grouped_product(q[:, :, rows].float(), k.mT).mul_(scale)
+        if options:
+            scores = options.applied(scores, torch.arange(kv_len - q_len, kv_len, device=q.device)[rows, None] - keys)
+        if bias is not None:
+            scores += bias[:, :, rows]
+        visible = visible_keys(rows, q_len, kv_len, causal, window, q)
+        out[:, :, rows], lse[:, :, rows] = options.with_sinks(*softmax_times_values(scores, visible, v))
+    return out, lse
 
 
 def tiles_of_rows(q: Tensor, kv_len: int) -> list[slice]:

@@ -1,5 +1,6 @@
 """The matrix products in plain torch, for any torch device."""
 
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -21,7 +22,28 @@ def _sum_in_float32(a: Tensor) -> None:
 
 
 @kernel(prepare=_sum_in_float32)
-def gemm(a: Tensor, b: Tensor, out: Tensor) -> None:
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    out: Tensor,
+    bias: Tensor | None = None,
+    transpose_b: bool | None = None,
+    batch_count: int | None = None,
+) -> None:
+    b = b.mT if transpose_b else b
+    if bias is None and not batch_count:
+        _product(a, b, out)
+    elif a.device.type == "cpu" or out.dtype != a.dtype:
+        out.copy_(a.float() @ b.float() + (0 if bias is None else bias.float()))
+    else:
+        function = torch.bmm if bias is None else partial(torch.baddbmm if batch_count else torch.addmm, bias)
+        if a.requires_grad:  # autograd takes no out=
+            out.copy_(function(a, b))
+        else:
+            function(a, b, out=out)
+
+
+def _product(a: Tensor, b: Tensor, out: Tensor) -> None:
     is_tracked = a.requires_grad or b.requires_grad  # autograd takes no out=
     if a.device.type == "cpu" and a.dtype != torch.float32:
         # Most processors have no half-precision product, and torch's emulation is fifty times slower.
@@ -65,5 +87,5 @@ def grouped_gemm(a: Tensor, b: Tensor, out_dtype: str, sizes: list[int], ends: T
         return torch.nn.functional.grouped_mm(a, b, offs=ends)
     out = a.new_empty(len(a), b.shape[2], dtype=getattr(torch, out_dtype))
     for rows, weights, end in zip(a.split(sizes), b, accumulate(sizes), strict=True):
-        gemm(rows, weights, out[end - len(rows) : end])
+        _product(rows, weights, out[end - len(rows) : end])
     return out

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.torch_attention import SCORES_AT_A_TIME
+from backends.common.score_options import ScoreOptions
+from backends.common.torch_attention import SCORES_AT_A_TIME, attend, gathered
 from backends.common.torch_mqa import widen_e4m3
 from runner.core.kernel import kernel
 
@@ -115,12 +116,24 @@ def ragged_paged_attention(
     window: int | None,
     sequences: list[Sequence],
     out: Tensor,
+    softcap: float | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    head_dim_v: int | None = None,
 ) -> None:
-    def read(slots: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        return k_cache[slots].float().transpose(0, 1), v_cache[slots].float().transpose(0, 1)
-
-    for tokens, part in _causal(q, sequences, k_cache.shape[1], read, scale, window):
-        out[tokens] = part.sums / part.total[..., None]
+    options = ScoreOptions(softcap, alibi_slopes, sinks, k_scale, v_scale)
+    for each in (each for each in sequences if each.count):
+        first = max(0, each.length - each.count + 1 - window) if window else 0
+        slots, tokens = (
+            each.slots(each.span(first, each.length), k_cache.shape[1]),
+            slice(each.start, each.start + each.count),
+        )
+        rows, k, v = (
+            part.transpose(0, 1)[None] for part in (q[tokens], gathered(k_cache, slots), gathered(v_cache, slots))
+        )
+        out[tokens] = attend(rows, k, v, scale, True, window, None, options)[0][0].transpose(0, 1)
 
 
 @kernel(prepare=_sequences)

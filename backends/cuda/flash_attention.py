@@ -46,6 +46,7 @@ def _limits(version: int, shape: Shape, device_facts: Facts, gradients: list[str
         *([on_nvidia(device_facts), (shape.head_dim % 8 == 0, "a head_dim that is a multiple of 8")] * (version > 2)),
         (shape.head_dim <= 256, "a head_dim of at most 256"),
         (shape.softmax_scale > 0, "a positive scale"),
+        (not shape.values.get("alibi") or (version == 2 and not shape.values.get("return_lse")), "no ALiBi here"),
         *own,
     )
 
@@ -57,11 +58,26 @@ def _adapter(version: int, **traits: Any) -> Callable[[Callable[..., Any]], Call
     return kernel(limits=limits, requires=lambda: _library(version), **traits)
 
 
+def _keywords(version: int, scale: float, window: int | None, **options: Any) -> dict[str, Any]:
+    """Only the options that are set, as each version lacks some."""
+    unlimited = None if version == 4 else -1
+    reach = (window - 1 if window else unlimited, unlimited)  # it counts the keys before the query's own
+    return {"softmax_scale": scale, "window_size": reach} | {
+        key: each for key, each in options.items() if each is not None
+    }
+
+
 def _attention(version: int) -> Callable[..., Any]:
-    def prepare(scale: float, causal: bool, window: int | None, return_lse: bool) -> dict[str, Any]:
-        unlimited, lse = (None, "return_lse") if version == 4 else (-1, "return_attn_probs")
-        reach = (window - 1 if window else unlimited, unlimited)  # it counts the keys before the query's own
-        keywords = {"softmax_scale": scale, "causal": causal, "window_size": reach, lse: return_lse}
+    def prepare(
+        scale: float,
+        causal: bool,
+        window: int | None,
+        return_lse: bool,
+        softcap: float | None,
+        alibi_slopes: Tensor | None,
+    ) -> dict[str, Any]:
+        keywords = _keywords(version, scale, window, causal=causal, softcap=softcap, alibi_slopes=alibi_slopes)
+        keywords["return_lse" if version == 4 else "return_attn_probs"] = return_lse
         return {"attend": partial(_library(version).flash_attn_func, **keywords)}
 
     @_adapter(version, prepare=prepare)
@@ -80,8 +96,9 @@ def _paged_decode(version: int) -> Callable[..., Any]:
     function = "flash_attn_varlen_func" if version == 4 else "flash_attn_with_kvcache"
     lengths, table = "seqused_k" if version == 4 else "cache_seqlens", "block_table" if version == 2 else "page_table"
 
-    def prepare(scale: float, num_splits: int = 1 if version == 4 else 0) -> dict[str, Any]:
-        return {"attend": partial(getattr(_library(version), function), softmax_scale=scale, num_splits=num_splits)}
+    def prepare(scale: float, softcap: float | None, num_splits: int = 1 if version == 4 else 0) -> dict[str, Any]:
+        keywords = _keywords(version, scale, None, softcap=softcap, num_splits=num_splits)
+        return {"attend": partial(getattr(_library(version), function), **keywords)}
 
     @_adapter(version, prepare=prepare, waives=FINITE_TAIL if version > 2 else {})
     def paged_decode(
@@ -91,6 +108,27 @@ def _paged_decode(version: int) -> Callable[..., Any]:
         return (result[0] if version == 4 else result)[:, 0]
 
     return paged_decode
+
+
+def _longest(cu_seqlens_q: Tensor, cu_seqlens_k: Tensor) -> dict[str, Any]:
+    return {"longest": [int(each.diff().max()) for each in (cu_seqlens_q, cu_seqlens_k)]}
+
+
+@_adapter(2, prepare=_longest)
+def varlen_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    longest: list[int],
+    scale: float,
+    causal: bool,
+    window: int | None,
+    softcap: float | None,
+) -> Tensor:
+    keywords = _keywords(2, scale, window, causal=causal, softcap=softcap)
+    return _library(2).flash_attn_varlen_func(q, k, v, cu_seqlens_q, cu_seqlens_k, *longest, **keywords)
 
 
 attention, attention_3, attention_4 = map(_attention, PACKAGES)

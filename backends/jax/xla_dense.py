@@ -9,9 +9,12 @@ from jax import Array
 from backends.jax.xla_parts import attend, product, visible_keys
 
 
-@partial(jax.jit, static_argnames="out_dtype")
-def gemm(a: Array, b: Array, out_dtype: str) -> Array:
-    return product("mk,kn->mn", a, b).astype(out_dtype)
+@partial(jax.jit, static_argnames=("out_dtype", "transpose_b", "batch_count"))
+def gemm(
+    a: Array, b: Array, out_dtype: str, bias: Array | None, transpose_b: bool | None, batch_count: int | None
+) -> Array:
+    out = product("...mk,...nk->...mn" if transpose_b else "...mk,...kn->...mn", a, b)
+    return (out if bias is None else out + bias).astype(out_dtype)
 
 
 @partial(jax.jit, static_argnames="out_dtype")

@@ -1,6 +1,6 @@
 about: Dense attention, with the mask aligned to the bottom right.
 module: runner.ops.attention.dense
-like: [_heads]
+like: [_scores]
 # A hunt only turns options on, as a kernel may rely on one that its case sets.
 fields:
   q_len: {hunt: extent}
@@ -14,6 +14,8 @@ derived:
   heads_first: layout == 'HND'
   q_dims: "[batch, num_heads, q_len, head_dim] if heads_first else [batch, q_len, num_heads, head_dim]"
   kv_dims: "[batch, num_kv_heads, kv_len, head_dim] if heads_first else [batch, kv_len, num_kv_heads, head_dim]"
+  out_dims: "[batch, num_heads, q_len, value_dim] if heads_first else [batch, q_len, num_heads, value_dim]"
+  v_dims: "[batch, num_kv_heads, kv_len, value_dim] if heads_first else [batch, kv_len, num_kv_heads, value_dim]"
   # The (query, key) pairs of one head that the mask allows.
   behind_window: triangle(kv_len - window) - triangle(kv_len - q_len - window) if window else 0
   pairs: (triangle(kv_len) - triangle(kv_len - q_len) if causal else q_len * kv_len) - behind_window
@@ -23,15 +25,16 @@ inputs:
     axes: "['sequence', 'head', 'row', 'channel'] if heads_first else ['sequence', 'row', 'head', 'channel']"
   k: &keys
     shape: kv_dims
+    dtype: kv_type
     axes: "['sequence', 'head', 'key', 'channel'] if heads_first else ['sequence', 'key', 'head', 'channel']"
-  v: *keys
+  v: {<<: *keys, shape: v_dims}
   bias: {shape: [batch, num_heads, q_len, kv_len], axes: [sequence, head, row, key], when: bias}
 outputs:
-  out: *rows
+  out: {<<: *rows, shape: out_dims}
   lse: {shape: [batch, num_heads, q_len], dtype: float32, axes: [sequence, head, row], when: return_lse, grad: false}
 arguments: {causal: causal, window: window, return_lse: return_lse, layout: layout}
-flops: 4 * batch * num_heads * head_dim * pairs
-backward_flops: 10 * batch * num_heads * head_dim * pairs  # five products, as the scores are computed again
+flops: 2 * batch * num_heads * (head_dim + value_dim) * pairs
+backward_flops: 2 * batch * num_heads * (3 * head_dim + 2 * value_dim) * pairs  # five products, as the scores are computed again
 negation: {inputs: [q, k, v], signs: {out: -1, lse: 1}}
 half:
   - {when: batch > 1, set: {batch: batch // 2}, front: true}

@@ -1,14 +1,20 @@
 about: One new query for each sequence attends to a paged KV cache.
 module: runner.ops.attention.paged_decode
-like: [_heads, _paged]
+like: [_scores, _paged]
+fields:
+  window: {default: null, values: WINDOWS}
+derived:
+  keys_read: total(min(context_len, window), batch) if window else tokens
+arguments: {window: window}
+added: [window, softcap, head_dim_v, alibi_slopes, sinks, k_scale, v_scale]
 inputs:
   q: [batch, num_heads, head_dim]
-  k_cache: &cache {shape: [pages, block_size, num_kv_heads, head_dim], idle_rows: idle_pages}
-  v_cache: *cache
+  k_cache: &cache {shape: [pages, block_size, num_kv_heads, head_dim], dtype: kv_type, idle_rows: idle_pages}
+  v_cache: {<<: *cache, shape: [pages, block_size, num_kv_heads, value_dim]}
 outputs:
-  out: {shape: [batch, num_heads, head_dim], axes: [sequence, head, channel]}
-flops: 4 * tokens * num_heads * head_dim
-bytes: 2 * bytes_k_cache // slots * tokens + bytes_q + bytes_out
+  out: {shape: [batch, num_heads, value_dim], axes: [sequence, head, channel]}
+flops: 2 * keys_read * num_heads * (head_dim + value_dim)
+bytes: (bytes_k_cache + bytes_v_cache) // slots * keys_read + bytes_q + bytes_out
 negation: {inputs: [q, k_cache, v_cache], signs: {out: -1}}
 example: {dtype: bfloat16, batch: 4, num_heads: 8, num_kv_heads: 2, head_dim: 64, block_size: 16, context_len: 300}
 kernels:

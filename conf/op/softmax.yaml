@@ -1,10 +1,13 @@
 about: The softmax of each row.
 reference: runner.ops.rowwise.softmax:reference
-fields:
-  rows: {hunt: count}
-  width: {hunt: extent}
+make: runner.ops.rowwise.softmax:make
+like: [_rows]
 inputs:
   x: [rows, width]
+probes:
+  masked: when each row starts with entries of minus infinity
 example: {dtype: bfloat16, rows: 8, width: 300}
 kernels:
-  cpu, cuda, ascend: {torch: "runner.ops.rowwise.softmax:fused"}
+  cpu, cuda, ascend: {torch: "backends.libraries.torch_fused:softmax"}
+  cpu, cuda: {liger: "backends.libraries.liger:softmax"}
+  cuda: {flashinfer: "backends.libraries.flash_infer:softmax"}

@@ -41,6 +41,7 @@ class Attribution:
         self.harness, self.inputs = harness, harness.host.current
         self.previous = previous  # the last right results, if they were for other values
         self.retries, self.seeks_cause = retries, seeks_cause
+        self._results: Tensors = {}  # of the last try
 
     def findings(self, verdict: Verdict, conditions: Conditions) -> list[Finding]:
         if any(self._try(conditions).right for _ in range(self.retries)):
@@ -51,7 +52,9 @@ class Attribution:
         if stale := self._stale(plain) or self._tied_to_addresses(plain):
             return [stale]
         probe, host = self.inputs.probe, self.harness.host
-        cause = usual_mistake(host, plain.name, plain.actual) if self.seeks_cause else None
+        cause = (
+            usual_mistake(host, plain.name, self._results | {plain.name: plain.actual}) if self.seeks_cause else None
+        )
         finding = describe(probe.check, plain, self.inputs, probe.note, cause)
         if "poisoned_output" in conditions and plain.name in self.harness.kernel.buffers and self._is_unwritten(plain):
             finding.patterns.insert(1, f"those elements of {plain.name} were never written")
@@ -71,8 +74,8 @@ class Attribution:
         return torch.equal(bits(found)[wrong], bits(marked[verdict.name])[wrong])
 
     def _try(self, conditions: Conditions, harness: KernelHarness | None = None) -> Verdict:
-        outcome = (harness or self.harness).call(conditions, self.inputs.probe.check, rules=False)
-        return self.harness.host.judge(outcome.results)
+        self._results = (harness or self.harness).call(conditions, self.inputs.probe.check, rules=False).results
+        return self.harness.host.judge(self._results)
 
     def _flaky(self, verdict: Verdict) -> Finding:
         return describe("repeat", verdict, self.inputs, "only in some calls: another with the same inputs was right")

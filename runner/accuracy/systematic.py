@@ -75,14 +75,16 @@ def systematic_fault(host: HostInputs, results: Tensors) -> Finding | None:
     return Finding("gain", what, [why, host.current.probe.note], result=name, is_explained=True)
 
 
-def usual_mistake(host: HostInputs, name: str, actual: Tensor) -> str | None:
+def usual_mistake(host: HostInputs, name: str, results: Tensors) -> str | None:
     """In words, the usual mistake that this wrong result is nearest to, if it is near."""
-    expected = host.current.expected[name]
+    expected, actual = host.current.expected[name], results[name]
     best, least = None, LEFT_OVER * _distance(actual, expected.value, expected)
     with host.on_device():
         for words, shape, tensors in host.definition.mistakes_for(host.current.shape, host.tensors, name):
-            value = (host.values_if(shape, tensors) if shape else tensors).get(name)
-            if value is not None and (distance := _distance(actual, value, expected)) < least:
+            value = (host.values_if(shape, tensors, results) if shape else tensors).get(name)
+            if value is None or value.shape != actual.shape:
+                continue
+            if (distance := _distance(actual, value, expected)) < least:
                 best, least = words, distance
     if best:
         return f"the result matches {best}"

@@ -7,8 +7,9 @@ from functools import cached_property
 
 from tabulate import tabulate
 
+from runner.cli.op_pages import field_names, page, signature
 from runner.cli.parser import Parser, path
-from runner.config.kernels import Catalogue
+from runner.config.kernels import Catalogue, default_kernel
 from runner.config.models.model_config import load_model
 from runner.config.readers.cases import CaseSpec, load_case, op_of, resolve_case
 from runner.config.readers.library import Library
@@ -16,7 +17,8 @@ from runner.config.readers.op_files import names_of_ops, op_named
 from runner.config.readers.values import one_of
 from runner.config.suites import load_suite
 from runner.core.errors import UsageError, first_line
-from runner.core.job import Case, Job, KernelRef
+from runner.core.job import OF_REFERENCE, Case, Job, KernelRef
+from runner.opspec.op import Op
 from runner.report.text import plain, shape_text
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
@@ -26,11 +28,11 @@ HEADERS = {
     "cases": ("case", "op", "dtype", "shape"),
     "suites": ("suite", "cases", "ops"),
     "models": ("model", "heads", "KV heads", "head size", "hidden", "also"),
-    "ops": ("op", "what it computes", "fields", "optional fields"),
+    "ops": ("op", "what it computes", "fields; optional fields", "kernel"),
     "backends": ("backend", "here"),
     "kernels": ("backend", "kernel", "ops (* where it is the default)", "here"),
 }
-WIDEST_CELL = {"cases": 54, "ops": 30, "kernels": 34}
+WIDEST_CELL = {"cases": 54, "ops": 32, "kernels": 34}
 SECONDS_TO_ANSWER = 120
 Rows = Iterator[tuple[object, ...]]
 
@@ -38,10 +40,16 @@ Rows = Iterator[tuple[object, ...]]
 def main(words: list[str]) -> int:
     parser = Parser(prog="python -m runner list", description="Show what can be named, and what can run here.")
     parser.add_argument("kind", nargs="?", help=" | ".join(HEADERS))
+    parser.add_argument("name", nargs="?", help="with ops: show this op in full")
     parser.add_argument("--config-dir", "-cd", type=path)
     flags = parser.parse_args(words)
     kinds = [one_of("kind of list", flags.kind, tuple(HEADERS))] if flags.kind else list(HEADERS)
     listing = Listing(Library([flags.config_dir] if flags.config_dir else []))
+    if flags.name:
+        if kinds != ["ops"]:
+            raise UsageError("only `list ops` takes a name.")
+        print("\n".join(map(plain, listing.op_page(flags.name))))
+        return 0
     print("\n\n".join(_table(kind, getattr(listing, kind)()) for kind in kinds))
     return 0
 
@@ -93,9 +101,14 @@ class Listing:
         return resolve_case(op_of(self.library, declared), declared)
 
     def ops(self) -> Rows:
-        for op in (op_named(self.library, name) for name in names_of_ops(self.library)):
-            required = [name for name, field in op.fields.items() if field.required]
-            yield op.name, op.about, ", ".join(required), ", ".join(name for name in op.fields if name not in required)
+        for op in self._ops.values():
+            yield op.name, op.about, field_names(op), signature(op)
+
+    def op_page(self, name: str) -> Iterator[str]:
+        op = op_named(self.library, name)
+        plain_ones = OF_REFERENCE if op.reference else ()
+        kernels = {name: list(config.kernels.get(op.name, ())) for name, config in self.catalogue.backends.items()}
+        return page(op, {"torch backends": list(plain_ones)} | kernels)
 
     def backends(self) -> Rows:
         for name in self.catalogue.backends:
@@ -104,7 +117,9 @@ class Listing:
     def kernels(self) -> Rows:
         for name, config in self.catalogue.backends.items():
             for number, (kernel, obstacle) in enumerate(self._obstacles[name].items()):
-                defaults = {op: next(iter(own)) for op, own in config.kernels.items() if kernel in own}
+                defaults = {
+                    op: default_kernel(self._ops.get(op), own) for op, own in config.kernels.items() if kernel in own
+                }
                 ops = ", ".join(f"{op}*" if default == kernel else op for op, default in defaults.items())
                 # The reason that a whole backend is out of reach is given once.
                 repeated = number > 0 and self._backend_obstacle(name) == obstacle
@@ -113,6 +128,10 @@ class Listing:
     def _backend_obstacle(self, name: str) -> str | None:
         obstacles = list(self._obstacles[name].values())
         return obstacles[0] if obstacles and all(obstacles) else None
+
+    @cached_property
+    def _ops(self) -> dict[str, Op]:
+        return {name: op_named(self.library, name) for name in names_of_ops(self.library)}
 
     @cached_property
     def _obstacles(self) -> dict[str, dict[str, str | None]]:

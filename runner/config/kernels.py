@@ -1,6 +1,7 @@
 """From the names of a backend and a kernel to what a worker must import."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -53,7 +54,7 @@ class Catalogue:
         if op and op.reference:
             own = own | dict.fromkeys(OF_REFERENCE, op.reference)
         if name == "default":
-            name = next(iter(own), name)
+            name = default_kernel(op, own)
         elif name not in own:
             everywhere = [
                 each for config in self.backends.values() for names in config.kernels.values() for each in names
@@ -61,6 +62,11 @@ class Catalogue:
             if name not in (*everywhere, *OF_REFERENCE):
                 raise unknown("kernel", name, ["default", *own, *everywhere])
         return KernelRef(name, own.get(name), builtin=True)
+
+
+def default_kernel(op: Op | None, names: Iterable[str]) -> str:
+    """The other kernels of a bundled op with a plain reference are libraries', which may be missing or wrong."""
+    return "reference" if op and op.is_bundled and op.reference else next(iter(names), "default")
 
 
 def _read_backend(name: str, library: Library) -> BackendConfig:

@@ -6,7 +6,7 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
-from runner.core.signatures import Callee, like_reference
+from runner.core.signatures import Callee, like_reference, parameters
 
 
 class WrongResultType(Exception):
@@ -27,7 +27,7 @@ class Convention:
     clobbers: list[str] = field(default_factory=list)  # inputs that may be overwritten with anything
     aliases: dict[str, str] = field(default_factory=dict)  # results that are updated inputs, and need not be returned
     order: list[str] = field(default_factory=list)  # the reference's parameters, for a call by position
-    defaults: dict[str, Any] = field(default_factory=dict)  # of those parameters
+    defaults: dict[str, Any] = field(default_factory=dict)  # for parameters that have no default of their own
     gradients: dict[str, str] = field(default_factory=dict)  # for each input that gets one, the name of its gradient
     upstream: dict[str, str] = field(default_factory=dict)  # for each result that takes one, the name of its gradient
 
@@ -41,6 +41,8 @@ class KernelCall:
         self.prepare = Callee(prepare) if prepare else None
         prepared = self.prepare.defaults if self.prepare else {}
         order = [name for name in convention.order if name not in prepared]
+        if prepare and {each.name for each in parameters(function)} >= set(convention.inputs) - set(prepared):
+            order = []  # its other parameters are what `prepare` gives
         known = {*convention.inputs, *convention.others, *convention.results, "scratch"}
         self.main = like_reference(function, order, set(convention.inputs) - set(prepared), known, convention.defaults)
         defaults = prepared | self.main.defaults
@@ -51,13 +53,15 @@ class KernelCall:
 
     def arguments(self, offered: Mapping[str, Any], guard: Callable[[str, Any], Any] | None = None) -> dict[str, Any]:
         """Runs the `prepare` step, and gives what the main function takes. `guard` may move a prepared tensor."""
-        prepared = self.prepare(offered) if self.prepare else None
+        prepared = self.prepare({**self._defaults_for(self.prepare), **offered}) if self.prepare else None
         if not isinstance(prepared, Mapping | None):
             raise TypeError(f"prepare must return a dict of arguments, not {type(prepared).__name__}")
         if guard and prepared:
             prepared = {**prepared, **{name: guard(name, prepared[name]) for name in _movable(prepared, offered)}}
-        defaults = {name: value for name, value in self.convention.defaults.items() if name in self.main.required}
-        return self.main.select({**defaults, **offered, **(prepared or {})})
+        return self.main.select({**self._defaults_for(self.main), **offered, **(prepared or {})})
+
+    def _defaults_for(self, callee: Callee) -> dict[str, Any]:
+        return {name: value for name, value in self.convention.defaults.items() if name in callee.required}
 
     def named_results(self, returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
         """`tensors` has the inputs and the buffers that the kernel was given."""

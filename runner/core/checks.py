@@ -19,6 +19,7 @@ FAMILIES = {
         "zeros",
         "zero_channel",
         "lengths",
+        "special_inputs",
         "upstream_values",
     ),
     "padding": ("nan_padding", "huge_padding"),

@@ -58,7 +58,9 @@ class Kernel(KernelCall):
         )
 
     def check_accepts(self, job: Job, facts: Facts) -> None:
-        if missing := [name for name in job.shape.needed_arguments() if name not in self.names]:
+        # A built-in kernel takes only what it says that it takes.
+        implicit = [name for name in job.shape.spec.implicit if job.kernel.builtin and job.shape[name]]
+        if missing := [name for name in (*job.shape.needed_arguments(), *implicit) if name not in self.names]:
             raise NotImplementedError(f"the case needs {', '.join(missing)}, which the kernel does not name")
         self.check_limits(job, facts)
         if facts is None:
@@ -87,7 +89,7 @@ def convention_for(job: Job, immutable: bool) -> Convention:
         clobbers=[name for name in job.shape.inputs() if name in may_overwrite],
         aliases=dict(observed.aliases),
         order=list(observed.order),
-        defaults=dict(observed.defaults),
+        defaults=dict.fromkeys(shape.spec.added) | dict(observed.defaults),
         gradients=dict(job.shape.gradients),
         upstream=dict(job.shape.upstream),
     )

@@ -18,6 +18,7 @@ from runner.opspec.shape import Shape
 
 # For integers of more than one byte that have no `low` and `high`. Their products and sums then do not overflow.
 USUAL_INTEGER_RANGE = 100
+SPECIAL = "special_inputs"
 
 
 class DeclaredInputs:
@@ -27,8 +28,9 @@ class DeclaredInputs:
 
     def probes(self, shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
         """Without floats to vary, further plain draws take the place of the probes."""
+        own = [Probe(SPECIAL, number, words) for number, words in enumerate(shape.spec.probes.values())]
         probes = general_probes(arithmetic, blended, self._free_floats)
-        return probes if self._free_floats else [Probe("random", note="on random inputs")] * min(3, len(probes))
+        return own + (probes if self._free_floats else [Probe("random", note="on random inputs")] * min(3, len(probes)))
 
     def fill(self, shape: Shape, tensors: Tensors, draw: Draw) -> None:
         made, free = self._made(shape, tensors, draw), []
@@ -43,24 +45,27 @@ class DeclaredInputs:
                 free.append(tensor)
             else:
                 _fill_range(tensor, low, high, draw)
-        self._free_floats = len(free)
+        if draw.probe.check != SPECIAL:  # there, `make` may also give inputs that are otherwise free
+            self._free_floats = len(free)
         vary(free, draw)
 
     def _made(self, shape: Shape, tensors: Tensors, draw: Draw) -> Tensors:
         if not self._make:
             return {}
+        probe = list(shape.spec.probes)[draw.probe.variant] if draw.probe.check == SPECIAL else None
         seed = int(draw.randint(0, 2**31))
         random.seed(seed)
         numpy.random.seed(seed)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             try:
-                returned = self._make(fields_for_code(shape))
+                returned = self._make({"probe": probe} | fields_for_code(shape))
             except Exception as error:
                 raise ReferenceFault(f"make raised {describe(error)}") from error
         if not isinstance(returned, Mapping):
             raise ReferenceFault(f"make must return a dict of inputs, not {kind_of(returned)}")
         made = {name: torch.as_tensor(value).detach() for name, value in returned.items()}
+        made = {name: value for name, value in made.items() if name in tensors or name not in shape.spec.inputs}
         for name, value in made.items():
             if name not in tensors:
                 raise ReferenceFault(f"make returns {name}, which is not under inputs")

@@ -1,7 +1,8 @@
 """The code of an op, as a worker loads it: how to draw its inputs, and what results they should give."""
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from operator import methodcaller
 from types import ModuleType
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from runner.core.errors import ReferenceFault
+from runner.core.job import as_override
 from runner.inputs.declared_inputs import DeclaredInputs
 from runner.inputs.draw import Draw, Mistake, Probe, Store, Tensors
 from runner.inputs.plain_reference import PlainReference
@@ -18,7 +20,7 @@ from runner.numerics.budget import Expected
 from runner.numerics.derived import Derived, derive
 from runner.numerics.formats import Arithmetic
 from runner.opspec.op import Op
-from runner.opspec.shape import Shape
+from runner.opspec.shape import ImpossibleShape, Shape
 
 
 def _nothing(*_: object) -> Any:
@@ -44,6 +46,8 @@ class Definition:
     # (shape, inputs, expected results, upstream gradients, arithmetic, device) → the gradient of each input.
     # Without it, the gradients and their budgets are derived from the values that `expected` gives.
     gradients: Callable[..., dict[str, Expected]] | None = None
+    # Whether `gradients` holds for this shape.
+    has_gradients: Callable[[Shape], bool] = lambda shape: True
     # (shape, a result's sizes, a gradient's name) → masks of the result, over which a faulty kernel may have summed.
     partial_sums: Callable[[Shape, torch.Size, str], Iterable[tuple[str, torch.Tensor]]] | None = None
 
@@ -81,7 +85,19 @@ def _of_reference(op: Op) -> Definition:
     def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
         return DerivedResults(derive(reference.caller(shape), tensors, arithmetic, 0))
 
-    return Definition(inputs.probes, inputs.fill, expected, caller=reference.caller, is_derived=True)
+    return Definition(
+        inputs.probes, inputs.fill, expected, mistakes=other_conventions, caller=reference.caller, is_derived=True
+    )
+
+
+def other_conventions(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
+    """The same inputs under each other value of a field on which libraries differ."""
+    for name, field in shape.spec.fields.items():
+        for other in (shape.changed(**{name: value}) for value in field.conventions if value != shape[name]):
+            with suppress(ImpossibleShape):
+                other.validate()
+                if other.inputs() == shape.inputs():
+                    yield f"another convention, case.{name}={as_override(other[name])}", other, tensors
 
 
 def _of_class(kind: type) -> Definition:

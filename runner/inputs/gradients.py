@@ -21,7 +21,9 @@ ROW_BLOCKS = (1, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 MOST_ELEMENTS_FOR_MISTAKES = 2**19
 
 
-def backward_definition(forward: Definition) -> Definition:
+def backward_definition(forward: Definition, whole: Shape) -> Definition:
+    forward = forward if forward.has_gradients(whole) else replace(forward, gradients=None)
+
     def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
         return [*upstream_probes(shape, blended), *forward.probes(shape.forward_shape, arithmetic, blended)]
 

@@ -81,7 +81,7 @@ class HostInputs:
         self.job, self.reference_device, self.context, self._references = job, devices.reference, context, references
         with blaming_the_reference(self.context, "while loading the reference"):
             forward = definition_of(job.shape.forward_shape.spec)
-            self.definition = backward_definition(forward) if job.shape.gradients else forward
+            self.definition = backward_definition(forward, job.shape) if job.shape.gradients else forward
         self.device = devices.inputs if self.definition.takes_any_device else "cpu"
         self._copy_device = devices.copy or self.device
         self._memory = {
@@ -173,9 +173,18 @@ class HostInputs:
         shift = self.current.shape.index_shifts().get(name)
         return tensors[name] + shift if shift else tensors[name]
 
-    def values_if(self, shape: Shape, tensors: Tensors) -> Tensors:
-        """The right results of another shape or other inputs."""
-        return {name: each.value for name, each in self._expected(shape, tensors).items()}
+    def values_if(self, shape: Shape, tensors: Tensors, results: Tensors | None = None) -> Tensors:
+        """The right results of another shape or other inputs, with the indices in `results` where those are valid."""
+        expected = self._expected(shape, tensors)
+        sizes = {name: each.shape for name, each in (results or {}).items()}
+        has_indices = any(each.dtype in (torch.int32, torch.int64) for each in (results or {}).values())
+        if (
+            has_indices
+            and isinstance(expected, DerivedResults)
+            and sizes == {name: each.value.shape for name, each in expected.items()}
+        ):
+            expected.update(expected.derived.reconsider(results or {}, tensors))
+        return {name: each.value for name, each in expected.items()}
 
     def stores(self) -> dict[str, Store]:
         with self.on_device():

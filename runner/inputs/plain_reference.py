@@ -45,6 +45,7 @@ def fields_for_code(shape: Shape) -> dict[str, Any]:
     """What a reference or a `make` function may name, beside tensors."""
     return (
         shape.values
+        | {name: shape[name] for name in shape.spec.derived}
         | shape.settings()
         | {"dtype": getattr(torch, shape.dtype), "out_dtype": getattr(torch, shape.result_dtype)}
     )
@@ -63,7 +64,9 @@ def load_checked(key: str, target: str, op: Op, tensors: list[str]) -> Callee:
     name = target.rpartition(":")[2]
     for missing in (each for each in tensors if each not in callee.names):
         raise unknown("parameter", missing, callee.defaults, f" under inputs: the {key} {name} does not take it")
-    for missing in (each for each in callee.required if each not in (*tensors, *op.fields, *op.arguments)):
+    for missing in (
+        each for each in callee.required if each not in (*tensors, *op.fields, *op.arguments, *op.derived, "probe")
+    ):
         raise UsageError(
             f"{key}: {name} needs '{missing}': add it to the case as a field{' or an input' if tensors else ''}."
         )

@@ -27,6 +27,7 @@ class Field:
     usual: Expression | None = None  # the values that real models use, which a hunt tries early and in pairs
     one_for_each: str | None = None  # it may be a list, whose length is this other field
     multiple_of: str | None = None
+    conventions: tuple[Any, ...] = ()  # the values among which libraries choose
 
 
 COMMON_FIELDS = {
@@ -102,6 +103,7 @@ class Op:
     digest: str  # of the description that it was read from; equal for equal ops, in any process
     about: str = ""
     files: tuple[str, ...] = ()
+    is_bundled: bool = False
     fields: Mapping[str, Field]
     fixed_dtype: bool = False  # if so, a case's `dtype` is ignored
     derived: Mapping[str, Expression] = field(default_factory=dict)
@@ -112,6 +114,9 @@ class Op:
     may_return_updates: bool = False  # whether a kernel may return their new values instead
     arguments: Mapping[str, Expression] = field(default_factory=dict)  # those that are not tensors
     always_needed: tuple[str, ...] = ()  # of the arguments
+    # Arguments and inputs that came after a release. While unset, they leave a kernel's own default alone.
+    added: tuple[str, ...] = ()
+    implicit: tuple[str, ...] = ()  # arguments that a user's kernel need not name, as its tensors show them
     flops: Expression | None = None
     backward_flops: Expression | None = None  # by default, twice the forward pass's
     bytes_moved: Expression | None = None  # by default, every tensor once
@@ -123,6 +128,7 @@ class Op:
     # For an op with a plain reference. Its `outputs` and `observed` are filled in by the worker.
     reference: str | None = None  # as file.py:function or module:function
     make: str | None = None
+    probes: Mapping[str, str] = field(default_factory=dict)  # the values of make's `probe`, each in words
     result_names: tuple[str, ...] = ()
     observed: Observed | None = None
     case_keys: Mapping[str, Any] = field(default_factory=dict)  # those that describe it, if a case does

@@ -152,17 +152,19 @@ class Shape:
 
     def settings(self) -> dict[str, Any]:
         """The arguments that are not tensors. An input that this shape lacks is None."""
-        absent = dict.fromkeys(name for name in self.spec.inputs if name not in self._inputs)
-        if self.spec.reference and not self.spec.arguments:
-            return absent | {name: value for name, value in self.values.items() if name not in COMMON_FIELDS}
-        return absent | {name: value(self) for name, value in self.spec.arguments.items()}
+        spec = self.spec
+        found = {name: value for name, value in self.values.items() if spec.reference and name not in COMMON_FIELDS}
+        found = {name: value for name, value in found.items() if name not in spec.inputs}
+        found |= dict.fromkeys(name for name in spec.inputs if name not in self._inputs)
+        found |= {name: value(self) for name, value in spec.arguments.items()}
+        return {name: value for name, value in found.items() if value is not None or name not in spec.added}
 
     def needed_arguments(self) -> list[str]:
-        """The arguments that a kernel cannot be right without."""
+        """The arguments that a user's kernel cannot be right without."""
         spec = self.spec
         changed = [name for name in spec.arguments if name in spec.fields and self[name] != spec.fields[name].default]
         tensors = [name for name in self._inputs if spec.inputs[name].needed]
-        return list(dict.fromkeys([*tensors, *changed, *spec.always_needed]))
+        return [name for name in dict.fromkeys([*tensors, *changed, *spec.always_needed]) if name not in spec.implicit]
 
     def flops(self) -> int:
         count = self.spec.flops(self) if self.spec.flops else 0

@@ -65,7 +65,12 @@ def _argument_warnings(job: Job, kernel: Kernel) -> list[str]:
     shape, observed = job.shape, job.shape.spec.observed
     assert observed is not None
     # A kernel can read sizes from its tensors.
-    settings = [name for name in observed.order if name in shape.settings() and not shape.spec.fields[name].hunt]
+    fields = {
+        name: shape.spec.fields[name] for name in observed.order if name in shape.settings().keys() & shape.values
+    }
+    settings = [name for name, field in fields.items() if not (field.hunt or field.conventions)]
+    if shape.spec.is_bundled:  # its options are off by default
+        settings = [name for name in settings if shape[name] and isinstance(shape[name], float)]
     return [
         *(f"The reference takes {name}, but the kernel does not." for name in settings if name not in kernel.names),
         *(

@@ -14,6 +14,8 @@ from tests.standins import LIBRARIES
 pytestmark = pytest.mark.slow
 
 DECODERS = ["npu_fused_infer_attention_score", "npu_incre_flash_attention", "_npu_paged_attention"]
+OTHER_OPERATORS = """grouped_matmul rms_norm gemma_rms_norm add_rms_norm swiglu gelu_mul cross_entropy_loss mrope
+    scatter_pa_kv_cache moe_gating_top_k dynamic_quant quant_matmul"""
 AI_CORE_FAULT = (
     "ACL stream synchronize failed, error code:507015\nEZ9999: The DDR address of the MTE instruction is out of range"
 )
@@ -115,7 +117,7 @@ def test_without_torch_npu_the_plan_is_shown_and_no_figures(cli):
 
 
 @pytest.mark.skipif(not os.environ.get("TORCH_NPU_WHEEL"), reason="set TORCH_NPU_WHEEL to a downloaded torch_npu wheel")
-@pytest.mark.parametrize("operator", [*DECODERS[:2], "npu_grouped_matmul"])
+@pytest.mark.parametrize("operator", [*DECODERS[:2], *(f"npu_{name}" for name in OTHER_OPERATORS.split())])
 def test_the_stand_in_takes_only_what_the_real_schema_does(operator):
     """Our calls pass the stand-in, so they fit the real operator too."""
     with zipfile.ZipFile(os.environ["TORCH_NPU_WHEEL"]) as wheel:

@@ -44,7 +44,7 @@ def main():
         shown = "its repro fails" if script and script.returncode else "NO WORKING REPRO"
         print(f"{lurker.kind} {lurker.name}: {seconds:.0f} s, {verdict}, {shown}. {record['reason']}", flush=True)
 
-    sound = {f"torch {op}": (op, "torch", {}) for op in OPS if "torch" in flags.parts}
+    sound = {f"torch {op}": (op, "default", {}) for op in OPS if "torch" in flags.parts}
     sound |= {
         each.kernel: (each.case, each.kernel, each.fields)
         for each in reversed(specimens("right"))

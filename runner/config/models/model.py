@@ -96,7 +96,7 @@ class Model:
         if latent:
             fields |= {"kv_lora_rank": latent.kv_rank, "rope_dim": latent.rope_dim}
             fields |= {} if "num_kv_heads" in defaults else {"head_dim": latent.kv_rank}
-        if self.window or defaults.get("window") is None:
+        if (self.window or defaults.get("window") is None) and "window" not in op.added:
             fields["window"] = self.window
         if self.indexer and self.indexer.top_k:
             fields["top_k"] = self.indexer.top_k

@@ -28,7 +28,7 @@ OTHER_NAMES = {
 }
 
 # A case file may use either name. On the command line, each name sets only the ops that have that field.
-COUNTERPARTS = {"kv_len": "context_len", "context_len": "kv_len"}
+COUNTERPARTS = {"kv_len": "context_len", "context_len": "kv_len", "batch": "batch_count"}
 
 
 def squeezed(name: object) -> str:

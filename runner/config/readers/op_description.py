@@ -27,7 +27,7 @@ from runner.opspec.op import (
 
 KEYS = (
     *("about", "like", "module", "fixed_dtype", "fields", "derived", "requires", "inputs", "outputs"),
-    *("updates", "may_return_updates", "reference", "make", "backward_flops"),
+    *("updates", "may_return_updates", "reference", "make", "probes", "added", "implicit", "backward_flops"),
     *("arguments", "always_needed", "flops", "bytes", "precisions", "negation", "half", "hunt", "example", "kernels"),
 )
 TYPES = {
@@ -82,6 +82,8 @@ class _Description:
             may_return_updates=bool(self._one("may_return_updates", lambda given: boolean("it", given))),
             arguments=arguments,
             always_needed=self._list("always_needed", lambda given: _name_of("argument", given, arguments)),
+            added=self._list("added", lambda given: _name_of("argument", given, [*arguments, *inputs])),
+            implicit=self._list("implicit", lambda given: _name_of("argument", given, arguments)),
             flops=flops,
             backward_flops=self._one("backward_flops", self._expression),
             bytes_moved=self._one("bytes", self._expression),
@@ -89,10 +91,11 @@ class _Description:
             or (PRECISIONS if reference else ()),
             halvings=self._list("half", self._halving) or _usual_halvings(fields),
             negation=self._one("negation", lambda given: _negation(given, inputs, outputs or names or ["out"])),
-            hunt=self._one("hunt", lambda given: _hunt_hints(given, fields)) or self._usual_hints(fields),
+            hunt=self._one("hunt", lambda given: given and _hunt_hints(given, fields)) or self._usual_hints(fields),
             module=self._one("module", str),
             reference=reference,
             make=self._one("make", str),
+            probes=self._each("probes", str),
             result_names=names,
         )
 
@@ -128,19 +131,25 @@ class _Description:
         return expression
 
     def _field(self, given: Any) -> Field:
-        own = mapping(given, ("type", "default", "hunt", "values", "usual", "one_for_each", "multiple_of"))
+        own = mapping(
+            given, ("type", "default", "hunt", "values", "usual", "one_for_each", "multiple_of", "convention")
+        )
         default = own.get("default")
         usual = next((name for name in ("bool", "float", "text") if isinstance(default, TYPES[name])), "size")
         if isinstance(own.get("type"), list):
             kind = choice_of(*map(str, own["type"]))
         else:
             kind = TYPES[one_of("type", own.get("type", usual), tuple(TYPES))]
+        choices = own.get("convention") or []
+        if choices is True:
+            choices = own["type"] if isinstance(own.get("type"), list) else [False, True]
         if "one_for_each" in own and own.get("type") != "counts":
             kind = kind | GenericAlias(tuple, (kind, ...))
         return Field(
             kind | None if own.get("default", ...) is None else kind,
             default=None if default is None else convert("default", default, kind),
             required="default" not in own,
+            conventions=tuple(convert("convention", each, kind) for each in listed(choices)),
             hunt=own.get("hunt") and one_of("role in a hunt", own["hunt"], ("count", "extent", "breadth")),
             values=self._expression(own["values"]) if "values" in own else None,
             usual=self._expression(own["usual"]) if "usual" in own else None,

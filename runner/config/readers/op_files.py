@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +19,7 @@ from runner.opspec.op import Op
 from runner.opspec.shape_class import ShapeClass, op_of_class
 
 # An op adds its own entries to those of the files in its `like` list. Its other keys replace theirs.
-MERGED = ("fields", "derived", "arguments", "hunt", "outputs")
+MERGED = ("fields", "derived", "arguments", "hunt", "outputs", "probes")
 
 
 def names_of_ops(library: Library) -> tuple[str, ...]:
@@ -44,7 +45,8 @@ def op_named(library: Library, given: str) -> Op:
         # A worker notes the files of users that it loads, but not this package's own.
         module = content.get("module") or content["reference"].rpartition(":")[0]
         bundled = Path(__file__).parents[3] / f"{module.replace('.', '/')}.py"
-        return described_op(name, content, (*files, str(bundled)) if bundled.is_file() else files)
+        op = described_op(name, content, (*files, str(bundled)) if bundled.is_file() else files)
+        return replace(op, is_bundled=not library.folder_of(path))
 
 
 def fields_of_any_op(library: Library) -> tuple[str, ...]:
@@ -52,8 +54,15 @@ def fields_of_any_op(library: Library) -> tuple[str, ...]:
 
 
 def kernels_of_op(library: Library, name: str) -> list[tuple[str, dict[str, str]]]:
-    """Backends, each with some of its kernels. A user's op also gets those of the bundled op that it replaces."""
-    paths = dict.fromkeys([library.names("op")[name], *(BUNDLED / "op").glob(f"{name}.yaml")])
+    """Backends, each with some of its kernels.
+
+    A user's op also gets those of the bundled op that it replaces, unless that has a plain reference. Such names are
+    common, and the user's op may mean something else.
+    """
+    bundled = (
+        path for path in (BUNDLED / "op").glob(f"{name}.yaml") if "reference" not in read_extension(library, path)
+    )
+    paths = dict.fromkeys([library.names("op")[name], *bundled])
     tables = [item for path in paths for item in read_extension(library, path)["kernels"].items()]
     return [(backend.strip(), kernels) for backends, kernels in tables for backend in backends.split(",")]
 
@@ -83,7 +92,9 @@ def _with_parts(library: Library, path: Path, depth: int) -> tuple[dict[str, Any
     merged: dict[str, Any] = {}
     for content, more_files in [*(_with_parts(library, part, depth + 1) for part in parts), (own, ())]:
         with blaming(path):
-            joined: dict[str, Any] = {key: merged.get(key, {}) | mapping(content.get(key)) for key in MERGED}
+            # With a plain reference, `outputs` only lists names.
+            keys = [key for key in MERGED if key != "outputs" or not (merged | content).get("reference")]
+            joined: dict[str, Any] = {key: merged.get(key, {}) | mapping(content.get(key)) for key in keys}
             inputs = mapping(content.get("inputs"))
         # The op's own inputs come first, as a kernel lists them.
         joined["inputs"] = inputs | merged.get("inputs", {}) | inputs

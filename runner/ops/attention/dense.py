@@ -14,6 +14,7 @@ from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
 from runner.numerics.tiles import at_a_time
 from runner.ops.attention.mistakes import MOST_ELEMENTS, usual_mistakes
+from runner.ops.attention.options import dequantised, drawing, option_mistakes, option_probes, softmax_of
 from runner.ops.attention.softmax_gradients import Gradient, attention_gradients
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes
 from runner.ops.attention.softmax_reference import TILE, Softmax
@@ -25,15 +26,20 @@ def heads_first(shape: Shape, tensor: Tensor) -> Tensor:
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    found = softmax_probes(shape, shape.kv_len, arithmetic, blended)
+    found = softmax_probes(shape, shape.kv_len, arithmetic, blended) + option_probes(shape, blended)
     if (shape.causal or shape.window) and not blended:
         found.append(Probe("masked_keys", note="when masked keys have overwhelming logits"))
     return found
 
 
 def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
-    for tensor in tensors.values():
-        draw.fill_normal(tensor)
+    with drawing(shape, tensors, draw, ("k", "v"), min(shape.kv_len, shape.window or shape.kv_len)) as wide:
+        _fill_wide(shape, wide, draw)
+
+
+def _fill_wide(shape: Shape, tensors: Tensors, draw: Draw) -> None:
+    for name in filter(tensors.__contains__, ("q", "k", "v", "bias")):
+        draw.fill_normal(tensors[name])
     if not shape.kv_len:
         return
     recipe = Recipe(shape, shape.batch * shape.num_heads * shape.q_len, shape.kv_len, draw)
@@ -54,9 +60,8 @@ def mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
     if shape.causal and shape.q_len < shape.kv_len:
         front = {name: heads_first(shape, heads_first(shape, tensors[name])[:, :, : shape.q_len]) for name in "kv"}
         yield "a causal mask aligned to the top left", shape.changed(kv_len=shape.q_len), tensors | front
-    if shape.window:
-        yield "a window one key too wide", shape.changed(window=shape.window + 1), tensors
-    if 0 < shape.batch * shape.num_heads * shape.q_len * shape.kv_len <= MOST_ELEMENTS:
+    yield from option_mistakes(shape, tensors)
+    if 0 < shape.batch * shape.num_heads * shape.q_len * shape.kv_len <= MOST_ELEMENTS and not shape.has_options:
         q, k, v = (heads_first(shape, tensors[name]) for name in "qkv")
         keys = torch.arange(shape.kv_len)
         visible = _visible(shape, torch.arange(shape.kv_len - shape.q_len, shape.kv_len)[:, None], keys)
@@ -66,15 +71,19 @@ def mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
-    softmax = Softmax.of(arithmetic, shape.softmax_scale, tensors["q"], tensors["k"])
-    out = Expected.unjudged(tensors["q"].shape, 0.0, common_gain(arithmetic, shape.kv_len))
+    softmax = softmax_of(shape, tensors, arithmetic, "k")
+    out = Expected.unjudged(shape.out_dims, 0.0, common_gain(arithmetic, shape.kv_len))
     lse = Expected.unjudged((shape.batch, shape.num_heads, shape.q_len), math.nan)
     targets = [heads_first(shape, out.value), heads_first(shape, out.budget), lse.value, lse.budget]
     for tile in _tiles(shape, device):
-        part, part_lse, _, _ = softmax.attend(*tile.arguments(tensors))
+        part, part_lse, _, _ = softmax.attend(*tile.arguments(tensors), tile.by_row(tensors.get("sinks")))
         for target, values in zip(targets, (part.value, part.budget, part_lse.value, part_lse.budget), strict=True):
             tile.rows_of(target)[:] = values.unflatten(2, (shape.group_size, -1)).to(target.device)
     return {"out": out, "lse": lse.unless_nan()} if shape.return_lse else {"out": out}
+
+
+def has_gradients(shape: Shape) -> bool:
+    return not shape.has_options
 
 
 @torch.no_grad()
@@ -137,9 +146,21 @@ class Tile:
         shape = self.shape
         positions = torch.arange(shape.kv_len - shape.q_len, shape.kv_len, device=self.device)[self.at[2], None]
         keys = torch.arange(shape.kv_len, device=self.device)[self.keys]
-        q, k, v = (self.part(name, tensors[name]) for name in "qkv")
-        bias = self.part("bias", tensors["bias"]) if shape.bias else None
-        return q, k, v, _visible(shape, positions.repeat(shape.group_size, 1), keys), bias
+        k, v = (dequantised(self.part(name, tensors[name]), tensors, name) for name in "kv")
+        bias, positions = (
+            self.part("bias", tensors["bias"]) if shape.bias else None,
+            positions.repeat(shape.group_size, 1),
+        )
+        if (slopes := self.by_row(tensors.get("alibi_slopes"))) is not None:
+            bias = -slopes.double() * (positions - keys).abs() + (0 if bias is None else bias)
+        return self.part("q", tensors["q"]), k, v, _visible(shape, positions, keys), bias
+
+    def by_row(self, by_head: Tensor | None) -> Tensor | None:
+        """[g, R, 1], from one value for each query head."""
+        if by_head is None:
+            return None
+        own = by_head.unflatten(0, (self.shape.num_kv_heads, -1))[self.at[1]].to(self.device)
+        return own.repeat_interleave(self.at[2].stop - self.at[2].start, 1)[..., None]
 
 
 def _visible(shape: Shape, positions: torch.Tensor, keys: torch.Tensor) -> torch.Tensor | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from runner.inputs.draw import Mistake, Tensors
+from runner.ops.attention.options import option_mistakes
 from runner.ops.attention.ragged import places
 from runner.opspec.shape import Shape
 
@@ -42,9 +43,10 @@ def usual_mistakes(
 
 def paged_mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
     """Each query becomes a sequence of its own. One key too many is the slot after its end."""
+    yield from option_mistakes(shape, tensors)
     q, lengths = tensors["q"], tensors["context_lens"]
     keys = torch.arange(int(lengths.max()) + 1)
-    if not 0 < q.numel() * len(keys) <= MOST_ELEMENTS:
+    if shape.has_options or not 0 < q.numel() * len(keys) <= MOST_ELEMENTS:
         return
     sequences, last = places(tensors) if "cu_q_lens" in tensors else (torch.arange(len(q)), lengths - 1)
     pages = tensors["block_table"][:, (keys // shape.block_size).clamp(max=shape.table_width - 1)].long()

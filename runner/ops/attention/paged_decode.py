@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Probe, Tensors
+from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
 from runner.numerics.tiles import at_a_time
+from runner.ops.attention import ragged_paged_attention
 from runner.ops.attention.mistakes import paged_mistakes
+from runner.ops.attention.options import option_probes
 from runner.ops.attention.pages import (
     Gatherer,
     fill_kv_caches,
@@ -19,6 +22,7 @@ from runner.ops.attention.pages import (
     padded_batches,
     sequence_batches,
 )
+from runner.ops.attention.ragged import ragged_probes
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes
 from runner.ops.attention.softmax_reference import TILE, Softmax
 from runner.ops.attention.threads import share_out
@@ -26,18 +30,31 @@ from runner.opspec.shape import Shape
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    return length_probes(blended) + softmax_probes(shape, shape.longest, arithmetic, blended)
+    found = (
+        ragged_probes(shape, arithmetic, blended)
+        if shape.window
+        else length_probes(blended) + softmax_probes(shape, shape.longest, arithmetic, blended)
+    )
+    return found + option_probes(shape, blended)
 
 
 def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
     fill_page_table(shape, tensors, draw)
-    fill_kv_caches(shape, tensors, Recipe(shape, shape.batch * shape.num_heads, shape.longest, draw))
+    recipe = Recipe(shape, shape.batch * shape.num_heads, shape.longest, draw)
+    if shape.window and draw.probe.check in ("masked_keys", BLEND):
+        recipe.make_masked_keys_loud(
+            tensors["context_lens"].repeat_interleave(shape.num_heads) - 1, False, shape.window
+        )
+    fill_kv_caches(shape, tensors, recipe)
 
 
 padding, mistakes = kv_padding, paged_mistakes
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
+    if shape.has_options or shape.window:  # as a ragged batch with one new token for each sequence
+        ragged = tensors | {"cu_q_lens": torch.arange(shape.batch + 1)}
+        return ragged_paged_attention.expected(shape, ragged, arithmetic, device)
     q = tensors["q"].unflatten(1, (shape.num_kv_heads, shape.group_size))
     out = Expected.unjudged(tensors["q"].shape, 0.0, common_gain(arithmetic, shape.longest))
     most_tokens = at_a_time(TILE, device) // max(shape.num_heads, shape.num_kv_heads * shape.head_dim)

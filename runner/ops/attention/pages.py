@@ -7,6 +7,7 @@ from torch import Tensor
 
 from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.tiles import at_a_time
+from runner.ops.attention.options import drawing
 from runner.ops.attention.softmax_probes import Pattern, Recipe
 from runner.opspec.expressions import ceil_div
 from runner.opspec.shape import Shape
@@ -46,16 +47,19 @@ def length_probes(blended: bool) -> list[Probe]:
 
 def fill_kv_caches(shape: Shape, tensors: Tensors, recipe: Recipe) -> None:
     """Fill q, k_cache and v_cache, once the page table is there."""
-    for name in ("q", "k_cache", "v_cache"):
-        recipe.draw.fill_normal(tensors[name])
-    recipe.q.apply(tensors["q"], *tensors["q"].shape[:2])
-    positions = page_positions(shape, tensors)
-    apply_by_position(recipe.k, tensors["k_cache"], positions)
-    apply_by_position(recipe.v, tensors["v_cache"], positions)
+    keys = min(shape.longest, shape.window or shape.longest)
+    with drawing(shape, tensors, recipe.draw, ("k_cache", "v_cache"), keys) as wide:
+        for name in ("q", "k_cache", "v_cache"):
+            recipe.draw.fill_normal(wide[name])
+        recipe.q.apply(wide["q"], *wide["q"].shape[:2])
+        positions = page_positions(shape, tensors)
+        apply_by_position(recipe.k, wide["k_cache"], positions)
+        apply_by_position(recipe.v, wide["v_cache"], positions)
 
 
 def kv_padding(shape: Shape, tensors: Tensors) -> Tensors:
-    return dict.fromkeys(("k_cache", "v_cache"), unused_slots(shape, tensors))
+    behind = slots_behind_window(shape, tensors) if shape.window else False
+    return dict.fromkeys(("k_cache", "v_cache"), unused_slots(shape, tensors) | behind)
 
 
 def apply_by_position(pattern: Pattern, cache: Tensor, positions: Tensor) -> None:
@@ -83,7 +87,7 @@ def unused_slots(shape: Shape, tensors: Tensors) -> Tensor:
 
 def slots_behind_window(shape: Shape, tensors: Tensors) -> Tensor:
     """[N, P]: the slots that no new token sees. A server frees their pages, and so they may hold anything."""
-    first = tensors["context_lens"] - tensors["cu_q_lens"].diff() + 1 - shape.window
+    first = tensors["context_lens"] - (tensors["cu_q_lens"].diff() if "cu_q_lens" in tensors else 1) + 1 - shape.window
     behind = first[:, None] - torch.arange(shape.table_width) * shape.block_size
     return torch.arange(shape.block_size) < _by_page(shape, tensors, behind)[:, None]
 

@@ -104,7 +104,16 @@ def attend_ragged(
         counts = counts.repeat_interleave(shape.num_heads // k.shape[1], 1)[:, None].to(device)
         # A key that counts n times has log n more.
         bias = None if counts.dtype == torch.bool else counts.double().clamp(min=1).log()
-        for whole, part in zip(results, softmax.attend(rows, k, v, counts > 0, bias), strict=True):
+        slopes, sinks = (
+            tensors[name].view(k.shape[1], -1).repeat(1, tokens.shape[1])[..., None].to(device)
+            if shape.values.get(field)
+            else None
+            for name, field in (("alibi_slopes", "alibi"), ("sinks", "sinks"))
+        )
+        if slopes is not None:  # each token's last key is its own
+            behind = counts.flip(-1).cumsum(-1).flip(-1) - 1
+            bias = -slopes.double() * behind
+        for whole, part in zip(results, softmax.attend(rows, k, v, counts > 0, bias, sinks), strict=True):
             for target, values in ((whole.value, part.value), (whole.budget, part.budget)):
                 target[tokens] = (
                     values.unflatten(2, (tokens.shape[1], -1)).transpose(1, 2).flatten(2, 3).to(target.device)

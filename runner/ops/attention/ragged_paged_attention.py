@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Tensors
+from runner.inputs.draw import Draw, Probe, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.attention.mistakes import paged_mistakes
-from runner.ops.attention.pages import fill_kv_caches, kv_padding, slots_behind_window
+from runner.ops.attention.options import dequantised, option_probes, softmax_of
+from runner.ops.attention.pages import fill_kv_caches, kv_padding
 from runner.ops.attention.ragged import attend_ragged, begin_draw, causal, ragged_probes
-from runner.ops.attention.softmax_reference import Softmax
 from runner.opspec.shape import Shape
 
 
@@ -16,18 +16,18 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
     fill_kv_caches(shape, tensors, begin_draw(shape, tensors, draw, shape.window))
 
 
-def padding(shape: Shape, tensors: Tensors) -> Tensors:
-    behind = slots_behind_window(shape, tensors) if shape.window else False
-    return {name: unused | behind for name, unused in kv_padding(shape, tensors).items()}
+def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+    return ragged_probes(shape, arithmetic, blended) + option_probes(shape, blended)
 
 
-probes, mistakes = ragged_probes, paged_mistakes
+padding, mistakes = kv_padding, paged_mistakes
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     def read(slots: Tensor) -> tuple[Tensor, Tensor]:
-        k, v = (tensors[name].flatten(0, 1).index_select(0, slots).transpose(0, 1) for name in ("k_cache", "v_cache"))
+        rows = {name: tensors[name].flatten(0, 1).index_select(0, slots) for name in ("k_cache", "v_cache")}
+        k, v = (dequantised(each, tensors, name).transpose(0, 1) for name, each in rows.items())
         return k, v
 
-    softmax = Softmax.of(arithmetic, shape.softmax_scale, tensors["q"], tensors["k_cache"])
+    softmax = softmax_of(shape, tensors, arithmetic, "k_cache")
     return {"out": attend_ragged(shape, tensors, tensors["q"], read, causal(tensors, shape.window), softmax, device)[0]}

@@ -43,12 +43,16 @@ class Pattern:
             update(tensor, table if len(table) == 1 else table.view(*leading, -1))
 
 
+def _value_dim(shape: Shape) -> int:
+    return shape.values.get("head_dim_v") or shape.key_dim
+
+
 def softmax_probes(shape: Shape, keys: int, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
     note = "on sparse ±1 values, which show a dropped, repeated or extra key"
-    phases = needle_phases(keys, shape.key_dim, arithmetic, blended)
+    phases = needle_phases(keys, _value_dim(shape), arithmetic, blended)
     needles = [Probe("needles", phase, note, phases) for phase in range(phases)]
     if blended:
-        return [Probe(BLEND), *(needles if keys > shape.key_dim // 2 * NEEDLES_PER_SUM else [])]
+        return [Probe(BLEND), *(needles if keys > _value_dim(shape) // 2 * NEEDLES_PER_SUM else [])]
     shifts = [
         Probe(
             "logit_shift",
@@ -80,6 +84,7 @@ class Recipe:
 
     def __init__(self, shape: Shape, rows: int, keys: int, draw: Draw) -> None:
         self.rows, self.keys, self.channels = rows, max(keys, 1), shape.key_dim
+        self.v_channels = _value_dim(shape)
         self.scale = shape.softmax_scale or 1.0
         self.draw, self.arithmetic = draw, draw.arithmetic
         self.q, self.k, self.v = Pattern(), Pattern(), Pattern()
@@ -92,13 +97,13 @@ class Recipe:
 
     def needles(self) -> None:
         self._flatten()
-        self.v = Pattern(torch.zeros(1, 1), self._needles(self.channels, self.draw.probe.variant))
+        self.v = Pattern(torch.zeros(1, 1), self._needles(self.v_channels, self.draw.probe.variant))
 
     def logit_shift(self) -> None:
         self.q.gain = self.q.gain * self.calm
         self._shift(self._by_row(SHIFTS[self.draw.probe.variant]))
         # Channels of one sign show lost weight; those without show misplaced weight.
-        self.v.offset = (torch.arange(self.channels) % 2 == 0)[None] * 8.0
+        self.v.offset = (torch.arange(self.v_channels) % 2 == 0)[None] * 8.0
 
     def peaked(self) -> None:
         self.q.gain = self._by_row((8.0, 32.0, 4.0, 64.0)) * self.calm
@@ -119,20 +124,20 @@ class Recipe:
         outliers = self.draw.powers_of_two(2, 1, self.channels)
         self.q.gain, self.k.gain = outliers * self.calm, 1 / outliers
         reach = 12 if self.arithmetic.largest > 1e30 else 3
-        self.v.gain = self.draw.powers_of_two(reach, 1, self.channels) * self.draw.powers_of_two(2, self.keys, 1)
+        self.v.gain = self.draw.powers_of_two(reach, 1, self.v_channels) * self.draw.powers_of_two(2, self.keys, 1)
 
     def long_sum(self) -> None:
         self.q.gain, self.bias_gain = torch.zeros(1, 1), 0.0
-        self.v = Pattern(torch.zeros(1, 1), self._absorbed_tail(self.channels))
+        self.v = Pattern(torch.zeros(1, 1), self._absorbed_tail(self.v_channels))
 
     def zeros(self) -> None:
         self.q.gain = self.k.gain = self.v.gain = torch.zeros(1, 1)
         self.bias_gain = 0.0
 
     def zero_channel(self) -> None:
-        channel = torch.arange(self.channels)[None] != self.channels // 2
         self.q.gain = self._by_row((1.0, 1.0, 0.0))
-        self.k.gain = self.v.gain = (channel & (torch.arange(self.keys)[:, None] != 1)).float()
+        for pattern, count in ((self.k, self.channels), (self.v, self.v_channels)):
+            pattern.gain = ((torch.arange(count) != count // 2) & (torch.arange(self.keys)[:, None] != 1)).float()
 
     def masked_keys(self) -> None:
         """The op, which knows its mask, goes on to call `make_masked_keys_loud`."""
@@ -189,10 +194,10 @@ class Recipe:
         if "biased_keys" not in self.draw.waived:
             self.k.offset = self.k.offset + 2 * self.draw.randn(1, self.channels) * self.k.gain
 
-        self.v.widen(self.keys, self.channels)
-        tail = self._absorbed_tail(len(range(5, self.channels, 16)))
+        self.v.widen(self.keys, self.v_channels)
+        tail = self._absorbed_tail(len(range(5, self.v_channels, 16)))
         for check, channels, gain, offset in (
-            ("needles", slice(0, None, 2), 0.0, self._needles((self.channels + 1) // 2, 0)),
+            ("needles", slice(0, None, 2), 0.0, self._needles((self.v_channels + 1) // 2, 0)),
             ("large_values", slice(1, None, 16), self._large() / 8, self._large()),
             ("small_values", slice(3, None, 16), self.arithmetic.small, 0.0),
             ("long_sum", slice(5, None, 16), 0.0, 0.0 if self.arithmetic.sums.unit_roundoff else tail),

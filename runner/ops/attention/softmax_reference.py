@@ -18,6 +18,7 @@ TILE = 2**20
 LEAST_LOG_WEIGHT = -30.0
 # Fast exponentials and logarithms are good to about 20 last places.
 EXP_STEPS = 32
+FAST_TANH_ERROR = 2.0**-11
 
 
 class Attended(NamedTuple):
@@ -45,6 +46,8 @@ class Softmax:
     scale: float
     # Half of one INT8 step of Q and of K, with one scale for each whole tensor: the coarsest choice.
     int8_errors: tuple[float, float] = (0.0, 0.0)
+    softcap: float | None = None
+    shifts_bias: bool = False  # whether a kernel may add any constant of a row to its bias, as with ALiBi
     widen: Widener = field(default_factory=Widener)
 
     @classmethod
@@ -57,26 +60,44 @@ class Softmax:
         return cls(arithmetic, scale, (q_error, max(k_errors)))
 
     def attend(
-        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None, bias: Tensor | None = None
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        visible: Tensor | None = None,
+        bias: Tensor | None = None,
+        sinks: Tensor | None = None,
     ) -> Attended:
-        """q [..., R, D] over k and v [..., n, D]. `visible` and `bias` are [..., R, n]."""
-        return (self._for_autograd if q.requires_grad else self._with_budgets)(q, k, v, visible, bias)
+        """q [..., R, D] over k and v [..., n, D]. `visible` and `bias` are [..., R, n], and `sinks` [..., R, 1]."""
+        if sinks is not None:  # one more key, whose value is zero
+            v = torch.nn.functional.pad(v, (0, 0, 0, 1))
+            visible = None if visible is None else torch.cat([visible, visible.any(-1, keepdim=True)], -1)
+        return (self._for_autograd if q.requires_grad else self._with_budgets)(q, k, v, visible, bias, sinks)
 
-    def _for_autograd(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None) -> Attended:
+    def _for_autograd(
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None, sinks: Tensor | None
+    ) -> Attended:
         """The values alone, with the roundings that a kernel may make. The gradients' budgets are derived from it."""
-        scores = (q.double() * self.scale).to(q.dtype).double() @ k.double().mT + (0 if bias is None else bias)
+        scores = (q.double() * self.scale).to(q.dtype).double() @ _rounded(k, q.dtype).mT
+        scores = self.softcap * (scores / self.softcap).tanh() if self.softcap else scores
+        scores = _with_column(scores if bias is None else scores + bias, sinks)
         blind = torch.tensor([False]) if visible is None else ~visible.any(-1, keepdim=True)
         scores = scores if visible is None else scores.masked_fill(~visible & ~blind, -math.inf)
         # If autograd tracks the maximum, that score gets the sum of its row's errors. Half stands for both ways.
-        out = (scores - scores.amax(-1, keepdim=True) / 2).softmax(-1).to(q.dtype).double() @ v.double()
+        out = (scores - scores.amax(-1, keepdim=True) / 2).softmax(-1).to(q.dtype).double() @ _rounded(v, q.dtype)
         lse, top = scores.logsumexp(-1), scores.amax(-1)
         values = out.masked_fill(blind, 0), lse.masked_fill(blind[..., 0], math.nan), top, (lse - top).exp()
         return Attended(*(Expected(value, torch.zeros(value.shape)) for value in values))
 
     @torch.inference_mode()  # which takes a fifth off the cost of each small operation
-    def _with_budgets(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None) -> Attended:
+    def _with_budgets(
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None, sinks: Tensor | None
+    ) -> Attended:
         scores, reach, common_reach = self.scores(q, k, bias)
-        count = torch.full((1,), float(k.shape[-2]), device=q.device)
+        if sinks is not None:  # what moves all keys together moves them against the sink
+            own = REACH * max(self.arithmetic.scores.unit_roundoff, FLOAT32.unit_roundoff) * 2 * (sinks.abs() + 1)
+            scores, reach = _with_column(scores, sinks), _with_column(reach, common_reach + own)
+        count = torch.full((1,), float(v.shape[-2]), device=q.device)
         if visible is not None:
             count = visible.sum(-1, keepdim=True).float()
             # A row that sees nothing stays unmasked, to keep NaN out; it is not judged.
@@ -124,7 +145,6 @@ class Softmax:
 
         sizes = scores.float().square_()
         if bias is not None:
-            scores += bias
             sizes += bias.float().square()
         # Half-precision scores are rounded as products, when scaled, when biased and when shifted.
         variance = (sizes + 1).mul_(4 * self.arithmetic.scores.unit_roundoff**2)
@@ -134,7 +154,25 @@ class Softmax:
         variance.add_(spread, alpha=storage.unit_roundoff**2)
         if lowered is not None:
             variance += lowered
-        return scores, variance.sqrt_().mul_(REACH), REACH * storage.unit_roundoff * common.sqrt()
+        reach, common_reach = variance.sqrt_().mul_(REACH), REACH * storage.unit_roundoff * common.sqrt()
+        if self.softcap:
+            scores, reach, common_reach = *self._capped(scores, reach + common_reach, self.softcap), 0 * common_reach
+        if bias is not None:
+            scores += bias
+        if bias is not None and (self.softcap or self.shifts_bias):
+            size = bias.abs().amax(-1, keepdim=True) if self.shifts_bias else bias.abs()
+            reach += 4 * max(self.arithmetic.scores.unit_roundoff, FLOAT32.unit_roundoff) * size.float()
+        return scores, reach, common_reach
+
+    def _capped(self, scores: Tensor, reach: Tensor, cap: float) -> tuple[Tensor, Tensor]:
+        """The slope of tanh is largest at the end of the reach that is nearer to zero."""
+        nearest = (scores.abs() - reach).clamp_(min=0).float() / cap
+        capped = (scores / cap).tanh_().mul_(cap)
+        # A half-precision kernel may use the hardware's tanh. Any may write it with exp, and so lose small results.
+        relative = 4 * max(self.arithmetic.scores.unit_roundoff, FLOAT32.unit_roundoff) + self.arithmetic.exp_error
+        relative += FAST_TANH_ERROR * (self.arithmetic.storage.unit_roundoff > FLOAT32.unit_roundoff)
+        own = relative * capped.abs().float() + (4 * FLOAT32.unit_roundoff + self.arithmetic.exp_error) * cap
+        return capped, reach / nearest.clamp_(max=40).cosh_().square_() + own
 
     def _operand_variance(self, q_squared: Tensor, k_squared: Tensor) -> Tensor:
         q_error, k_error = self.int8_errors
@@ -186,6 +224,15 @@ class Softmax:
         floor = storage.underflow_error + operands.underflow_error * p.amax(-1, keepdim=True)
         error += floor * (sums["v"].abs() + REACH * sums["v²"].sqrt() + count * total) + operands.underflow_error
         return out, with_result_rounding(self.arithmetic, total, error), lse_reach
+
+
+def _with_column(table: Tensor, column: Tensor | None) -> Tensor:
+    return table if column is None else torch.cat([table, column.to(table.dtype).expand(*table.shape[:-1], 1)], -1)
+
+
+def _rounded(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """Only dequantised rows come in float64, and a kernel may round those."""
+    return (rows.to(dtype) if rows.dtype == torch.float64 else rows).double()
 
 
 def weight_drift(arithmetic: Arithmetic, lse: Tensor) -> Tensor:

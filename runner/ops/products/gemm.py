@@ -1,11 +1,20 @@
-"""out = a @ b"""
+"""out = a @ b + bias"""
 
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from runner.inputs.definition import other_conventions
 from runner.inputs.draw import Draw, Probe, Tensors
-from runner.numerics.budget import Expected
+from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
 from runner.ops.products.probes import fill_operands, product_probes
-from runner.ops.products.reference import product
+from runner.ops.products.reference import multiply
 from runner.opspec.shape import Shape
+
+mistakes = other_conventions
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
@@ -13,15 +22,48 @@ def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
 
 
 def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
-    fill_operands(tensors["a"], tensors["b"], draw)
+    for a, b in zip(*_operands(shape, tensors), strict=True):
+        fill_operands(a, dense := b.contiguous(), draw)
+        if dense is not b:
+            b.copy_(dense)
+    if shape.bias:  # about as large as each column's smaller results, so that neither hides the other
+        sizes = a.abs().float().mean(1).median() * b.abs().float().mean(0) * math.sqrt(shape.k) / 2
+        limit = draw.arithmetic.largest / 16
+        tensors["bias"].copy_((draw.randn(shape.n) * sizes).clamp(-limit, limit))
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
-    return {"out": product(tensors["a"], tensors["b"], arithmetic, device)}
+    lefts, rights = _operands(shape, tensors)
+    if shape.bias:  # one more term of each sum
+        lefts = torch.nn.functional.pad(lefts, (0, 1), value=1)
+        rights = torch.cat([rights, tensors["bias"].expand(len(rights), 1, -1)], 1)
+    return {
+        "out": _products(lefts, rights, arithmetic, device).mapped(lambda each: each.view(shape.outputs()["out"].dims))
+    }
 
 
 def gradients(
     shape: Shape, tensors: Tensors, results: object, upstream: Tensors, arithmetic: Arithmetic, device: str
 ) -> dict[str, Expected]:
-    own, grad = arithmetic.for_gradient(shape.dtype, shape.result_dtype), upstream["out"]
-    return {"a": product(grad, tensors["b"].T, own, device), "b": product(tensors["a"].T, grad, own, device)}
+    own, grad = arithmetic.for_gradient(shape.dtype, shape.result_dtype), upstream["out"].view(-1, shape.m, shape.n)
+    a, b = _operands(shape, tensors)
+    factors = {"a": (grad, b.mT), "b": (grad.mT, a) if shape.transpose_b else (a.mT, grad)}
+    if shape.bias:
+        factors["bias"] = grad.new_ones(1, 1, grad.numel() // shape.n), grad.view(1, -1, shape.n)
+    return {
+        name: _products(*pair, own, device).mapped(partial(torch.reshape, shape=tensors[name].shape))
+        for name, pair in factors.items()
+    }
+
+
+def _operands(shape: Shape, tensors: Tensors) -> tuple[Tensor, Tensor]:
+    """Views [B, M, K] and [B, K, N]."""
+    a, b = (tensors[name] if shape.batch_count else tensors[name][None] for name in "ab")
+    return a, b.mT if shape.transpose_b else b
+
+
+def _products(a: Tensor, b: Tensor, arithmetic: Arithmetic, device: str) -> Expected:
+    out = Expected.unjudged((*a.shape[:2], b.shape[2]), 0.0, common_gain(arithmetic, b.shape[1]))
+    for matrices in zip(a, b, out.value, out.budget, strict=True):
+        multiply(*matrices, arithmetic, device)
+    return out

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from runner.numerics.budget import REACH, Expected, accumulation, common_gain, term_rounding, with_result_rounding
+from runner.numerics.budget import REACH, accumulation, term_rounding, with_result_rounding
 from runner.numerics.formats import Arithmetic
 from runner.numerics.tiles import at_a_time
 
@@ -44,9 +44,3 @@ def _tile(a: Tensor, b: Tensor, arithmetic: Arithmetic) -> tuple[Tensor, Tensor]
     error = term_rounding(steps, total, rss, mass) + accumulation(arithmetic, count, total, rss)
     error += REACH * max(arithmetic.storage.underflow_error, arithmetic.sums.underflow_error) * count.sqrt()
     return exact, with_result_rounding(arithmetic, total, error)
-
-
-def product(a: Tensor, b: Tensor, arithmetic: Arithmetic, device: str) -> Expected:
-    out = Expected.unjudged((len(a), b.shape[1]), 0.0, common_gain(arithmetic, len(b)))
-    multiply(a, b, out.value, out.budget, arithmetic, device)
-    return out

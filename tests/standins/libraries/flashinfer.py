@@ -1,5 +1,10 @@
-"""A stand-in for FlashInfer's batch decode: a zeroed workspace, a plan in CSR form, and float16 by default."""
+"""A stand-in for FlashInfer. Its decode has a zeroed workspace, a plan in CSR form, and float16 by default."""
 
+import sys
+from functools import partial
+from types import SimpleNamespace
+
+import llm_ops as maths
 import torch
 
 from tests.standins.attention import attend_paged
@@ -40,3 +45,44 @@ class BatchDecodeWithPagedKVCacheWrapper:
         q, k_cache, v_cache = host(q, *paged_kv_cache)
         need((q.dtype, k_cache.dtype) == self.dtypes, "the dtypes are not those of the plan")
         return on_device(attend_paged(q, k_cache, v_cache, self.table, self.lengths, self.scale))
+
+
+def rmsnorm(input, weight, eps=1e-6, out=None, offset=0):
+    return out.copy_(maths.norm(input, weight, eps, offset))
+
+
+def layernorm(input, gemma, beta, eps=1e-6):
+    need((input.dtype, gemma.dtype, beta.dtype) == (torch.bfloat16, torch.float32, torch.float32), "bad dtypes")
+    return torch.nn.functional.layer_norm(input.float(), gemma.shape, gemma, beta, eps).to(input.dtype)
+
+
+def _rope(positions, query, key, head_size, cos_sin_cache, is_neox=True):
+    need(cos_sin_cache.dtype == torch.float32 and query.dim() == 2, "cos_sin_cache should be float32")
+    for each in (query, key):
+        maths.rotate(positions, each, head_size, cos_sin_cache, is_neox)
+
+
+def merge_state(v_a, s_a, v_b, s_b):
+    """In base 2."""
+    out, lse = maths.merge(v_a, s_a * 0.6931471805599453, v_b, s_b * 0.6931471805599453)
+    return out, lse / 0.6931471805599453
+
+
+CURVES = {"silu_and_mul": None, "gelu_and_mul": "none", "gelu_tanh_and_mul": "tanh"}
+for module, members in {
+    "norm": {
+        "rmsnorm": rmsnorm,
+        "gemma_rmsnorm": partial(rmsnorm, offset=1),
+        "fused_add_rmsnorm": maths.add_norm,
+        "gemma_fused_add_rmsnorm": partial(maths.add_norm, offset=1),
+        "layernorm": layernorm,
+    },
+    "activation": {
+        name: lambda x, out, curve=curve: out.copy_(maths.gated(x, curve)) for name, curve in CURVES.items()
+    },
+    "sampling": {"softmax": lambda logits: logits.float().softmax(-1)},
+    "topk": {"top_k": lambda input, k, sorted=False: input.topk(k, sorted=sorted)},
+    "rope": {"apply_rope_with_cos_sin_cache_inplace": _rope},
+    "cascade": {"merge_state": merge_state},
+}.items():
+    sys.modules[f"flashinfer.{module}"] = SimpleNamespace(**members)

@@ -4,6 +4,7 @@ import ctypes
 import os
 from types import SimpleNamespace
 
+import llm_ops as maths
 import torch
 
 from tests.standins.attention import attend, attend_paged
@@ -162,3 +163,74 @@ def npu_grouped_matmul(x, weight, *, group_list=None, split_item=0, group_type=N
 
 def get_npu_format(tensor):
     return 2
+
+
+def npu_rms_norm(self, gamma, epsilon=1e-6):
+    return maths.norm(self, gamma, epsilon), None
+
+
+def npu_gemma_rms_norm(self, gamma, epsilon=1e-6):
+    return maths.norm(self, gamma, epsilon, 1), None
+
+
+def npu_add_rms_norm(x1, x2, gamma, epsilon=1e-6):
+    return maths.norm(x1 + x2, gamma, epsilon), None, x1 + x2
+
+
+def npu_swiglu(self, dim=-1):
+    return maths.gated(self)
+
+
+def npu_gelu_mul(input, *, approximate="none"):
+    _valid(input.shape[-1] <= 1024, "the last axis is too long")
+    return maths.gated(input, approximate)
+
+
+def npu_cross_entropy_loss(
+    input,
+    target,
+    weight=None,
+    reduction="mean",
+    ignore_index=-100,
+    label_smoothing=0.0,
+    lse_square_scale_for_zloss=0.0,
+    return_zloss=False,
+):
+    return (
+        torch.nn.functional.cross_entropy(input, target, reduction=reduction, ignore_index=ignore_index),
+        None,
+        None,
+        None,
+    )
+
+
+def npu_mrope(positions, query, key, cos_sin_cache, head_size, *, rotary_mode="half"):
+    _valid(rotary_mode in ("half", "interleave") and cos_sin_cache.dtype == query.dtype, "bad mode or table")
+    return [
+        maths.rotate(positions, each.clone(), head_size, cos_sin_cache, rotary_mode == "half") for each in (query, key)
+    ]
+
+
+def npu_scatter_pa_kv_cache(key, value, key_cache, value_cache, slot_mapping, *, cache_mode="PA_NZ"):
+    _valid(cache_mode == "Norm" and slot_mapping.min() >= 0, "bad cache_mode or slot_mapping")
+    maths.store(key_cache, slot_mapping, key)
+    maths.store(value_cache, slot_mapping, value)
+
+
+def npu_moe_gating_top_k(
+    x, k, *, bias=None, k_group=1, group_count=1, group_select_mode=0, norm_type=0, routed_scaling_factor=1.0
+):
+    _valid(norm_type == 1 and (bias is None or bias.dtype == x.dtype), "the stand-in has only sigmoid")
+    return *maths.route(
+        x.sigmoid(), k, True, group_count, k_group, routed_scaling_factor, bias, group_select_mode
+    ), None
+
+
+def npu_dynamic_quant(input):
+    q, scale = maths.quantise(input, input.abs().amax(1, keepdim=True), torch.int8)
+    return q, scale[:, 0]
+
+
+def npu_quant_matmul(x1, x2, scale, *, pertoken_scale=None, output_dtype=None):
+    _valid(x1.dtype == x2.dtype == torch.int8 and scale.dim() == pertoken_scale.dim() == 1, "bad formats")
+    return (x1.float() @ x2.float() * scale * pertoken_scale[:, None]).to(output_dtype)

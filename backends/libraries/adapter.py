@@ -1,0 +1,55 @@
+"""Declares the adapters of one library."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from backends.common.limits import demand
+from runner.core.backend import require
+from runner.core.kernel import Function, kernel
+from runner.opspec.expressions import Expression
+from runner.opspec.shape import Shape
+
+HALF = "dtype in ['bfloat16', 'float16']"
+
+
+@dataclass(frozen=True)
+class Library:
+    package: str
+    remedy: str
+    is_triton: bool = False  # then it can run interpreted
+
+    def __getitem__(self, module: str) -> Any:
+        return require(f"{self.package}.{module}".rstrip("."), self.remedy)
+
+    def __call__(self, *rules: str, **traits: Any) -> Callable[[Function], Function]:
+        """Each rule is a condition on the case's fields."""
+
+        def limits(shape: Shape) -> None:
+            demand(self.package, *((Expression(rule)(shape), rule) for rule in ("not strided", *rules)))
+
+        return kernel(limits=limits, requires=self._load, interpreted_on_host=self.is_triton, **traits)
+
+    def _load(self) -> ModuleType:
+        if self.is_triton:
+            require("triton", "pip install triton")
+        return self[""]
+
+
+def cos_sin_table(positions: Tensor, theta: float, rotary_dim: int) -> Tensor:
+    """In float32, with a row for each position: all cosines and then all sines."""
+    pairs = torch.arange(0, rotary_dim, 2, dtype=torch.float32, device=positions.device)
+    angles = positions.float()[:, None] * theta ** (-pairs / rotary_dim)
+    return torch.cat([angles.cos(), angles.sin()], -1)
+
+
+def whole_table(q: Tensor, theta: float, rotary_dim: int, max_position: int) -> dict[str, Tensor]:
+    return {"table": cos_sin_table(torch.arange(max_position, device=q.device), theta, rotary_dim)}
+
+
+def narrow_table(q: Tensor, theta: float, rotary_dim: int, max_position: int) -> dict[str, Tensor]:
+    return {"table": whole_table(q, theta, rotary_dim, max_position)["table"].to(q.dtype)}

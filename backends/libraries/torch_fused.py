@@ -1,0 +1,52 @@
+"""torch's own fused operators."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from backends.libraries.adapter import Library
+
+library = Library("torch", "pip install torch")
+
+
+@library()
+def softmax(x: Tensor) -> Tensor:
+    return x.softmax(-1)
+
+
+@library("not one_plus_weight")
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return functional.rms_norm(x, weight.shape, weight, eps)
+
+
+@library("not one_plus_weight")
+def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    return rms_norm(total := x + residual, weight, eps), total
+
+
+@library("not one_plus_weight")
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return functional.layer_norm(x, weight.shape, weight, bias, eps)
+
+
+@library()
+def cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, label_smoothing: float) -> Tensor:
+    return functional.cross_entropy(
+        logits.float(), target, ignore_index=ignore_index, reduction="none", label_smoothing=label_smoothing
+    )
+
+
+@library()
+def causal_conv1d(
+    x: Tensor, weight: Tensor, bias: Tensor, initial_state: Tensor, activation: str
+) -> tuple[Tensor, Tensor]:
+    history = torch.cat([initial_state, x], -1)
+    out = functional.conv1d(history, weight[:, None], bias, groups=len(weight))
+    return functional.silu(out) if activation == "silu" else out, history[..., x.shape[-1] :]
+
+
+@library("format in ['fp8', 'fp8_fnuz']", "granularity != 'block'", "k % 16 == 0 and n % 16 == 0")
+def scaled_gemm(
+    a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype
+) -> Tensor:
+    return torch._scaled_mm(a, b.T, a_scale, b_scale.view(1, -1), bias, out_dtype=out_dtype)

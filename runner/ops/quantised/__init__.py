@@ -1,0 +1,1 @@
+"""The ops that make or take quantised tensors."""

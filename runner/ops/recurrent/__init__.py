@@ -1,0 +1,1 @@
+"""The ops that carry a state along a sequence."""
