@@ -8,6 +8,8 @@ case: null
 suite: null
 model: null
 tp: null
+ep: null
+ignore_columns: []
 dtype: null
 backend: cpu
 kernel: default

@@ -1,4 +1,7 @@
 # DeepSeek-V3
+model_type: deepseek_v3
+num_hidden_layers: 61
+vocab_size: 129280
 num_attention_heads: 128
 hidden_size: 7168
 kv_lora_rank: 512
@@ -12,3 +15,8 @@ n_routed_experts: 256
 num_experts_per_tok: 8
 n_shared_experts: 1
 moe_intermediate_size: 2048
+n_group: 8
+topk_group: 4
+routed_scaling_factor: 2.5
+rope_theta: 10000
+rms_norm_eps: 1.0e-6

@@ -1,4 +1,7 @@
 # DeepSeek-V3.2
+model_type: deepseek_v32
+num_hidden_layers: 61
+vocab_size: 129280
 num_attention_heads: 128
 hidden_size: 7168
 kv_lora_rank: 512
@@ -15,3 +18,8 @@ moe_intermediate_size: 2048
 index_n_heads: 64
 index_head_dim: 128
 index_topk: 2048
+n_group: 8
+topk_group: 4
+routed_scaling_factor: 2.5
+rope_theta: 10000
+rms_norm_eps: 1.0e-6

@@ -1,10 +1,14 @@
 # gpt-oss-20b
+model_type: gpt_oss
+num_hidden_layers: 24
+vocab_size: 201088
 num_attention_heads: 64
 num_key_value_heads: 8
 head_dim: 64
 hidden_size: 2880
-num_experts: 32
+num_local_experts: 32
 num_experts_per_tok: 4
-moe_intermediate_size: 2880
+intermediate_size: 2880
 sliding_window: 128
-layer_types: [sliding_attention, full_attention]
+rope_theta: 150000
+rms_norm_eps: 1.0e-5

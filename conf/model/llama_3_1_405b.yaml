@@ -1,6 +1,11 @@
 # Llama-3.1-405B
+model_type: llama
+num_hidden_layers: 126
+vocab_size: 128256
 num_attention_heads: 128
 num_key_value_heads: 8
 head_dim: 128
 hidden_size: 16384
 intermediate_size: 53248
+rope_theta: 500000
+rms_norm_eps: 1.0e-5

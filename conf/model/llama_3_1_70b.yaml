@@ -1,6 +1,11 @@
 # Llama-3.1-70B
+model_type: llama
+num_hidden_layers: 80
+vocab_size: 128256
 num_attention_heads: 64
 num_key_value_heads: 8
 head_dim: 128
 hidden_size: 8192
 intermediate_size: 28672
+rope_theta: 500000
+rms_norm_eps: 1.0e-5

@@ -1,6 +1,11 @@
 # Llama-3.1-8B
+model_type: llama
+num_hidden_layers: 32
+vocab_size: 128256
 num_attention_heads: 32
 num_key_value_heads: 8
 head_dim: 128
 hidden_size: 4096
 intermediate_size: 14336
+rope_theta: 500000
+rms_norm_eps: 1.0e-5

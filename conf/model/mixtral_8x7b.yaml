@@ -1,8 +1,13 @@
 # Mixtral-8x7B
+model_type: mixtral
+num_hidden_layers: 32
+vocab_size: 32000
 num_attention_heads: 32
 num_key_value_heads: 8
 head_dim: 128
 hidden_size: 4096
-num_experts: 8
+num_local_experts: 8
 num_experts_per_tok: 2
-moe_intermediate_size: 14336
+intermediate_size: 14336
+rope_theta: 1000000
+rms_norm_eps: 1.0e-5

@@ -1,6 +1,11 @@
 # Qwen3-0.6B
+model_type: qwen3
+num_hidden_layers: 28
+vocab_size: 151936
 num_attention_heads: 16
 num_key_value_heads: 8
 head_dim: 128
 hidden_size: 1024
 intermediate_size: 3072
+rope_theta: 1000000
+rms_norm_eps: 1.0e-6

@@ -1,4 +1,7 @@
 # Qwen3-235B-A22B
+model_type: qwen3_moe
+num_hidden_layers: 94
+vocab_size: 151936
 num_attention_heads: 64
 num_key_value_heads: 4
 head_dim: 128
@@ -6,3 +9,6 @@ hidden_size: 4096
 num_experts: 128
 num_experts_per_tok: 8
 moe_intermediate_size: 1536
+norm_topk_prob: true
+rope_theta: 1000000
+rms_norm_eps: 1.0e-6

@@ -1,6 +1,11 @@
 # Qwen3-8B
+model_type: qwen3
+num_hidden_layers: 36
+vocab_size: 151936
 num_attention_heads: 32
 num_key_value_heads: 8
 head_dim: 128
 hidden_size: 4096
 intermediate_size: 12288
+rope_theta: 1000000
+rms_norm_eps: 1.0e-6

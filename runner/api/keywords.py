@@ -17,7 +17,7 @@ from runner.core.job import KernelRef
 from runner.opspec.op import Op
 
 # A list for one of these sweeps it. For any other key, a list is one value.
-SWEPT_BY_LIST = ("case", "suite", "model", "tp", "dtype", "backend", "kernel", "baseline", "task", "seed")
+SWEPT_BY_LIST = ("case", "suite", "model", "tp", "ep", "dtype", "backend", "kernel", "baseline", "task", "seed")
 
 
 def points_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Library, scratch: Path) -> SweepPoints:

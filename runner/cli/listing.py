@@ -10,7 +10,7 @@ from tabulate import tabulate
 from runner.cli.op_pages import field_names, page, signature
 from runner.cli.parser import Parser, path
 from runner.config.kernels import Catalogue, default_kernel
-from runner.config.models.model_config import load_model
+from runner.config.models.model_config import ModelConfig
 from runner.config.readers.cases import CaseSpec, load_case, op_of, resolve_case
 from runner.config.readers.library import Library
 from runner.config.readers.op_files import names_of_ops, op_named
@@ -83,7 +83,7 @@ class Listing:
     def models(self) -> Rows:
         for name in self.library.names("model"):
             try:
-                model = load_model(self.library, name)
+                model = ModelConfig(self.library, name).dimensions
             except UsageError as error:
                 yield name, "", "", "", "", first_line(error)
                 continue

@@ -31,8 +31,9 @@ shape-matrix checks and times accelerator kernels over declared shapes.
       Rebuild and merge runs' tables, as table, md, csv, json, junit or html.
 
 Keys
-  +case=NAME|FILE.yaml   +suite=NAME|FILE.yaml|FILE.csv   case.FIELD=VALUE   dtype=bf16|fp16|fp32
-  +model=NAME|config.json|hf:ORG/NAME   tp=N   (with +suite=model, the whole model)
+  +case=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
+  +suite=NAME|FILE.yaml|FILE.csv|FILE.xlsx|TRACE.json.gz   ignore_columns=[NAME,...]|unknown
+  +model=NAME|config.json|hf:ORG/NAME   tp=N   ep=N   (with +suite=model, the whole model)
   backend=cpu|cuda|rocm|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
   task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
   hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N

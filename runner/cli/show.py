@@ -46,6 +46,7 @@ def _job_configs(points: SweepPoints, library: Library, _: object) -> list[dict[
         | {"dtype": job.shape.dtype, "backend": job.backend.name, "kernel": job.kernel.name, "options": job.options}
         | {"task": job.task, "seed": job.seed, "model": job.case.model, "tp": job.case.tp, "baseline": job.baseline}
         | {"precision": job.precision, "skip_checks": job.skip_checks}
+        | ({"calls": job.case.occurrence.calls} if job.case.occurrence.calls else {})
         for point in points
         for job in matrix.jobs_of(point)
     ]

@@ -26,7 +26,7 @@ RUN_KEYS = (
     *("out", "known", "timeout", "workers", "strict", "peaks"),
     *("devices", "resume", "retry", "shard", "batches", "max_jobs"),
 )
-_FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml|[ct]sv|json)$)")
+_FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml|[ct]sv|xlsx|json|gz)$)")
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 _KEY = re.compile(r"[][(){}:=,\\ \w/+.$%*@?|-]+", re.ASCII)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from runner.config.models.model import Model
-from runner.config.models.model_config import load_model
+from runner.config.models.layer_reader import LayerReader
+from runner.config.models.model_config import ModelConfig
 from runner.config.models.model_suite import Workload
+from runner.config.models.parts import share_of
 from runner.config.readers.cases import CaseSpec, Layer, load_case, op_of, resolve_case
 from runner.config.readers.field_names import Names, field_meant, meanings
 from runner.config.readers.library import Library
@@ -33,10 +34,10 @@ class Choice:
 
 class PointCases:
     def __init__(self, library: Library) -> None:
-        self._library = library
+        self._library, self._layer_reader = library, LayerReader()
         self._load_case = cache(partial(load_case, library))
         self._load_suite = cache(partial(load_suite, library))
-        self._load_model = cache(partial(load_model, library))
+        self._load_model = cache(partial(ModelConfig, library, reader=self._layer_reader))
         self._any_fields = cache(partial(fields_of_any_op, library))
         self._asked: dict[str, str] = {}  # fields, each with where it was named
         self._ops: dict[str, Op] = {}
@@ -58,6 +59,7 @@ class PointCases:
 
     def check_all_was_used(self, hunted_fields: Collection[str]) -> None:
         """Once every point has been seen. What no case has a use for is a mistake."""
+        self._layer_reader.close()
         valid = tuple(dict.fromkeys(field for op in self._ops.values() for field in op.keys))
         for name, where in self._asked.items():
             if not meanings(name, valid):
@@ -75,7 +77,7 @@ class PointCases:
         elif point["case"] is not None:
             found.append(Entry(self._load_case(str(point["case"]))))
         if point["suite"] is not None:
-            found += self._load_suite(str(point["suite"]))
+            found += self._load_suite(str(point["suite"]), _ignored_columns(point))
         if not found and not {"op", "reference"} & point["fields"].keys():
             raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
         return found or [Entry(CaseSpec(None, ()))]
@@ -92,37 +94,39 @@ class PointCases:
     def _cases(
         self, source: CaseSpec | Workload, point: SweepPoint, swept: list[Layer]
     ) -> Iterator[tuple[CaseSpec, Case]]:
-        model, tp = self._model(point)
+        model, tp, ep = self._model(point)
         last = [Layer(point["fields"], "case")]
         last += [] if point["dtype"] is None else [Layer({"dtype": dtype_name(point["dtype"])}, "dtype")]
         if isinstance(source, CaseSpec):
-            found = [(source, self._resolved(source, swept, model, tp, last, "model" in point["given"]))]
+            found = [(source, self._resolved(source, swept, model, (tp, ep), last, "model" in point["given"]))]
         elif model is None:
             raise UsageError("this suite needs a model, as in +model=qwen3_8b. `list models` shows them.")
         else:
             self._model_is_used, impossible = True, None
             try:
-                share = model.split(tp)
+                share = share_of(model.parts, model.name, tp, ep)
             except ImpossibleShape as error:
-                share, impossible = model, str(error)
-            found = [(each, self._resolved(each, swept, None, tp, last)) for each in source.cases(share)]
+                share, impossible = model.parts, str(error)
+            cases = source.cases(model.name, share, model.longest)
+            found = [(each, self._resolved(each, swept, None, (tp, ep), last)) for each in cases]
             found = [(each, replace(case, impossible=impossible or case.impossible)) for each, case in found]
         for declared, case in found:
-            yield declared, replace(case, model=model.name, tp=tp) if model else case
+            yield declared, replace(case, model=model.name, tp=tp, ep=ep if ep > 1 else None) if model else case
 
-    def _model(self, point: SweepPoint) -> tuple[Model | None, int]:
+    def _model(self, point: SweepPoint) -> tuple[ModelConfig | None, int, int]:
+        given = {key: whole_number(key, point[key], 1) for key in ("tp", "ep") if point[key] is not None}
         if point["model"] is None:
-            if point["tp"] is not None:
-                raise UsageError("tp= splits a model: add +model=NAME.")
-            return None, 1
-        return self._load_model(str(point["model"])), whole_number("tp", 1 if point["tp"] is None else point["tp"], 1)
+            for key in given:
+                raise UsageError(f"{key}= splits a model: add +model=NAME.")
+            return None, 1, 1
+        return self._load_model(str(point["model"])), given.get("tp", 1), given.get("ep", 1)
 
     def _resolved(
         self,
         declared: CaseSpec,
         swept: list[Layer],
-        model: Model | None,
-        tp: int,
+        model: ModelConfig | None,
+        devices: tuple[int, int],
         last: list[Layer],
         model_wins: bool = False,
     ) -> Case:
@@ -130,7 +134,7 @@ class PointCases:
         self._ops[op.digest], impossible = op, None
         if model:
             try:
-                fields = model.fields_for(op, tp)
+                fields = model.dimensions.fields_for(op, *devices)
             except ImpossibleShape as error:
                 fields, impossible = {}, str(error)
             self._model_is_used = bool(self._model_is_used or fields or impossible)
@@ -139,10 +143,19 @@ class PointCases:
             case = resolve_case(op, declared, [*swept, *last])
         except UsageError as error:
             raise UsageError(f"{impossible}.") if impossible else error from None
-        # Only swept values make a row that is merely unsupported. A file must be right.
-        if case.impossible and _impossible_as_declared(op, declared) == case.impossible:
+        # Only swept values, a model and a trace make a row that is merely unsupported. A file must be right.
+        if (
+            case.impossible
+            and not declared.occurrence.calls
+            and _impossible_as_declared(op, declared) == case.impossible
+        ):
             raise UsageError(f"{declared.origin}: {case.impossible}.")
         return replace(case, impossible=impossible) if impossible else case
+
+
+def _ignored_columns(point: SweepPoint) -> Names:
+    given = point["ignore_columns"] or []
+    return tuple(map(str, given if isinstance(given, list) else [given]))
 
 
 def _given(point: SweepPoint, fields: Names) -> set[str]:

@@ -14,13 +14,15 @@ from runner.config.models.model_suite import Workload
 from runner.config.readers.cases import CaseSpec, Layer, load_case
 from runner.config.readers.field_names import Names, squeezed
 from runner.config.readers.files import place, read_yaml
-from runner.config.readers.library import SHEETS, Library
+from runner.config.readers.library import SHEETS, TRACES, Library
 from runner.config.readers.op_files import fields_of_any_op, op_named
 from runner.config.readers.sheets import read_sheet
 from runner.config.readers.values import dtype_name, option_value, whole_number
 from runner.config.sweep_points import make_point
+from runner.config.traces.trace_suite import read_trace
 from runner.config.variations import JOB_KEYS, PLURALS, Variations, beside, take_variations
 from runner.core.errors import UsageError, blaming, unknown
+from runner.core.job import Occurrence
 
 KEYS = ("cases", "matrix", "exclude", *PLURALS, *JOB_KEYS, "whole_model")
 
@@ -32,11 +34,11 @@ class Entry:
     baselines: Mapping[str, str] = field(default_factory=dict)  # by backend
 
 
-def load_suite(library: Library, reference: str) -> list[Entry]:
+def load_suite(library: Library, reference: str, ignored_columns: Names = ()) -> list[Entry]:
     _, path = library.find("suite", reference)
     fields = fields_of_any_op(library)
-    if path.suffix.lower() in SHEETS:
-        return [Entry(case) for case in read_sheet(path, fields)]
+    if path.suffix.lower() in SHEETS + TRACES:
+        return [Entry(case) for case in _listed_in(path, fields, ignored_columns)]
     content = read_yaml(path)
     content = content if isinstance(content, dict) else {"cases": content}
     if "op" in content or "reference" in content:
@@ -49,7 +51,7 @@ def load_suite(library: Library, reference: str) -> list[Entry]:
     listed = content.get("cases") or ([{}] if "op" in shared.axes else [])
     cases = []
     for number, entry in enumerate(listed if isinstance(listed, list) else [listed], start=1):
-        cases += _entry(library, path, number, entry, fields)
+        cases += _entry(library, path, number, entry, fields, ignored_columns)
     if "whole_model" in content:
         with blaming(place(path, content, "whole_model")):
             cases.append((Workload.of(content["whole_model"]), Variations()))
@@ -60,6 +62,10 @@ def load_suite(library: Library, reference: str) -> list[Entry]:
     return entries
 
 
+def _listed_in(path: Path, fields: Names, ignored_columns: Names) -> list[CaseSpec]:
+    return read_sheet(path, fields, ignored_columns) if path.suffix.lower() in SHEETS else read_trace(path)
+
+
 def _own_fields(library: Library, path: Path, entries: Any) -> Names:
     """Those of the entries that have their own reference. A wrong entry gets its message later."""
     found: list[str] = []
@@ -68,7 +74,9 @@ def _own_fields(library: Library, path: Path, entries: Any) -> Names:
         with contextlib.suppress(UsageError):
             layers = load_case(library, str(own["case"]), path.parent).layers if "case" in own else ()
             keys = [key for fields in (*(layer.fields for layer in layers), own) for key in fields]
-            found += [key for key in keys if key not in (*KEYS, "case", "options")] if "reference" in keys else []
+            found += (
+                [key for key in keys if key not in (*KEYS, "case", "options", "calls")] if "reference" in keys else []
+            )
     return tuple(dict.fromkeys(found))
 
 
@@ -110,6 +118,7 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
         "op": lambda value: op_named(library, str(value)),
         "model": lambda value: str(value).startswith("hf:") or find_model(library, str(value)),
         "tp": lambda value: whole_number("tp", value, 1),
+        "ep": lambda value: whole_number("ep", value, 1),
     }
     for axis in (*swept.values(), *excluded.values()):
         with blaming(axis.where):
@@ -123,16 +132,16 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
 
 
 def _entry(
-    library: Library, path: Path, number: int, entry: Any, fields: Names
+    library: Library, path: Path, number: int, entry: Any, fields: Names, ignored_columns: Names
 ) -> list[tuple[CaseSpec | Workload, Variations]]:
     """An entry is a case's name or path, a sheet's path, or fields that override the case named by `case:`."""
     if not isinstance(entry, dict):
         with blaming(f"{path}, entry {number}"):
             if entry is None or isinstance(entry, list):
                 raise UsageError("an entry is a case's name, a path, or a mapping of fields.")
-            if Path(str(entry)).suffix.lower() in SHEETS:
+            if Path(str(entry)).suffix.lower() in SHEETS + TRACES:
                 _, sheet = library.find("suite", str(entry), path.parent)
-                return [(case, Variations()) for case in read_sheet(sheet, fields)]
+                return [(case, Variations()) for case in _listed_in(sheet, fields, ignored_columns)]
             return [(load_case(library, str(entry), path.parent), Variations())]
     own = copy.copy(entry)  # a YAML alias may refer to the same mapping
     variations = take_variations(own, path, fields, top=False)
@@ -144,11 +153,7 @@ def _entry(
     options = {key: option_value(value) for key, value in options.items()}
     name = next((value for key, value in own.items() if squeezed(key) == "name"), None)
     name = (base.name if base else f"{path.stem}_{number}") if name is None else name
-    return [
-        (
-            CaseSpec(
-                str(name), (*(base.layers if base else ()), Layer(own, str(path), folder=path.parent)), options=options
-            ),
-            variations,
-        )
-    ]
+    with blaming(place(path, own, "calls")):
+        calls = whole_number("calls", own.pop("calls"), 1) if "calls" in own and "calls" not in fields else None
+    layers = (*(base.layers if base else ()), Layer(own, str(path), folder=path.parent))
+    return [(CaseSpec(str(name), layers, options=options, occurrence=Occurrence(calls)), variations)]

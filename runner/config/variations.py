@@ -23,6 +23,7 @@ JOB_KEYS = (
     "baseline",
     "model",
     "tp",
+    "ep",
     "task",
     "seed",
     "grad",
@@ -147,8 +148,8 @@ def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
             return shape.dtype in map(dtype_name, axis.values)
         if key and key in fields:
             return shape[key] in [convert(key, value, fields[key].type) for value in axis.values]
-        if key in ("tp", "seed"):
-            return (job.seed if key == "seed" else job.case.tp) in [whole_number(key, each, 0) for each in axis.values]
+        if key in (counts := {"tp": job.case.tp, "ep": job.case.ep or 1, "seed": job.seed}):
+            return counts[key] in [whole_number(key, each, 0) for each in axis.values]
     if key is None or key.startswith("options."):
         return key is not None and job.options.get(key.removeprefix("options.")) in axis.values
     actual: dict[str, Collection[object]] = {

@@ -48,7 +48,7 @@ def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> U
     choices = list(dict.fromkeys(valid))
     text = str(name)[:LONGEST_LINE]
     nearest = get_close_matches(text.lower(), [c for c in choices if c.startswith(text[:2])], n=1, cutoff=0.7)
-    nearest = nearest or get_close_matches(text.lower(), choices, n=1) or [c for c in choices if text and text in c]
+    nearest = nearest or get_close_matches(text.lower(), choices, n=1) or [c for c in choices if text[2:] and text in c]
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     listing = ", ".join(choice[:LONGEST_WORD] for choice in choices[:MOST_LISTED])
     if len(choices) > MOST_LISTED:

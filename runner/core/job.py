@@ -30,6 +30,15 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class Occurrence:
+    """How often a model or a trace runs a case."""
+
+    calls: int | None = None
+    steps: tuple[tuple[str, int], ...] = ()  # for a model, its calls in each step that has it
+    coverage: str | None = None  # a sentence on what the suite leaves out
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
     shape: Shape | Workload
@@ -38,6 +47,8 @@ class Case:
     option_names: tuple[str, ...] = ()  # of the options that a suite offers to whichever kernel takes them
     model: str | None = None
     tp: int | None = None
+    ep: int | None = None
+    occurrence: Occurrence = Occurrence()
 
 
 @dataclass(frozen=True)
@@ -169,7 +180,10 @@ class Job:
         """A digest of what runs, the same on every machine."""
         shape = self.case.shape
         case: list[object] = [self.case.name, shape.op, shape.dtype, shape.fields()]
-        case += filter(None, [self.case.model, self.case.tp])
+        # A model's name stands for its calls, which released ids do not have.
+        case += filter(
+            None, [self.case.model, self.case.tp, self.case.ep if self.case.model else self.case.occurrence.calls]
+        )
         how = [self.backend.name, self.kernel.name, self.task, self.seed, self.options]
         text = json.dumps([case, how, self.precision, self.skip_checks, self.baseline, self.settings], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]

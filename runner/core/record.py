@@ -19,6 +19,7 @@ FAILED = ("fail", "crash", "timeout", "oom", "error")
 NOT_RUN = ("unsupported", "unavailable")
 
 Count = Annotated[int, Meta(ge=0)]
+Calls = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # These limits keep products and ratios of figures finite.
 SMALLEST_FIGURE, LARGEST_FIGURE = 1e-60, 1e120
 Figure = Annotated[float, Meta(ge=0, le=LARGEST_FIGURE)]
@@ -208,6 +209,10 @@ class Record(Part, kw_only=True):
     case: str
     model: str | None = None
     tp: Count | None = None
+    ep: Count | None = None
+    calls: Calls | None = None
+    steps: dict[str, Calls] | None = None
+    coverage: str | None = None
     op: str
     dtype: str
     backend: str
@@ -242,7 +247,10 @@ class Record(Part, kw_only=True):
     sweep: Sweep | None = None
     unstored: Unstored = field(default_factory=Unstored)
 
-    optional = ("error_type", "blame", "known_reason", "known_but_passed", "kernel_precision", "sanitizer", "batch")
+    optional = (
+        *("error_type", "blame", "known_reason", "known_but_passed", "kernel_precision", "sanitizer", "batch"),
+        *("ep", "calls", "steps", "coverage"),
+    )
 
     @property
     def failed_checks(self) -> list[str]:
@@ -280,6 +288,10 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         case=job.case.name,
         model=job.case.model,
         tp=job.case.tp,
+        ep=job.case.ep,
+        calls=job.case.occurrence.calls,
+        steps=dict(job.case.occurrence.steps) if job.case.model and job.case.occurrence.calls else None,
+        coverage=job.case.occurrence.coverage,
         op=job.case.shape.op,
         dtype=job.case.shape.dtype,
         backend=job.backend.name,

@@ -11,6 +11,7 @@ from runner.report.pivot import asked_pivot, usual_pivot
 from runner.report.rankings import Rankings
 from runner.report.selection import Selection, field_named, matching, metric_named
 from runner.report.tables import Table, jobs_table, shapes_table
+from runner.report.time_shares import TimeShares
 
 
 class Report:
@@ -69,11 +70,25 @@ class Report:
 
     @cached_property
     def mean_speedups(self) -> list[str]:
-        return list(self._rankings.mean_speedups()) if self.entries else []
+        means = list(self._rankings.mean_speedups()) if self.entries else []
+        return means + (list(self._time_shares.speedups()) if self._time_shares else [])
+
+    @cached_property
+    def time_shares(self) -> Table | None:
+        return self._time_shares and self._time_shares.table()
+
+    @cached_property
+    def time_remarks(self) -> list[str]:
+        return list(self._time_shares.remarks()) if self._time_shares else []
 
     @cached_property
     def summary(self) -> str:
         return summary([entry.record for entry in self.entries])
+
+    @cached_property
+    def _time_shares(self) -> TimeShares | None:
+        is_weighted = any(record.calls or record.coverage for _, record in self.entries)
+        return TimeShares(self.frame, self.labels) if is_weighted else None
 
     @cached_property
     def _rankings(self) -> Rankings:

@@ -27,6 +27,7 @@ BACKWARD = {"backward_ms": "median_ms"} | {f"backward_{name}": name for name in 
 DECLARED_PARTS = ("shape", "options", "settings")
 DECLARED = tuple(f"{part}." for part in DECLARED_PARTS)
 SHARED_WITH_BASELINE = ("case", "model", "shape", "dtype", "backend", "task", "seed", "settings")
+OF_MODELS = ("ep", "calls", "steps", "coverage")
 NOT_TIMED = Perf()
 OUTCOME = ("precision", "skip_checks", "status", "known")
 DERIVED = ("low_ms", "high_ms", "speedup", "speedup_low", "speedup_high", "baseline", "reason", "id", "run")
@@ -71,7 +72,9 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         run, record = entry
         fields = {f"{part}.{name}": value for part in DECLARED_PARTS for name, value in getattr(record, part).items()}
         declared |= dict.fromkeys(fields)
-        row = fields | {name: getattr(record, name) for name in (*IDENTITY, *OUTCOME, "baseline", "reason", "id")}
+        row = fields | {
+            name: getattr(record, name) for name in (*IDENTITY, *OUTCOME, "baseline", "reason", "id", *OF_MODELS)
+        }
         for section, names in FIGURES.items():
             if part := _timing(record) if section == "perf" else getattr(record, section):
                 row |= {name: getattr(part, name) for name in names}
@@ -90,6 +93,7 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     figures = [name for names in FIGURES.values() for name in names]
     in_order = [name for prefix in DECLARED for name in declared if name.startswith(prefix)]
     columns = [*IDENTITY, *in_order, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD, "severity", "untried"]
+    columns += OF_MODELS
     return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from runner.report.frame import DECLARED
 from runner.report.text import value_text
 
-BEFORE_DECLARED = ("model", "tp", "case", "op")
+BEFORE_DECLARED = ("model", "tp", "ep", "case", "op")
 AFTER_DECLARED = ("dtype", "backend", "device", "kernel", "task", "seed", "precision")
 SHOWN_WITHOUT_NAME = ("model", "case", "kernel", "backend", "dtype", "device", "run")
 # Shown only if the jobs could not be told apart otherwise.
@@ -39,7 +39,7 @@ class Labels:
     def _is_label(self, name: str) -> bool:
         """A case and a model stand for a shape, unless that was swept. So does a backend for its device."""
         if name.startswith("shape.") or name == "op":
-            return self.varies(name, ["case", "model", "tp"])
+            return self.varies(name, ["case", "model", "tp", "ep"])
         if name == "device":
             return bool(self._exact[self._exact[name] != ""].groupby("backend")[name].nunique().max() > 1)
         return True

@@ -27,11 +27,11 @@ def render(report: Report, form: str) -> str:
     if form == "csv":
         frame = report.frame
         return _csv([_titles(asked), *_values(asked)] if asked else [frame.columns, *frame.to_numpy()])
-    # A model's shapes are written in no file that the reader could look at.
-    shapes = report.shapes if report.frame["model"].any() else None
-    tables = [asked] if asked else list(filter(None, [shapes, report.jobs, report.pivot, report.best_settings]))
+    usual = () if asked else (report.shapes, report.jobs, report.pivot, report.best_settings, report.time_shares)
+    tables = [asked] if asked else list(filter(None, usual))
+    ending = [*report.time_remarks, *report.mean_speedups, *report.gaps, report.summary]
     write = in_markdown if form == "md" else for_terminal
-    return write(report.heading, tables, report.notes, [*report.mean_speedups, *report.gaps, report.summary])
+    return write(report.heading, tables, report.notes, ending)
 
 
 def _titles(table: Table) -> list[str]:

@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from runner.report.labels import Labels, title_of
-from runner.report.text import METRICS, percent, shape_text, times
+from runner.report.text import METRICS, percent, times
 
 MEASURED = (
     *("rel_err", "budget_share", "median_ms", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity"),
     *("bound_share", "peak_memory_bytes", "tried", "speedup"),
     *("backward_ms", "backward_tflops", "backward_gb_per_s", "backward_speedup"),
 )
-DRIFT = 0.2
+DRIFT, MOST_SHAPE_COLUMNS = 0.2, 6
 PLANNED = ("memory_bytes", "flops", "bytes", "floor_ms")
 # Columns that are dropped, in this order, when a table is too wide for a terminal.
 DROPPED_FIRST = ("FLOP/B", "peak memory", "first ms", "backward GB/s", "budget", "backward TFLOP/s", "of bound")
@@ -53,13 +53,41 @@ def label_columns(labels: Labels, fields: Sequence[str], jobs: Sequence[int] | N
 
 def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:
     """The fields that neither the heading nor the rows show, as each case's name stands for them."""
-    if not labels.implied:
+    if not labels.implied or _implied_are_columns(frame, labels):
         return None
-    fields = [name for name in ("model", "tp", "case") if name in labels.varied]
+    fields = [name for name in ("model", "tp", "ep", "case") if name in labels.varied]
     firsts = list(labels.groups(fields).drop_duplicates().index)
-    rows = (zip(labels.implied, row, strict=True) for row in frame.loc[firsts, labels.implied].to_numpy())
-    shapes = [shape_text({title_of(name): value for name, value in row if value is not None}) for row in rows]
-    return Table("Shapes", [*label_columns(labels, [*fields, "op"], firsts), Column("shape", shapes)])
+    names = [name for name in labels.fields if name.startswith("shape.") and name in (*labels.implied, *labels.varied)]
+    shapes = _shape_cells(labels, names, swept=False)
+    return Table(
+        "Shapes", [*label_columns(labels, [*fields, "op"], firsts), Column("shape", [shapes[job] for job in firsts])]
+    )
+
+
+def _shape_cells(labels: Labels, names: Sequence[str], swept: bool) -> list[str]:
+    """For each job, either those of these fields that differ among the jobs of its case, or the others."""
+    cases, texts = labels.groups(["model", "tp", "ep", "case"]), []
+    for name in names:
+        values = pd.Series(labels.text(name))
+        is_shown = ((values.groupby(cases).transform("nunique") > 1) == swept) & ~values.isin(["", "false"])
+        texts.append((f"{title_of(name)}=" + values).where(is_shown, ""))
+    return [" ".join(filter(None, row)) for row in zip(*texts, strict=True)] or [""] * len(cases)
+
+
+def _implied_are_columns(frame: pd.DataFrame, labels: Labels) -> bool:
+    return frame["op"].nunique() == 1 and len(labels.implied) <= MOST_SHAPE_COLUMNS
+
+
+def _naming_columns(frame: pd.DataFrame, labels: Labels) -> list[Column]:
+    shown = {*labels.varied, *(labels.implied if _implied_are_columns(frame, labels) else ())}
+    fields = [name for name in labels.fields if name in shown]
+    shape = [name for name in fields if name.startswith("shape.")]
+    if len(shape) <= MOST_SHAPE_COLUMNS or frame["op"].nunique() == 1:
+        return label_columns(labels, fields)
+    # Each op has fields of its own, so most cells would be empty. The table of shapes has those that a case fixes.
+    cells = _shape_cells(labels, shape, swept=True)
+    before, after = fields[: fields.index(shape[0])], fields[fields.index(shape[-1]) + 1 :]
+    return [*label_columns(labels, before), Column("shape", cells), *label_columns(labels, after)]
 
 
 def statuses(frame: pd.DataFrame) -> list[str]:
@@ -74,7 +102,10 @@ def statuses(frame: pd.DataFrame) -> list[str]:
 
 
 def jobs_table(frame: pd.DataFrame, labels: Labels) -> Table:
-    columns = [*label_columns(labels, labels.varied), Column("status", statuses(frame), jobs=range(len(frame)))]
+    columns = _naming_columns(frame, labels)
+    if frame["calls"].notna().any():
+        columns.append(Column("calls", [f"{each:,}" if each else "" for each in frame["calls"]], list(frame["calls"])))
+    columns.append(Column("status", statuses(frame), jobs=range(len(frame))))
     planned = (frame["status"] == "planned").any() or (frame["status"] == "unavailable").all()
     for name in MEASURED + PLANNED if planned else MEASURED:
         if name == "speedup" and _baseline_has_drifted(frame, labels):

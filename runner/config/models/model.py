@@ -1,8 +1,9 @@
-"""A model's dimensions, and the share of them that one device holds."""
+"""A model's dimensions as the keys of its config give them, and what they set in a case."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from runner.config.models.parts import Parts, divided, kv_share, product, routed, share_of
 from runner.opspec.op import Op
 from runner.opspec.shape import ImpossibleShape
 
@@ -24,6 +25,8 @@ class Experts:
     per_token: int | None
     width: int
     shared_width: int | None
+    hidden: int | None  # if they work at another width than the model's
+    renormalize: bool
 
 
 @dataclass(frozen=True)
@@ -48,49 +51,34 @@ class Model:
     latent: Latent | None = None
     experts: Experts | None = None
     indexer: Indexer | None = None
+    family: str = ""
+    layers: int | None = None
+    vocab: int | None = None
+    eps: float | None = None
+    theta: float | None = None
+    unread: tuple[str, ...] = ()  # keys that may bear on the shapes
+    remarks: tuple[str, ...] = ()  # on what is set, and changes no shape
 
-    def split_attention(self, tp: int) -> "Model":
-        """With too few KV heads, each is copied to several devices."""
-        heads = self._share(self.heads, "heads", tp)
-        if self.kv_heads % tp and tp % self.kv_heads:
-            what = f"the {self.kv_heads} KV heads of {self.name}"
-            raise ImpossibleShape(f"tp={tp} can neither split nor replicate {what}")
-        return replace(self, heads=heads, kv_heads=max(1, self.kv_heads // tp))
-
-    def split_experts(self, tp: int) -> "Model":
-        """Each device has a slice of every expert."""
-        if not self.experts:
-            return self
-        width, shared = self.experts.width, self.experts.shared_width
-        shared = shared and self._share(shared, "shared experts' columns", tp)
-        width = self._share(width, "expert columns", tp)
-        return replace(self, experts=replace(self.experts, width=width, shared_width=shared))
-
-    def split(self, tp: int) -> "Model":
-        width = self.dense_width and self._share(self.dense_width, "feed-forward columns", tp)
-        return replace(self.split_attention(tp).split_experts(tp), dense_width=width)
-
-    def _share(self, count: int, what: str, tp: int) -> int:
-        if count % tp:
-            raise ImpossibleShape(f"tp={tp} does not divide the {count} {what} of {self.name}")
-        return count // tp
-
-    def fields_for(self, op: Op, tp: int) -> dict[str, Any]:
+    def fields_for(self, op: Op, tp: int, ep: int) -> dict[str, Any]:
         """What it sets in a case. The op's fields tell which part of the model the op is."""
         defaults = {name: field.default for name, field in op.fields.items()}
         if "num_groups" in defaults:
-            if not (experts := self.split_experts(tp).experts):
+            if not (experts := self.experts):
                 raise ImpossibleShape(f"{self.name} has no experts")
-            sizes = {"num_groups": experts.count, "n": experts.width, "group_sizes": None}
-            return sizes | ({"k": self.hidden} if self.hidden else {})
+            hidden = experts.hidden or self.hidden
+            whole = routed([product("up_proj", n=experts.width)], experts.count, 1)
+            [own] = share_of(Parts(whole, []), self.name, tp, ep).parts
+            sizes = {"num_groups": own.experts, "n": own.fields["n"], "group_sizes": None}
+            return sizes | ({"k": hidden} if hidden else {})
         if "next_n" in defaults:
             if not self.indexer:
                 raise ImpossibleShape(f"{self.name} has no indexer")
             return {"num_heads": self.indexer.heads, "head_dim": self.indexer.head_dim}  # whole on every device
         if "num_heads" not in defaults:
             return {}
-        share, latent = self.split_attention(tp), self.latent
-        fields: dict[str, Any] = {"num_heads": share.heads, "num_kv_heads": share.kv_heads, "head_dim": self.head_dim}
+        heads, latent = divided(self.heads, tp, f"heads of {self.name}"), self.latent
+        fields: dict[str, Any] = {"num_heads": heads, "head_dim": self.head_dim}
+        fields["num_kv_heads"] = kv_share(self.kv_heads, tp, self.name)
         if "kv_lora_rank" in defaults and not latent:
             raise ImpossibleShape(f"{self.name} has no latent attention")
         if latent:

@@ -1,62 +1,59 @@
-"""Finds a model's config, in Hugging Face's format, and reads its dimensions. The model's code is never run."""
+"""Finds a model's config, in Hugging Face's format, and reads it. No code that the config names is ever run."""
 
 import logging
 import os
-import re
-from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from runner.config.models.model import Experts, Indexer, Latent, Model
+from msgspec.structs import replace
+
+from runner.config.models.config_keys import ConfigKeys
+from runner.config.models.key_parts import attention_part, parts_from_keys
+from runner.config.models.layer_reader import LayerReader
+from runner.config.models.model import Model
+from runner.config.models.parts import Parts
+from runner.config.models.quantisation import quantised
 from runner.config.readers.field_names import squeezed
 from runner.config.readers.files import existing_file, read_json, read_yaml
 from runner.config.readers.library import YAML, Library
-from runner.config.readers.values import boolean, whole_number
 from runner.core.errors import UsageError, blaming, describe
 
 _log = logging.getLogger(__name__)
 
-HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads", "attention_heads")
-KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "kv_n_heads", "n_head_kv", "num_attention_groups")
-HEAD_DIM = ("head_dim", "d_kv", "kv_channels", "head_size", "attention_head_dim")
-HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model", "dim")
-WIDTH = ("intermediate_size", "n_inner", "d_ff", "ffn_dim", "ffn_hidden_size", "decoder_ffn_dim", "hidden_dim")
-EXPERTS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
-PER_TOKEN = ("num_experts_per_tok", "experts_per_token", "moe_top_k", "moe_topk", "moe_k", "top_k_experts")
-EXPERT_WIDTH = ("moe_intermediate_size", "expert_ffn_hidden_size", "expert_hidden_dim")
-SHARED_WIDTH = ("shared_expert_intermediate_size", "shared_intermediate_size", "share_expert_dim")
-SHARED = ("n_shared_experts", "num_shared_experts", "num_shared_expert", "moe_num_shared_experts")
-# If one of these is above 1, some layers have no experts.
-EXPERT_PERIOD = ("expert_layer_period", "interleave_moe_layer_step", "decoder_sparse_step")
-# With one of these, only some layers have the window.
-PATTERNS = ("sliding_window_pattern", "max_window_layers", "hybrid_layer_pattern", "attention_layers")
-ACTIVATION = ("hidden_act", "hidden_activation", "activation_function", "activation", "feed_forward_proj")
-NESTED = ("text_config", "llm_config", "language_config", "thinker_config", "decoder")
-MERGED = ("attn_config", "ffn_config", "moe")
-# A saved config may leave out what equals its family's default.
-USUAL_HEAD_DIM = {"gemma": 256, "gemma2": 256, "gemma3_text": 256, "qwen3": 128}
-USUAL_SIZES = {
-    "llama": {"num_attention_heads": 32, "hidden_size": 4096, "intermediate_size": 11008},
-    "mistral": {"num_attention_heads": 32, "num_key_value_heads": 8, "hidden_size": 4096, "intermediate_size": 14336},
-    "gemma3_text": {"num_attention_heads": 8, "num_key_value_heads": 4, "hidden_size": 2304, "intermediate_size": 9216},
-}
-# Their feed-forward layers have no gate, and by default are four times as wide as the hidden size.
-PLAIN_FAMILIES = ("gpt2", "gpt_neo", "gpt_bigcode", "gptj", "falcon", "RefinedWeb", "bloom", "mpt")
-BEARS_ON_SHAPES = re.compile("kv|head|group|expert|moe|window|intermediate|ffn")
-HARMLESS = ("n_group", "topk_group", "moe_layer_freq", "encoder_attention_heads", "encoder_ffn_dim")
 
+class ModelConfig:
+    def __init__(self, library: Library, reference: str, reader: LayerReader | None = None) -> None:
+        self.name, path = find_model(library, reference)
+        self._origin, self._reader = reference if reference.startswith("hf:") else path, reader or LayerReader()
+        self._values = read_yaml(path) if path.suffix.lower() in YAML else read_json(path)
+        with blaming(self._origin):
+            if not isinstance(self._values, dict):
+                raise UsageError("a model's config must be a mapping.")
+            self._keys = ConfigKeys(self._values)
+            self._keys.layers()
+            self.longest = self._keys.longest()
 
-def load_model(library: Library, reference: str) -> Model:
-    name, path = find_model(library, reference)
-    config = read_yaml(path) if path.suffix.lower() in YAML else read_json(path)
-    with blaming(reference if reference.startswith("hf:") else path):
-        if not isinstance(config, dict):
-            raise UsageError("a model's config must be a mapping.")
-        reading = _Config(config)
-        model = reading.model(name)
-    if unread := reading.unread():
-        _log.warning(f"{reference}: {', '.join(unread)} may bear on the shapes, but is not read.")
-    return model
+    @cached_property
+    def dimensions(self) -> Model:
+        with blaming(self._origin):
+            model = self._keys.model(self.name)
+        if model.unread:
+            _log.warning(f"{self._origin}: {', '.join(model.unread)} may bear on the shapes, but is not read.")
+        return model
+
+    @cached_property
+    def parts(self) -> Parts:
+        found = self._reader.read(self._values)
+        if isinstance(found, str):
+            try:
+                found = parts_from_keys(self.dimensions, found)
+            except UsageError as error:
+                raise UsageError(f"{error} Its own code was not asked, as {found}.") from error
+        parts = [
+            replace(part, fields=attention_part(self.dimensions).fields) if not part.fields else part
+            for part in found.parts
+        ]
+        return quantised(Parts(parts, found.left_out), self._values)
 
 
 def find_model(library: Library, reference: str) -> tuple[str, Path]:
@@ -86,133 +83,3 @@ def _download(repository: str) -> Path:
         return Path(hf_hub_download(name, "config.json", revision=revision or None))
     except Exception as error:
         raise UsageError(f"cannot get the config.json of hf:{repository} ({describe(error)}).") from error
-
-
-class _Config:
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        while inner := next((values[key] for key in NESTED if isinstance(values.get(key), dict)), None):
-            if any(values.get(key) for key in HEADS) and not any(inner.get(key) for key in HEADS):
-                break
-            values = inner
-        parts = [values, *(values[key] for key in MERGED if isinstance(values.get(key), dict))]
-        self._values = {key: value for part in parts for key, value in part.items() if value is not None}
-        self._family = str(self._values.get("model_type", ""))
-        if not self._values.keys() & HEADS:
-            self._values = USUAL_SIZES.get(self._family, {}) | self._values
-        self._read = {*HARMLESS, *PATTERNS}
-        if "block_configs" in self._values:
-            raise UsageError("its layers each have a shape of their own (block_configs): declare those as cases.")
-
-    def unread(self) -> list[str]:
-        sizes = (key for key, value in self._values.items() if type(value) is int and value > 0)
-        return [key for key in sizes if key not in self._read and BEARS_ON_SHAPES.search(str(key))]
-
-    def model(self, name: str) -> Model:
-        heads, hidden, latent, experts = self._needed(*HEADS), self._size(*HIDDEN), self._latent(), self._experts()
-        kv_heads = heads if latent else self._kv_heads() or heads
-        if heads % kv_heads:
-            raise UsageError(f"its {heads} heads are not a multiple of its {kv_heads} KV heads.")
-        window, longest = self._window(), self._size("max_position_embeddings", "n_positions", "max_seq_len")
-        window = None if window and longest and window > longest else window
-        width = self._dense_width(hidden)
-        self._read.update(HEAD_DIM + KV_HEADS)
-        indexer = self._size("index_n_heads"), self._size("index_head_dim")
-        return Model(
-            name,
-            heads,
-            kv_heads,
-            latent.nope_dim + latent.rope_dim if latent else self._head_dim(heads, hidden),
-            hidden,
-            width if not experts or self._has_dense_layers() else None,
-            self._is_gated(),
-            window,
-            not window or self._has_full_layers(),
-            longest,
-            latent,
-            experts,
-            Indexer(indexer[0], indexer[1], self._size("index_topk")) if indexer[0] and indexer[1] else None,
-        )
-
-    def _size(self, *names: str) -> int | None:
-        """The value of the first name that is set. Configs turn a feature off with 0, -1, false or null."""
-        self._read.update(names)
-        for name in (name for name in names if self._values.get(name, 0) not in (0, -1)):
-            value = self._values[name]
-            if isinstance(value, list) and value and value.count(value[0]) == len(value):  # one for each layer
-                value = value[0]
-            return whole_number(name, value, 1)
-        return None
-
-    def _needed(self, *names: str) -> int:
-        if (size := self._size(*names)) is None:
-            raise UsageError(f"it has no {names[0]}.")
-        return size
-
-    def _flag(self, name: str, default: bool = False) -> bool:
-        return boolean(name, self._values.get(name, default))
-
-    def _kv_heads(self) -> int | None:
-        is_multi_query = self._flag("multi_query") and not self._flag("new_decoder_architecture")
-        if is_multi_query or self._values.get("attn_type") == "multiquery_attention":
-            return 1
-        if self._flag("multi_query_attention"):
-            return self._size(*KV_HEADS, "multi_query_group_num")
-        return self._size(*KV_HEADS)
-
-    def _head_dim(self, heads: int, hidden: int | None) -> int:
-        if stated := self._size(*HEAD_DIM) or USUAL_HEAD_DIM.get(self._family):
-            return stated
-        if not hidden or hidden % heads:
-            raise UsageError(f"it has no head_dim, and no hidden_size that its {heads} heads divide.")
-        return hidden // heads
-
-    def _window(self) -> int | None:
-        layers = self._values.get("layer_types")
-        if isinstance(layers, list):
-            has_windowed_layers = any("sliding" in str(layer) for layer in layers)
-        else:
-            first_windowed, count = self._size("max_window_layers"), self._size("num_hidden_layers")
-            has_windowed_layers = not (first_windowed and count and first_windowed >= count)
-        is_on = self._flag("use_sliding_window", default=not self._family.startswith("qwen"))
-        size = self._size("sliding_window", "sliding_window_size", "window_size")
-        return size if is_on and has_windowed_layers else None
-
-    def _has_full_layers(self) -> bool:
-        layers = self._values.get("layer_types")
-        if isinstance(layers, list):
-            return "full_attention" in layers
-        return self._family.startswith("gemma") or any(map(self._values.get, PATTERNS))
-
-    def _dense_width(self, hidden: int | None) -> int | None:
-        if width := self._size("intermediate_size_mlp", *WIDTH):
-            return width // 2 if self._family == "qwen" else width  # Qwen 1 includes the gate in its width
-        is_plain = self._family.startswith(PLAIN_FAMILIES) or self._values.keys() & {"n_embd", "n_embed"}
-        return hidden * (self._size("expansion_ratio") or 4) if hidden and is_plain else None
-
-    def _has_dense_layers(self) -> bool:
-        """Whether a model with experts also has layers without them."""
-        listed = ("first_k_dense_replace", "mlp_only_layers", "moe_layer_start_index", "moe_layers_enum")
-        self._read.update(listed)
-        is_periodic = (self._size(*EXPERT_PERIOD) or 1) > 1
-        return is_periodic or any(map(self._values.get, (*listed, "expert_ffn_hidden_size")))
-
-    def _latent(self) -> Latent | None:
-        if not (rank := self._size("kv_lora_rank")):
-            return None
-        nope, rope = self._needed("qk_nope_head_dim"), self._needed("qk_rope_head_dim")
-        return Latent(rank, self._size("q_lora_rank"), nope, rope, self._size("v_head_dim") or nope)
-
-    def _experts(self) -> Experts | None:
-        if (count := self._size(*EXPERTS) or 1) == 1:
-            return None
-        width = self._needed(*EXPERT_WIDTH, *WIDTH)
-        usually_shared = 1 if self._family.startswith("llama4") else 0
-        shared = self._size(*SHARED_WIDTH) or width * (self._size(*SHARED) or usually_shared)
-        return Experts(count, self._size(*PER_TOKEN), width, shared or None)
-
-    def _is_gated(self) -> bool:
-        """Whether the up projection also computes a gate."""
-        activation = next((str(self._values[name]).lower() for name in ACTIVATION if name in self._values), None)
-        if activation is None:
-            return not self._family.startswith(PLAIN_FAMILIES) and "n_embd" not in self._values
-        return self._family.startswith("gemma") or any(word in activation for word in ("silu", "swish", "glu", "gated"))

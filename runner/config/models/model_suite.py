@@ -1,16 +1,34 @@
-"""The cases of a whole model: its attention and its matrix products, on one device."""
+"""The cases of a whole model, on one device, and how often each runs in each step."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any
 
-from runner.config.models.model import Model
+from runner.config.models.parts import Part, Parts
 from runner.config.readers.cases import CaseSpec, Layer
 from runner.config.readers.values import whole_number
 from runner.core.errors import UsageError
+from runner.core.job import Occurrence
 
-Named = Iterator[tuple[str, dict[str, Any]]]
+# A case's name and fields, and how many calls of it make one call of its part.
+Made = Iterator[tuple[str, dict[str, Any], int]]
+ROWS = {"rope": "tokens", "moe_routing": "tokens"} | dict.fromkeys(("gemm", "scaled_gemm", "w4a16_gemm"), "m")
+ALONG_SEQUENCES = ("causal_conv1d", "gated_delta_rule", "selective_scan")
+LATENT = ("kv_lora_rank", "rope_dim")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One forward pass. Without a name, it only stands for a number of tokens."""
+
+    name: str | None
+    batch: int
+    new: int  # tokens of each sequence
+    context: int = 0
+    page: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,74 +49,102 @@ class Workload:
             raise UsageError(f"whole_model takes a list for each of {', '.join(names)}.")
         return cls(*(tuple(whole_number(name, value, 1) for value in given[name]) for name in names))
 
-    def cases(self, model: Model) -> list[CaseSpec]:
-        if not model.hidden or not (model.dense_width or model.experts):
-            lacking = "intermediate_size" if model.hidden else "hidden_size"
-            raise UsageError(f"the config of {model.name} has no {lacking}, which its projections need.")
-        named = [*self._decode(model), *self._prefill(model), *self._products(model, model.hidden)]
-        return [CaseSpec(name, (Layer({"dtype": "bfloat16"} | own, model.name),)) for name, own in named]
+    def cases(self, model: str, found: Parts, longest: int | None) -> list[CaseSpec]:
+        calls: dict[tuple[str, tuple[Any, ...]], Counter[Step]] = {}
+        for part, step in product(found.parts, list(self._steps(longest))):
+            for name, own, repeats in _cases_of(part, step):
+                key = name, tuple(sorted((name, value) for name, value in own.items() if value is not None))
+                calls.setdefault(key, Counter())[step] += repeats * (part.calls or 0)
+        coverage = f"Not covered in {model}: {'; '.join(found.left_out)}." if found.left_out else None
+        cases = []
+        for (name, own), counts in calls.items():
+            steps = tuple((step.name, count) for step, count in counts.items() if step.name and count)
+            occurrence = Occurrence(next(iter(counts.values())) or None, steps, coverage)
+            cases.append(CaseSpec(name, (Layer({"dtype": "bfloat16"} | dict(own), model),), occurrence=occurrence))
+        first = {name: place for place, name in enumerate(dict.fromkeys(case.name for case in cases))}
+        return sorted(cases, key=lambda case: (first[case.name], _rows_of(case)))
 
-    def _decode(self, model: Model) -> Named:
-        heads = {"num_heads": model.heads, "num_kv_heads": model.kv_heads, "head_dim": model.head_dim}
-        kinds: dict[str, dict[str, Any]] = {}
-        if latent := model.latent:
-            ranks = {"kv_lora_rank": latent.kv_rank, "rope_dim": latent.rope_dim}
-            kinds["decode"] = {"op": "paged_mla", "num_heads": model.heads, **ranks}
-        elif model.has_full_layers:
-            kinds["decode"] = {"op": "paged_decode", **heads}
-        if model.window:
-            kinds["decode_window"] = {"op": "ragged_paged_attention", **heads, "window": model.window}
-        if indexer := model.indexer:
-            sizes = {"next_n": 1, "num_heads": indexer.heads, "head_dim": indexer.head_dim}
-            kinds["indexer"] = {"op": "paged_mqa_logits", **sizes}
-        lengths = _within(self.decode_lengths, model)
-        for name, batch, length, page in product(kinds, self.decode_batches, lengths, self.block_sizes):
-            yield name, kinds[name] | {"batch": batch, "context_len": length, "block_size": page}
+    def _steps(self, longest: int | None) -> Iterator[Step]:
+        def within(lengths: tuple[int, ...]) -> list[int]:
+            return list(dict.fromkeys(min(length, longest or length) for length in lengths))
 
-    def _prefill(self, model: Model) -> Named:
-        common = {"op": "attention", "batch": 1, "causal": True}
-        common |= {"num_heads": model.heads, "num_kv_heads": model.kv_heads, "head_dim": model.head_dim}
-        windows = {"prefill": None} if model.has_full_layers else {}
-        for name, window in (windows | ({"prefill_window": model.window} if model.window else {})).items():
-            for length in _within(self.prefill_lengths, model):
-                yield name, common | {"q_len": length, "kv_len": length, "window": window}
-
-    def _products(self, model: Model, hidden: int) -> Named:
-        weights, experts = _attention_weights(model, hidden), model.experts
-        weights |= _feed_forward("", model.dense_width, model, hidden)
-        weights |= _feed_forward("shared_", experts.shared_width if experts else None, model, hidden)
-        for (name, (k, n)), tokens in product(weights.items(), self.tokens):
-            yield name, {"op": "gemm", "m": tokens, "n": n, "k": k}
-        if experts:
-            if not experts.per_token:
-                raise UsageError(f"the config of {model.name} has no num_experts_per_tok, which its experts need.")
-            weights = _feed_forward("experts_", experts.width, model, hidden)
-            grouped = {"op": "grouped_gemm", "num_groups": experts.count}
-            for (name, (k, n)), tokens in product(weights.items(), self.tokens):
-                yield name, grouped | {"m": tokens * experts.per_token, "n": n, "k": k}
+        for batch, length, page in product(self.decode_batches, within(self.decode_lengths), self.block_sizes):
+            pages = f", pages of {page}" if len(self.block_sizes) > 1 else ""
+            yield Step(f"decode {batch}×{length}{pages}", batch, 1, length, page)
+        for length in within(self.prefill_lengths):
+            yield Step(f"prefill {length}", 1, length, length, self.block_sizes[0] if self.block_sizes else 16)
+        yield from (Step(None, 1, tokens) for tokens in self.tokens)
 
 
-def _within(lengths: tuple[int, ...], model: Model) -> list[int]:
-    return list(dict.fromkeys(min(length, model.longest or length) for length in lengths))
+def _rows_of(case: CaseSpec) -> int:
+    return sum(case.layers[0].fields.get(name, 0) for name in ("m", "rows", "tokens"))
 
 
-def _attention_weights(model: Model, hidden: int) -> dict[str, tuple[int, int]]:
-    """The (k, n) of each weight, fused as in serving engines."""
-    queries = model.heads * model.head_dim
-    if not (latent := model.latent):
-        return {"qkv_proj": (hidden, queries + 2 * model.kv_heads * model.head_dim), "o_proj": (queries, hidden)}
-    weights = {"q_proj": (hidden, queries)}
-    if latent.q_rank:
-        weights = {"q_a_proj": (hidden, latent.q_rank), "q_b_proj": (latent.q_rank, queries)}
-    return weights | {
-        "kv_a_proj": (hidden, latent.kv_rank + latent.rope_dim),
-        "kv_b_proj": (latent.kv_rank, model.heads * (latent.nope_dim + latent.v_dim)),
-        "o_proj": (model.heads * latent.v_dim, hidden),
-    }
+def _cases_of(part: Part, step: Step) -> Made:
+    own = {"op": part.op} | part.fields
+    if part.op in ("attention", "paged_mqa_logits", *ALONG_SEQUENCES) and not step.name:
+        return
+    if part.op == "attention":
+        yield from (_compressed if "compress" in own else _attention)(dict(part.fields), step)
+    elif part.op == "paged_mqa_logits":
+        length = math.ceil(step.context / own.pop("compress", 1))
+        yield "indexer", own | _pages(step, length) | {"next_n": min(step.new, length)}, math.ceil(step.new / length)
+    elif part.op in ALONG_SEQUENCES:
+        yield part.name, own | {"batch": step.batch, "seq_len": step.new}, 1
+    else:
+        # A step needs the logits of each sequence's last token only.
+        rows = math.ceil(part.rows * step.batch * (1 if part.name == "lm_head" and step.name else step.new))
+        if part.op == "gemm":
+            yield (
+                part.name,
+                own | {"m": rows} | ({"op": "grouped_gemm", "num_groups": part.experts} if part.experts else {}),
+                1,
+            )
+        elif ROWS.get(part.op) == "m":  # no quantised op has groups, so each is a call
+            groups = min(rows, part.experts) or 1
+            yield (
+                part.name,
+                own | {"m": math.ceil(rows / groups), "batch_count": None},
+                groups * own.get("batch_count", 1),
+            )
+        else:
+            yield part.name, own | {ROWS.get(part.op, "rows"): rows}, 1
 
 
-def _feed_forward(prefix: str, width: int | None, model: Model, hidden: int) -> dict[str, tuple[int, int]]:
-    if not width:
-        return {}
-    up = {f"{prefix}gate_up_proj": (hidden, 2 * width)} if model.gated else {f"{prefix}up_proj": (hidden, width)}
-    return up | {f"{prefix}down_proj": (width, hidden)}
+def _pages(step: Step, length: int) -> dict[str, Any]:
+    return {"batch": step.batch, "context_len": length, "block_size": step.page}
+
+
+def _attention(own: dict[str, Any], step: Step) -> Made:
+    latent, window = {name: own.pop(name, None) for name in LATENT}, "_window" if own.get("window") else ""
+    if str(step.name).startswith("prefill"):
+        sizes = {"op": "attention", "batch": 1, "causal": True, "q_len": step.new, "kv_len": step.new}
+        yield f"prefill{window}", own | sizes | {"kv_dtype": None}, 1
+    elif latent["kv_lora_rank"]:  # this op also stores the new token
+        yield "decode", {"op": "paged_mla", "num_heads": own["num_heads"]} | latent | _pages(step, step.context), 1
+    else:
+        op = "ragged_paged_attention" if window else "paged_decode"
+        yield f"decode{window}", own | {"op": op} | _pages(step, step.context), 1
+    if not latent["kv_lora_rank"]:
+        sizes = {name: own.get(name) for name in ("num_kv_heads", "head_dim", "kv_dtype")}
+        # One width for both caches, which moves as many bytes as two different ones.
+        sizes["head_dim"] = (own["head_dim"] + (own.get("head_dim_v") or own["head_dim"])) // 2
+        yield (
+            "kv_cache_write",
+            sizes | {"op": "kv_cache_write", "tokens": step.batch * step.new, "block_size": step.page},
+            1,
+        )
+
+
+def _compressed(own: dict[str, Any], step: Step) -> Made:
+    """DeepSeek-V4 attends to a window in every layer, and to compressed keys in most."""
+    phase, ratio = str(step.name).split()[0], own["compress"]
+    sizes = {"num_heads": own["num_heads"], "head_dim": own["head_dim"], "q_len": step.new}
+    window = {"op": "dsv4_swa", "window": own["window"], "normalize": ratio == 1}
+    yield f"{phase}_window", sizes | window | _pages(step, step.context), 1
+    if ratio > 1:
+        kind = "csa" if own["top_k"] else "hca"
+        # These ops need a key for each query, so a prefill is taken in as many pieces as it is compressed.
+        length = math.ceil(step.context / ratio)
+        sizes |= {"op": f"dsv4_{kind}", "top_k": own["top_k"], "q_len": min(step.new, length)}
+        yield f"{phase}_{kind}", sizes | _pages(step, length), math.ceil(step.new / length)

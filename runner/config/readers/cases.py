@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -21,10 +22,12 @@ from runner.config.readers.op_files import names_of_ops, op_named, read_extensio
 from runner.config.readers.own_reference import OP_KEYS, located, op_of_reference
 from runner.config.readers.values import convert
 from runner.core.errors import UsageError, blaming, first_line, unknown
-from runner.core.job import Case, as_override, unescaped
+from runner.core.job import Case, Occurrence, as_override, unescaped
 from runner.opspec.op import Op
 from runner.opspec.shape import ImpossibleShape
 from runner.opspec.shape_class import make_shape
+
+_log = logging.getLogger(__name__)
 
 # Each can double the length of what refers to it.
 MOST_INTERPOLATIONS = 16
@@ -51,6 +54,7 @@ class CaseSpec:
     layers: tuple[Layer, ...]  # the last wins
     arguments: tuple[str, ...] = ()  # the words that select it, if it has a file to itself
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    occurrence: Occurrence = dataclasses.field(default_factory=Occurrence)
 
     @property
     def origin(self) -> str:
@@ -108,8 +112,30 @@ def op_of(library: Library, declared: CaseSpec, changes: Sequence[Layer] = ()) -
             if op is not None and (key == "op" or squeezed(key) == "op"):
                 with blaming(layer.place(key)):
                     return op if isinstance(op, Op) else op_named(library, str(op))
+    if declared.layers and declared.layers[-1].literal and (op := _op_with(library, tuple(declared.layers[-1].fields))):
+        return op
     ops = ", ".join(names_of_ops(library))
     raise UsageError(f"{declared.origin}: the field op is missing: add it, or a reference of your own.\nValid: {ops}")
+
+
+@lru_cache(256)
+def _op_with(library: Library, columns: tuple[str, ...]) -> Op | None:
+    """For a sheet that names no op: the one that these columns fit. Of the products, the plain one."""
+
+    def fits(op: Op) -> bool:
+        try:
+            meant = {field_meant(column, op.keys, of_one_op=True) for column in columns}
+        except UsageError:
+            return False
+        return None not in meant and all(name in (*meant, "dtype") for name, each in op.fields.items() if each.required)
+
+    ops = [op for name in names_of_ops(library) if fits(op := op_named(library, name))]
+    if "gemm" in (op.name for op in ops):
+        ops = [op_named(library, "gemm")]
+    if len(ops) != 1:
+        return None
+    _log.info(f"note: rows with {', '.join(columns)} are taken for the op {ops[0].name}. case.op= chooses another.")
+    return ops[0]
 
 
 def _own_op(declared: CaseSpec, changes: Sequence[Layer]) -> Op:
@@ -167,7 +193,7 @@ def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> C
         spelt = {"name": name, "op": op.name, **op.case_keys} | ({} if op.fixed_dtype else {"dtype": shape.dtype})
         spelt |= {field: value for field, value in shape.fields().items() if value != op.fields[field].default}
     words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in spelt.items()]
-    return Case(name, shape, (*declared.arguments, *words), impossible)
+    return Case(name, shape, (*declared.arguments, *words), impossible, occurrence=declared.occurrence)
 
 
 def _merged(op: Op, layers: Sequence[Layer], strict: bool) -> dict[str, tuple[Any, str]]:

@@ -1,7 +1,7 @@
 """The names that other tools and spreadsheets give to a case's fields."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from runner.core.errors import UsageError
 
@@ -12,7 +12,7 @@ OTHER_NAMES = {
     "name": ("case_name",),
     "dtype": ("data_type", "input_dtype"),
     "out_dtype": ("output_dtype",),
-    "batch": ("batch_size", "bs"),
+    "batch": ("batch_size", "bs", "b"),
     "num_heads": ("heads", "head_num", "q_head_num", "num_q_heads", "num_qo_heads", "num_attention_heads", "nheads"),
     "num_kv_heads": ("kv_heads", "kv_head_num", "num_key_value_heads", "nheads_k"),
     "head_dim": ("head_size",),
@@ -24,13 +24,22 @@ OTHER_NAMES = {
     "causal": ("is_causal",),
     "window": ("sliding_window",),
     "scale": ("sm_scale", "softmax_scale", "scale_value"),
-    "num_groups": ("num_experts",),
+    "num_groups": ("num_experts", "groups", "g"),
+    "batch_count": ("b",),
+    "tokens": ("token", "num_tokens"),
+    "hidden": ("model_dim", "hidden_size"),
+    "intermediate": ("inter_dim", "intermediate_size"),
+    "num_experts": ("expert", "experts"),
+    "width": ("hidden_size", "cols"),
+    "vocab": ("vocab_size",),
+    "transpose_b": ("trans_b",),
 }
 
 # A case file may use either name. On the command line, each name sets only the ops that have that field.
 COUNTERPARTS = {"kv_len": "context_len", "context_len": "kv_len", "batch": "batch_count"}
 
 
+@lru_cache(4096, typed=True)
 def squeezed(name: object) -> str:
     """The name in lower case, without spaces and punctuation."""
     return re.sub(r"[\W_]", "", str(name).strip().lower().removeprefix("case.").removeprefix("shape."))

@@ -49,16 +49,18 @@ def existing_file(kind: str, path: Path) -> Path:
     raise UsageError(f"the {kind} '{path}' does not exist.{hint}")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, largest: int = LARGEST_FILE) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(LARGEST_FILE + 1)
+            content = file.read(largest + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from error
-    if len(content) > LARGEST_FILE:
-        raise UsageError(f"{path} is larger than {LARGEST_FILE >> 20} MiB.")
+    if len(content) > largest:
+        raise UsageError(f"{path} is larger than {largest >> 20} MiB.")
     if content.startswith(WORKBOOKS):
-        raise UsageError(f"{path} is a workbook or an archive, not text: save it as CSV.")
+        raise UsageError(
+            f"{path} is a workbook or an archive, not text: save it as CSV, or as .xlsx under that ending."
+        )
     candidates = WIDE if 0 in content[:4] else NARROW
     matches = charset_normalizer.from_bytes(
         content, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False

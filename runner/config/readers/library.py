@@ -10,8 +10,9 @@ from runner.config.readers.files import existing_file, read_text
 from runner.core.errors import UsageError, unknown
 from runner.core.host import BUNDLED
 
-YAML, SHEETS = (".yaml", ".yml"), (".csv", ".tsv", ".txt")
-SUFFIXES = {"suite": YAML + SHEETS, "model": (*YAML, ".json")}
+YAML, SHEETS = (".yaml", ".yml"), (".csv", ".tsv", ".txt", ".xlsx")
+TRACES = (".json", ".gz")
+SUFFIXES = {"suite": YAML + SHEETS + TRACES, "model": (*YAML, ".json")}
 
 
 class Library:

@@ -106,7 +106,7 @@ class _View:
         return zip(*columns, strict=True)
 
     def _cell(self, column: Column, text: str, value: object, job: int | None) -> Cell:
-        kind = "" if column.values is None else "n"
+        kind = "" if column.values is None else "n bar" if column.title == "share" else "n"
         return Cell(plain(text), kind if job is None else f"{kind} {self.tones[job]}", value, self._anchors.get(job))
 
     def log(self, job: int) -> str:

@@ -1,0 +1,1 @@
+"""Turns a trace of torch.profiler into cases."""
