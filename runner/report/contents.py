@@ -75,7 +75,7 @@ class Report:
 
     @cached_property
     def time_shares(self) -> Table | None:
-        return self._time_shares and self._time_shares.table()
+        return self._time_shares.table() if self._time_shares else None
 
     @cached_property
     def time_remarks(self) -> list[str]:

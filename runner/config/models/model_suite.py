@@ -57,10 +57,10 @@ class Workload:
                 calls.setdefault(key, Counter())[step] += repeats * (part.calls or 0)
         coverage = f"Not covered in {model}: {'; '.join(found.left_out)}." if found.left_out else None
         cases = []
-        for (name, own), counts in calls.items():
+        for (name, items), counts in calls.items():
             steps = tuple((step.name, count) for step, count in counts.items() if step.name and count)
             occurrence = Occurrence(next(iter(counts.values())) or None, steps, coverage)
-            cases.append(CaseSpec(name, (Layer({"dtype": "bfloat16"} | dict(own), model),), occurrence=occurrence))
+            cases.append(CaseSpec(name, (Layer({"dtype": "bfloat16"} | dict(items), model),), occurrence=occurrence))
         first = {name: place for place, name in enumerate(dict.fromkeys(case.name for case in cases))}
         return sorted(cases, key=lambda case: (first[case.name], _rows_of(case)))
 
@@ -81,7 +81,7 @@ def _rows_of(case: CaseSpec) -> int:
 
 
 def _cases_of(part: Part, step: Step) -> Made:
-    own = {"op": part.op} | part.fields
+    own: dict[str, Any] = {"op": part.op} | part.fields
     if part.op in ("attention", "paged_mqa_logits", *ALONG_SEQUENCES) and not step.name:
         return
     if part.op == "attention":

@@ -14,10 +14,10 @@ UNARY = ("abs", "cos", "erf", "exp", "gelu", "neg", "relu", "sigmoid", "silu", "
 WITHOUT_KERNEL = {
     f"aten::{name}"
     for names in (
-        "view _unsafe_view reshape _reshape_alias view_as flatten unflatten as_strided as_strided_ alias expand expand_as",
+        "view _unsafe_view reshape _reshape_alias view_as flatten unflatten as_strided as_strided_ alias",
         "t transpose permute squeeze unsqueeze slice select narrow split split_with_sizes chunk unbind detach detach_",
         "empty empty_like empty_strided new_empty resize_ lift_fresh result_type resolve_conj resolve_neg",
-        "to _to_copy type_as contiguous clone dropout",
+        "expand expand_as to _to_copy type_as contiguous clone dropout",
     )
     for name in names.split()
 }
@@ -28,11 +28,11 @@ POSITIVE = {"low": 0.1, "high": 10}
 class Call:
     """Each list has an entry for each argument. Older traces lack the last two."""
 
+    usual_dtype: str  # a list of tensors is recorded without one
     dims: list[Any]
     types: list[str]
     strides: list[Any]
     values: list[str]
-    usual_dtype: str  # a list of tensors is recorded without one
 
     def dtype(self, *places: int) -> str:
         [name] = {DTYPES[self.types[place]] for place in places}

@@ -116,7 +116,7 @@ def _operators(trace: _Trace) -> Iterator[_Open]:
 
     def case(span: Span) -> str | None:
         if (key := (span.name, span.arguments)) not in cases:
-            fields = span.arguments and case_of(span.name, Call(*json.loads(span.arguments), usual_dtype=usual))
+            fields = span.arguments and case_of(span.name, Call(usual, *json.loads(span.arguments)))
             cases[key] = json.dumps(fields) if fields else None
         return cases[key]
 
