@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import shlex
 import signal
 import sys
@@ -67,6 +68,8 @@ def main(words: list[str]) -> int:
         return show(flags)
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
+    # Jobs and records hold no cycles, and the collector would walk a large sweep's again and again.
+    gc.set_threshold(100_000)
     # First of all, so that torch is imported there while Hydra and pandas are here.
     with contextlib.closing(ForkServer()) as server:
         return _run(flags, server)

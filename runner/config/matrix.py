@@ -24,6 +24,7 @@ class Matrix:
     def __init__(self, library: Library) -> None:
         self._catalogue, self._cases = Catalogue(library), PointCases(library)
         self._positions = itertools.count()
+        self._last_settings: tuple[SweepPoint, dict[str, Any]] = {}, {}  # the cases of a suite share their point
 
     def jobs(self, points: SweepPoints) -> list[Job]:
         self._check_size(points)
@@ -74,11 +75,14 @@ class Matrix:
         names = [point["kernel"], *filter(None, [baseline])]
         assert isinstance(choice.case.shape, Shape)
         kernels = [self._catalogue.kernel(name, backend, choice.case.shape.spec) for name in names]
-        common: dict[str, Any] = job_settings(point) | {"options_json": _options_json(choice)}
+        if self._last_settings[0] is not point:
+            self._last_settings = point, job_settings(point)
+        common = self._last_settings[1] | {"options_json": _options_json(choice)}
         common["baseline"] = kernels[1].name if baseline else None
         # What a suite sets is for whichever kernel takes it, and the command line may have chosen one that does not.
         by_suite = [*choice.options, *(name for name in point["options"] if "kernel" in point["given"])]
-        case = replace(choice.case, option_names=tuple(n for n in by_suite if f"options.{n}" not in point["given"]))
+        offered = tuple(name for name in by_suite if f"options.{name}" not in point["given"])
+        case = replace(choice.case, option_names=offered) if offered else choice.case
         if folders := self._catalogue.folders_behind(backend, case.shape.op):
             words = [
                 word
@@ -92,6 +96,8 @@ class Matrix:
 
 def _options_json(choice: Choice) -> str:
     options: dict[str, Any] = choice.point["options"]
+    if not options and not choice.options:
+        return "{}"
     if options:
         with blaming("options"):
             context = {"case": choice.case.shape.fields(), "seed": choice.point["seed"], "options": options}

@@ -86,6 +86,8 @@ def make_point(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Sw
 
 def with_keys(point: SweepPoint, keys: Mapping[str, Any]) -> SweepPoint:
     """Adds what a suite sets. Those keys do not count as given by the user."""
+    if not keys:
+        return point
     options = {key.removeprefix("options."): value for key, value in keys.items() if key.startswith("options.")}
     own = {key: value for key, value in keys.items() if key in point and value is not None}
     return point | own | {"options": options | point["options"]}

@@ -1,8 +1,7 @@
 """The ways in which a command or a job can be refused."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 LONGEST_WORD, LONGEST_LINE, MOST_LISTED = 300, 900, 100
@@ -35,13 +34,18 @@ class RuleBroken(Exception):
         self.check = check
 
 
-@contextmanager
-def blaming(origin: object) -> Iterator[None]:
-    """Puts `origin`, such as a file and a line, in front of any usage error."""
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{origin}: {error}") from error
+class blaming:
+    """Puts `origin`, such as a file and a line, in front of any usage error. A class is quicker than a generator."""
+
+    def __init__(self, origin: object) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, UsageError):
+            raise UsageError(f"{self._origin}: {error}") from error
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UsageError:

@@ -157,7 +157,7 @@ class Job:
 
     @property
     def options(self) -> dict[str, Any]:
-        return json.loads(self.options_json)
+        return {} if self.options_json == "{}" else json.loads(self.options_json)
 
     @property
     def is_trial(self) -> bool:
@@ -206,6 +206,8 @@ class Job:
 
 def as_override(value: object) -> str:
     """A value in Hydra's override grammar, written so that no text in it is evaluated."""
+    if type(value) is int:
+        return str(value)
     if isinstance(value, list | tuple):
         return f"[{','.join(map(as_override, value))}]"
     if isinstance(value, dict):

@@ -257,6 +257,7 @@ class Record(Part, kw_only=True):
         return self.accuracy.failed_checks if self.accuracy else []
 
 
+_PLAIN = frozenset({str, int, bool, type(None)})
 AnyPart = TypeVar("AnyPart", bound=Part)
 
 
@@ -267,16 +268,19 @@ def typed(kind: type[AnyPart], fields: dict[str, Any]) -> AnyPart:
 
 def to_plain(value: Any) -> Any:
     """As strict JSON can hold it: a figure that is not finite becomes None."""
+    if isinstance(value, Part):
+        fields = msgspec.structs.asdict(value)
+        fields.pop("unstored", None)
+        for name in value.optional:
+            if fields[name] is None:
+                del fields[name]
+        value = fields
+    if isinstance(value, dict):
+        return {key: item if type(item) in _PLAIN else to_plain(item) for key, item in value.items()}
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
-        return [to_plain(item) for item in value]
-    if isinstance(value, dict):
-        return {key: to_plain(item) for key, item in value.items()}
-    if isinstance(value, Part):
-        fields = msgspec.structs.asdict(value)
-        left_out = {"unstored", *(name for name in value.optional if fields[name] is None)}
-        return {name: to_plain(item) for name, item in fields.items() if name not in left_out}
+        return [item if type(item) in _PLAIN else to_plain(item) for item in value]
     return value
 
 

@@ -15,7 +15,9 @@ LONGEST_LIST = 6
 
 def plain(value: object) -> str:
     """On one line, and with nothing that a terminal would act on."""
-    return _CONTROL.sub(lambda match: " " if match[0].isspace() else ascii(match[0])[1:-1], str(value))
+    if (text := str(value)).isprintable():
+        return text
+    return _CONTROL.sub(lambda match: " " if match[0].isspace() else ascii(match[0])[1:-1], text)
 
 
 def markdown(value: object) -> str:

@@ -1,6 +1,7 @@
 """Runs jobs on this machine: a whole run's, or one batch of a cluster's."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from functools import cache
 
 from runner.config.overrides import can_be_spelt
 from runner.config.readers.known import mark_known
@@ -11,6 +12,7 @@ from runner.core.record import Record, make_record
 from runner.store.loaded_files import Load, modified_ns
 from runner.store.run_folder import RunFolder
 from runner.sweep.dispatch import Dispatch
+from runner.sweep.planning import planned_together
 from runner.timing.host_peaks import stored_host_peaks
 from runner.timing.roofline import Peaks, add_roofline
 from runner.workers.pool import Pool
@@ -35,11 +37,13 @@ def run_here(
         paths: folder.loaded.add([], [Load(path, modified_ns(path), False) for path in map(str, paths)])
         for paths in {job.shape.spec.files for job in jobs}
     }
+    joined = cache(folder.loaded.add)
+    find_peaks = cache(lambda device, on_host: settings.peaks.find(device, host_peaks if on_host else None))
     for job, record in _records(jobs, settings, pool, folder, hunt, ended):
         # A hunt has the pool to itself, and its trials have ids of their own.
         ids = list(pool.loaded) if job.hunt else [job.id]
         lists = [name for each in ids for name in pool.loaded.pop(each, ())]
-        record.loaded = folder.loaded.add([*lists, definitions[job.shape.spec.files]])
+        record.loaded = joined(frozenset([*lists, definitions[job.shape.spec.files]]))
         record.env |= host
         can_be_typed = job.kernel.can_be_typed and can_be_spelt(job.options) and not job.shape.spec.samples
         if record.status != "pass" and can_be_typed:
@@ -49,7 +53,7 @@ def run_here(
         # A plan opens no device.
         device = record.env.get("device") or (processor_name() if job.backend.on_cores else None)
         on_host = (device or "").startswith(processor_name())
-        peaks = settings.peaks.find(device, host_peaks if on_host else None)
+        peaks = find_peaks(device, on_host)
         if not peaks and (settings.peaks.tflops or settings.peaks.gb_per_s):
             record.warnings.append("No roofline: give both peaks.tflops= and peaks.gb_per_s=, or peaks.chip=.")
         add_roofline(record, peaks)
@@ -80,7 +84,8 @@ def _records(
     on_cores = all(job.backend.on_cores or job.task == "plan" for job in plain)
     worthwhile = sum(not job.timed for job in plain) // JOBS_FOR_A_WORKER if on_cores else 1
     pool.placement.size = settings.workers or max(1, min(core_count(), MOST_WORKERS, worthwhile))
-    yield from Dispatch(pool, folder, ended).records(plain)
+    left = yield from planned_together(plain, pool)
+    yield from Dispatch(pool, folder, ended).records(left)
 
 
 def _host_peaks(jobs: Sequence[Job], pool: Pool) -> Peaks | None:

@@ -99,7 +99,7 @@ class Pool:
     def _finish(self, worker: Worker) -> Any:
         answer, request = worker.answer(), worker.request
         self._busy.remove(worker)
-        if self.loaded_files and request.action == "run":
+        if self.loaded_files and request.action in ("run", "plan"):
             worker.loaded, worker.new_loads = self.loaded_files.add([worker.loaded], worker.new_loads), []
             self.loaded.setdefault(request.job.id, set()).add(worker.loaded)
         if isinstance(answer, WorkerExit):

@@ -10,7 +10,7 @@ from runner.opspec.shape import Shape
 
 @dataclass(frozen=True)
 class Request:
-    # run → a record. inspect → a Signature. check → why the kernel cannot run here, or None.
+    # run → a record. plan → a list of them. inspect → a Signature. check → why the kernel cannot run here, or None.
     # sanitize → the findings, or a sentence on why there are none to be had.
     # count_devices → a number, or the error. check_health → what is wrong with the device, or None.
     # measure_peaks → Peaks. run_function → a record.

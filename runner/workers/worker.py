@@ -125,6 +125,7 @@ def _check_health(executor: Executor, job: Job, after_seconds: float) -> str | N
 
 ACTIONS: dict[str, Any] = {
     "run": Executor.run,
+    "plan": lambda executor, job, others: [executor.run(each) for each in (job, *others)],
     "inspect": _inspect,
     "check": Executor.why_unavailable,
     "sanitize": lambda executor, job: sanitize(job),

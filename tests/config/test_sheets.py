@@ -2,6 +2,7 @@
 
 import shlex
 
+import openpyxl
 import pytest
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -124,3 +125,59 @@ def test_text_in_a_cell_is_never_evaluated(cli, write, tmp_path):
     assert record["case"] == record["options"]["note"] == "${oc.env:HOME}" and "${oc.env:HOME}" in record["reason"]
     [again] = cli(*shlex.split(record["rerun"])[3:]).records
     assert again["id"] == record["id"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "expected"),
+    [
+        ("M,K,N,Bias\n1,2,3,True", "dtype=bf16", {"op": "gemm", "m": 1, "k": 2, "n": 3, "bias": True}),
+        ("B,M,N,K\n5,1,2,3", "dtype=bf16", {"op": "gemm", "batch_count": 5}),
+        (
+            "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle\n1,2,3,False,torch.bfloat16,torch.float32,False,False",
+            "ignore_columns=[scaleAB,bpreshuffle]",
+            {"dtype": "bfloat16", "out_dtype": "float32"},
+        ),
+        ("gfx,cu_num,M,N,K,libtype,us\ngfx942,304,1,2,3,ck,1.5", "dtype=fp16 ignore_columns=unknown", {"k": 3}),
+        ("token,model_dim,inter_dim,expert,topk\n1,64,32,8,2", "dtype=bf16", {"op": "fused_moe", "num_experts": 8}),
+    ],
+    ids=range(5),
+)
+def test_sheets_as_libraries_publish_them(jobs, write, content, words, expected):
+    write("s.csv", content)
+    [job] = jobs("+suite=s.csv", *words.split())
+    assert job["case"].items() >= expected.items()
+
+
+def test_one_message_names_every_unknown_column(refusal, write):
+    write("s.csv", "gfx,cu_num,M,N,K,us\n1,2,3,4,5,6")
+    assert "unknown columns 'gfx', 'cu_num', 'us'. To skip" in refusal("+suite=s.csv")
+
+
+def test_a_workbook_gives_the_jobs_of_its_csv(jobs, refusal, write):
+    book = openpyxl.Workbook()
+    for line in CLEAN.splitlines():
+        book.active.append([int(cell) if cell.isdigit() else cell or None for cell in line.split(",")])
+    book.save("s.xlsx")
+    write("s.csv", CLEAN)
+    assert jobs("+suite=s.xlsx") == jobs("+suite=s.csv")
+    book.create_sheet("more").append(["m"])
+    book.save("s.xlsx")
+    assert "several sheets (Sheet, more)" in refusal("+suite=s.xlsx")
+    write("s.xlsx", CLEAN)
+    assert "no Excel workbook" in refusal("+suite=s.xlsx")
+
+
+CRASHES_IN_A_PLAN = """
+import os
+from runner.core.kernel import kernel
+f = kernel(limits=lambda shape: shape.m == 6 and os.abort())(lambda a, b: a @ b)
+"""
+
+
+def test_a_large_sheet_is_planned_in_few_requests_and_a_crash_costs_one_row(cli, write, monkeypatch):
+    monkeypatch.setattr("runner.sweep.planning.JOBS_IN_A_REQUEST", 4)
+    write("k.py", CRASHES_IN_A_PLAN)
+    write("s.csv", "m,n,k\n" + "".join(f"{m},2,3\n" for m in range(1, 11)))
+    run = cli("+suite=s.csv", "dtype=bf16", "task=plan", "kernel=k.py:f")
+    assert run.statuses == ["planned"] * 5 + ["crash"] + ["planned"] * 4 and len(run.records) == 10
+    assert [line.split()[:2] for line in run.out.splitlines() if line.startswith("s_9")] == [["s_9", "9"]]

@@ -1,6 +1,8 @@
 """The ops of an LLM layer, and the options of attention and GEMM."""
 
+import inspect
 from collections import Counter
+from pkgutil import resolve_name
 
 import pytest
 
@@ -111,3 +113,9 @@ def test_the_manual_and_the_list_show_each_op_as_it_is(cli, name):
 
 def test_the_suite_has_every_op_at_a_valid_size(jobs):
     assert {job["case"]["op"] for job in jobs("+suite=llm_ops")} >= set(PLAIN)
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_reference_names_every_argument_of_its_op(name):
+    op = op_named(Library(), name)
+    assert set(op.arguments) <= set(inspect.signature(resolve_name(op.reference)).parameters)

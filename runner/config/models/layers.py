@@ -68,7 +68,8 @@ class _Reader:
             a, b = (a, b) if weights[1] else (b.mT, a.mT)
             sizes = {"n": b.shape[-1], "k": b.shape[-2], "bias": call.details["bias"] or None}
             groups = {"batch_count": b.shape[0]} if b.ndim == 3 and b.shape[0] > 1 else {}
-            yield replace(product(call.path, **sizes, **groups), rows=a.shape[-2] / TOKENS)
+            bare = not hasattr(call.module, "weight")
+            yield replace(product(call.path, **sizes, **groups), rows=a.shape[-2] / TOKENS, bare=bare)
         elif type(call.module).__name__.endswith("Attention") and self._config._attn_implementation == "eager":
             if a.shape[-1] == TOKENS:  # the weights times the values
                 self._left_out.append("attention options such as ALiBi, if it has any")

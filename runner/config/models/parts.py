@@ -42,6 +42,7 @@ class Part(Struct, frozen=True):
     experts: int = 0  # over how many its rows are shared out
     kv_columns: int = 0  # of a projection's columns, those that belong to its KV heads
     kv_heads: int = 1
+    bare: bool = False  # whether its weight belongs to no linear layer, so that quantisers pass it by
 
 
 class Parts(Struct):

@@ -42,8 +42,8 @@ def quantised(found: Parts, config: Mapping[str, Any]) -> Parts:
     only_experts = given.get("quant_method") == "mxfp4"
     parts = []
     for part in found.parts:
-        is_plain = part.op != "gemm" or part.name in USUALLY_PLAIN or (only_experts and not part.experts)
-        if is_plain or any(_names(pattern, part.path) for pattern in skipped):
+        is_plain = part.op != "gemm" or part.bare or part.name in USUALLY_PLAIN
+        if is_plain or (only_experts and not part.experts) or any(_names(pattern, part.path) for pattern in skipped):
             parts.append(replace(part, fields=part.fields | _cache_format(part, given)))
         else:
             parts += _in_format(part, of_experts if part.experts else usual)

@@ -10,13 +10,17 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from runner.config.readers import numerals
 from runner.core.errors import UsageError, unknown
 from runner.numerics.formats import DTYPE_NAMES
+from runner.opspec.op import Size
 
+SIMPLE_SIZE = re.compile("[1-9][0-9]{0,17}")
 BOOLEANS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "n", "0", "0.0"), False
 )
 
 
 def convert(name: str, value: Any, kind: Any) -> Any:
+    if kind is Size and type(value) in (int, str) and SIMPLE_SIZE.fullmatch(str(value)):  # most cells of a large sheet
+        return int(value)
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         if value is None and NoneType in arguments:
@@ -81,8 +85,11 @@ def dtype_name(value: Any) -> str:
 
 
 def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+    if type(value) is str and value in choices:
+        return value
+    spelt = re.sub(r"[\s-]+", "_", str(value).strip().lower())
     for choice in choices:
-        if re.sub(r"[\s-]+", "_", str(value).strip().lower()) == choice.lower().replace("-", "_"):
+        if spelt == choice.lower().replace("-", "_"):
             return choice
     raise unknown(name, value, choices)
 

@@ -6,14 +6,12 @@ from torch import Tensor
 USUAL_POSITIONS = 4096
 
 
-def reference(q: Tensor, k: Tensor, positions: Tensor, theta: float, rotated: int, style: str) -> None:
-    pairs = torch.arange(0, rotated, 2, dtype=torch.float32, device=q.device)
-    angles = positions.float()[:, None, None] * theta ** (-pairs / rotated)
+def reference(q: Tensor, k: Tensor, positions: Tensor, theta: float, rotary_dim: int, style: str) -> None:
+    pairs = torch.arange(0, rotary_dim, 2, dtype=torch.float32, device=q.device)
+    angles = positions.float()[:, None, None] * theta ** (-pairs / rotary_dim)
     cos, sin = angles.cos(), angles.sin()
-    half = rotated // 2
-    first, second = (
-        (slice(half), slice(half, rotated)) if style == "neox" else (slice(0, rotated, 2), slice(1, rotated, 2))
-    )
+    half, end = rotary_dim // 2, rotary_dim
+    first, second = (slice(half), slice(half, end)) if style == "neox" else (slice(0, end, 2), slice(1, end, 2))
     for x in (q, k):
         a, b = (x[..., part].to(torch.float32, copy=True) for part in (first, second))
         x[..., first], x[..., second] = a * cos - b * sin, b * cos + a * sin
