@@ -16,6 +16,7 @@ import yaml
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 from runner.cli import main
+from runner.config.models.layer_reader import LayerReader
 from runner.store.results import as_dict, read_records
 from runner.workers.exits import exit_record
 from runner.workers.fork_server import ForkServer
@@ -31,6 +32,15 @@ TIMEOUT = 300
 def server():
     with contextlib.closing(ForkServer()) as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reader():
+    """One process reads the models of all tests, as each would take seconds to import transformers."""
+    with contextlib.closing(LayerReader()) as reader:
+        borrowed = SimpleNamespace(read=reader.read, close=lambda: None)
+        with patch("runner.config.point_cases.LayerReader", lambda: borrowed):
+            yield reader
 
 
 @pytest.fixture

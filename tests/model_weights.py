@@ -1,11 +1,15 @@
 """Counts a model's weights twice: as transformers builds them, and as the cases of +suite=model use them."""
 
+import json
+
 import torch
 import transformers
 
 from runner.config.models.model_suite import Workload
+from runner.config.models.parts import Parts
 
 ONE_STEP = Workload((1,), (64,), (16,), (), ())
+ONE_STEP_SUITE = json.dumps({"whole_model": vars(ONE_STEP)})
 
 
 def built(values):
@@ -21,7 +25,7 @@ def built(values):
 
 def in_cases(parts):
     total = 0
-    for case in ONE_STEP.cases("model", parts, None):
+    for case in ONE_STEP.cases("model", Parts([each for each in parts.parts if each.op != "attention"], []), None):
         own = case.layers[0].fields
         sizes = {
             "gemm": ("n", "k", "batch_count"),

@@ -12,8 +12,8 @@ import pytest
 from tests.conftest import ROOT, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# They need a cluster, an accelerator, or another project's files.
-ELSEWHERE = re.compile(r"hydra/launcher|path/to|JAXBench/|kernel=(deep_gemm|sage)\b")
+# They need a cluster, an accelerator, or another project's files. The doctor has slow tests of its own.
+ELSEWHERE = re.compile(r"^doctor|hydra/launcher|path/to|JAXBench/|kernel=(deep_gemm|sage)\b")
 # The figures are not looked at here, and the full size has a test of its own.
 SHORTCUTS = {"+case=qwen3_b256": ["case.context_len=256"], "task=hunt": ["hunt.seconds=2"], "": ["perf.seconds=0.01"]}
 

@@ -133,7 +133,18 @@ def install_shim() -> str | None:
     for patch in (_patch_numbers, _patch_reductions, _patch_libdevice, _patch_syntax, _patch_memory, _patch_launch):
         patch(interpreter)
     triton.runtime.Autotuner.run = _run_one_config
+    _interpret_library(triton, interpreter)
     return None
+
+
+def _interpret_library(triton: Any, interpreter: Any) -> None:
+    """If torch has imported Triton earlier, functions such as tl.sum were made for the compiler."""
+    language = triton.language
+    for owner in (language, language.standard, language.random, language.tensor):
+        for name, function in list(vars(owner).items()):
+            if isinstance(function, triton.JITFunction):
+                new = interpreter.InterpretedFunction(function.fn)
+                setattr(owner, name, functools.partialmethod(new) if owner is language.tensor else new)
 
 
 def _around(owner: Any, *names: str) -> Callable[[Callable[..., Any]], None]:

@@ -26,6 +26,7 @@ probes:
   padding: when every other slot is -1
   ends: when the last slot and the first are written
 bytes: 2 * (bytes_k + bytes_k_cache // (pages * block_size) * tokens)
+hunt: {slim: {head_dim: 8, num_kv_heads: 1}}
 example: {dtype: bfloat16, tokens: 9, num_kv_heads: 2, head_dim: 64, block_size: 16}
 kernels:
   cuda: {vllm: "backends.libraries.vllm:kv_cache_write"}

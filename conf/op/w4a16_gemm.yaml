@@ -17,6 +17,7 @@ inputs:
   scales: {shape: [k // group_size, n], low: 0.002, high: 0.03, grad: false}
   qzeros: {<<: *words, shape: [k // group_size, n // 8]}
 flops: 2 * m * n * k
+hunt: {slim: {group_size: 16}}
 example: {dtype: float16, m: 9, n: 64, k: 256}
 kernels:
   cuda: {vllm: "backends.libraries.vllm:w4a16_gemm"}

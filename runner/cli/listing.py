@@ -32,7 +32,7 @@ HEADERS = {
     "backends": ("backend", "here"),
     "kernels": ("backend", "kernel", "ops (* where it is the default)", "here"),
 }
-WIDEST_CELL = {"cases": 54, "ops": 32, "kernels": 34}
+WIDEST_CELL = {"cases": 54, "ops": 30, "kernels": 34}
 SECONDS_TO_ANSWER = 120
 Rows = Iterator[tuple[object, ...]]
 

@@ -95,6 +95,9 @@ def test_the_torch_kernel_of_every_op_has_a_right_backward_pass(op, monkeypatch)
     monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 1)  # so that the probes share one input
     small = {"batch": 2, "num_heads": 2, "context_len": 20} if op.startswith(("paged", "ragged", "dsv4")) else {}
     record = run_job(op, small | ({"normalize": True} if op == "dsv4_swa" else {}), grad=True)
+    if op in ("quantize", "scaled_gemm", "kv_cache_write"):
+        assert record["status"] == "unsupported" and "has no backward pass" in record["reason"]
+        return
     assert record["status"] == "pass", record["reason"]
     assert record["grad"] and any(name.startswith("grad_") for name in record["accuracy"]["outputs"])
 

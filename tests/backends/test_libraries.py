@@ -63,6 +63,8 @@ def test_each_adapter_passes_over_its_stand_in(on_stand_in, write, backend, kern
     not all(map(importlib.util.find_spec, ["liger_kernel", "fla"])), reason="pip install liger-kernel fla-core"
 )
 def test_the_real_triton_libraries_agree_with_the_references(isolated):
+    # This makes torch import Triton in the worker, before any job asks for the interpreter.
+    assert isolated(make_job("cross_entropy", kernel="torch"))["status"] == "pass"
     for kernel, op, fields in INTERPRETED:
         record = isolated(make_job(op, fields, kernel=kernel))
         assert record["status"] == "pass", (kernel, op, record["reason"])

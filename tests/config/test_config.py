@@ -33,7 +33,7 @@ def test_lists_deletions_interpolations_and_sweeper_params(jobs):
 
 
 def test_globs(jobs):
-    assert [job["case"]["name"] for job in jobs("-m", "+case=glob(*gemm)")] == ["gemm", "grouped_gemm"]
+    assert [job["case"]["name"] for job in jobs("-m", "+case=glob(g*mm)")] == ["gemm", "grouped_gemm"]
     assert [job["case"]["name"] for job in jobs("-m", "+case=glob(*gemm,exclude=gr*)")] == ["gemm"]
 
 

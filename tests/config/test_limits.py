@@ -127,14 +127,14 @@ from runner.inputs import reference_cache
 from runner.ops.products import gemm as op
 
 reference_cache.STORING_SECONDS = -1
-product = op.product
+product = op.multiply
 
-def counted(*arguments):
+def counted(*arguments, **keys):
     with open("references", "a") as file:
         file.write(".")
-    return product(*arguments)
+    return product(*arguments, **keys)
 
-op.product = counted
+op.multiply = counted
 
 def gemm(a, b): return a @ b
 """

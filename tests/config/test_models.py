@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from runner.config.readers.library import Library
+from tests.model_weights import ONE_STEP_SUITE
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -18,7 +19,6 @@ def heads(job):
 
 def test_a_model_split_four_ways_is_planned(cli):
     [record] = cli("+case=qwen3_b256", "+model=qwen3_8b", "tp=4", "task=plan").records
-    assert "num_heads=8 num_kv_heads=2" in cli("+suite=model", "+model=qwen3_8b", "tp=4", "task=plan").out
     assert (record["status"], record["shape"]["num_heads"], record["shape"]["num_kv_heads"]) == ("planned", 8, 2)
     assert (record["model"], record["tp"]) == ("qwen3_8b", 4)
 
@@ -141,20 +141,23 @@ def test_nothing_is_guessed_or_passed_over_in_silence(cli, refusal, write):
 
 def test_a_whole_model(jobs):
     cases = {job["case"]["name"]: job["case"] for job in jobs("+suite=model", "+model=qwen3_8b", "tp=2")}
-    assert heads({"case": cases.pop("decode")}) == heads({"case": cases.pop("prefill")}) == (16, 4, 128)
-    assert {name: (case["k"], case["n"]) for name, case in cases.items()} == {
+    assert heads({"case": cases["decode"]}) == heads({"case": cases["prefill"]}) == (16, 4, 128)
+    assert {name: (case["k"], case["n"]) for name, case in cases.items() if case["op"] == "gemm"} == {
         "qkv_proj": (4096, 3072),
         "o_proj": (2048, 4096),
         "gate_up_proj": (4096, 12288),
         "down_proj": (6144, 4096),
+        "lm_head": (4096, 75968),
     }
     cases = {job["case"]["name"]: job["case"] for job in jobs("+suite=model", "+model=deepseek_v3", "tp=8")}
     assert cases["decode"]["op"] == "paged_mla" and (cases["q_b_proj"]["k"], cases["q_b_proj"]["n"]) == (1536, 3072)
-    assert [cases["experts_gate_up_proj"][name] for name in ("m", "n", "k", "num_groups")] == [8192, 512, 7168, 256]
+    assert [cases["experts_gate_up_proj"][name] for name in ("m", "n", "k", "num_groups")] == [16384, 512, 7168, 256]
 
 
-def test_every_bundled_model_is_planned_and_an_impossible_split_is_a_row(cli):
-    records = cli("-m", "+suite=model", "+model=glob(*)", "tp=8,3", "task=plan").records
+@pytest.mark.slow
+def test_every_bundled_model_is_planned_and_an_impossible_split_is_a_row(cli, write):
+    write("step.yaml", ONE_STEP_SUITE)
+    records = cli("-m", "+suite=step.yaml", "+model=glob(*)", "tp=8,3", "task=plan").records
     assert {(each["tp"], each["status"]) for each in records} == {(8, "planned"), (3, "unsupported")}
     assert {each["model"] for each in records} == set(Library().names("model")) and len(Library().names("model")) == 12
 

@@ -108,7 +108,8 @@ def test_a_cell_can_hold_a_list(jobs, write, cell):
         (HEADER, "lists no cases"),
         ("1,2,3\n", "no header"),
         (b"PK\x03\x04", "save it as CSV"),
-        (CLEAN * 30_000, "larger than 4 MiB"),
+        (CLEAN * 200_000, "larger than 32 MiB"),
+        ("m,n,k\n" + "1,2,3\n" * 201_000, "more than 200,000 rows"),
     ],
     ids=lambda value: value[:30] if len(value) < 90 else "",
 )

@@ -39,8 +39,13 @@ TRACE = json.dumps({"traceEvents": EVENTS})
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("t.json", TRACE), ("t.json.gz", gzip.compress(TRACE.encode())), ("t.json", "\ufeff" + json.dumps(EVENTS[::-1]))],
-    ids=["plain", "packed", "a bare list in another order"],
+    [
+        ("t.json", TRACE),
+        ("t.json.gz", gzip.compress(TRACE.encode())),
+        ("t.json", "\ufeff" + json.dumps(EVENTS[::-1])),
+        ("t.json", TRACE.replace("{", '{"host": "é", ', 1).encode("cp1252")),
+    ],
+    ids=["plain", "packed", "a bare list in another order", "a byte that is not UTF-8"],
 )
 def test_nested_operators_count_once(cli, write, name, content):
     write(name, content)

@@ -4,13 +4,11 @@ import json
 from collections import Counter
 
 import pytest
-import yaml
 
 from runner.config.models.config_keys import ConfigKeys
 from runner.config.models.key_parts import KNOWN, parts_from_keys
-from runner.config.models.layer_reader import LayerReader
 from runner.config.models.quantisation import quantised
-from tests.model_weights import ONE_STEP, built, in_cases
+from tests.model_weights import ONE_STEP, ONE_STEP_SUITE, built, in_cases
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -19,10 +17,11 @@ DENSE = SMALL | {"intermediate_size": 384, "num_key_value_heads": 2}
 EXPERTS = DENSE | {"num_experts_per_tok": 2, "moe_intermediate_size": 128}
 LATENT = EXPERTS | {"num_key_value_heads": 8, "n_routed_experts": 16, "first_k_dense_replace": 1, "q_lora_rank": 96}
 FAMILIES = {
-    **dict.fromkeys(("gpt2", "gpt_neox", "gptj", "gpt_bigcode", "opt", "bloom", "falcon", "mamba"), SMALL),
+    **dict.fromkeys(("gpt2", "gpt_neox", "gpt_bigcode", "opt", "bloom", "falcon", "mamba"), SMALL),
     **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi", "phi3"), DENSE),
     **dict.fromkeys(("olmo2", "cohere", "granite", "starcoder2", "glm4", "stablelm"), DENSE),
-    **dict.fromkeys(("mixtral", "gpt_oss"), EXPERTS | {"num_local_experts": 4}),
+    "gptj": SMALL | {"rotary_dim": 16},
+    **dict.fromkeys(("mixtral", "gpt_oss"), DENSE | {"num_local_experts": 4, "num_experts_per_tok": 2}),
     **dict.fromkeys(("qwen2_moe", "qwen3_moe", "olmoe"), EXPERTS | {"num_experts": 4}),
     "qwen3_next": EXPERTS | {"num_experts": 4, "num_hidden_layers": 4, "head_dim": 64},
     "deepseek_v3": LATENT | {"n_group": 4, "topk_group": 2},
@@ -30,29 +29,16 @@ FAMILIES = {
 }
 
 
-@pytest.fixture(scope="module")
-def reader():
-    reader = LayerReader()
-    yield reader
-    reader.close()
-
-
 @pytest.fixture
-def cases(jobs, write, reader, monkeypatch):
+def cases(jobs, write):
     """The cases of one decode step, by name."""
-    monkeypatch.setattr("runner.config.point_cases.LayerReader", lambda: _Borrowed(reader))
 
     def cases(family, *words, **changes):
         write("m.json", json.dumps(config(family) | changes))
-        write("step.yaml", yaml.safe_dump({"whole_model": {key: list(each) for key, each in vars(ONE_STEP).items()}}))
+        write("step.yaml", ONE_STEP_SUITE)
         return {job["case"]["name"]: job["case"] for job in jobs("+suite=step.yaml", "+model=m.json", *words)}
 
     return cases
-
-
-class _Borrowed:
-    def __init__(self, reader):
-        self.read, self.close = reader.read, lambda: None
 
 
 def config(family):

@@ -32,8 +32,10 @@ def failed(result):
     return [line[9:].partition(":")[0] for line in result.out.splitlines() if line.startswith("FAILED ")]
 
 
-def test_it_passes_on_the_cpu_and_writes_a_report(cli, tmp_path):
-    result = cli("doctor", "cpu", "-o", "report.json")
+def test_it_passes_on_the_cpu_and_writes_a_report(cli, write, tmp_path):
+    for library in ("liger_kernel", "fla", "sageattention"):  # interpreted, they take minutes, and have their own tests
+        write(f"absent/{library}.py", "raise ImportError")
+    result = cli("doctor", "cpu", "-o", "report.json", env=environment(tmp_path / "absent"))
     report = json.loads((tmp_path / "report.json").read_text())
     statuses = {each["name"]: each["status"] for each in report["results"]}
     assert result.status == 0 and report["env"]["torch"] in result.out, result.out

@@ -127,7 +127,7 @@ def test_one_fault_is_one_failure_however_often_it_is_met(cli, tmp_path):
 
 
 def test_with_nothing_found_it_says_what_it_tried_within_its_bounds(cli):
-    result = cli("+case=gemm", "task=hunt", "hunt.seconds=400", "hunt.fix=[n,k]", "hunt.min.m=10", "hunt.max.m=37")
+    result = cli("+case=gemm", "task=hunt", "hunt.seconds=400", "hunt.fix=[n,k,bias]", "hunt.min.m=10", "hunt.max.m=37")
     hunt = result.records[0]["hunt"]
     assert (result.status, hunt["smallest"], hunt["repro"], hunt["failures"]) == (0, None, None, [])
     assert list(hunt["covered"]) == ["m"] and {10, 15, 16, 17, 33, 37} <= set(hunt["covered"]["m"]) <= {
@@ -205,7 +205,7 @@ def test_every_op_offers_valid_seeded_shapes_of_every_kind(op):
     assert len(set(shapes)) == 700 and shapes == first(700, seed=1) != first(700, seed=2)
     numbers = {value for shape in shapes for value in shape.fields().values() if type(value) is int}
     assert {1, 63, 64, 65, 97, 32769, 65537} <= numbers
-    if hasattr(shapes[0], "block_size"):
+    if hasattr(shapes[0], "context_len"):
         assert max(spec.numel for shape in shapes for spec in shape.presented().values()) > 2**32
         assert any(shape.batch == 96 and shape.longest == 0 for shape in shapes)
 

@@ -33,8 +33,9 @@ def shapes_of(case, strategy, count=100):
 
 def test_named_options_come_first_and_are_untried_until_they_have_a_verdict():
     candidates = Candidates(*arguments_for("attention"))
-    first = [candidates.next() for _ in range(6)]
-    assert {strategy.name for _, strategy in first} == {"causal", "window", "bias", "return_lse", "layout", "scale"}
+    options = {"causal", "window", "bias", "return_lse", "layout", "scale", "softcap", "alibi", "sinks", "kv_dtype"}
+    first = [candidates.next() for _ in options]
+    assert {strategy.name for _, strategy in first} == options
     for shape, strategy in first:
         candidates.note(shape, strategy, 1.0, has_verdict=strategy.name != "window")
     untried = candidates.untried()

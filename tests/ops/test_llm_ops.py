@@ -98,7 +98,7 @@ def test_a_users_op_of_the_same_name_gets_none_of_our_kernels(cli, write):
         "mine/op/rms_norm.yaml",
         "reference: mine.py:norm\ninputs: {values: [3]}\noutputs: [twice, once]\nexample: {dtype: fp32}",
     )
-    default, ours = cli("-m", "--config-dir", "mine", "+case=rms_norm", "kernel=default,torch", "task=accuracy").records
+    default, ours = cli("-m", "--config-dir", "mine", "+case=rms_norm", "kernel=default,torch", "task=accuracy").latest
     assert (default["status"], ours["status"]) == ("pass", "unsupported")
     assert list(default["accuracy"]["outputs"]) == ["twice", "once"]
 

@@ -2,9 +2,11 @@
 
 import shlex
 import shutil
+import sys
 
 import pytest
 
+from runner.core.importing import import_source
 from tests.conftest import ROOT
 
 WRONG = """
@@ -32,6 +34,12 @@ def test_the_op_gets_probes_timing_and_a_rerun_command(cli):
     assert right["status"] == "pass" and right["perf"]["gb_per_s"] > 0
     assert narrow["accuracy"]["failed_checks"][0] == "large_values"
     assert cli(*shlex.split(narrow["rerun"])[3:]).records[0]["reason"] == narrow["reason"]
+
+
+def test_the_folders_of_bundled_ops_stay_off_the_search_path(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    import_source("runner.ops.rowwise.rms_norm")
+    assert str(ROOT / "runner" / "ops" / "rowwise") not in sys.path
 
 
 def test_the_op_can_be_hunted(cli):

@@ -15,7 +15,11 @@ def record(op, calls, ms, floor, kernel="torch", **perf):
 
 
 def test_each_case_counts_as_often_as_it_is_called(tmp_path):
-    records = [record("gemm", 2, 10, 9), record("rope", 80, 1, 0.25), record("rope", 80, 0.5, 0.25, "k.py:f", speedup=2)]
+    records = [
+        record("gemm", 2, 10, 9),
+        record("rope", 80, 1, 0.25),
+        record("rope", 80, 0.5, 0.25, "k.py:f", speedup=2),
+    ]
     report = Report({tmp_path: records})
     columns = {column.title: list(column.cells) for column in report.time_shares.columns}
     assert columns["op"] == ["all", "rope", "gemm"] and columns["share"] == ["100%", "80%", "20%"]
@@ -25,6 +29,6 @@ def test_each_case_counts_as_often_as_it_is_called(tmp_path):
 
 def test_a_plan_takes_the_times_from_the_peaks(cli, write):
     write("s.csv", "op,dtype,m,n,k,rows,width,calls\ngemm,fp32,1000,1000,1000,,,3\nsoftmax,fp32,,,,1000,1000,250\n")
-    assert "give peaks.chip=" in cli("+suite=s.csv", "task=plan").out
+    assert "give peaks.chip=" in cli("+suite=s.csv", "task=plan", "backend=cuda").out
     lines = cli("+suite=s.csv", "task=plan", "peaks.tflops=1", "peaks.gb_per_s=1000").out.splitlines()
     assert ["gemm", "3", "6.00", "75%", "s_1"] in map(str.split, lines)

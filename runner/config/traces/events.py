@@ -6,6 +6,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import ijson
@@ -31,7 +32,8 @@ def events_in(path: Path) -> Iterator[dict[str, Any]]:
             if not start.startswith((b"{", b"[")) or b"\0" in start:
                 raise UsageError("it is not JSON in UTF-8, as torch.profiler writes it.")
             file.seek(0)
-            text = codecs.EncodedFile(file, "utf-8", "utf-8-sig", errors="replace")
+            # Only its read: ijson would prefer readinto, which does not decode.
+            text = SimpleNamespace(read=codecs.EncodedFile(file, "utf-8", "utf-8-sig", errors="replace").read)
             for number, event in enumerate(ijson.items(text, "item" if start[:1] == b"[" else "traceEvents.item")):
                 if number % 4096 == 0 and file.tell() > LARGEST_TRACE:
                     raise UsageError(TOO_LARGE)
