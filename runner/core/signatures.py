@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from inspect import Parameter
 from typing import Any
+
+_signature = lru_cache(256)(inspect.signature)  # it takes longer than the rest of a plan
 
 
 def parameters(function: Any) -> list[Parameter]:
@@ -26,7 +28,7 @@ def parameters(function: Any) -> list[Parameter]:
         if callable(inner := getattr(function, holder, None)):
             return parameters(inner)
     try:
-        found = list(inspect.signature(function).parameters.values())
+        found = (_signature if inspect.isfunction(function) else inspect.signature)(function).parameters.values()
     except ValueError:  # a function written in C
         return [Parameter("args", Parameter.VAR_POSITIONAL)]
     # What the caller has bound is part of the kernel, and is not set again.

@@ -29,8 +29,10 @@ PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype)
 def find_function(target: str, module: ModuleType | None = None) -> Callable[..., Any]:
     """What file.py:name or module:name names. The name may have dots, as in ops.aten.relu."""
     source, _, path = target.rpartition(":")
-    with AT_IMPORT.active():
-        found: Any = module or import_source(source)
+    found: Any = module
+    if found is None:
+        with AT_IMPORT.active():
+            found = import_source(source)
     for name in path.split("."):
         if not hasattr(found, name):
             functions = [key for key, value in vars(found).items() if callable(value) and key[0] != "_"]
