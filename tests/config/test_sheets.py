@@ -105,6 +105,7 @@ def test_a_cell_can_hold_a_list(jobs, write, cell):
         (ROWS[0] + "\n" + CLEAN, "line 1: this looks like a case"),
         (CLEAN.replace("8192", "${oc.env:HOME}"), "not '${oc.env:HOME}'"),
         (CLEAN.replace("8192", "${case.batch}"), "not '${case.batch}'"),
+        ("m,n,k,dtype\n1,2,3,bf16\n,2,3,bf16", "line 3: op gemm also needs m"),
         (HEADER, "lists no cases"),
         ("1,2,3\n", "no header"),
         (b"PK\x03\x04", "save it as CSV"),
@@ -158,6 +159,7 @@ def test_a_workbook_gives_the_jobs_of_its_csv(jobs, refusal, write):
     book = openpyxl.Workbook()
     for line in CLEAN.splitlines():
         book.active.append([int(cell) if cell.isdigit() else cell or None for cell in line.split(",")])
+    book.create_sheet("Read me", 0).append(["Shapes of the nightly run"])
     book.save("s.xlsx")
     write("s.csv", CLEAN)
     assert jobs("+suite=s.xlsx") == jobs("+suite=s.csv")

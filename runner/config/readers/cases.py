@@ -41,6 +41,7 @@ class Layer:
     origin: str  # for messages
     literal: bool = False  # whether `${...}` is mere text
     folder: Path = Path()  # where its relative paths start
+    columns: tuple[str, ...] = ()  # for a row, all fields of its sheet's header
 
     def place(self, key: object = None) -> str:
         return place(self.origin, self.fields, key)
@@ -112,8 +113,9 @@ def op_of(library: Library, declared: CaseSpec, changes: Sequence[Layer] = ()) -
             if op is not None and (key == "op" or squeezed(key) == "op"):
                 with blaming(layer.place(key)):
                     return op if isinstance(op, Op) else op_named(library, str(op))
-    if declared.layers and declared.layers[-1].literal and (op := _op_with(library, tuple(declared.layers[-1].fields))):
-        return op
+    for row in (layer for layer in declared.layers if layer.columns):
+        if op := _op_with(library, row.columns) or _op_with(library, tuple(row.fields)):
+            return op
     ops = ", ".join(names_of_ops(library))
     raise UsageError(f"{declared.origin}: the field op is missing: add it, or a reference of your own.\nValid: {ops}")
 
@@ -127,7 +129,9 @@ def _op_with(library: Library, columns: tuple[str, ...]) -> Op | None:
             meant = {field_meant(column, op.keys, of_one_op=True) for column in columns}
         except UsageError:
             return False
-        return None not in meant and all(name in (*meant, "dtype") for name, each in op.fields.items() if each.required)
+        return not meant & {None, "op"} and all(
+            name in (*meant, "dtype") for name, each in op.fields.items() if each.required
+        )
 
     ops = [op for name in names_of_ops(library) if fits(op := op_named(library, name))]
     if "gemm" in (op.name for op in ops):

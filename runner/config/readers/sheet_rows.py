@@ -28,7 +28,7 @@ def read_rows(path: Path, is_title: Callable[[str], object]) -> tuple[list[Row],
         return max(scored, key=lambda each: each[0], default=(0, 0))
 
     if path.suffix.lower() == ".xlsx":
-        delimiter, found = "", _workbook_rows(path)
+        delimiter, found = "", _workbook_rows(path, is_title)
     else:
         text = read_text(path, LARGEST_SHEET)
         stated = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)  # Excel's hint
@@ -44,8 +44,12 @@ def read_rows(path: Path, is_title: Callable[[str], object]) -> tuple[list[Row],
     return rows, line, delimiter == ";" or any(re.fullmatch(r"\d+,\d\d?|0,\d+", cell) for cell in with_commas)
 
 
-def _workbook_rows(path: Path) -> Iterator[Row]:
-    """Of its one visible sheet that is not empty."""
+def _workbook_rows(path: Path, is_title: Callable[[str], object]) -> Iterator[Row]:
+    """Of its one visible sheet that has a field's name near the top."""
+
+    def has_header(sheet: Any) -> bool:
+        return any(is_title(str(value)) for row in islice(sheet.values, HEADER_WITHIN) for value in row[:200] if value)
+
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_UNPACKED:
@@ -53,7 +57,7 @@ def _workbook_rows(path: Path) -> Iterator[Row]:
         with io.BytesIO(path.read_bytes()) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles
             sheets = list(_sheets(file, results=False).values())
-            sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible" and any(map(any, sheet.values))]
+            sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible" and has_header(sheet)]
             if len(sheets) > 1:
                 names = ", ".join(sheet.title for sheet in sheets)
                 raise UsageError(f"{path} has several sheets ({names}): hide or delete all but one.")

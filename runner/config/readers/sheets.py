@@ -118,7 +118,8 @@ def _case(columns: list[Column], cells: list[str], where: str, name: str) -> Cas
         elif kind == "calls":
             with blaming(where):
                 occurrence = Occurrence(whole_number("calls", cell, 1))
-    return CaseSpec(name, (Layer(fields, where, literal=True),), options=options, occurrence=occurrence)
+    titles = tuple(title for kind, title in columns if kind == "field")
+    return CaseSpec(name, (Layer(fields, where, literal=True, columns=titles),), options=options, occurrence=occurrence)
 
 
 def _option_value(title: str, cell: str) -> Any:
