@@ -13,6 +13,7 @@ ignore_columns: []
 dtype: null
 backend: cpu
 kernel: default
+kernel_op: null  # the ops that kernel= is for; other cases get the baseline, or the default kernel
 baseline: null
 options: {}
 task: all

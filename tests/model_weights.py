@@ -12,6 +12,10 @@ ONE_STEP = Workload((1,), (64,), (16,), (), ())
 ONE_STEP_SUITE = json.dumps({"whole_model": vars(ONE_STEP)})
 
 
+def is_matrix(weight):
+    return weight.ndim == 2 or weight.squeeze().ndim > 1
+
+
 def built(values):
     """The elements of all weight matrices. Tables that are only looked up do not count."""
     values = {key: value for key, value in values.items() if key not in ("quantization_config", "auto_map")}
@@ -20,7 +24,7 @@ def built(values):
         model = transformers.AutoModelForCausalLM.from_config(config)
     modules = [module for module in model.modules() if not isinstance(module, torch.nn.Embedding)]
     weights = [each for module in modules for each in module.named_parameters(recurse=False)]
-    return sum(weight.numel() for name, weight in weights if weight.ndim > 1 and "bias" not in name)
+    return sum(weight.numel() for name, weight in weights if is_matrix(weight) and "bias" not in name)
 
 
 def in_cases(parts):

@@ -34,7 +34,7 @@ shape-matrix checks and times accelerator kernels over declared shapes.
 Keys
   +case=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
   +suite=NAME|FILE.yaml|FILE.csv|FILE.xlsx|TRACE.json.gz   ignore_columns=[NAME,...]|unknown
-  +model=NAME|config.json|hf:ORG/NAME   tp=N   ep=N   (with +suite=model, the whole model)
+  +model=NAME|config.json|hf:ORG/NAME   tp=N   ep=N   (with +suite=model, the whole model)   kernel_op=OP
   backend=cpu|cuda|rocm|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
   task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
   hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N

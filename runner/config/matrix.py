@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,17 +14,21 @@ from runner.config.overrides import check_size
 from runner.config.point_cases import Choice, PointCases
 from runner.config.readers.cases import interpolated
 from runner.config.readers.library import Library
+from runner.config.readers.op_description import listed
 from runner.config.sweep_points import SweepPoint, SweepPoints
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Job
 from runner.opspec.backward_shape import UPSTREAM
 from runner.opspec.shape import Shape
 
+_log = logging.getLogger(__name__)
+
 
 class Matrix:
     def __init__(self, library: Library) -> None:
         self._catalogue, self._cases = Catalogue(library), PointCases(library)
         self._positions = itertools.count()
+        self._kernel_ops: set[str] = set()
         self._last_settings: tuple[SweepPoint, dict[str, Any]] = {}, {}  # the cases of a suite share their point
 
     def jobs(self, points: SweepPoints) -> list[Job]:
@@ -31,6 +36,7 @@ class Matrix:
         jobs = [job for point in points for job in self.jobs_of(point)]
         if not jobs:
             raise UsageError("the suite's exclusions leave no job.")
+        self._check_kernel_ops(jobs)
         hunts = {job.hunt for job in jobs if job.hunt}
         self._cases.check_all_was_used([name for hunt in hunts for name in (*hunt.fix, *dict(hunt.least + hunt.most))])
         inputs = (
@@ -47,6 +53,14 @@ class Matrix:
         if all(job.case.impossible for job in jobs):
             raise UsageError(f"case {jobs[0].case.name}: {jobs[0].case.impossible}.")
         return jobs
+
+    def _check_kernel_ops(self, jobs: list[Job]) -> None:
+        ops = dict.fromkeys(job.shape.op for job in jobs)
+        for name in sorted(self._kernel_ops - ops.keys()):
+            raise unknown("op", name, ops, " in kernel_op")
+        is_users = any(job.case.occurrence.calls and not job.kernel.builtin for job in jobs)
+        if is_users and len(ops) > 1 and not self._kernel_ops:
+            _log.warning(f"your kernel is run on {len(ops)} ops. If it is for one of them, add kernel_op=NAME.")
 
     def _check_size(self, points: SweepPoints) -> None:
         first = next(iter(points))
@@ -72,12 +86,15 @@ class Matrix:
         point, backend = choice.point, self._catalogue.backend(str(choice.point["backend"]))
         suites_baseline = None if "baseline" in point["given"] else choice.entry.baselines.get(backend.ref.name)
         baseline = point["baseline"] or suites_baseline
-        names = [point["kernel"], *filter(None, [baseline])]
+        wanted = list(map(str, listed(point["kernel_op"])))
+        self._kernel_ops.update(wanted)
+        is_for_it = not wanted or choice.case.shape.op in wanted
+        names = [point["kernel"] if is_for_it else baseline or "default", *filter(None, [baseline])]
         assert isinstance(choice.case.shape, Shape)
         kernels = [self._catalogue.kernel(name, backend, choice.case.shape.spec) for name in names]
         if self._last_settings[0] is not point:
             self._last_settings = point, job_settings(point)
-        common = self._last_settings[1] | {"options_json": _options_json(choice)}
+        common: dict[str, Any] = self._last_settings[1] | {"options_json": _options_json(choice)}
         common["baseline"] = kernels[1].name if baseline else None
         # What a suite sets is for whichever kernel takes it, and the command line may have chosen one that does not.
         by_suite = [*choice.options, *(name for name in point["options"] if "kernel" in point["given"])]

@@ -20,10 +20,10 @@ def outcome(values, reader):
     parts = reader.read(values)
     if isinstance(parts, str):
         return "not read, and says so", parts
-    share, named = in_cases(parts) / built(values), [each for each in parts.left_out if each.startswith("weights")]
+    share = in_cases(parts) / built(values)
     if share == 1:
         return "all weights", ""
-    return "names what it lacks" if named and share < 1 else "MISCOUNTED", f"{share:.4%} {named}"
+    return "more, as it reuses weights" if share > 1 else "fewer", f"{share:.4%}, not covered: {parts.left_out}"
 
 
 def main():

@@ -32,3 +32,14 @@ def test_a_plan_takes_the_times_from_the_peaks(cli, write):
     assert "give peaks.chip=" in cli("+suite=s.csv", "task=plan", "backend=cuda").out
     lines = cli("+suite=s.csv", "task=plan", "peaks.tflops=1", "peaks.gb_per_s=1000").out.splitlines()
     assert ["gemm", "3", "6.00", "75%", "s_1"] in map(str.split, lines)
+
+
+def test_a_kernel_for_one_op_leaves_the_others_to_the_baseline(cli, refusal, write):
+    write("s.csv", "op,dtype,m,n,k,rows,width,calls\ngemm,fp32,8,8,8,,,3\nsoftmax,fp32,,,,8,8,2\n")
+    write("k.py", "def f(a, b): return a @ b")
+    words = "+suite=s.csv", "kernel=k.py:f", "baseline=default"
+    run = cli(*words, "kernel_op=gemm", "task=perf", "perf.seconds=0.01")
+    ran = [(each["op"], each["kernel"]) for each in run.latest if each["status"] == "pass"]
+    assert ran == [("gemm", "k.py:f"), ("gemm", "torch"), ("softmax", "reference")] and "whole step with" in run.out
+    assert "unknown op 'rope' in kernel_op" in refusal(*words, "kernel_op=rope")
+    assert "add kernel_op=NAME" in cli(*words, "task=plan").err

@@ -53,7 +53,8 @@ class _Reader:
             self._found += getattr(self, f"_{call.kind}")(call) or ()
         for path, weight in self._run.model.named_parameters():
             if sum(size > 1 for size in weight.shape) > 1 and id(weight) not in self._run.used:
-                self._leave(path.removesuffix(".weight"), "lookup" if re.search("emb|w[tp]e", path) else "weights")
+                path = path.removesuffix(".weight")
+                self._leave(path, "lookup" if re.search(r"(emb|w[tp]e)\w*$", path) else "weights")
         if isinstance(scaling := self._rope_parameter("rope_type"), str) and scaling != "default":
             self._left_out.append(f"RoPE's {scaling} scaling")
         return Parts(list(_with_kv_heads(list(_fused(self._found)))), list(dict.fromkeys(self._left_out)))
@@ -99,6 +100,9 @@ class _Reader:
         yield Part(call.path, op, fields, name, rows, split=("rows",) if is_inner and rows > 1 else ())
 
     def _activation(self, call: Call) -> Iterator[Part]:
+        if len(call.args) > 1:
+            self._leave(call.path, "activation")
+            return
         x, parent = call.args[0], _parent(call.path)
         beside = (each for each in self._run.calls if each.kind == "product" and _parent(each.path) == parent)
         columns = sum(each.args[1].shape[-1] for each in beside if product(each.path).name.endswith("up_proj"))
@@ -162,6 +166,9 @@ class _Reader:
         yield Part(call.path, "attention", fields, split=HEADS)
 
     def _indexer(self, call: Call) -> Iterator[Part]:
+        if not hasattr(self._config, "index_n_heads"):
+            self._leave(call.path, "indexer")
+            return
         fields = {"num_heads": self._config.index_n_heads, "head_dim": self._config.index_head_dim}
         yield Part(call.path, "paged_mqa_logits", fields | {"compress": getattr(call.module, "compress_rate", 1)})
 

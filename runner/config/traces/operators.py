@@ -179,8 +179,10 @@ def _copy(call: Call) -> Fields:
 
 
 def _embedding(call: Call) -> Fields:
-    ids = {"shape": [math.prod(call.dims[1])], "dtype": "int64", "low": 0, "high": call.dims[0][0]}
-    return _plain("embedding", "embedding", call.dtype(0), {"weight": call.dims[0], "ids": ids})
+    (rows, width), count = call.dims[0], math.prod(call.dims[1])
+    rows = min(rows, count)  # or the rows that nothing reads would count as traffic
+    ids = {"shape": [count], "dtype": "int64", "low": 0, "high": rows}
+    return _plain("embedding", "embedding", call.dtype(0), {"weight": [rows, width], "ids": ids})
 
 
 ATEN: dict[str, Callable[[Call], Fields]] = {
