@@ -14,7 +14,8 @@ def import_source(source: str) -> ModuleType:
         sys.path.append(str(Path.cwd()))
     path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py").absolute()
     # The folder of one of our own ops must stay off the search path, or its modules would hide the user's.
-    if not source.endswith(".py") and (source.startswith("runner.") or not path.is_file()):
+    is_ours = source.partition(".")[0] == __name__.partition(".")[0]
+    if not source.endswith(".py") and (is_ours or not path.is_file()):
         return importlib.import_module(source)
     sys.path[:] = dict.fromkeys([str(path.parent), *sys.path])
     top = path
