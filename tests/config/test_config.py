@@ -34,7 +34,7 @@ def test_lists_deletions_interpolations_and_sweeper_params(jobs):
 
 def test_globs(jobs):
     assert [job["case"]["name"] for job in jobs("-m", "+case=glob(g*mm)")] == ["gemm", "grouped_gemm"]
-    assert [job["case"]["name"] for job in jobs("-m", "+case=glob(*gemm,exclude=gr*)")] == ["gemm"]
+    assert [job["case"]["name"] for job in jobs("-m", "+case=glob(g*mm,exclude=gr*)")] == ["gemm"]
 
 
 def test_a_users_folder_wins_and_can_inherit(jobs, write):
