@@ -12,6 +12,7 @@ from runner.config.models.parts import share_of
 from runner.config.readers.cases import CaseSpec, Layer, load_case, op_of, resolve_case
 from runner.config.readers.field_names import Names, field_meant, meanings
 from runner.config.readers.library import Library
+from runner.config.readers.op_description import listed
 from runner.config.readers.op_files import fields_of_any_op
 from runner.config.readers.values import dtype_name, whole_number
 from runner.config.suites import Entry, load_suite
@@ -77,7 +78,7 @@ class PointCases:
         elif point["case"] is not None:
             found.append(Entry(self._load_case(str(point["case"]))))
         if point["suite"] is not None:
-            found += self._load_suite(str(point["suite"]), _ignored_columns(point))
+            found += self._load_suite(str(point["suite"]), tuple(map(str, listed(point["ignore_columns"] or None))))
         if not found and not {"op", "reference"} & point["fields"].keys():
             raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
         return found or [Entry(CaseSpec(None, ()))]
@@ -151,11 +152,6 @@ class PointCases:
         ):
             raise UsageError(f"{declared.origin}: {case.impossible}.")
         return replace(case, impossible=impossible) if impossible else case
-
-
-def _ignored_columns(point: SweepPoint) -> Names:
-    given = point["ignore_columns"] or []
-    return tuple(map(str, given if isinstance(given, list) else [given]))
 
 
 def _given(point: SweepPoint, fields: Names) -> set[str]:

@@ -92,11 +92,11 @@ class RunFolder:
 
     def append(self, job: Job, record: Record) -> None:
         """A job has a log if it printed anything, or if it failed."""
-        log = f"{self._logs}/{job.id}.log"
+        log = self.log_for(job)
         if record.status in FAILED:
-            with contextlib.suppress(OSError), open(log, "a", encoding="utf-8", errors="backslashreplace") as file:
+            with contextlib.suppress(OSError), log.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(f"\n{record.status}: {record.reason}\n")
-        record.log = f"{self._logs.name}/{job.id}.log" if os.access(log, os.F_OK) else None
+        record.log = f"{self._logs.name}/{log.name}" if log.exists() else None
         self.write(record)
 
     def write(self, record: Record) -> None:

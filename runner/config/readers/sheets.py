@@ -34,6 +34,7 @@ def read_sheet(path: Path, fields: Names, ignored: Names = ()) -> list[CaseSpec]
     cases: list[CaseSpec] = []
     seen: dict[tuple[str, ...], int] = {}
     notes, titles = [], list(filter(None, header))
+    field_titles = tuple(title for kind, title in columns if kind == "field")
     for line, cells in rows:
         where = f"{path}, line {line}"
         if line < header_line and body and set() < _numeric_columns(body[0]) <= _numeric_columns(cells):
@@ -45,7 +46,7 @@ def read_sheet(path: Path, fields: Names, ignored: Names = ()) -> list[CaseSpec]
             if seen.setdefault(tuple(cells), line) != line:
                 notes.append(f"{where} repeats line {seen[tuple(cells)]}")
             cells = list(map(DecimalComma, cells)) if decimal_commas else cells
-            cases.append(_case(columns, cells, where, f"{path.stem}_{len(cases) + 1}"))
+            cases.append(_case(columns, field_titles, cells, where, f"{path.stem}_{len(cases) + 1}"))
     for note in notes[:MOST_NOTES] + [f"{len(notes) - MOST_NOTES:,} more such lines"] * (len(notes) > MOST_NOTES):
         _log.info(f"note: {note}.")
     if not cases:
@@ -99,7 +100,7 @@ def _unknown_columns(titles: list[str], fields: Names) -> UsageError:
     return UsageError(f"unknown columns {listing}. {remedy} `list ops` shows the fields.")
 
 
-def _case(columns: list[Column], cells: list[str], where: str, name: str) -> CaseSpec:
+def _case(columns: list[Column], field_titles: Names, cells: list[str], where: str, name: str) -> CaseSpec:
     fields, options, occurrence = {}, {}, Occurrence()
     for number, cell in enumerate(cells):
         kind, title = columns[number] if number < len(columns) else ("", "")
@@ -118,8 +119,9 @@ def _case(columns: list[Column], cells: list[str], where: str, name: str) -> Cas
         elif kind == "calls":
             with blaming(where):
                 occurrence = Occurrence(whole_number("calls", cell, 1))
-    titles = tuple(title for kind, title in columns if kind == "field")
-    return CaseSpec(name, (Layer(fields, where, literal=True, columns=titles),), options=options, occurrence=occurrence)
+    return CaseSpec(
+        name, (Layer(fields, where, literal=True, columns=field_titles),), options=options, occurrence=occurrence
+    )
 
 
 def _option_value(title: str, cell: str) -> Any:
