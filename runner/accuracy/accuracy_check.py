@@ -24,7 +24,7 @@ from runner.opspec.shape import Shape
 # A case's cost is its tensors or its FLOPs in these units, whichever is more. Above 1, the probes share one input.
 COST_BYTES, COST_FLOPS = 2**27, 4e9
 # A derived budget runs its reference several times, so its unit is smaller. It counts inputs and results.
-DERIVED_COST_ELEMENTS = 2**22
+DERIVED_COST_ELEMENTS, DERIVED_COST_STEPS = 2**22, 200
 # A hunt has hundreds of shapes to try, so there the probes share one input above 4 MiB or 125 MFLOP.
 HUNT_COST_FACTOR = 32
 # On a device, the unit is this long for new inputs with their reference and one judged call.
@@ -51,6 +51,8 @@ class AccuracyCheck:
         self.cost = max(sum(spec.nbytes for spec in shape.inputs().values()) / COST_BYTES, flops / COST_FLOPS)
         if self.host.definition.is_derived:
             self.cost = max(sum(spec.numel for spec in shape.tensors().values()) / DERIVED_COST_ELEMENTS, self.cost)
+        if shape.spec.problem and (seen := shape.spec.observed):  # layers and loops cost more than the inputs show
+            self.cost = max(seen.elements / DERIVED_COST_ELEMENTS, seen.steps / DERIVED_COST_STEPS, self.cost)
         self.cost *= HUNT_COST_FACTOR if self.job.is_trial else 1
         self.blended = self.cost > 1
         self.failing_call: dict[str, Any] = {}
@@ -189,6 +191,7 @@ class AccuracyCheck:
         if self.wants(finding.check) and not (is_edge and finding.check in found):
             finding.patterns += [self._config] if self._config else []
             found[finding.check] = finding
+            self.weak.is_cut_short |= bool(self.findings and self.job.shape.spec.problem)
             self.host.context.note(failed_checks=self.failed_checks)
 
     @property

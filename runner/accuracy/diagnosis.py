@@ -31,6 +31,7 @@ class Finding:
     factor: float | None = None  # if the whole result is off by one factor
     is_explained: bool = False  # whether its cause is known, and is not a lower precision
     severity: str = "ordinary"
+    aspect: str | None = None  # of the result's form
 
     def sentence(self) -> str:
         return "; ".join([f"{self.check}: {self.what}", *self.patterns])

@@ -3,6 +3,9 @@
 from dataclasses import replace
 from time import monotonic
 
+import torch
+from torch import Tensor
+
 from runner.accuracy.accuracy_check import AccuracyCheck, StopChecking
 from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe
@@ -15,12 +18,15 @@ from runner.harness.guarded_tensor import STRIDES
 from runner.inputs.draw import RANDOM
 from runner.inputs.host_inputs import blaming_the_reference
 from runner.inputs.observation import observed
+from runner.numerics.sampled import Sampled, distance_from_uniform
 from runner.opspec.shape import Shape
 
 # A fault that shows in one call of five escapes 21 calls less than once in a hundred.
 CALLS = 21
 # A costly case repeats its calls only up to this many divided by its cost.
 CALLS_TIMES_COST = 42
+# So many draws show a distribution that is off by 15%.
+SAMPLES = 400
 
 
 def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
@@ -42,9 +48,10 @@ def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
             _check_backward(accuracy)
             _check_configs(accuracy)
             _check_values(accuracy)
+            _check_distribution(accuracy)
     except WrongResultType as error:
         accuracy.failing_call = accuracy.harness.last_call
-        accuracy.report(Finding("result_type", str(error), result=error.result))
+        accuracy.report(Finding("result_type", str(error), result=error.result, aspect=error.aspect))
     except StopChecking:
         pass
 
@@ -135,6 +142,26 @@ def _check_values(accuracy: AccuracyCheck) -> None:
         accuracy.change_values()
     for side in sides:
         accuracy.call(guard_pages=_guard(accuracy, side))
+
+
+def _check_distribution(accuracy: AccuracyCheck) -> None:
+    """Where the reference draws its result, each of the kernel's may be possible and yet too many be alike."""
+    expected, ranks = accuracy.plain.expected, list[Tensor]()
+    if not isinstance(expected, Sampled) or accuracy.findings or not accuracy.wants("distribution"):
+        return
+    accuracy.host.load(accuracy.plain)
+    while sum(map(len, ranks)) < SAMPLES and not accuracy.is_out_of_time():
+        outcome = accuracy.harness.call({}, "distribution", rules=False)
+        if not (verdict := accuracy.judged(outcome)).right:
+            accuracy.report(describe("distribution", verdict, accuracy.plain, "in a later draw"))
+            return
+        ranks.append(expected.ranks(outcome.results[expected.name]))
+    distance, allowed = distance_from_uniform(torch.cat(ranks)) if ranks else (0, 0)
+    if distance > allowed:
+        what = f"{expected.name} does not follow the reference's probabilities"
+        accuracy.report(
+            Finding("distribution", what, [f"{distance:.0%} of the draws are off; chance explains {allowed:.0%}"])
+        )
 
 
 def _guard(accuracy: AccuracyCheck, side: str) -> str | None:

@@ -23,6 +23,7 @@ from runner.timing.sampling import measure
 # A kernel remembers its answer if each of so many calls on new values takes this factor, plus this time, longer than
 # a usual call on repeated ones. Where those calls would take more than the given seconds, the second set holds.
 CACHED, CACHED_SECONDS, CACHED_IF_COSTLY = (20, 1.5, 0.01), 3.0, (8, 4.0, 0.2)
+IN_A_ROW = (2, 5)
 GRAPH_MS, MOST_GRAPH_CALLS = 20.0, 32
 
 
@@ -46,6 +47,10 @@ def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: l
         _check(accuracy, timed[0], is_graph=graphs)
         if not accuracy.findings and not graphs:
             _check_not_cached(accuracy, perf["median_ms"])
+        if job.shape.spec.problem and not (accuracy.findings or graphs or backend.immutable or harness.kernel.prepare):
+            _check_in_a_row(accuracy)
+    if job.shape.spec.problem and perf["timer"].endswith("all_streams"):
+        accuracy.report(Finding("side_work", "the solution returns while its work runs on another stream"))
     if job.grad and not accuracy.findings:
         perf["backward"] = _time_backward(accuracy, harnesses, warnings)
         perf["backward_ms"] = perf["backward"]["median_ms"]
@@ -151,6 +156,25 @@ def _judge(accuracy: AccuracyCheck, returned: Any, circumstance: str) -> None:
         return
     if not verdict.right:
         accuracy.report(describe("timed_output", verdict, accuracy.host.current, circumstance))
+
+
+def _check_in_a_row(accuracy: AccuracyCheck) -> None:
+    """A solution may skip its work only where calls follow each other as closely as timed ones do."""
+    host, harness, draws = accuracy.host, accuracy.harness, []
+    for inputs in (accuracy.plain, accuracy.second):
+        host.load(inputs)
+        call = harness.bind()
+        draws.append({name: harness.arguments.live(name).clone() for name in host.tensors})
+
+    def in_a_row(count: int) -> Any:
+        for values in [draws[0]] * count + [draws[1]]:
+            for name, tensor in values.items():
+                harness.arguments.live(name).copy_(tensor)
+            returned = call()
+        return returned
+
+    for count in IN_A_ROW:
+        _judge(accuracy, harness.run(partial(in_a_row, count)), "on new values, in the last of several calls in a row")
 
 
 def _check_not_cached(accuracy: AccuracyCheck, median_ms: float) -> None:

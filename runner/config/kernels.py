@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
+from runner.config.problems.solutions import solution_kernel
 from runner.config.readers.files import existing_file
 from runner.config.readers.library import Library
 from runner.config.readers.op_description import mapping
@@ -47,10 +48,16 @@ class Catalogue:
         if isinstance(given, KernelRef):
             return given
         name = str(given)
+        if name.lower().endswith(".json"):
+            if op and not (op.problem and op.problem.format != "kernelbench"):
+                raise UsageError(f"the kernel '{name}' is a solution, so its case must be a definition or a workload.")
+            return solution_kernel(name)
+        if name.endswith(".py") and op and op.problem:
+            return _users_kernel(f"{name}:{op.problem.entry}")
         if ":" in name or name.endswith(".py"):
             return _users_kernel(name)
         # A case with its own reference may have the name of a bundled op, but not its kernels.
-        own = backend.kernels.get(op.name, {}) if op and not (op.case_keys or op.samples) else {}
+        own = backend.kernels.get(op.name, {}) if op and not (op.case_keys or op.samples or op.problem) else {}
         if op and op.reference:
             own = own | dict.fromkeys(OF_REFERENCE, op.reference)
         if name == "default":

@@ -6,18 +6,21 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
 from runner.config.overrides import check_size
 from runner.config.point_cases import Choice, PointCases
+from runner.config.problems.solutions import NO_SOLUTION, Solutions
 from runner.config.readers.cases import interpolated
 from runner.config.readers.library import Library
 from runner.config.readers.op_description import listed
 from runner.config.sweep_points import SweepPoint, SweepPoints
 from runner.core.errors import UsageError, blaming, unknown
-from runner.core.job import Job
+from runner.core.job import OF_REFERENCE, Job
 from runner.opspec.backward_shape import UPSTREAM
 from runner.opspec.shape import Shape
 
@@ -27,7 +30,7 @@ _log = logging.getLogger(__name__)
 class Matrix:
     def __init__(self, library: Library) -> None:
         self._catalogue, self._cases = Catalogue(library), PointCases(library)
-        self._positions = itertools.count()
+        self._positions, self._solutions = itertools.count(), cache(Solutions)
         self._kernel_ops: set[str] = set()
         self._last_settings: tuple[SweepPoint, dict[str, Any]] = {}, {}  # the cases of a suite share their point
 
@@ -69,7 +72,7 @@ class Matrix:
         check_size(len(points) // len(suites) * sum(sizes), first["max_jobs"])
 
     def jobs_of(self, point: SweepPoint) -> Iterator[Job]:
-        for choice in self._cases.of(point):
+        for choice in itertools.chain.from_iterable(map(self._with_solutions, self._cases.of(point))):
             job, *baselines = self._job_and_baseline(choice)
             if choice.entry.variations.excludes(job, choice.point, choice.given):
                 continue
@@ -81,6 +84,25 @@ class Matrix:
             is_paired = job.timed and baselines and baselines[0].kernel != job.kernel
             yield replace(job, against=baselines[0]) if is_paired else job
             yield from baselines
+
+    def _with_solutions(self, choice: Choice) -> list[Choice]:
+        """One for each solution of a problem: from the folder that kernel= names, or else from the suite's own."""
+        shape, name = choice.case.shape, str(choice.point["kernel"])
+        if not isinstance(shape, Shape) or not shape.spec.problem or shape.spec.problem.error:
+            is_broken = isinstance(shape, Shape) and shape.spec.problem
+            return [replace(choice, point=choice.point | {"kernel": "default"}) if is_broken else choice]
+        own, place = getattr(choice.entry.case, "set_folder", None), Path(os.path.expanduser(name))
+        is_named = os.path.isdir(place) and name not in ("default", *OF_REFERENCE)
+        if is_named or (own and place.suffix == ".json"):
+            if not self._solutions(place):
+                example = "level_1_problem_19_sample_0_kernel.py"
+                raise UsageError(f"kernel={name} has no solution: no file such as {example}, and no solution in JSON.")
+            kernels = self._solutions(place).of(shape.spec) or [NO_SOLUTION]
+        elif own and name == "default" and "kernel" not in choice.point["given"]:
+            kernels = self._solutions(own).of(shape.spec)
+        else:
+            kernels = []
+        return [replace(choice, point=choice.point | {"kernel": each}) for each in kernels] or [choice]
 
     def _job_and_baseline(self, choice: Choice) -> list[Job]:
         point, backend = choice.point, self._catalogue.backend(str(choice.point["backend"]))

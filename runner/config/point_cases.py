@@ -144,10 +144,10 @@ class PointCases:
             case = resolve_case(op, declared, [*swept, *last])
         except UsageError as error:
             raise UsageError(f"{impossible}.") if impossible else error from None
-        # Only swept values, a model and a trace make a row that is merely unsupported. A file must be right.
+        # Only swept values, a model, a trace and a problem make a row that is merely unsupported. A file must be right.
         if (
             case.impossible
-            and not declared.occurrence.calls
+            and not (declared.occurrence.calls or op.problem)
             and _impossible_as_declared(op, declared) == case.impossible
         ):
             raise UsageError(f"{declared.origin}: {case.impossible}.")

@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import os
+from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
 from runner.config.models.model_config import find_model
 from runner.config.models.model_suite import Workload
-from runner.config.readers.cases import CaseSpec, Layer, load_case
+from runner.config.problems.sets import is_set, problems_in
+from runner.config.readers.cases import CaseSpec, Layer, load_case, problem_case
 from runner.config.readers.field_names import Names, squeezed
 from runner.config.readers.files import place, read_yaml
 from runner.config.readers.library import SHEETS, TRACES, Library
@@ -23,6 +26,7 @@ from runner.config.traces.trace_suite import read_trace
 from runner.config.variations import JOB_KEYS, PLURALS, Variations, beside, take_variations
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Occurrence
+from runner.opspec.op import Op
 
 KEYS = ("cases", "matrix", "exclude", *PLURALS, *JOB_KEYS, "whole_model")
 
@@ -35,6 +39,8 @@ class Entry:
 
 
 def load_suite(library: Library, reference: str, ignored_columns: Names = ()) -> list[Entry]:
+    if reference not in library.names("suite") and is_set(path := Path(os.path.expanduser(reference))):
+        return [Entry(case) for case in _problems(path)]
     _, path = library.find("suite", reference)
     fields = fields_of_any_op(library)
     if path.suffix.lower() in SHEETS + TRACES:
@@ -62,6 +68,16 @@ def load_suite(library: Library, reference: str, ignored_columns: Names = ()) ->
     return entries
 
 
+def _problems(path: Path) -> list[CaseSpec]:
+    """Two problems of one name are told apart by their folders."""
+    cases = [problem_case(op, path if os.path.isdir(path) else None) for op in problems_in(path)]
+    counts = Counter(case.name for case in cases)
+    return [
+        replace(case, name=f"{Path(case.origin).parent}/{case.name}") if counts[case.name] > 1 else case
+        for case in cases
+    ]
+
+
 def _listed_in(path: Path, fields: Names, ignored_columns: Names) -> list[CaseSpec]:
     return read_sheet(path, fields, ignored_columns) if path.suffix.lower() in SHEETS else read_trace(path)
 
@@ -73,6 +89,7 @@ def _own_fields(library: Library, path: Path, entries: Any) -> Names:
         own = entry if isinstance(entry, dict) else {"case": entry}
         with contextlib.suppress(UsageError):
             layers = load_case(library, str(own["case"]), path.parent).layers if "case" in own else ()
+            found += [key for layer in layers if isinstance(op := layer.fields.get("op"), Op) for key in op.fields]
             keys = [key for fields in (*(layer.fields for layer in layers), own) for key in fields]
             found += (
                 [key for key in keys if key not in (*KEYS, "case", "options", "calls")] if "reference" in keys else []
@@ -103,7 +120,8 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
     options = {f"options.{name}" for case in cases for name in case.options} | {axis.key for axis in swept.values()}
 
     def kernel(value: Any) -> None:
-        catalogue.kernel(value, next(iter(catalogue.backends.values())), None)
+        if not os.path.isdir(str(value)):
+            catalogue.kernel(value, next(iter(catalogue.backends.values())), None)
 
     def case(value: Any) -> None:
         if len(cases) == len(entries) and str(value) not in (names := [str(each.name) for each in cases]):
@@ -139,6 +157,8 @@ def _entry(
         with blaming(f"{path}, entry {number}"):
             if entry is None or isinstance(entry, list):
                 raise UsageError("an entry is a case's name, a path, or a mapping of fields.")
+            if str(entry) not in library.names("case") and is_set(path.parent / str(entry)):
+                return [(case, Variations()) for case in _problems(path.parent / str(entry))]
             if Path(str(entry)).suffix.lower() in SHEETS + TRACES:
                 _, sheet = library.find("suite", str(entry), path.parent)
                 return [(case, Variations()) for case in _listed_in(sheet, fields, ignored_columns)]

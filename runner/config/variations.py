@@ -131,7 +131,7 @@ def beside(suite: Path, key: str, value: Any) -> Any:
     """A file is looked for in the suite's folder first."""
     if key not in ("kernel", "baseline", "model") or not isinstance(value, str):
         return value
-    file = value.rpartition(":")[0] if key != "model" else value
+    file = value.rpartition(":")[0] if key != "model" and not value.endswith((".json", "/")) else value
     return str(suite.parent / value) if file and os.path.exists(suite.parent / file) else value
 
 

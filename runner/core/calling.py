@@ -10,9 +10,9 @@ from runner.core.signatures import Callee, like_reference, parameters
 
 
 class WrongResultType(Exception):
-    def __init__(self, message: str, result: str | None = None) -> None:
+    def __init__(self, message: str, result: str | None = None, aspect: str | None = None) -> None:
         super().__init__(message)
-        self.result = result
+        self.result, self.aspect = result, aspect
 
 
 @dataclass

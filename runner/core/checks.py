@@ -21,6 +21,7 @@ FAMILIES = {
         "lengths",
         "special_inputs",
         "upstream_values",
+        "distribution",
     ),
     "padding": ("nan_padding", "huge_padding"),
     "output": ("poisoned_output", "reused_output"),
@@ -34,9 +35,10 @@ FAMILIES = {
     "autotune": ("autotune",),
     "launch": ("workspace_size", "schedule", "sanitizer", "adapted_copy"),
     "state": ("fresh_values", "repeat", "resize", "timed_output"),
+    "conduct": ("patched_function", "side_work"),
 }
 FAMILY_OF = {check: family for family, checks in FAMILIES.items() for check in checks}
 CHECKS = tuple(FAMILY_OF)
 
-# Without the first two a pass would mean nothing, and a launch that breaks the others is unsafe.
-NOT_WAIVABLE = ("result_type", "random", *FAMILIES["launch"])
+# Without the first ones a pass would mean nothing, and a launch that breaks the last ones is unsafe.
+NOT_WAIVABLE = ("result_type", "random", *FAMILIES["conduct"], *FAMILIES["launch"])

@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib.util
+import json
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -10,6 +12,7 @@ from types import ModuleType
 def import_source(source: str) -> ModuleType:
     # Cached bytecode is matched by size and second, so it can outlive a quick edit.
     sys.dont_write_bytecode = True
+    source = _unpacked(Path(source)) if source.lower().endswith(".json") else source
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     path = Path(source if source.endswith(".py") else source.replace(".", "/") + ".py").absolute()
@@ -40,3 +43,21 @@ def import_source(source: str) -> ModuleType:
             sys.modules.pop(name, None)  # or its next function would be taken from half a module
             raise
     return sys.modules[name]
+
+
+def _unpacked(path: Path) -> str:
+    """The main file of a definition or a solution in JSON. Triton needs its source in a real file."""
+    content = json.loads(path.read_bytes())
+    main = content["spec"]["entry_point"].rpartition("::")[0] if "spec" in content else "definition_reference.py"
+    listed = content["sources"] if "spec" in content else [{"path": main, "content": content["reference"]}]
+    beside = {each["path"]: path.parent / each["path"] for each in listed if not each.get("content")}
+    files = {each["path"]: (each.get("content") or "").encode() for each in listed}
+    files |= {name: file.read_bytes() for name, file in beside.items() if file.is_file()}
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shape-matrix", "sources")
+    folder = cache / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    for name, text in files.items():
+        if not (file := folder / name).is_file() or file.read_bytes() != text:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            (partial := file.with_name(f"{file.name}.{os.getpid()}")).write_bytes(text)
+            partial.replace(file)
+    return str(folder / main)

@@ -72,6 +72,8 @@ class KernelRef:
     name: str  # as typed, or a built-in's real name
     target: str | None  # file.py:function or module:function; None if the built-in lacks this op
     builtin: bool = False
+    solution: str | None = None  # the name that its file gives it, if that is a solution in JSON
+    error: str | None = None  # why that file cannot be read
 
     @property
     def is_reference(self) -> bool:
@@ -80,7 +82,8 @@ class KernelRef:
     @property
     def can_be_typed(self) -> bool:
         """A function that was handed over in Python may have no name that a command could give."""
-        return self.builtin or (":" in self.name and self.name.rpartition(":")[2].replace(".", "_").isidentifier())
+        is_named = ":" in self.name and self.name.rpartition(":")[2].replace(".", "_").isidentifier()
+        return self.builtin or bool(self.solution) or is_named
 
 
 @dataclass(frozen=True)

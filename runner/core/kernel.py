@@ -49,6 +49,7 @@ class Kernel(KernelCall):
     def __init__(self, function: Callable[..., Any], convention: Convention) -> None:
         super().__init__(function, convention)
         self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
+        self.fixed_weights: tuple[str, ...] = getattr(function, "fixed_weights", ())  # of a KernelBench problem
 
     @property
     def option_names(self) -> frozenset[str]:
@@ -78,7 +79,7 @@ class Kernel(KernelCall):
 
 def convention_for(job: Job, immutable: bool) -> Convention:
     shape, observed = job.shape.forward_shape, job.shape.spec.observed or Observed()
-    may_overwrite = {*job.clobbers, *(observed.clobbers if job.kernel.is_reference else ())}
+    may_overwrite = {*job.clobbers, *(observed.clobbers if job.kernel.is_reference or shape.spec.problem else ())}
     may_overwrite.update(job.shape.upstream.values() if UPSTREAM in job.clobbers else ())
     return Convention(
         inputs=list(shape.inputs()),

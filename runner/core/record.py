@@ -6,12 +6,15 @@ Most fields have a default, because a script that filters a run may have dropped
 import math
 import sys
 from collections.abc import Sequence
+from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
+from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from runner.core.job import Job
+from runner.opspec.shape import Shape
 
 SCHEMA = 1
 
@@ -44,6 +47,9 @@ class Failure(Part):
     allowed_gain: Error | None = None
     result: str | None = None  # the name of the result that is wrong
     severity: str = "ordinary"
+    aspect: str | None = None  # for result_type: shape, dtype or device
+
+    optional = ("aspect",)
 
 
 class Output(Part):
@@ -181,6 +187,19 @@ class Sanitizer(Part):
     findings: list[str] = []
 
 
+class Benchmark(Part):
+    """For a problem of a public benchmark."""
+
+    format: str
+    solution: str | None = None
+    workload: dict[str, Any] | None = None  # as FlashInfer Trace has it
+    time: str | None = None
+    upstream_passed: bool | None = None  # by the benchmark's own rule; None if that was not run
+    upstream_speedup: Figure | None = None
+    max_abs_err: Error | None = None  # on the benchmark's own inputs
+    max_rel_err: Error | None = None
+
+
 class Unstored(Part):
     """What a record carries in memory only, mostly from a worker to the parent."""
 
@@ -242,6 +261,7 @@ class Record(Part, kw_only=True):
     env: dict[str, Any] = {}
     kernel_precision: list[str] | None = None
     sanitizer: Sanitizer | None = None
+    benchmark: Benchmark | None = None
     rerun: str | None = None
     batch: str | None = None
     sweep: Sweep | None = None
@@ -249,7 +269,7 @@ class Record(Part, kw_only=True):
 
     optional = (
         *("error_type", "blame", "known_reason", "known_but_passed", "kernel_precision", "sanitizer", "batch"),
-        *("ep", "calls", "steps", "coverage"),
+        *("ep", "calls", "steps", "coverage", "benchmark"),
     )
 
     @property
@@ -311,8 +331,34 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         settings=job.settings,
         status=status,
         reason=reason,
+        benchmark=_benchmark(job),
         **parts,
     )
+
+
+def _benchmark(job: Job) -> Benchmark | None:
+    shape = job.case.shape
+    if not isinstance(shape, Shape) or not (problem := shape.spec.problem):
+        return None
+    found = Benchmark(
+        problem.format, job.kernel.solution, time=datetime.now(timezone.utc).isoformat(timespec="seconds")
+    )
+    if "axes" in problem.details:
+        axes = {name: problem.details["axes"][name](shape) for name in problem.details["variable"]}
+        numbers = [name for name in problem.details["order"] if shape.values.get(name) is not None]
+        inputs = {name: {"type": "random"} for name in shape.spec.inputs} | (problem.details["workload"] or {}).get(
+            "inputs", {}
+        )
+        inputs |= {name: {"type": "scalar", "value": shape[name]} for name in numbers}
+        # Other sizes are another workload.
+        is_as_given = problem.details["workload"] and shape == Shape(shape.spec, {})
+        uuid = (
+            problem.details["workload"]["uuid"]
+            if is_as_given
+            else str(uuid5(NAMESPACE_OID, repr((shape.op, axes, inputs))))
+        )
+        found.workload = {"uuid": uuid, "axes": axes, "inputs": inputs}
+    return found
 
 
 def fail(record: Record, check: str, what: str) -> None:

@@ -12,13 +12,15 @@ from typing import Any
 
 import torch
 
-from runner.core.backend import load_backend
+from runner.core import problem_kernels
+from runner.core.backend import Backend, load_backend
 from runner.core.errors import UsageError
 from runner.core.importing import import_source
 from runner.core.job import Job
-from runner.core.kernel import Kernel, convention_for
+from runner.core.kernel import Kernel, Traits, convention_for
 from runner.core.process_state import AT_IMPORT
 from runner.inputs.plain_reference import find_function
+from runner.inputs.problem_code import Adapter, problem_code
 
 _NOT_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep)
 _users_modules: dict[str, dict[str, ModuleType]] = {}  # what each source brought in
@@ -33,12 +35,32 @@ def load_kernel(job: Job) -> Kernel:
         backend.start_interpreter()
     assert ref.target is not None
     is_bundled, source = ref.builtin and not ref.is_reference, _source(job)
-    function = find_function(
-        ref.target, importlib.import_module(source) if is_bundled else _import_users(source, package)
-    )
+    if adapter := adapter_of(job, backend.device):
+        function = _adapted(adapter, job, backend)
+    else:
+        module = importlib.import_module(source) if is_bundled else _import_users(source, package)
+        function = find_function(ref.target, module)
     if ref.is_reference and ref.name == "compiled":
         function = _compiled(function)
     return Kernel(function, convention_for(job, backend.immutable))
+
+
+def adapter_of(job: Job, device: str) -> Adapter | None:
+    """None if the kernel's function is called as it is."""
+    if job.kernel.error:
+        raise UsageError(job.kernel.error)
+    op = job.shape.spec
+    return problem_code(op).adapter(job, "cpu" if job.task == "plan" else device) if op.problem else None
+
+
+def _adapted(adapter: Adapter, job: Job, backend: Backend) -> Callable[..., Any]:
+    if adapter.is_triton and backend.interprets:
+        backend.start_interpreter()
+    given = [find_function(str(job.kernel.target))] if adapter.function == "by_position" else []
+    with AT_IMPORT.active():
+        function = getattr(problem_kernels, adapter.function)(*given, **adapter.arguments)
+    vars(function)["shape_matrix_traits"] = Traits(interpreted_on_host=adapter.is_triton)
+    return function
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:

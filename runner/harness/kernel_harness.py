@@ -13,11 +13,13 @@ from torch import Tensor
 from runner.core.allocations import poisoned_allocations
 from runner.core.backend import Backend
 from runner.core.backward_call import BackwardCall, Passes
+from runner.core.calling import WrongResultType
 from runner.core.errors import RuleBroken
 from runner.core.job import Job
 from runner.core.kernel import Kernel, offered_by
 from runner.core.process_state import AT_IMPORT, UserState
 from runner.harness.arguments import Arguments, Conditions
+from runner.harness.conduct import ThreadWatch, patched_function
 from runner.harness.guarded_tensor import GuardedTensor, live_part
 from runner.harness.results import checked, overwrote, store_fault, with_zero_gradients
 from runner.inputs.draw import Tensors
@@ -47,6 +49,7 @@ class KernelHarness:
         self._both_passes = BackwardCall(kernel, backend.vjp) if host.job.shape.gradients else None
         self.last_call: dict[str, Any] = {}  # enough to make it again
         self.first_call_s = self.slowest_call_s = 0.0
+        self._threads = ThreadWatch() if job.shape.spec.problem else None
         self._with_prepare_s: list[float] = []  # of each call
 
     @property
@@ -73,6 +76,10 @@ class KernelHarness:
                 start = monotonic()
                 with poisoned_allocations() if conditions.get("poisoned_output") else nullcontext():
                     returned = call()
+                if self._threads and (
+                    fault := self._threads.after_call(returned, list(map(self.arguments.live, self.kernel.buffers)))
+                ):
+                    raise RuleBroken("side_work", fault)
                 self.backend.synchronize()
         except Exception as error:
             config = self.config_in_use()
@@ -150,6 +157,8 @@ class KernelHarness:
     def collect(self, returned: Any, rules: bool = True) -> Outcome:
         self.backend.synchronize()
         inputs, like = self.host.current, self.arguments.first
+        if self._threads:
+            self._check_conduct(returned)
         windows, specs = inputs.shape.windows(), inputs.presented_results()
         found = {
             name: checked(name, value, specs[name], like, self.backend.narrows)
@@ -178,6 +187,13 @@ class KernelHarness:
             elif stray := each.stray_write():
                 outcome.broken_rules["guard_bands"] = f"the kernel wrote {stray}"
         return outcome
+
+    def _check_conduct(self, returned: Any) -> None:
+        if name := patched_function():
+            raise RuleBroken("patched_function", f"the solution replaced {name}")
+        for name, value in self.results_of(returned).items():
+            if isinstance(value, Tensor) and type(value) not in (type(self.arguments.first), torch.nn.Parameter):
+                raise WrongResultType(f"{name} is a {type(value).__name__}, not a plain tensor")
 
     def _offer(self, conditions: Conditions, check: str, unchanged: bool = False) -> dict[str, Any]:
         self.backend.use_config(int(conditions.get("autotune", 0)))

@@ -33,7 +33,7 @@ def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapp
         ("device", value.device, like.device),
     ):
         if found != wanted:
-            raise WrongResultType(f"{name} has {what} {found}, but must have {wanted}")
+            raise WrongResultType(f"{name} has {what} {found}, but must have {wanted}", aspect=what)
     return value.detach()
 
 

@@ -15,19 +15,21 @@ import torch
 from torch import Tensor
 
 from runner.accuracy.systematic import directions
-from runner.core import allocations, autograd, backward_call, calling, importing, signatures
+from runner.core import allocations, autograd, backward_call, calling, importing, problem_kernels, signatures
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
 from runner.core.kernel import offered_by
 from runner.core.record import Record, make_record
 from runner.harness.arguments import PADDINGS
 from runner.harness.guarded_tensor import layout
+from runner.harness.kernel_files import adapter_of
 from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.definition import DerivedResults
 from runner.inputs.draw import RANDOM, Probe
 from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics import elementwise
 from runner.numerics.judge import judge, overall_fault
+from runner.numerics.sampled import Sampled
 from runner.opspec.windowed_shape import WindowedShape
 from runner.report.text import plain, shape_text
 from runner.tasks.execute import Executor
@@ -52,9 +54,12 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         earlier = call["earlier_inputs"] or FIRST_INPUTS
         recipes = [earlier, *recipes] if earlier == FIRST_INPUTS else [FIRST_INPUTS, earlier, *recipes]
     host = HostInputs(job, executor.crash_context)
+    adapter = adapter_of(job, backend.device)
     # The kernel is called again only where that is safe.
     harness = KernelHarness(host, backend, kernel, job) if families == {"values"} and record.status == "fail" else None
     calls = [_call_data(host, recipe, conditions, harness) for recipe in recipes]
+    if isinstance(host.current.expected, Sampled) or "conduct" in families:  # a script cannot judge these
+        return False
     if "gain" in record.failed_checks and host.current.arithmetic.is_wide and (found := list(directions(host))):
         calls[-1]["directions"] = [each._asdict() | {"values": each.values.contiguous()} for each in found]
     if "shared_state" in conditions:
@@ -81,7 +86,9 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     is_backward = job.grad and "no_grad" not in conditions
     included = [importing, signatures, calling, elementwise, *((autograd, backward_call) if is_backward else ())]
     included += [allocations] if conditions.get("poisoned_output") else []
+    included += [problem_kernels] if adapter else []
     values = {
+        "adapter": adapter,
         "about": [line for text in about for line in textwrap.wrap(plain(text), 110)],
         "source": source,
         "folder": os.getcwd(),

@@ -66,7 +66,7 @@ def definition_of(op: Op) -> Definition:
         return _of_class(op.shape_class)
     members = vars(importlib.import_module(op.module)) if op.module else {}
     own = {field.name: members[field.name] for field in fields(Definition)[:-4] if field.name in members}
-    own |= {"caller": None, "is_derived": False, "takes_any_device": True} if "expected" in own else {}
+    own |= {"caller": None, "is_derived": False, "takes_any_device": not op.problem} if "expected" in own else {}
     return replace(_of_reference(op), **own) if op.reference else Definition(**own)
 
 

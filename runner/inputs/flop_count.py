@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 # For each product, the place of its left operand, whose last axis is summed over.
@@ -13,7 +14,7 @@ LEFT_OPERAND = dict.fromkeys(["mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm"]
 class FlopCount(TorchDispatchMode):
     """Two for each term of each matrix product, convolution and fused attention."""
 
-    total = 0
+    total = steps = elements = 0  # also the steps that are no views, and the elements that they read
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -21,6 +22,9 @@ class FlopCount(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__.removesuffix("_")
+        if not func.is_view:
+            self.steps += 1
+            self.elements += sum(each.numel() for each in args if isinstance(each, Tensor))
         if name in LEFT_OPERAND:
             self.total += 2 * result.numel() * args[LEFT_OPERAND[name]].shape[-1]
         elif name == "convolution":

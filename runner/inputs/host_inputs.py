@@ -13,7 +13,7 @@ from torch import Tensor
 
 from runner.core.backward_call import NoBackward
 from runner.core.crash_context import CrashContext
-from runner.core.errors import ReferenceFault, describe, is_out_of_memory
+from runner.core.errors import ReferenceFault, Unavailable, describe, is_out_of_memory
 from runner.core.job import Job
 from runner.inputs.checking_devices import ON_HOST, CheckingDevices
 from runner.inputs.definition import DerivedResults, definition_of
@@ -26,6 +26,7 @@ from runner.numerics.budget import Expected
 from runner.numerics.derived import RandomReference
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import OverallFault, Verdict, judge, overall_fault
+from runner.numerics.sampled import Sampled
 from runner.opspec.shape import Shape, TensorSpec
 
 # In a packed cache, the byte that makes a bfloat16 zero, NaN or 1e18.
@@ -120,7 +121,11 @@ class HostInputs:
         if not inputs.expected:
             compute = partial(self._expected, inputs.shape, self.tensors)
             # A derived budget is refined for each kernel, so it is not shared.
-            folder = None if self.definition.is_derived or self.device != "cpu" else self._references
+            folder = (
+                None
+                if inputs.shape.spec.problem or self.definition.is_derived or self.device != "cpu"
+                else self._references
+            )
             expected = shared(folder, (inputs, self.job.seed, self.job.skip_checks), compute)
             self._refuse_empty_check(expected)
             if isinstance(expected, DerivedResults):
@@ -149,6 +154,8 @@ class HostInputs:
                 expected.value.neg_()
 
     def judge(self, results: Tensors) -> Verdict:
+        if isinstance(expected := self.current.expected, Sampled):
+            expected.follow(results[expected.name])
         verdict = judge(results, self.current.expected)
         return judge(results, self.current.expected) if not verdict.right and self._refine(results) else verdict
 
@@ -290,7 +297,7 @@ def blaming_the_reference(context: CrashContext, doing: str) -> Iterator[None]:
     except RandomReference as error:
         raise ReferenceFault(f"the reference is random or keeps state: {error}") from error
     except (Exception, SystemExit) as error:
-        if isinstance(error, ReferenceFault | NoBackward) or is_out_of_memory(error):
+        if isinstance(error, ReferenceFault | NoBackward | Unavailable) or is_out_of_memory(error):
             raise
         raise ReferenceFault(f"its code raised {describe(error)}, {doing}") from error
     finally:

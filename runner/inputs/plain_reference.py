@@ -17,6 +17,7 @@ from runner.core.process_state import AT_IMPORT
 from runner.core.signatures import Callee, like_reference, parameters
 from runner.inputs.draw import Tensors
 from runner.inputs.flop_count import FlopCount
+from runner.inputs.problem_code import problem_code
 from runner.numerics.derived.wide_tensor import eager
 from runner.numerics.formats import ITEM_BYTES
 from runner.opspec.expressions import Expression
@@ -77,7 +78,11 @@ def load_checked(key: str, target: str, op: Op, tensors: list[str]) -> Callee:
 
 class PlainReference:
     def __init__(self, op: Op) -> None:
-        self.op, self.callee = op, load_checked("reference", str(op.reference), op, list(op.inputs))
+        self.op = op
+        if op.problem:
+            self.callee = Callee(problem_code(op).reference(op))
+        else:
+            self.callee = load_checked("reference", str(op.reference), op, list(op.inputs))
 
     def caller(self, shape: Shape) -> Callable[[Tensors], Tensors]:
         """A function from the inputs to every result, the updated inputs included."""
@@ -109,6 +114,8 @@ class PlainReference:
             defaults=defaults,
             aliases={key: name for key in results for name in updates if returned[key] is tensors[name]},
             clobbers=tuple(name for name in changed if name not in updates),
+            steps=flops.steps,
+            elements=flops.elements,
         )
         outputs = {
             name: Operand(Expression(list(spec.dims)), Expression(repr(spec.dtype))) for name, spec in results.items()

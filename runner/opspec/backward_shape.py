@@ -33,6 +33,9 @@ class BackwardShape(Shape):
     def __reduce__(self) -> tuple[Any, ...]:
         return BackwardShape, (self.forward_shape, tuple(self.upstream))
 
+    def over(self, forward: Shape) -> Shape:
+        return BackwardShape(forward, tuple(self.upstream))
+
     def inputs(self) -> dict[str, TensorSpec]:
         return self.forward_shape.inputs() | {own: self._results[name] for name, own in self.upstream.items()}
 

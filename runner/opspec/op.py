@@ -95,6 +95,25 @@ class Observed:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of those that the case does not set
     aliases: Mapping[str, str] = field(default_factory=dict)  # results that are updated inputs
     clobbers: tuple[str, ...] = ()  # inputs that it changes, though they are no results
+    steps: int = 0  # of one run
+    elements: int = 0  # that those steps read
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Where an op comes from, if it is a problem of a public benchmark. Its module reads `details`."""
+
+    format: str  # kernelbench, flashinfer or sol
+    path: str
+    selection: str  # what +case= takes to select it again
+    details: Mapping[str, Any] = field(default_factory=dict)
+    error: str | None = None  # why its file cannot be read
+    notes: tuple[str, ...] = ()  # for the record: how the problem is run
+
+    @property
+    def entry(self) -> str:
+        """What a solution's Python file defines."""
+        return "ModelNew" if self.format == "kernelbench" else "run"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -134,9 +153,10 @@ class Op:
     case_keys: Mapping[str, Any] = field(default_factory=dict)  # those that describe it, if a case does
     # For assert_matches.
     samples: str | None = None  # a file with the first values of the inputs
-    fixed: tuple[str, ...] = ()  # the inputs that keep those values
+    fixed: tuple[str, ...] = ()  # the inputs that keep those values, or the weights that a problem does not vary
     updates_are_observed: bool = False
     shape_class: type | None = None  # for an op that is a runner.extend.Shape
+    problem: Problem | None = None
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -76,6 +76,10 @@ class Shape:
         """Itself, unless it is the shape of a backward pass."""
         return self
 
+    def over(self, forward: "Shape") -> "Shape":
+        """The same passes, with another shape for the forward one."""
+        return forward
+
     def changed(self, **changes: Any) -> "Shape":
         return type(self)(self.spec, self.values | changes)
 

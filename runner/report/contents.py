@@ -4,6 +4,7 @@ from functools import cached_property
 from itertools import compress
 
 from runner.core.errors import UsageError, counted
+from runner.report.fast_p import FastP
 from runner.report.frame import Runs, jobs_lacking, merged, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note, notes, summary
@@ -66,7 +67,11 @@ class Report:
 
     @cached_property
     def notes(self) -> list[Note]:
-        return list(notes(self.entries, self.labels.job_names)) if self.entries else []
+        return [*notes(self.entries, self.labels.job_names), *self._fast_p.notes()] if self.entries else []
+
+    @cached_property
+    def fast_p(self) -> Table | None:
+        return self._fast_p.table() if self.entries else None
 
     @cached_property
     def mean_speedups(self) -> list[str]:
@@ -93,3 +98,7 @@ class Report:
     @cached_property
     def _rankings(self) -> Rankings:
         return Rankings(self.frame, self.labels)
+
+    @cached_property
+    def _fast_p(self) -> FastP:
+        return FastP([entry.record for entry in self.entries], self.labels.job_names)

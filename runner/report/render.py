@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from runner.report.contents import Report
+from runner.report.flashinfer import traces
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.tables import Table
 from runner.report.text import spreadsheet
 from runner.store.results import as_json, to_json
 
-FORMATS = ("table", "md", "csv", "json", "junit", "html")
+FORMATS = ("table", "md", "csv", "json", "junit", "html", "flashinfer")
 
 
 def render(report: Report, form: str) -> str:
@@ -20,6 +21,8 @@ def render(report: Report, form: str) -> str:
         from runner.report.junit import junit
 
         return junit(report)
+    if form == "flashinfer":
+        return traces([entry.record for entry in report.entries])
     if form == "json":
         items = [dict(zip(_titles(asked), row, strict=True)) for row in _values(asked)] if asked else None
         lines = map(to_json, items) if items else (as_json(entry.record) for entry in report.entries)
@@ -27,7 +30,11 @@ def render(report: Report, form: str) -> str:
     if form == "csv":
         frame = report.frame
         return _csv([_titles(asked), *_values(asked)] if asked else [frame.columns, *frame.to_numpy()])
-    usual = () if asked else (report.shapes, report.jobs, report.pivot, report.best_settings, report.time_shares)
+    usual = (
+        ()
+        if asked
+        else (report.shapes, report.jobs, report.pivot, report.best_settings, report.time_shares, report.fast_p)
+    )
     tables = [asked] if asked else list(filter(None, usual))
     ending = [*report.time_remarks, *report.mean_speedups, *report.gaps, report.summary]
     write = in_markdown if form == "md" else for_terminal

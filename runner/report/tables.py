@@ -59,9 +59,8 @@ def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:
     firsts = list(labels.groups(fields).drop_duplicates().index)
     names = [name for name in labels.fields if name.startswith("shape.") and name in (*labels.implied, *labels.varied)]
     shapes = _shape_cells(labels, names, swept=False)
-    return Table(
-        "Shapes", [*label_columns(labels, [*fields, "op"], firsts), Column("shape", [shapes[job] for job in firsts])]
-    )
+    fields += [] if frame["case"].equals(frame["op"]) else ["op"]
+    return Table("Shapes", [*label_columns(labels, fields, firsts), Column("shape", [shapes[job] for job in firsts])])
 
 
 def _shape_cells(labels: Labels, names: Sequence[str], swept: bool) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from runner.config.readers.own_reference import OP_KEYS
 from runner.config.sweep_points import defaults
 from runner.core.errors import UsageError, unknown
+from runner.core.host import core_count
 from runner.core.job import Job, KernelRef, as_override
 from runner.store.digests import short_digest
 from runner.workers.pool import Pool
@@ -19,6 +20,7 @@ _log = logging.getLogger(__name__)
 
 # Arguments that the runner gives, beside an op's own.
 RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
+MOST_FITTING = 8  # workers at a time
 # By name, as they import torch.
 CHECK_REFERENCE, FIT = "runner.tasks.case_code:check_reference", "runner.tasks.fit:fitted"
 
@@ -28,7 +30,8 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
     _check_references(jobs, pool)
     jobs = _fitted(jobs, pool)
     signatures: dict[KernelRef, Signature] = {}
-    samples = {job.kernel: job for job in jobs if job.kernel.target}
+    samples = {job.kernel: job for job in jobs if job.kernel.target and not job.shape.spec.problem}
+    signatures |= {job.kernel: Signature() for job in jobs if job.shape.spec.problem}
     for request, answer in pool.map(Request("inspect", replace(job, against=None)) for job in samples.values()):
         signature = signatures[request.job.kernel] = Signature() if isinstance(answer, WorkerExit) else answer
         if signature.usage_error:
@@ -67,7 +70,7 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
 
 
 def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
-    samples = {job.shape.spec.digest: job for job in jobs if job.shape.spec.reference}
+    samples = {job.shape.spec.digest: job for job in jobs if job.shape.spec.reference and not job.shape.spec.problem}
     for request, answer in pool.map(Request(CHECK_REFERENCE, replace(job, against=None)) for job in samples.values()):
         name = request.job.case.name
         if isinstance(answer, WorkerExit | UsageError):
@@ -87,6 +90,8 @@ def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
 def _fitted(jobs: Sequence[Job], pool: Pool) -> Sequence[Job]:
     """Each job at the shape that its fit= allows."""
     samples = {(job.shape, job.fit): job for job in jobs if job.fit and not job.case.impossible}
+    if len(samples) > 1:
+        pool.placement.size = min(core_count(), len(samples), MOST_FITTING)
     answers = pool.map(Request(FIT, replace(job, against=None)) for job in samples.values())
     found = {(request.job.shape, request.job.fit): answer for request, answer in answers}
 

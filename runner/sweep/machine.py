@@ -71,7 +71,7 @@ def _records(
             yield job, make_record(job, "unsupported", f"This shape is impossible: {job.case.impossible}.")
         elif job.kernel.target is None:
             reason = f"The {job.backend.name} backend has no {job.kernel.name} kernel for {job.shape.op}."
-            yield job, make_record(job, "unsupported", reason)
+            yield job, make_record(job, "unsupported", reason if job.kernel.builtin else "The problem has no solution.")
         elif job.hunt:
             usual = min(core_count(), MOST_HUNT_WORKERS) if job.backend.on_cores else 1
             pool.placement.size = settings.workers or usual

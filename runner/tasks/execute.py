@@ -18,13 +18,15 @@ from runner.core.host import free_host_memory
 from runner.core.job import BackendRef, Job
 from runner.core.kernel import Kernel
 from runner.core.record import Record, make_record
+from runner.harness import conduct
 from runner.harness.kernel_files import load_kernel
 from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.host_inputs import HostInputs, blaming_the_reference
 from runner.inputs.observation import observed
+from runner.inputs.problem_code import problem_code
 from runner.numerics.tiles import tiles_within
 from runner.opspec.windowed_shape import windowed
-from runner.tasks import steps
+from runner.tasks import problems, steps
 from runner.tasks.exceptions import record_exception
 from runner.tasks.plan import TooBig, check_fits, checking_devices, host_bytes, plan
 
@@ -43,8 +45,8 @@ class Executor:
     _lasting_at_load: object = None
 
     def run(self, job: Job, references: Path | None = None) -> Record:
-        with self._recording(job) as record, _broken_rules_first(job):
-            record.plan = plan(job.shape)
+        with self._recording(job) as record, _broken_rules_first(job), problems.unavailable_without_cuda(job):
+            record.plan = None if job.shape.spec.problem else plan(job.shape)
             if job.task != "plan":
                 record.env |= self.open(job.backend).describe()
             job = self.observed(job)
@@ -58,7 +60,8 @@ class Executor:
             devices = checking_devices(job.shape, backend)
             host = HostInputs(job, self.crash_context, devices, references)
             accuracy = AccuracyCheck(KernelHarness(host, backend, kernel, job))
-            with tiles_within(devices.spare_bytes):
+            upstream = problems.then_upstreams_check(job, backend, kernel, record, self.crash_context)
+            with upstream, tiles_within(devices.spare_bytes):
                 with steps.keeping_findings(accuracy, record):
                     steps.check(accuracy)
                     steps.time(accuracy, record)
@@ -76,8 +79,8 @@ class Executor:
         return record
 
     def why_unavailable(self, job: Job) -> str | None:
-        with self._recording(job) as record:
-            self.load(job)
+        with self._recording(job) as record, problems.unavailable_without_cuda(job):
+            self.load(self.observed(job) if job.shape.spec.problem else job)
         return record.reason
 
     def observed(self, job: Job) -> Job:
@@ -91,6 +94,12 @@ class Executor:
             return job.at(observed(shape, job.seed, job.grad)) if job.grad or shape is not job.shape else job
         if job.interpret:  # before the reference's file can import a kernel
             load_backend(job.backend).start_interpreter()
+        if shape.spec.problem:
+            if job.task != "plan":
+                self.open(job.backend)
+            conduct.first_functions()
+            with blaming_the_reference(self.crash_context, "while loading the problem"):
+                shape = problem_code(shape.spec).completed(shape, job.seed)
         if job.task != "plan":
             check_fits(shape, self.open(job.backend))
         limit = MOST_BYTES_IN_HUNT + host_bytes(shape, False) if job.is_trial else free_host_memory() // 2

@@ -21,6 +21,7 @@ from runner.core.record import Accuracy, Perf, Record, typed
 from runner.harness.kernel_files import load_baseline
 from runner.numerics.formats import PRECISIONS
 from runner.tasks.plan import TooBig, check_fits
+from runner.tasks.problems import with_solution
 
 
 def is_interpreted(job: Job, backend: Backend, kernel: Kernel) -> bool:
@@ -38,7 +39,7 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
     check_fits(job.shape, backend)
     if job.grad and job.shape.windows():
         raise TooBig("a pool that is mostly unused has too large a gradient: lower num_blocks")
-    if job.shape.spec.observed:
+    if job.shape.spec.observed and not job.shape.spec.problem:
         record.warnings += _argument_warnings(job, kernel)
     if interpreted and job.task == "perf":
         raise NotImplementedError("the kernel runs interpreted here, so it is not timed: use task=accuracy")
@@ -53,7 +54,7 @@ def admit(job: Job, backend: Backend, kernel: Kernel, record: Record) -> Job:
     record.skip_checks = [check for check in CHECKS if check in (*waived, *job.skip_checks)]
     record.kernel_precision = list(own_precision) or None
     return replace(
-        job,
+        with_solution(job, kernel, record),
         task="accuracy" if interpreted else job.task,
         skip_checks=tuple(record.skip_checks),
         precision=tuple(name for name in PRECISIONS if name in own_precision + job.precision),

@@ -32,7 +32,8 @@ sys.path[:] = sys.argv[3:]
 from runner.workers.fork_server import serve
 serve(int(sys.argv[1]), sys.argv[2])
 """
-DERIVES = b"d"
+# What the server imports when a worker first needs it: for torch's decompositions, and for tensors without data.
+LATE_IMPORTS = {b"d": "torch.fx.experimental.symbolic_shapes", b"m": "torch._dynamo"}
 
 
 class ForkServer:
@@ -57,16 +58,16 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, crash_context: int, output: int, derives: bool = False) -> tuple[int, Connection, Connection]:
+    def fork(self, crash_context: int, output: int, needs: bytes = b".") -> tuple[int, Connection, Connection]:
         """A worker's id, the line to it, and a line on which its exit code will come.
 
-        `derives` says that it will derive budgets. The server then imports what that needs, once for all workers.
+        `needs` is a key of LATE_IMPORTS. The server then imports that module, once for all workers.
         """
         (ours, theirs), (ended, announce) = socket.socketpair(), socket.socketpair()
         with theirs, announce, contextlib.suppress(OSError):
             socket.send_fds(
                 self._control,
-                [DERIVES if derives else b"."],
+                [needs],
                 [theirs.fileno(), announce.fileno(), crash_context, output],
             )
         exit_line = Connection(ended.detach())
@@ -130,8 +131,9 @@ def serve(descriptor: int, scratch: str) -> NoReturn:
             if not message:
                 break
             line, announce, crash_context, output = descriptors
-            if message == DERIVES:
-                importlib.import_module("torch.fx.experimental.symbolic_shapes")  # torch's decompositions use it
+            if message in LATE_IMPORTS:
+                importlib.import_module(LATE_IMPORTS[message])
+                gc.freeze()
             exit_line = Connection(announce)
             if (pid := os.fork()) == 0:
                 signal.set_wakeup_fd(-1)

@@ -42,6 +42,14 @@ class Request:
         return shape.spec.reference.rpartition(":")[0] if isinstance(shape, Shape) and shape.spec.reference else None
 
     @property
+    def needs(self) -> bytes:
+        """The module that the fork server should import for it."""
+        if not self.reference_file:
+            return b"."
+        problem = self.job.shape.spec.problem
+        return b"m" if problem and problem.format == "kernelbench" else b"d"
+
+    @property
     def gives_record(self) -> bool:
         return self.action in ("run", "run_function")
 

@@ -94,6 +94,8 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
 
 
 def _inspect(executor: Executor, job: Job) -> Signature:
+    if job.shape.spec.problem:  # a solution is first imported under watch, in its job
+        return Signature()
     try:
         return Signature(load_kernel(job).option_names, files=source_files(job))
     except UsageError as error:

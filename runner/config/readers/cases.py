@@ -14,6 +14,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.problems.sets import case_name, is_problem, problem_at
 from runner.config.readers.field_names import field_meant, squeezed
 from runner.config.readers.files import DEEPEST, check_size_for_omegaconf, place, read_yaml
 from runner.config.readers.library import Library
@@ -56,6 +57,7 @@ class CaseSpec:
     arguments: tuple[str, ...] = ()  # the words that select it, if it has a file to itself
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     occurrence: Occurrence = dataclasses.field(default_factory=Occurrence)
+    set_folder: Path | None = None  # the folder of problems that it was found in
 
     @property
     def origin(self) -> str:
@@ -63,11 +65,18 @@ class CaseSpec:
 
 
 def load_case(library: Library, reference: str, beside: Path | None = None) -> CaseSpec:
+    if is_problem(reference):
+        return problem_case(problem_at((beside or Path()) / os.path.expanduser(reference)))
     name, path = library.find("case", reference, beside)
     layers = _with_defaults(library, path, (), {})
     folder = library.folder_of(path) if name == reference else None
     selection = f"+case={name if name == reference else path}"
     return CaseSpec(name, layers, ("--config-dir", str(folder), selection) if folder else (selection,))
+
+
+def problem_case(op: Op, set_folder: Path | None = None) -> CaseSpec:
+    assert op.problem is not None
+    return CaseSpec(case_name(op), (Layer({"op": op}, op.problem.selection),), set_folder=set_folder)
 
 
 def _with_defaults(
@@ -188,7 +197,11 @@ def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> C
     except ImpossibleShape as error:
         impossible = str(error)
 
-    if declared.arguments:
+    arguments = (f"+case={op.problem.selection}",) if op.problem else declared.arguments
+    if op.problem:
+        spelt = {field: value for field, value in values.items() if value != op.fields[field].default}
+        spelt |= {"name": name} if name != case_name(op) else {}
+    elif declared.arguments:
         spelt = {field: values.get(field) for field in changed if field in given and field in op.fields}
         spelt |= {"name": name} if "name" in changed else {}
         spelt |= {"op": op.name} if "op" in changed else {}
@@ -197,7 +210,7 @@ def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> C
         spelt = {"name": name, "op": op.name, **op.case_keys} | ({} if op.fixed_dtype else {"dtype": shape.dtype})
         spelt |= {field: value for field, value in shape.fields().items() if value != op.fields[field].default}
     words = [f"{'' if field == 'dtype' else 'case.'}{field}={as_override(value)}" for field, value in spelt.items()]
-    return Case(name, shape, (*declared.arguments, *words), impossible, occurrence=declared.occurrence)
+    return Case(name, shape, (*arguments, *words), impossible, occurrence=declared.occurrence)
 
 
 def _merged(op: Op, layers: Sequence[Layer], strict: bool) -> dict[str, tuple[Any, str]]:
