@@ -7,11 +7,11 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-from runner.config.problems.solutions import solution_kernel
 from runner.config.readers.files import existing_file
 from runner.config.readers.library import Library
 from runner.config.readers.op_description import mapping
 from runner.config.readers.op_files import kernels_of_op, names_of_ops, read_extension
+from runner.config.readers.problems.solutions import solution_kernel
 from runner.config.readers.values import one_of
 from runner.core.errors import UsageError, unknown
 from runner.core.job import OF_REFERENCE, BackendRef, KernelRef

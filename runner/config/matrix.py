@@ -14,10 +14,10 @@ from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
 from runner.config.overrides import check_size
 from runner.config.point_cases import Choice, PointCases
-from runner.config.problems.solutions import NO_SOLUTION, Solutions
 from runner.config.readers.cases import interpolated
 from runner.config.readers.library import Library
 from runner.config.readers.op_description import listed
+from runner.config.readers.problems.solutions import NO_SOLUTION, Solutions
 from runner.config.sweep_points import SweepPoint, SweepPoints
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import OF_REFERENCE, Job

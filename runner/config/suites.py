@@ -13,12 +13,12 @@ from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
 from runner.config.models.model_config import find_model
 from runner.config.models.model_suite import Workload
-from runner.config.problems.sets import is_set, problems_in
 from runner.config.readers.cases import CaseSpec, Layer, load_case, problem_case
 from runner.config.readers.field_names import Names, squeezed
 from runner.config.readers.files import place, read_yaml
 from runner.config.readers.library import SHEETS, TRACES, Library
 from runner.config.readers.op_files import fields_of_any_op, op_named
+from runner.config.readers.problems.sets import is_set, problems_in
 from runner.config.readers.sheets import read_sheet
 from runner.config.readers.values import dtype_name, option_value, whole_number
 from runner.config.sweep_points import make_point

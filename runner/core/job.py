@@ -152,7 +152,9 @@ class Job:
 
     @property
     def arithmetic(self) -> Arithmetic:
-        return Arithmetic.of(self.shape.dtype, self.shape.result_dtype, self.precision, self.function_errors)
+        found = Arithmetic.of(self.shape.dtype, self.shape.result_dtype, self.precision, self.function_errors)
+        # A solution often leaves the convolutions to cuDNN, which chooses the algorithm.
+        return replace(found, transforms=True) if self.shape.spec.problem else found
 
     def at(self, shape: Shape) -> "Job":
         """The same job, with its baseline, at another shape."""

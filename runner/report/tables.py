@@ -55,7 +55,7 @@ def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:
     """The fields that neither the heading nor the rows show, as each case's name stands for them."""
     if not labels.implied or _implied_are_columns(frame, labels):
         return None
-    fields = [name for name in ("model", "tp", "ep", "case") if name in labels.varied]
+    fields: list[str] = [name for name in ("model", "tp", "ep", "case") if name in labels.varied]
     firsts = list(labels.groups(fields).drop_duplicates().index)
     names = [name for name in labels.fields if name.startswith("shape.") and name in (*labels.implied, *labels.varied)]
     shapes = _shape_cells(labels, names, swept=False)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from runner.config.problems.kernelbench import kernelbench_op
+from runner.config.readers.problems.kernelbench import kernelbench_op
 from runner.core.problem_kernels import built, made_ready, run_file
 from runner.store.results import read_records
 from tests.benchmarks.problem_rewrites import FAULTS, Faulty, solution
@@ -125,9 +125,8 @@ def faults(root, count):
         if record.status != "fail":
             print(f"  {record.status}: {record.case}, {text.split('with ')[1].split(':')[0]}: {record.reason}")
     for kind in (*FAULTS, "all"):
-        print(
-            f"{kind}: {counts[kind, 'caught']} of {counts[kind, 'faults']} caught; upstream's rule {counts[kind, 'upstream']}"
-        )
+        caught, total, upstream = (counts[kind, name] for name in ("caught", "faults", "upstream"))
+        print(f"{kind}: {caught} of {total} caught; upstream's rule catches {upstream}")
 
 
 if __name__ == "__main__":

@@ -14,13 +14,13 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.problems.sets import case_name, is_problem, problem_at
 from runner.config.readers.field_names import field_meant, squeezed
 from runner.config.readers.files import DEEPEST, check_size_for_omegaconf, place, read_yaml
 from runner.config.readers.library import Library
 from runner.config.readers.numerals import items, may_be_list
 from runner.config.readers.op_files import names_of_ops, op_named, read_extension
 from runner.config.readers.own_reference import OP_KEYS, located, op_of_reference
+from runner.config.readers.problems.sets import case_name, is_problem, problem_at
 from runner.config.readers.values import convert
 from runner.core.errors import UsageError, blaming, first_line, unknown
 from runner.core.job import Case, Occurrence, as_override, unescaped

@@ -24,6 +24,8 @@ from runner.numerics.formats import EXACT, FLOAT32, coarsest
 
 # In steps of the base format: an error that is uniform within a whole last place.
 LSE_DEVIATION = 2 / 3**0.5
+# Fitted to NNPACK's Winograd and FFT convolutions: the factor on a plain sum's error, and the fewest terms it counts.
+TRANSFORM_FACTOR, TRANSFORM_TERMS = 1.5, 16
 
 
 class WideRun(DiscreteSteps):
@@ -127,6 +129,11 @@ class WideRun(DiscreteSteps):
         found = [mass.abs() for mass in tensors_in(func(*each(torch.abs, wide), **kwargs))]
         if name_of(func) in ("mm", "bmm") and torch._C._current_graph_task_id() >= 0:  # in a backward pass
             self._term_sizes.append(found[0] * (1.25 / max(1, wide[0].shape[-1]) ** 0.5))
+        if name_of(func) == "convolution" and noise.rule.arithmetic.transforms and wide[1][0, 0].numel() > 1:
+            # A transform mixes the whole image, so each element can have the error of the largest.
+            largest = found[0].nan_to_num(0, 0, 0).amax(tuple(range(2, result.dim())), keepdim=True).expand_as(result)
+            terms = max(TRANSFORM_TERMS, terms_of("convolution", wide, result))
+            return noise.summed(result, TRANSFORM_FACTOR * largest, terms)
         masses = iter(found)
         return each(lambda total: noise.summed(total, next(masses), terms_of(name_of(func), wide, total)), result)
 

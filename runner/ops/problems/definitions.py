@@ -147,7 +147,7 @@ def upstream_check(job: Job, kernel: Kernel, device: str) -> UpstreamCheck | Non
             passed, *worst = (_by_sol if is_sol else _by_flashinfer)(found.float(), wanted[name].float(), shape.spec)
             errors.append((worst[0], worst[1]))
             if not passed:
-                return UpstreamCheck(False, *worst)
+                return UpstreamCheck(False, *errors[-1])
     absolute, relative = map(max, zip(*errors, strict=True))
     return UpstreamCheck(True, absolute, relative, (own, partial(call, tensors)))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from runner.config.problems.schema import Definition, TensorEntry, Tolerance, Workload
+from runner.config.readers.problems.schema import Definition, TensorEntry, Tolerance, Workload
 from runner.core.errors import UsageError, blaming, unknown
 from runner.numerics.formats import PRECISIONS, TENSOR_DTYPES
 from runner.opspec.expressions import BadExpression, Expression
@@ -51,7 +51,7 @@ class _Reader:
         files = {name: each for name, each in self._given.items() if each.type == "safetensors"}
         fields = dict(self._fields(are_free=not files))
         is_sol = path.name == "definition.json" or not definition.op_type
-        details = {
+        details: dict[str, Any] = {
             "order": list(definition.inputs),
             "axes": {name: self._size(name) for name in definition.axes},
             "outputs": {name: self._operand(name, each) for name, each in definition.outputs.items()},

@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from runner.config.problems.schema import Solution, checked, read
-from runner.config.problems.sets import files_in
 from runner.config.readers.files import existing_file, read_json
+from runner.config.readers.problems.schema import Solution, checked, read
+from runner.config.readers.problems.sets import files_in
 from runner.core.errors import UsageError
 from runner.core.job import KernelRef
 from runner.opspec.op import Op

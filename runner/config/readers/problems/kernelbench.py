@@ -73,7 +73,7 @@ def kernelbench_op(path: Path) -> Op:
 
 def _assignments(node: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
     targets = [node.target] if isinstance(node, ast.AnnAssign | ast.AugAssign) else getattr(node, "targets", [])
-    value = getattr(node, "value", None)
+    value: Any = getattr(node, "value", None)
     for target in targets if value else ():
         if isinstance(target, ast.Name):
             yield target.id, target if isinstance(node, ast.AugAssign) else value
