@@ -15,6 +15,7 @@ backend: cpu
 kernel: default
 kernel_op: null  # the ops that kernel= is for; other cases get the baseline, or the default kernel
 baseline: null
+min_speedup: null
 options: {}
 task: all
 seed: 0

@@ -18,7 +18,7 @@ from runner.harness.kernel_harness import KernelHarness
 from runner.harness.timed_call import TimedBackward, TimedCall
 from runner.inputs.draw import RANDOM
 from runner.inputs.host_inputs import InputSet
-from runner.timing.sampling import measure
+from runner.timing.sampling import gate_verdict, measure
 
 # A kernel remembers its answer if each of so many calls on new values takes this factor, plus this time, longer than
 # a usual call on repeated ones. Where those calls would take more than the given seconds, the second set holds.
@@ -83,7 +83,8 @@ def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int, warnings
     except NotImplementedError as error:
         warnings += [] if (warning := f"Timed without the profiler: {error}.") in warnings else [warning]
     watches = watches or [each.stopwatch(cache) for each in timed]
-    timing, *others = measure(watches, settings.seconds, backend.calibration)
+    gate = timed[0].harness.job.min_speedup
+    timing, *others = measure(watches, settings.seconds, backend.calibration, gate)
     perf = timing.figures(flops, bytes_moved) | (watches[0].facts() if watches[0].facts else {})
     if perf.get("launch_bound"):
         remedy = "perf.timer=profiler or perf.graph=true leaves that out, where the backend has it"
@@ -96,6 +97,7 @@ def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int, warnings
         )
     if others and (speedup := timing.speedup_over(others[0])):
         perf |= {"speedup": speedup.value, "speedup_interval": speedup[1:], "baseline_ms": others[0].median_ms}
+        perf["gate"] = gate_verdict(speedup, gate) if gate else None
     return perf
 
 

@@ -53,7 +53,7 @@ def assert_passes(overrides: Sequence[str], keys: Mapping[str, Any]) -> None:
     with _finished(("task=accuracy", *overrides), keys) as (folder, records, is_kept):
         if any(record.task == "plan" for record in records):
             raise ValueError("task=plan runs nothing, and so checks nothing: use runner.run for it.")
-        message = _diagnosis(folder, records, is_kept) if exit_status(records, strict=True) else None
+        message = diagnosis(folder, records, is_kept) if exit_status(records, strict=True) else None
     if message:
         raise AssertionError(message)
     for sentence in dict.fromkeys(each for record in records if record.accuracy for each in record.accuracy.weak):
@@ -108,7 +108,7 @@ def _finished(overrides: Sequence[str], keys: Mapping[str, Any]) -> Iterator[tup
         yield done.folder, records, is_kept
 
 
-def _diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
+def diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
     from runner.report.contents import Report
     from runner.report.prose import for_terminal
 

@@ -9,7 +9,7 @@ from runner.core.errors import UsageError
 from runner.report.comparison import Comparison
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.text import plain
-from runner.store.results import read_records
+from runner.store.compact import read_compact
 
 
 def main(words: list[str]) -> int:
@@ -21,7 +21,8 @@ def main(words: list[str]) -> int:
     parser.add_argument("-o", "--output", type=path, metavar="FILE", help="write here, not to standard output")
     flags = parser.parse_intermixed_args(words)
 
-    comparison = Comparison(read_records(flags.old), read_records(flags.new), _share(flags.threshold))
+    threshold = _share(flags.threshold)
+    comparison = Comparison(read_compact(flags.old, "times"), read_compact(flags.new, "times"), threshold)
     for warning in comparison.warnings():
         print(f"warning: {plain(warning)}", file=sys.stderr)
     form = flags.format or format_of(flags.output)

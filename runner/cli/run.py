@@ -11,7 +11,7 @@ from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
 from runner.core.record import exit_status
 from runner.core.version import __version__
-from runner.store.results import read_records
+from runner.store.compact import read_compact
 from runner.workers.fork_server import ForkServer
 
 HELP = """\
@@ -94,7 +94,7 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
 
     with hydra_for(flags) as hydra:
         run = sweep(hydra, flags, task)
-    records = read_records(run.folder)
+    records = read_compact(run.folder)
     report = Report({run.folder: records})
     try:
         print(render(report, "table"), end="", flush=True)

@@ -19,7 +19,11 @@ def job_settings(point: SweepPoint) -> dict[str, Any]:
     skip_checks = some_of("check", point["skip_checks"], CHECKS)
     for check in set(skip_checks) & set(NOT_WAIVABLE):
         raise UsageError(f"the check {check} cannot be waived. To accept a failure, list it in known=FILE.")
+    gate = None if point["min_speedup"] is None else positive("min_speedup", point["min_speedup"])
+    if gate and "min_speedup" in point["given"] and task in ("accuracy", "hunt"):
+        raise UsageError(f"min_speedup needs timings, which task={task} does not take.")
     return {
+        "min_speedup": gate if task in ("all", "perf") else None,
         "task": task,
         "seed": whole_number("seed", point["seed"], 0),
         "grad": boolean("grad", point["grad"]),

@@ -18,9 +18,10 @@ from runner.config.readers.cases import interpolated
 from runner.config.readers.library import Library
 from runner.config.readers.op_description import listed
 from runner.config.readers.problems.solutions import NO_SOLUTION, Solutions
+from runner.config.revisions import at_revision
 from runner.config.sweep_points import SweepPoint, SweepPoints
 from runner.core.errors import UsageError, blaming, unknown
-from runner.core.job import OF_REFERENCE, Job
+from runner.core.job import OF_REFERENCE, REVISION, Job, KernelRef
 from runner.opspec.backward_shape import UPSTREAM
 from runner.opspec.shape import Shape
 
@@ -31,6 +32,7 @@ class Matrix:
     def __init__(self, library: Library) -> None:
         self._catalogue, self._cases = Catalogue(library), PointCases(library)
         self._positions, self._solutions = itertools.count(), cache(Solutions)
+        self._revisions: dict[str, dict[KernelRef, KernelRef]] = {}
         self._kernel_ops: set[str] = set()
         self._last_settings: tuple[SweepPoint, dict[str, Any]] = {}, {}  # the cases of a suite share their point
 
@@ -72,7 +74,8 @@ class Matrix:
         check_size(len(points) // len(suites) * sum(sizes), first["max_jobs"])
 
     def jobs_of(self, point: SweepPoint) -> Iterator[Job]:
-        for choice in itertools.chain.from_iterable(map(self._with_solutions, self._cases.of(point))):
+        by_backend = (each for choice in self._cases.of(point) for each in self._for_backend(choice))
+        for choice in itertools.chain.from_iterable(map(self._with_solutions, by_backend)):
             job, *baselines = self._job_and_baseline(choice)
             if choice.entry.variations.excludes(job, choice.point, choice.given):
                 continue
@@ -84,6 +87,23 @@ class Matrix:
             is_paired = job.timed and baselines and baselines[0].kernel != job.kernel
             yield replace(job, against=baselines[0]) if is_paired else job
             yield from baselines
+
+    def _for_backend(self, choice: Choice) -> list[Choice]:
+        """Where the kernels are named for each backend."""
+        if not isinstance(kernels := choice.point["kernel"], dict):
+            return [choice]
+        backend = self._catalogue.backend(str(choice.point["backend"])).ref.name
+        own = [
+            name
+            for key, names in kernels.items()
+            if self._catalogue.backend(key).ref.name == backend
+            for name in listed(names)
+        ]
+        if not own:
+            raise UsageError(
+                f"kernel names one for {', '.join(kernels)}, but none for {backend}: add it, or give kernel=."
+            )
+        return [replace(choice, point=choice.point | {"kernel": name}) for name in own]
 
     def _with_solutions(self, choice: Choice) -> list[Choice]:
         """One for each solution of a problem: from the folder that kernel= names, or else from the suite's own."""
@@ -111,13 +131,21 @@ class Matrix:
         wanted = list(map(str, listed(point["kernel_op"])))
         self._kernel_ops.update(wanted)
         is_for_it = not wanted or choice.case.shape.op in wanted
-        names = [point["kernel"] if is_for_it else baseline or "default", *filter(None, [baseline])]
+        is_revision = str(baseline).startswith(REVISION)
+        baseline = None if is_revision and not is_for_it else baseline
         assert isinstance(choice.case.shape, Shape)
-        kernels = [self._catalogue.kernel(name, backend, choice.case.shape.spec) for name in names]
+        op = choice.case.shape.spec
+        kernels = [self._catalogue.kernel(point["kernel"] if is_for_it else baseline or "default", backend, op)]
+        if baseline:
+            kernels.append(
+                self._old(kernels[0], baseline) if is_revision else self._catalogue.kernel(baseline, backend, op)
+            )
         if self._last_settings[0] is not point:
             self._last_settings = point, job_settings(point)
         common: dict[str, Any] = self._last_settings[1] | {"options_json": _options_json(choice)}
         common["baseline"] = kernels[1].name if baseline else None
+        if common["min_speedup"] and not baseline and is_for_it:
+            raise UsageError("min_speedup needs a baseline, as in baseline=git:HEAD or baseline=default.")
         # What a suite sets is for whichever kernel takes it, and the command line may have chosen one that does not.
         by_suite = [*choice.options, *(name for name in point["options"] if "kernel" in point["given"])]
         offered = tuple(name for name in by_suite if f"options.{name}" not in point["given"])
@@ -131,6 +159,14 @@ class Matrix:
             ]
             case = replace(case, arguments=(*words, *case.arguments))
         return [Job(case, backend.ref, kernel, position=next(self._positions), **common) for kernel in kernels]
+
+    def _old(self, kernel: KernelRef, baseline: str) -> KernelRef:
+        """Records tell kernels apart by name, so those after the first also have their own kernel's."""
+        known = self._revisions.setdefault(baseline, {})
+        if kernel not in known:
+            old = at_revision(kernel, baseline)
+            known[kernel] = replace(old, name=f"{baseline} of {kernel.name}") if known else old
+        return known[kernel]
 
 
 def _options_json(choice: Choice) -> str:

@@ -25,7 +25,7 @@ from runner.config.sweep_points import make_point
 from runner.config.traces.trace_suite import read_trace
 from runner.config.variations import JOB_KEYS, PLURALS, Variations, beside, take_variations
 from runner.core.errors import UsageError, blaming, unknown
-from runner.core.job import Occurrence
+from runner.core.job import REVISION, Occurrence
 from runner.opspec.op import Op
 
 KEYS = ("cases", "matrix", "exclude", *PLURALS, *JOB_KEYS, "whole_model")
@@ -63,7 +63,7 @@ def load_suite(library: Library, reference: str, ignored_columns: Names = ()) ->
             cases.append((Workload.of(content["whole_model"]), Variations()))
     if not cases:
         raise UsageError(f"{path} lists no cases.")
-    entries = [Entry(case, shared | own, baselines) for case, own in cases]
+    entries = [Entry(case, (shared | own).with_backends(), baselines) for case, own in cases]
     _check_values(library, entries)
     return entries
 
@@ -120,7 +120,12 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
     options = {f"options.{name}" for case in cases for name in case.options} | {axis.key for axis in swept.values()}
 
     def kernel(value: Any) -> None:
-        if not os.path.isdir(str(value)):
+        if isinstance(value, dict):
+            for backend, names in value.items():
+                catalogue.backend(backend)
+                for name in names:
+                    kernel(name)
+        elif not os.path.isdir(str(value)) and not str(value).startswith(REVISION):
             catalogue.kernel(value, next(iter(catalogue.backends.values())), None)
 
     def case(value: Any) -> None:

@@ -12,6 +12,7 @@ from runner.config.readers.cases import Layer
 from runner.config.readers.field_names import Names, field_meant, meanings, squeezed
 from runner.config.readers.files import Located, place
 from runner.config.readers.numerals import may_be_list
+from runner.config.readers.op_description import listed
 from runner.config.readers.values import check_unsplit, convert, dtype_name, option_value, whole_number
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Job
@@ -32,6 +33,7 @@ JOB_KEYS = (
     "tolerate",
     "clobbers",
     "fit",
+    "min_speedup",
 )
 PLURALS = {"dtypes": "dtype", "backends": "backend", "kernels": "kernel", "models": "model"}
 
@@ -54,6 +56,12 @@ class Variations:
 
     def __or__(self, other: "Variations") -> "Variations":
         return Variations({**self.axes, **other.axes}, self.exclusions + other.exclusions)
+
+    def with_backends(self) -> "Variations":
+        """Kernels that are named for each backend also say which backends run, unless the suite lists those."""
+        kernels = self.axes.get("kernel", Axis("kernel", (), ""))
+        names = tuple({name: None for each in kernels.values if isinstance(each, dict) for name in each})
+        return Variations({"backend": Axis("backend", names, kernels.where)}) | self if names else self
 
     def open_axes(self, given: Collection[str], fields: Names) -> list[Axis]:
         """Those that the command line has not set, and that an op with these fields has."""
@@ -129,6 +137,8 @@ def _axis(mapping: Mapping[Any, Any], written: object, path: Path, fields: Names
 
 def beside(suite: Path, key: str, value: Any) -> Any:
     """A file is looked for in the suite's folder first."""
+    if key == "kernel" and isinstance(value, dict):  # one, or several, for each backend
+        return {str(name): [beside(suite, key, each) for each in listed(own)] for name, own in value.items()}
     if key not in ("kernel", "baseline", "model") or not isinstance(value, str):
         return value
     file = value.rpartition(":")[0] if key != "model" and not value.endswith((".json", "/")) else value
@@ -164,6 +174,7 @@ def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
         "grad": [job.grad],
         "tolerate": [job.tolerate],
         "fit": [written["fit"]],
+        "min_speedup": [job.min_speedup],
         "task": [job.task],
         "baseline": [job.baseline],
     }

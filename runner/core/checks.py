@@ -35,10 +35,11 @@ FAMILIES = {
     "autotune": ("autotune",),
     "launch": ("workspace_size", "schedule", "sanitizer", "adapted_copy"),
     "state": ("fresh_values", "repeat", "resize", "timed_output"),
+    "speed": ("speed",),
     "conduct": ("patched_function", "side_work"),
 }
 FAMILY_OF = {check: family for family, checks in FAMILIES.items() for check in checks}
 CHECKS = tuple(FAMILY_OF)
 
 # Without the first ones a pass would mean nothing, and a launch that breaks the last ones is unsafe.
-NOT_WAIVABLE = ("result_type", "random", *FAMILIES["conduct"], *FAMILIES["launch"])
+NOT_WAIVABLE = ("result_type", "random", "speed", *FAMILIES["conduct"], *FAMILIES["launch"])

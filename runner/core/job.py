@@ -14,6 +14,7 @@ from runner.opspec.shape import Shape
 SANITIZERS = ("memcheck", "racecheck", "initcheck")
 # The kernels that every op with a plain reference has: the reference itself, and torch.compile of it.
 OF_REFERENCE = ("reference", "compiled")
+REVISION = "git:"
 TASKS = ("all", "accuracy", "perf", "plan", "hunt")
 
 
@@ -74,6 +75,7 @@ class KernelRef:
     builtin: bool = False
     solution: str | None = None  # the name that its file gives it, if that is a solution in JSON
     error: str | None = None  # why that file cannot be read
+    revision: tuple[str, str] | None = None  # for baseline=git:REV, the repository and the copy of that revision
 
     @property
     def is_reference(self) -> bool:
@@ -83,7 +85,7 @@ class KernelRef:
     def can_be_typed(self) -> bool:
         """A function that was handed over in Python may have no name that a command could give."""
         is_named = ":" in self.name and self.name.rpartition(":")[2].replace(".", "_").isidentifier()
-        return self.builtin or bool(self.solution) or is_named
+        return not self.revision and (self.builtin or bool(self.solution) or is_named)
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ class Job:
     fail_fast: bool = False
     fit: int | None = None  # bytes; the shape has yet to be shrunk to that
     baseline: str | None = None
+    min_speedup: float | None = None
     against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
     perf: PerfSettings = PerfSettings()
     interpret: bool = False
@@ -175,8 +178,13 @@ class Job:
     @property
     def settings(self) -> dict[str, object]:
         """Those of the lesser keys that are set."""
-        switches = {"interpret": self.interpret, "sanitize": self.sanitize, "clobbers": list(self.clobbers)}
+        switches: dict[str, object] = {
+            "interpret": self.interpret,
+            "sanitize": self.sanitize,
+            "clobbers": list(self.clobbers),
+        }
         switches |= {"grad": self.grad, "tolerate": self.tolerate, "fail_fast": self.fail_fast}
+        switches |= {"min_speedup": self.min_speedup}
         sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
         return {key: value for key, value in switches.items() if value} | sections
 
@@ -196,6 +204,9 @@ class Job:
     def command(self) -> str:
         """The shell command that runs this job alone."""
         settings = {"backend": self.backend.name, "kernel": self.kernel.name}
+        if self.min_speedup and self.baseline:
+            is_revision = self.baseline.startswith(REVISION)
+            settings["baseline"] = self.baseline.partition(" of ")[0] if is_revision else self.baseline
         settings |= {f"options.{name}": as_override(value) for name, value in self.options.items()}
         optional = {
             "precision": self.precision,

@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -100,7 +100,10 @@ def _read_one(place: int) -> object:
 class UserState:
     """Inside `with`, the settings are as the user's code last left them. Outside, they are ours."""
 
-    def __init__(self, start: "UserState | None" = None) -> None:
+    def __init__(
+        self, start: "UserState | None" = None, around: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        self._around = around
         self._changed: dict[int, Any] = dict(start._changed) if start else {}
         # Variables are kept one by one, as we set some of our own later. None stands for one that was deleted.
         self._variables: dict[Any, Any] = dict(start._variables) if start else {}
@@ -115,7 +118,8 @@ class UserState:
         try:
             variables = {name: each for name, each in (ours[ENVIRONMENT] | self._variables).items() if each is not None}
             _write(self._changed | ({ENVIRONMENT: variables} if self._variables else {}))
-            yield
+            with self._around():
+                yield
         finally:
             theirs, self._is_active = _read(), False
             self._changed, self._variables = {}, {}

@@ -98,6 +98,7 @@ class Perf(Part):
     speedup: Figure | None = None
     speedup_interval: tuple[Figure, Figure] | None = None
     baseline_ms: Figure | None = None
+    gate: str | None = None  # with min_speedup: met, missed or undecided
     intensity: Figure | None = None
     bound: str | None = None
     bound_share: Figure | None = None
@@ -113,7 +114,7 @@ class Perf(Part):
 
     optional = (
         *("compile_ms", "speedup", "speedup_interval", "baseline_ms", "backward_ms", "backward"),
-        *("host_us", "launch_bound", "clock_mhz", "throttled", "kernels_ms", "graph_calls"),
+        *("host_us", "launch_bound", "clock_mhz", "throttled", "kernels_ms", "graph_calls", "gate"),
     )
 
     def __post_init__(self) -> None:
@@ -275,6 +276,11 @@ class Record(Part, kw_only=True):
     @property
     def failed_checks(self) -> list[str]:
         return self.accuracy.failed_checks if self.accuracy else []
+
+    @property
+    def is_right(self) -> bool:
+        """It may still be too slow."""
+        return self.status == "pass" or (self.status == "fail" and self.failed_checks == ["speed"])
 
 
 _PLAIN = frozenset({str, int, bool, type(None)})

@@ -19,6 +19,7 @@ from runner.core.importing import import_source
 from runner.core.job import Job
 from runner.core.kernel import Kernel, Traits, convention_for
 from runner.core.process_state import AT_IMPORT
+from runner.harness.revision_modules import modules_of
 from runner.inputs.plain_reference import find_function
 from runner.inputs.problem_code import Adapter, problem_code
 
@@ -27,6 +28,11 @@ _users_modules: dict[str, dict[str, ModuleType]] = {}  # what each source brough
 
 
 def load_kernel(job: Job) -> Kernel:
+    with modules_of(job.kernel):
+        return _load_kernel(job)
+
+
+def _load_kernel(job: Job) -> Kernel:
     ref = job.kernel
     # The backend's package comes first, before a user's folder of the same name can take its place.
     package = importlib.import_module(job.backend.target.partition(".")[0])

@@ -22,6 +22,7 @@ from runner.harness.arguments import Arguments, Conditions
 from runner.harness.conduct import ThreadWatch, patched_function
 from runner.harness.guarded_tensor import GuardedTensor, live_part
 from runner.harness.results import checked, overwrote, store_fault, with_zero_gradients
+from runner.harness.revision_modules import modules_of
 from runner.inputs.draw import Tensors
 from runner.inputs.host_inputs import HostInputs
 
@@ -44,7 +45,9 @@ class KernelHarness:
         self.host, self.backend, self.kernel, self.job = host, backend, kernel, job
         self._options = offered_by(job)
         self.arguments = Arguments(host, backend, kernel.buffers, shared or {})
-        self.state = UserState(None if job.kernel.builtin and not job.kernel.is_reference else AT_IMPORT)
+        self.state = UserState(
+            None if job.kernel.builtin and not job.kernel.is_reference else AT_IMPORT, partial(modules_of, job.kernel)
+        )
         self.other_inputs: Tensors = {}  # for a second call between the two passes
         self._both_passes = BackwardCall(kernel, backend.vjp) if host.job.shape.gradients else None
         self.last_call: dict[str, Any] = {}  # enough to make it again

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -25,7 +26,7 @@ HOW_TIMED = ("timer", "cache", "graph")
 INCIDENTAL = ("git_commit", "host", "device_index", "uuid")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pair:
     old: Record
     new: Record
@@ -47,17 +48,15 @@ class Comparison:
 
     def warnings(self) -> list[str]:
         """Differences between the runs that can explain a change."""
-        found = []
+        found: dict[str, None] = {}
         for pair in self.pairs:
             before, after = _conditions(pair.old), _conditions(pair.new)
             differing = [name for name in before if name in after and before[name] != after[name]]
-            found += [f"{name} differs: {before[name]} then, {after[name]} now." for name in differing]
+            found |= {f"{name} differs: {before[name]} then, {after[name]} now.": None for name in differing}
         if any(pair.host_explains_it for pair in self.pairs):
-            found.append(
-                "the machine's own speed varied enough to explain a change, which is left undecided. "
-                "Time the old kernel as baseline=, or use a quieter machine."
-            )
-        return list(dict.fromkeys(found))
+            cause = "the machine's own speed varied enough to explain a change, which is left undecided."
+            return [*found, f"{cause} Time the old kernel as baseline=, or use a quieter machine."]
+        return list(found)
 
     def contents(self) -> tuple[list[str], list[Table], list[Note], list[str]]:
         """The heading, tables, notes and summary."""
@@ -68,7 +67,7 @@ class Comparison:
         summary = [f"At a threshold of {100 * self.threshold:g}%: {tally}"]
         if not records:
             return [], [], [], summary
-        labels = Labels(to_frame([Entry(Path(), record) for record in records]))
+        labels = Labels(to_frame(list(map(partial(Entry, Path()), records))))
         return labels.heading(), [self._table(labels)] if self.pairs else [], list(self._notes(labels)), summary
 
     def _table(self, labels: Labels) -> Table:

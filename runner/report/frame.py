@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy
 import pandas as pd
 
 from runner.core.record import SMALLEST_FIGURE, Perf, Record, Sweep
@@ -67,11 +68,19 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     """Each shape field, option and setting gets a column, such as shape.batch. What is absent is None."""
     devices = {(run, record.backend): device for run, record in entries if (device := record.env.get("device"))}
     baselines = _Baselines(entries)
-    rows, declared = [], dict[str, None]()
-    for entry in entries:
+    declared = {
+        f"{part}.{name}": None for part in DECLARED_PARTS for _, record in entries for name in getattr(record, part)
+    }
+    figures = [name for names in FIGURES.values() for name in names]
+    columns = [*IDENTITY, *declared, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD, "severity", "untried"]
+    columns += OF_MODELS
+    cells, run_names = (
+        numpy.empty((len(entries), len(columns)), object),
+        {run: str(run) for run in {entry.run for entry in entries}},
+    )
+    for number, entry in enumerate(entries):
         run, record = entry
         fields = {f"{part}.{name}": value for part in DECLARED_PARTS for name, value in getattr(record, part).items()}
-        declared |= dict.fromkeys(fields)
         row = fields | {
             name: getattr(record, name) for name in (*IDENTITY, *OUTCOME, "baseline", "reason", "id", *OF_MODELS)
         }
@@ -86,20 +95,16 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         )
         # A worker that died could not say where.
         row["device"] = record.env.get("device") or devices.get((run, record.backend))
-        row["host"], row["run"] = record.env.get("host"), str(run)
+        row["host"], row["run"] = record.env.get("host"), run_names[run]
         row["low_ms"], row["high_ms"] = _timing(record).interval_ms or (None, None)
         row["speedup"], row["speedup_low"], row["speedup_high"] = baselines.speedup(entry)
-        rows.append(row)
-    figures = [name for names in FIGURES.values() for name in names]
-    in_order = [name for prefix in DECLARED for name in declared if name.startswith(prefix)]
-    columns = [*IDENTITY, *in_order, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD, "severity", "untried"]
-    columns += OF_MODELS
-    return pd.DataFrame([list(map(row.get, columns)) for row in rows], columns=columns, dtype=object)
+        cells[number] = numpy.fromiter(map(row.get, columns), object, len(columns))
+    return pd.DataFrame(cells, columns=columns, dtype=object, copy=False)
 
 
 def _timing(record: Record) -> Perf:
-    """A job that did not pass has no timing, whatever its record holds."""
-    return record.perf if record.perf and record.status == "pass" else NOT_TIMED
+    """A job that was not right has no timing, whatever its record holds."""
+    return record.perf if record.perf and record.is_right else NOT_TIMED
 
 
 class _Baselines:

@@ -1,5 +1,6 @@
 """What tells a report's jobs apart, and what they all share."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -26,7 +27,9 @@ class Labels:
         usual = [*BEFORE_DECLARED, *declared, *AFTER_DECLARED]
         self.fields = [*usual, *TIE_BREAKERS, "host"]
         # Compared in full, since long lists are shown cut short.
-        self._exact = frame[self.fields].map(lambda value: "" if value is None or value == [] else str(value))
+        self._exact = frame[self.fields].map(
+            lambda value: "" if value is None or value == [] else sys.intern(str(value))
+        )
         self._texts: dict[str, list[str]] = {}
         self._shared = [name for name in usual if self._exact[name].nunique() == 1]
         self.varied = [name for name in usual if name not in self._shared and self._is_label(name)]

@@ -70,7 +70,7 @@ class Rankings:
 
     def _why_left_out(self, job: int) -> str | None:
         row = self._rows[job]
-        if row.status != "pass":
+        if row.status != "pass" and not row.speedup:
             return str(row.status)
         if not row.speedup:
             return "without the baseline's time" if row.median_ms else "not timed"

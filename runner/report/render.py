@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from runner.report.contents import Report
@@ -24,9 +24,7 @@ def render(report: Report, form: str) -> str:
     if form == "flashinfer":
         return traces([entry.record for entry in report.entries])
     if form == "json":
-        items = [dict(zip(_titles(asked), row, strict=True)) for row in _values(asked)] if asked else None
-        lines = map(to_json, items) if items else (as_json(entry.record) for entry in report.entries)
-        return "[\n" + ",\n".join(lines) + "\n]\n"
+        return "".join(json_lines(report))
     if form == "csv":
         frame = report.frame
         return _csv([_titles(asked), *_values(asked)] if asked else [frame.columns, *frame.to_numpy()])
@@ -39,6 +37,15 @@ def render(report: Report, form: str) -> str:
     ending = [*report.time_remarks, *report.mean_speedups, *report.gaps, report.summary]
     write = in_markdown if form == "md" else for_terminal
     return write(report.heading, tables, report.notes, ending)
+
+
+def json_lines(report: Report) -> Iterator[str]:
+    asked = report.pivot if report.selection.asks_for_table else None
+    items = [dict(zip(_titles(asked), row, strict=True)) for row in _values(asked)] if asked else None
+    yield "[\n"
+    for number, line in enumerate(map(to_json, items) if items else (as_json(each.record) for each in report.entries)):
+        yield f",\n{line}" if number else line
+    yield "\n]\n"
 
 
 def _titles(table: Table) -> list[str]:

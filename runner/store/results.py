@@ -1,9 +1,10 @@
 """A results file: one record on each line, as JSON."""
 
 import contextlib
+import io
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,16 @@ def to_json(fields: dict[str, Any]) -> str:
         return json.dumps(to_plain(fields))
 
 
-def read_records(run: Path) -> list[Record]:
-    """Each job's last record, in the order of the sweep, unless its kernel has run since in another version."""
+def read_records(run: Path, change: Callable[[Record], object] | None = None) -> list[Record]:
+    """Each job's last record, in the order of the sweep, unless its kernel has run since in another version.
+
+    `change` is given each record as soon as it is read.
+    """
     latest: dict[object, Record] = {}
     versions: dict[object, str] = {}
     for record in _every_record(run):
+        if change:
+            change(record)
         latest[what_ran(record), record.task, record.id or repr(record.settings)] = record
         versions |= _versions(record)
     current = [record for record in latest.values() if _versions(record).items() <= versions.items()]
@@ -87,11 +93,8 @@ def _versions(record: Record) -> dict[object, str]:
 def _every_record(run: Path) -> Iterator[Record]:
     """`run` is a run folder, or a results file."""
     path = run / RESULTS_FILE if run.is_dir() else run
-    try:
-        lines = _lines(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{run} is not a run folder: cannot read {path} ({error.strerror}).") from error
-    for number, line in enumerate(lines, start=1):
+    for number, whole in enumerate(_lines(run, path), start=1):
+        line = whole.removesuffix("\n")
         if not line.strip():
             continue
         try:
@@ -100,7 +103,7 @@ def _every_record(run: Path) -> Iterator[Record]:
             raise UsageError(f"{path}, line {number}: the record is nested too deeply.") from error
         except ValueError as error:
             # After a power cut, a file may end in zeros. Two records in one line are not one that was cut off.
-            if number < len(lines) or not line.startswith(("{", "\0")) or "Extra data" in str(error):
+            if line != whole or not line.startswith(("{", "\0")) or "Extra data" in str(error):
                 raise UsageError(f"{path}, line {number}: not a JSON record.") from error
             _log.warning(f"{path}, line {number}: left out a last line that was cut off.")
         else:
@@ -109,9 +112,12 @@ def _every_record(run: Path) -> Iterator[Record]:
             yield record
 
 
-def _lines(content: bytes) -> list[str]:
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+def _lines(run: Path, path: Path) -> Iterator[str]:
+    try:
+        with path.open("rb") as file:
+            yield from io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors="replace")
+    except OSError as error:
+        raise UsageError(f"{run} is not a run folder: cannot read {path} ({error.strerror}).") from error
 
 
 def _checked(fields: Any, line: str) -> Record:

@@ -28,6 +28,7 @@ from runner.numerics.tiles import tiles_within
 from runner.opspec.windowed_shape import windowed
 from runner.tasks import problems, steps
 from runner.tasks.exceptions import record_exception
+from runner.tasks.gate import apply_gate
 from runner.tasks.plan import TooBig, check_fits, checking_devices, host_bytes, plan
 
 KEPT_FREE = 0.8
@@ -66,6 +67,7 @@ class Executor:
                     steps.check(accuracy)
                     steps.time(accuracy, record)
                 steps.record_verdict(accuracy, record)
+            apply_gate(job, record)
             if backend.device != "cpu":  # with the flags as the kernel has set them
                 record.env |= accuracy.harness.run(backend.describe)
         return record

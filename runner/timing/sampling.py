@@ -20,6 +20,7 @@ STILL_FALLING = 0.97
 SHORTEST_SAMPLING_S, USUAL_CAP_S = 0.25, 0.35
 # A slow kernel's cap is the time of this many turns, up to the longest.
 TURNS_IN_CAP, LONGEST_CAP_S = 30, 3.0
+SHORTEST_GATE_S, GATE_CAP_S, FEWEST_GATE_TURNS = 0.5, 15.0, 24
 TIGHT, NOISY = 0.01, 0.05
 MOST_KEPT = 150
 PARALLEL_CORES = 1.3
@@ -58,8 +59,16 @@ class Timing:
 
     def speedup_over(self, other: "Timing") -> Estimate | None:
         """Turn by turn, so that whatever slows both cancels."""
-        ratios = [theirs / ours for ours, theirs in zip(self.turns_ms, other.turns_ms, strict=True) if ours]
-        return median_of(ratios) if ratios else None
+        return _speedup(self.turns_ms, other.turns_ms)
+
+
+def _speedup(own_ms: Sequence[float], other_ms: Sequence[float]) -> Estimate | None:
+    ratios = [theirs / ours for ours, theirs in zip(own_ms, other_ms, strict=True) if ours]
+    return median_of(ratios) if ratios else None
+
+
+def gate_verdict(speedup: Estimate, gate: float) -> str:
+    return "missed" if speedup.high < gate else "met" if speedup.low >= gate else "undecided"
 
 
 @dataclass
@@ -109,9 +118,15 @@ class _Series:
 
 
 def measure(
-    watches: Sequence[Stopwatch], cap_s: float | None = None, calibration: Calibration | None = None
+    watches: Sequence[Stopwatch],
+    cap_s: float | None = None,
+    calibration: Calibration | None = None,
+    gate: float | None = None,
 ) -> list[Timing]:
-    """Times the calls by turns. `cap_s` is the longest that each is sampled for."""
+    """Times the calls by turns. `cap_s` is the longest that each is sampled for.
+
+    With `gate`, it goes on until the first one's speed-up over the second is known to lie on one side of that.
+    """
     all_series = [_Series(watch) for watch in watches]
     warm_up_ends = monotonic() + LONGEST_WARM_UP_S * len(all_series)
     start, used = perf_counter(), process_time()
@@ -119,7 +134,7 @@ def measure(
         series.warm_up(warm_up_ends)
     pieces = calibration(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if calibration else {}
     while True:
-        calibration_ms = _sample(all_series, cap_s, pieces)
+        calibration_ms = _sample(all_series, cap_s, pieces, gate if len(all_series) == 2 else None)
         drifting = any(series.is_drifting() for series in all_series)
         if not drifting or monotonic() > warm_up_ends:
             return [series.timing(not drifting, calibration_ms) for series in all_series]
@@ -127,7 +142,9 @@ def measure(
             series.turns.clear()
 
 
-def _sample(all_series: list[_Series], cap_s: float | None, calibration: Mapping[str, Call]) -> dict[str, list[float]]:
+def _sample(
+    all_series: list[_Series], cap_s: float | None, calibration: Mapping[str, Call], gate: float | None
+) -> dict[str, list[float]]:
     """Gives the times of the calibration work."""
     paces: dict[str, list[float]] = {name: [] for name in calibration}
     start, rounds, next_look = monotonic(), 0, 0.0
@@ -143,6 +160,15 @@ def _sample(all_series: list[_Series], cap_s: float | None, calibration: Mapping
         rounds += 1
         seconds = (monotonic() - start) / len(all_series)
         if rounds < FEWEST_SAMPLES:
+            continue
+        if gate:
+            if seconds >= (cap_s or GATE_CAP_S):
+                return paces
+            # Each look is a chance of a wrong answer, so there are few.
+            if rounds >= FEWEST_GATE_TURNS and seconds >= max(SHORTEST_GATE_S, next_look):
+                next_look, speedup = 1.5 * seconds, _speedup(*(series.medians() for series in all_series))
+                if speedup and gate_verdict(speedup, gate) != "undecided":
+                    return paces
             continue
         if seconds >= (cap_s or min(max(USUAL_CAP_S, TURNS_IN_CAP * seconds / rounds), LONGEST_CAP_S)):
             return paces

@@ -124,7 +124,9 @@ class Pool:
 
 
 def _is_harmless(request: Request, record: Record) -> bool:
-    """Wrong values, or a refusal. A hunt keeps such a worker, as loading a kernel can take seconds."""
+    """A slow kernel. In a hunt also wrong values or a refusal, as loading a kernel can take seconds."""
+    if record.is_right:
+        return True
     if not request.job.is_trial or record.status != "fail":
         return request.job.is_trial and record.unstored.may_be_refusal
     return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record.failed_checks)

@@ -3,12 +3,14 @@
 Run with: python -m tests.benchmarks.reports
 """
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import runner
 from runner.report.render import FORMATS
 from tests.browser import open_browser
 from tests.made_up import store, sweep
@@ -24,13 +26,39 @@ def seconds(call, *arguments):
     return time.perf_counter() - start
 
 
+def complete(records):
+    """With all that a real record has, of which the figures differ from job to job."""
+    [real] = runner.run(case="gemm", baseline="default")
+    for number, made in enumerate(records):
+        own = {name: real[name] for name in ("source", "loaded", "env", "sweep")} | {"id": f"{number:012x}"}
+        parts = {name: made[name] and real[name] | _set(made[name]) for name in ("accuracy", "perf", "plan")}
+        yield made | own | parts
+
+
+def _set(part):
+    return {name: value for name, value in part.items() if value}
+
+
+def measure(*words):
+    """Seconds, and the peak of the resident memory in GiB."""
+    start, process = (
+        time.perf_counter(),
+        subprocess.Popen([sys.executable, "-m", "runner", *words], stdout=subprocess.DEVNULL),
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, words
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        runs = [store(Path(folder, str(count)), sweep(count)) for count in (10_000, 100_000)]
-        for form in FORMATS:
-            command = [sys.executable, "-m", "runner", "report", "--format", form, "-o"]
-            small, large = (seconds(subprocess.check_call, [*command, run / f"report.{form}", run]) for run in runs)
-            print(f"{form}: {small:.1f} s for 10,000 (under 10), and {large / small:.1f}× that for 100,000 (most 12)")
+        runs = [store(Path(folder, str(count)), complete(sweep(count))) for count in (10_000, 100_000)]
+        commands = {form: ["report", "RUN", "--format", form, "-o", f"RUN/report.{form}"] for form in FORMATS[:-1]}
+        commands |= {"best": ["report", "RUN", "--best"], "compare": ["compare", "RUN", "RUN"]}
+        for name, words in commands.items():
+            (small, _), (large, peak) = (measure(*(word.replace("RUN", str(run)) for word in words)) for run in runs)
+            figures = f"{large / small:.1f}× that (most 12) and {peak:.2f} GiB (under 1) for 100,000"
+            print(f"{name}: {small:.1f} s for 10,000 (under 10), and {figures}", flush=True)
         page = runs[0] / "report.html"
         with open_browser() as browser:
             opening = seconds(browser.get, page.as_uri())

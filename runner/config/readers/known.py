@@ -9,6 +9,7 @@ from runner.config.readers.files import existing_file, place, read_yaml
 from runner.config.readers.values import dtype_name, one_of
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import UsageError, blaming, unknown
+from runner.core.job import REVISION
 from runner.core.record import FAILED, Record
 from runner.numerics.formats import ITEM_BYTES
 
@@ -60,6 +61,9 @@ def mark_known(record: Record, known: list[KnownFailure]) -> None:
         checked = [entry for entry in entries if entry.check not in record.skip_checks]
         if fixed := [entry.reason for entry in checked if entry.check is None or record.task != "perf"]:
             record.known_but_passed = "; ".join(fixed)
+    elif record.status in FAILED and record.status != "error" and record.kernel.startswith(REVISION):
+        # Or the commit that mends a kernel would be red. An error is more likely a revision that cannot be loaded.
+        record.known, record.known_reason = True, "it is the earlier revision that fails, not today's kernel"
     elif record.status in FAILED:
         entries = [entry for entry in entries if entry.check in (None, *failed)]
         named = {entry.check for entry in entries}
