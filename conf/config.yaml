@@ -1,4 +1,4 @@
-# Every key of the command line, with its default. docs/cases.md describes them.
+# Every key of the command line, with its default. The manual in docs/ describes them.
 defaults:
   - _self_
   - override hydra/sweeper: matrix

@@ -1,4 +1,10 @@
-"""Makes Triton's interpreter act as a GPU does. Repro scripts include this file, so it stands alone."""
+"""Makes Triton's interpreter act as a GPU does. Repro scripts include this file, so it stands alone.
+
+bfloat16 and FP8 round to nearest at each operation and at each level of a sum, and FP8 saturates as on NVIDIA GPUs.
+Autotune configs that differ only in num_warps or num_stages count once, unless the kernel takes those arguments.
+early_config_prune and pre_hook apply, perf_model does not, and reset_to_zero acts only in the first call for a key.
+Once a launch makes a pointer from an integer that is outside its arguments, its later addresses are not checked.
+"""
 
 import ast
 import dataclasses

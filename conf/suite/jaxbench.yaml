@@ -1,4 +1,11 @@
-# JAXBench's eleven level 2 workloads at their true sizes. docs/jax.md says where the ops differ from its modules.
+# JAXBench's eleven level 2 workloads at their true sizes. Where our ops differ from its modules:
+#   all       Page tables are shuffled and two-dimensional, and there is no `distribution`.
+#   3p        The cache is [N,P,576], without the padding to 640.
+#   4p        The scale is applied by the kernel, not folded into q.
+#   7p        K and V have a cache each. The eight unused slots are empty sequences.
+#   51p       Padding indices are left out, as in tpu-inference; JAXBench's kernel counts them with a score of 0.
+#   51p, 52p  Sinks and the window's partial results get about as much weight as the keys, so that dropping one fails.
+#   53p       The history is random rather than zero, the pages are of the listed size, and m is not padded.
 - name: 1p_Flash_Attention
   op: attention
   dtype: bfloat16

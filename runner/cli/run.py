@@ -30,12 +30,15 @@ shape-matrix checks and times accelerator kernels over declared shapes.
       Show the cases, suites, models, ops, backends and kernels.
   python -m runner report outputs/RUN --format md
       Rebuild and merge runs' tables, as table, md, csv, json, junit or html.
+      With --best, the fastest right kernel and options for each shape.
 
 Keys
   +case=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
   +suite=NAME|FILE.yaml|FILE.csv|FILE.xlsx|TRACE.json.gz   ignore_columns=[NAME,...]|unknown
+  +case=PROBLEM.py|DEFINITION.json   +suite=FOLDER|WORKLOADS.jsonl   kernel=SOLUTION.py|SOLUTION.json|FOLDER
   +model=NAME|config.json|hf:ORG/NAME   tp=N   ep=N   (with +suite=model, the whole model)   kernel_op=OP
-  backend=cpu|cuda|rocm|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE   baseline=KERNEL
+  backend=cpu|cuda|rocm|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE
+  baseline=KERNEL|git:REVISION   min_speedup=0.95
   task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
   hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N
   perf.cache=cold|warm   perf.graph=true   perf.timer=profiler   perf.seconds=N   peaks.chip=NAME

@@ -1,4 +1,4 @@
-"""A record: what became of one job. docs/records.md says what each field means.
+"""A record: what became of one job. docs/records.md describes the main fields.
 
 Most fields have a default, because a script that filters a run may have dropped them.
 """
@@ -64,11 +64,11 @@ class Accuracy(Part):
     rel_l1: Error | None = None
     cosine: Annotated[float, Meta(ge=-2, le=2)] | None = None  # rounding can take it a little past 1
     budget_share: Error | None = None
-    variation: Error | None = None
+    variation: Error | None = None  # between two calls on the same values, as a share of the budget
     calls: Count | None = None
     slowest_call_s: Figure | None = None
-    blended: bool | None = None
-    half_size_call: str | None = None
+    blended: bool | None = None  # whether the probes shared one input
+    half_size_call: str | None = None  # made, declined or not made
     failed_checks: list[str] = []
     failures: list[Failure] = []
     precision_hint: list[str] | None = None
@@ -90,9 +90,9 @@ class Perf(Part):
     gb_per_s: Figure | None = None
     timer: str | None = None
     cache: str | None = None
-    pace: dict[str, tuple[Figure, Figure, Figure]] | None = None
+    pace: dict[str, tuple[Figure, Figure, Figure]] | None = None  # deciles of the kernel's and the host's times
     first_call_ms: Figure | None = None
-    peak_memory_bytes: Count | Figure | None = None
+    peak_memory_bytes: Count | Figure | None = None  # of one call, beyond its arguments
     graph: bool | None = None
     compile_ms: Figure | None = None
     speedup: Figure | None = None
@@ -101,13 +101,13 @@ class Perf(Part):
     gate: str | None = None  # with min_speedup: met, missed or undecided
     intensity: Figure | None = None
     bound: str | None = None
-    bound_share: Figure | None = None
-    suspect: bool | None = None
+    bound_share: Figure | None = None  # the floor over the median
+    suspect: bool | None = None  # whether it beats the device's peaks
     host_us: Figure | None = None  # that the host needs to launch one call
     launch_bound: bool | None = None
     clock_mhz: tuple[Figure, Figure, Figure] | None = None  # the least, the median and the most
     throttled: bool | None = None
-    kernels_ms: dict[str, Figure] | None = None
+    kernels_ms: dict[str, Figure] | None = None  # from the profiler
     graph_calls: Count | None = None
     backward_ms: Figure | None = None
     backward: "Perf | None" = None  # all figures of the backward pass alone
@@ -169,7 +169,7 @@ class Hunt(Part):
     failed: Count | None = None
     declined: Count | None = None
     skipped: Count | None = None
-    covered: dict[str, list[Any]] = {}
+    covered: dict[str, list[Any]] = {}  # the values at which each field passed
     waived: list[str] = []
     untried: list[str] = []
     refusals: list[str] = []
@@ -223,16 +223,16 @@ class Unstored(Part):
 class Record(Part, kw_only=True):
     schema: int = SCHEMA
     id: str | None = None
-    position: Count | None = None
-    source: str | None = None
+    position: Count | None = None  # in its sweep
+    source: str | None = None  # a digest of the kernel's files
     loaded: str | None = None  # the name of the list of what the job loaded
     case: str
     model: str | None = None
     tp: Count | None = None
     ep: Count | None = None
     calls: Calls | None = None
-    steps: dict[str, Calls] | None = None
-    coverage: str | None = None
+    steps: dict[str, Calls] | None = None  # for a model, its calls in each step; `calls` is that of the first
+    coverage: str | None = None  # a sentence on what the suite leaves out
     op: str
     dtype: str
     backend: str
@@ -252,7 +252,7 @@ class Record(Part, kw_only=True):
     blame: str | None = None  # "reference" if the case's reference is at fault, not the kernel
     known: bool = False
     known_reason: str | None = None
-    known_but_passed: str | None = None
+    known_but_passed: str | None = None  # the reason of an entry that can be taken off the list
     warnings: list[str] = []
     accuracy: Accuracy | None = None
     perf: Perf | None = None
@@ -260,12 +260,12 @@ class Record(Part, kw_only=True):
     hunt: Hunt | None = None
     log: str | None = None
     env: dict[str, Any] = {}
-    kernel_precision: list[str] | None = None
+    kernel_precision: list[str] | None = None  # what a built-in kernel declares
     sanitizer: Sanitizer | None = None
     benchmark: Benchmark | None = None
     rerun: str | None = None
-    batch: str | None = None
-    sweep: Sweep | None = None
+    batch: str | None = None  # on a cluster
+    sweep: Sweep | None = None  # by which a report tells that it is incomplete
     unstored: Unstored = field(default_factory=Unstored)
 
     optional = (

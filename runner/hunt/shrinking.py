@@ -1,4 +1,10 @@
-"""Reduces a failing shape until no field can be lowered, and says where the boundary lies."""
+"""Reduces a failing shape until no field can be lowered, and says where the boundary lies.
+
+Each field is lowered in turn while the kernel fails in the same way. Faults are often periodic, so small values are
+tried from below before the last gap is bisected. A length goes to 0 only if it was 0, as empty work is a fault of its
+own. Hypothesis is not used: it tries one example at a time, cannot order them by cost, and takes an example that fails
+only sometimes for an error.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice

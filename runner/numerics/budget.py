@@ -1,4 +1,21 @@
-"""The terms of the error budget that every sum has. docs/checks.md derives them."""
+"""The terms of the error budget that every sum has.
+
+An element is a sum o of n terms t. Let r be their root sum of squares, u the largest relative error of one rounding to
+the case's dtype, and u32 that of float32. The budget adds up:
+
+- The result, rounded once: u |o|.
+- Terms that are rounded c times: the lesser of c u Σ|t|, the worst case, and c u |o| + 6 √c u r. Roundings that agree
+  scale the sum, and the others add in quadrature, unless a kernel chooses its partial sums by their sign. c is 1 for a
+  product (partial sums) and 3 for attention (weights, partial sums, their denominators).
+- Accumulation: (n + 8) u32 (|o| + r), as small terms can be lost entirely. Zero terms of a product do not count.
+- Scores that move by e: 6 √Σ(p e (v − o))², at most the range of V. e is u times the root sum of squares of the scaled
+  q·(k − k̄), plus float32's error on the whole score. What all keys share, k̄, moves a row's scores together, and softmax
+  ignores that. The LSE gets the weighted mean of 6 e, the query's rounding against k̄, and the denominator's error.
+- Underflow: half the least subnormal for each weight and for the result.
+
+Nothing is relative to |o| alone, so sums that cancel are judged fairly. Nothing is absolute, so zeros never pass.
+Sinks and window partials join a row as two more terms. A softcap scales a score's error by the slope of tanh.
+"""
 
 import math
 from collections.abc import Callable, Sequence

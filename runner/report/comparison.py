@@ -1,4 +1,8 @@
-"""Two runs, job by job: what got slower, and what stopped passing."""
+"""Two runs, job by job: what got slower, and what stopped passing.
+
+A job is slower or faster if the whole 95% interval of the medians' ratio is beyond the threshold, and so is the ratio
+of the lowest deciles. Past 1.5× the interval is enough. It is the same if the whole interval is within the threshold.
+"""
 
 import dataclasses
 from collections import Counter

@@ -1,4 +1,9 @@
-"""How often a kernel is called for its timing. docs/timing.md gives the rules in words."""
+"""How often a kernel is called for its timing.
+
+1. Calls are repeated until a window is no faster than the one before.
+2. Samples are taken until the median's interval is tight, or the cap is reached.
+3. If times are still falling, or on a device rising as it heats, that was warm-up, and sampling starts again.
+"""
 
 import math
 import random

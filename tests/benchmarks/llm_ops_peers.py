@@ -4,6 +4,9 @@ pip install --no-deps --target FOLDER transformers 'tokenizers<0.24' safetensors
 python -m tests.benchmarks.llm_ops_peers FOLDER
 
 transformers and torchao are imported. Of vLLM, the plain functions and Triton kernels are read from its files.
+
+Here or in the tests, each of the 19 references agrees with at least one of torch, transformers, torchao, NumPy,
+vLLM's packing and Triton kernels, Liger and fla. NVFP4 is compared without the probes of tiny or zero blocks.
 """
 
 import ast

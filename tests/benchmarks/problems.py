@@ -82,7 +82,8 @@ def real_faults(path, shape, chance):
             each.to(dtype, copy=True) if torch.is_tensor(each) and each.is_floating_point() else each for each in inputs
         ]
         with mode:
-            return model(*inputs).double()
+            found = model(*inputs)
+        return found.double()
 
     torch.manual_seed(0)
     inputs = names["get_inputs"]()

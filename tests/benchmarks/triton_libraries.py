@@ -3,6 +3,16 @@
     python -m tests.benchmarks.triton_libraries FOLDER ... [KEY=VALUE ...]
 
 Each folder holds one or more of the packages liger_kernel, fla, flag_gems and vllm. The keys go to the runner.
+
+Install them with:
+pip install --no-deps --target libs liger-kernel==0.8.7 fla-core==0.6.2 einops flag-gems==5.0.2 vllm==0.35.0
+
+The kernels and their launch code are unchanged, and no check is skipped. Our wrappers replace the device queries of
+vLLM and FlagGems, and FlagGems' caches, so on a GPU these may offer other autotune configs.
+
+Liger's total variation loss fails, truly: it returns float32, but sums each row in the type of its inputs. Compiled for
+sm90 it sums with add.bf16. With TRITON_INTERPRET=1 and p = torch.tensor([[1, 2**-11]]).half(),
+LigerTVDLossFunction.apply(p, torch.zeros_like(p)) gives 0.5000, not 0.5002.
 """
 
 import os

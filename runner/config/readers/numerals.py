@@ -1,4 +1,9 @@
-"""Reads numbers as people write them, and refuses a number that could mean two things."""
+"""Reads numbers as people write them, and refuses a number that could mean two things.
+
+Refused are: 8.192 as a whole number; 8,000 in a sheet with semicolons or decimal commas; 1,250 as a fraction in any
+other sheet; 1.05E+06 as a whole number, which a spreadsheet may have rounded; and 128,256 where a list could stand,
+unless it is a multiple of 1024 or 1000. In a cell, a list of three or more entries needs no brackets.
+"""
 
 import re
 from decimal import Decimal

@@ -1,4 +1,8 @@
-"""out = softmax(q·row × scale) @ row[:kv_lora_rank], after the new tokens are stored as rows of the cache."""
+"""out = softmax(q·row × scale) @ row[:kv_lora_rank], after the new tokens are stored as rows of the cache.
+
+A row is new_kv_c and then new_k_pe, and q is q_nope and then q_pe. The default scale is that of a whole row.
+New tokens lie as in ragged_paged_attention.
+"""
 
 import torch
 from torch import Tensor

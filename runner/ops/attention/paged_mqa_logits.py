@@ -1,4 +1,7 @@
-"""out[b, t, j] = k_scale[j] × Σ over heads of weights[b, t, h] × max(0, q[b, t, h]·k[j])"""
+"""out[b, t, j] = k_scale[j] × Σ over heads of weights[b, t, h] × max(0, q[b, t, h]·k[j])
+
+Only j ≤ context_len − next_n + t is defined. The rest may hold anything, NaN included.
+"""
 
 import math
 from collections.abc import Callable

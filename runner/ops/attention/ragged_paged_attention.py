@@ -1,4 +1,8 @@
-"""out = softmax(q·k × scale) @ v, where each new token sees the keys up to its own."""
+"""out = softmax(q·k × scale) @ v, where each new token sees the keys up to its own.
+
+Each sequence brings q_len new tokens, which are the last of its context_len. All of them lie end to end, and sequence
+b has those from cu_q_lens[b] up to cu_q_lens[b + 1]. A token at position p sees the keys j ≤ p.
+"""
 
 from torch import Tensor
 

@@ -1,7 +1,11 @@
 """The gradients of softmax attention in float64, with their error budgets, for one tile of query rows.
 
 With weights P, upstream gradient G and result O:  dP = G Vᵀ,  δ = Σ G O,  dS = P (dP − δ),
-and then  dQ = scale dS K,  dK = scale dSᵀ Q  and  dV = Pᵀ G.  docs/backward.md derives the budgets.
+and then  dQ = scale dS K,  dK = scale dSᵀ Q  and  dV = Pᵀ G.
+
+A kernel may make P again from the scores and a float32 LSE, and round P, dP, dS and partial sums to the case's dtype.
+It may take δ from the rounded O, as flash attention does, so δ may be off by what the budget of O allows. These errors
+add in quadrature over the keys or the rows.
 """
 
 import math

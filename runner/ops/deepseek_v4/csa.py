@@ -1,4 +1,14 @@
-"""Attention to the rows in topk_indices, merged with the sinks and the window's partial result."""
+"""Attention to the rows in topk_indices, merged with the sinks and the window's partial result.
+
+An index counts each time that it occurs, and −1 never.
+One cached row c is key and value for every head. With sinks z, the window's window_acc A, window_l l and window_m m,
+and M the largest of m, z and the scores s:
+
+    out = (e^(m−M) A + Σ e^(s−M) c) / (e^(m−M) l + Σ e^(s−M) + e^(z−M))
+
+nope_cache holds a row's first head_dim − 64 values in e4m3, then a byte e for each 64 of them, which scales them by
+2^(e−127), then zeros. rope_cache holds the last 64 values in bfloat16: their high bytes, then their low bytes.
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,12 @@
-"""Attention to the first lens_to_attend rows, merged with the sinks and the window's partial result."""
+"""Attention to the first lens_to_attend rows, merged with the sinks and the window's partial result.
+
+One cached row c is key and value for every head. With sinks z, the window's window_acc A, window_l l and window_m m,
+and M the largest of m, z and the scores s:
+
+    out = (e^(m−M) A + Σ e^(s−M) c) / (e^(m−M) l + Σ e^(s−M) + e^(z−M))
+
+kv_cache holds, for each 128 bfloat16 values of a row, their low bytes and then their high bytes.
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,9 @@
-"""Attention to the last `window` rows, after the new tokens are stored."""
+"""Attention to the last `window` rows, after the new tokens are stored.
+
+One cached row c is key and value for every head. With scores s, the results are Σ e^(s−m) c, l = Σ e^(s−m) and
+m = max s. With `normalize`, there is only the final result, with sinks. New tokens lie as in ragged_paged_attention.
+kv_cache holds, for each 128 bfloat16 values of a row, their low bytes and then their high bytes.
+"""
 
 from torch import Tensor
 
