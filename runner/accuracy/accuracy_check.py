@@ -52,7 +52,8 @@ class AccuracyCheck:
         if self.host.definition.is_derived:
             self.cost = max(sum(spec.numel for spec in shape.tensors().values()) / DERIVED_COST_ELEMENTS, self.cost)
         if shape.spec.problem and (seen := shape.spec.observed):  # layers and loops cost more than the inputs show
-            self.cost = max(seen.elements / DERIVED_COST_ELEMENTS, seen.steps / DERIVED_COST_STEPS, self.cost)
+            steps = max(seen.steps, shape.spec.problem.details.get("steps", 0))  # a fused recurrence is one step
+            self.cost = max(seen.elements / DERIVED_COST_ELEMENTS, steps / DERIVED_COST_STEPS, self.cost)
         self.cost *= HUNT_COST_FACTOR if self.job.is_trial else 1
         self.blended = self.cost > 1
         self.failing_call: dict[str, Any] = {}

@@ -1,14 +1,15 @@
 """The tensors that a kernel is given, each in a guarded buffer: inputs, results, scratch and what `prepare` made."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from runner.core.backend import Backend
-from runner.harness.buffers import allocate
+from runner.harness.buffers import PAGE, allocate
 from runner.harness.guarded_tensor import CANARY, FINITE_POISON, POISON, GuardedTensor, capacity, fill_bytes
+from runner.inputs import lent_memory
 from runner.inputs.draw import Tensors, bits
 from runner.inputs.host_inputs import HostInputs
 from runner.inputs.plain_reference import spec_of
@@ -44,6 +45,23 @@ class Arguments:
         self._prepared_in_use: list[GuardedTensor] = []
         self._originals: list[Tensor] = []  # of those, as `prepare` may have passed their addresses on
 
+    def lend_large_inputs(self, written: Collection[str]) -> None:
+        """Only those that fill whole pages stay at one address, wherever the guard page is."""
+        job = self.host.job
+        if (
+            not self.backend.shares_host_memory
+            or self.backend.immutable
+            or self.host.device != "cpu"
+            or self.host.version
+        ):
+            return
+        if job.shape.strided or job.shape.windows() or job.grad or "inputs_unchanged" in job.skip_checks:
+            return
+        for name, spec in job.shape.inputs().items():
+            if spec.nbytes >= lent_memory.LEAST_BYTES and not spec.nbytes % PAGE and name not in written:
+                self.tensors[name].buffer.place(spec.nbytes, None)
+                self.host.use_memory(name, self.tensors[name].buffer.window())
+
     @property
     def first(self) -> Tensor:
         return next(iter(self.tensors.values())).tensor
@@ -66,11 +84,19 @@ class Arguments:
         self._prepared_in_use, self._originals, inputs = [], [], self.host.current
         self.host.pad(next((check for check in PADDINGS if check in conditions), None))
         tensors, windows = {}, inputs.shape.windows()
-        for name, spec in inputs.shape.presented().items():
+        specs = inputs.shape.presented()
+        # The guard band behind a smaller tensor would overwrite the rest of the host's.
+        if any(name not in specs or specs[name].nbytes != len(memory) for name, memory in self.host.lent.items()):
+            self.host.take_back()
+        for name, spec in specs.items():
             tensors[name] = self._arrange(
                 self.tensors[name], spec, conditions.get("strides"), self.poison, windows.get(name, ())
             )
-            bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
+            if name not in self.host.lent or self.live(name).data_ptr() != self.host.lent[name].data_ptr():
+                bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
+            elif not unchanged:
+                torch.autograd.graph.increment_version(self.live(name))
+        self.host.lend()
         for name in self._buffers:
             tensors[name] = self._arrange(
                 self.tensors[name],

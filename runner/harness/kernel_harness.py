@@ -45,6 +45,7 @@ class KernelHarness:
         self.host, self.backend, self.kernel, self.job = host, backend, kernel, job
         self._options = offered_by(job)
         self.arguments = Arguments(host, backend, kernel.buffers, shared or {})
+        self.arguments.lend_large_inputs([*kernel.updates, *kernel.convention.clobbers])
         self.state = UserState(
             None if job.kernel.builtin and not job.kernel.is_reference else AT_IMPORT, partial(modules_of, job.kernel)
         )
@@ -169,6 +170,7 @@ class KernelHarness:
         }
         found |= {name: live_part(found[name], windows[name]) for name in windows.keys() & found.keys()}
         self.host.context.note(doing="while judging the result", check=None)
+        lent, overwritten = set(self.host.lent), self.host.overwritten()
         stores = self.host.stores()
         outcome = Outcome(
             {name: _copy(tensor, self.host.device) for name, tensor in found.items() if name not in stores}
@@ -185,7 +187,13 @@ class KernelHarness:
             )
             if each.reshaped():
                 outcome.broken_rules["inputs_unchanged"] = f"the kernel reshaped {each.name} in place"
-            elif rules and is_read_only and each.differs_from(self.host.presented(each.name)):
+            elif (
+                rules
+                and is_read_only
+                and (
+                    each.name in overwritten if each.name in lent else each.differs_from(self.host.presented(each.name))
+                )
+            ):
                 outcome.broken_rules["inputs_unchanged"] = overwrote(each.name, inputs.shape)
             elif stray := each.stray_write():
                 outcome.broken_rules["guard_bands"] = f"the kernel wrote {stray}"

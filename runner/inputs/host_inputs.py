@@ -20,6 +20,7 @@ from runner.inputs.definition import DerivedResults, definition_of
 from runner.inputs.draw import Draw, Probe, Store, Tensors, bits, torch_dtype
 from runner.inputs.gradients import backward_definition, zero_undefined_upstream
 from runner.inputs.host_memory import raw_memory
+from runner.inputs.lent_memory import digest_of
 from runner.inputs.plain_reference import spec_of
 from runner.inputs.reference_cache import shared
 from runner.numerics.budget import Expected
@@ -73,7 +74,7 @@ class InputSet:
 
 
 class HostInputs:
-    """Holds one input set at a time. The kernel never sees these tensors."""
+    """Holds one input set at a time. The kernel never sees these tensors, unless their memory is `lent`."""
 
     def __init__(
         self, job: Job, context: CrashContext, devices: CheckingDevices = ON_HOST, references: Path | None = None
@@ -95,8 +96,39 @@ class HostInputs:
         self.inexact: set[str] = set()  # results in which the reference fails its own budget on plain inputs
         self._refined: tuple[int, Tensors] = -1, {}  # the version and the results that the budgets were refined for
         self.version = 0  # changes whenever the values do
+        self.lent: Tensors = {}  # the bytes of those inputs that lie in the kernel's own buffers
+        self._digests: dict[str, list[bytes]] = {}
+        self._padded_for: str | None = None
+
+    def use_memory(self, name: str, memory: Tensor) -> None:
+        """Before the first draw."""
+        self.lent[name] = self._memory["cpu"][name] = memory
+
+    def lend(self) -> None:
+        """Before a call."""
+        self._digests = {name: digest_of(memory) for name, memory in self.lent.items()}
+
+    def overwritten(self) -> list[str]:
+        """After a call: the lent inputs that have changed. Their values are then drawn again, in our own memory."""
+        names = [name for name, memory in self.lent.items() if digest_of(memory) != self._digests[name]]
+        if names:
+            current, version, padded_for = self.current, self.version, self._padded_for
+            self.take_back()
+            self.draw(self._drawn)
+            self.view_as(current)
+            self.pad(padded_for)
+            self.version = version
+        return names
+
+    def take_back(self) -> None:
+        for name, memory in self.lent.items():
+            self._memory["cpu"][name] = raw_memory(len(memory), "cpu")
+            self._memory["cpu"][name][: len(memory)] = memory
+        self.lent, self._views = {}, {}
+        self.tensors = self._tensors_on(self.device)
 
     def draw(self, inputs: InputSet) -> None:
+        self._drawn = inputs
         self.view_as(inputs)
         self._current_on = {self.device}
         # A hunt's shape says all that there is to say of its lengths, so that it can be shrunk.
@@ -203,6 +235,7 @@ class HostInputs:
 
     def pad(self, check: str | None) -> None:
         """Put what the check calls for, or else zeros, in the slots that hold nothing."""
+        self._padded_for = check
         for name, tensor in self._copies_of(self._padding):
             slots = self._padding[name]
             if tensor.dtype == torch.uint8:

@@ -30,12 +30,18 @@ from runner.opspec.shape import Shape
 UPSTREAM_DRAWS = 5
 # A forward pass that reads values is not run for its sizes above this.
 MOST_BYTES_TO_RUN = 2**28
+# A step without data takes a millisecond, so a long recurrence is quicker with data.
+MOST_STEPS_WITHOUT_DATA = 1500
+
+
+class _TooManySteps(Exception):
+    pass
 
 
 class _Watch(TorchDispatchMode):
     """The largest result of any step of a forward pass, and whether a step is random."""
 
-    largest_bytes = 0
+    largest_bytes = steps = 0
     is_random = False
 
     @classmethod
@@ -46,7 +52,9 @@ class _Watch(TorchDispatchMode):
         result = func(*args, **kwargs or {})
         self.is_random |= any(word in func.__name__ for word in ("bernoulli", "dropout", "rand", "uniform", "normal_"))
         for tensor in () if func.is_view else tensors_in(result):
-            self.largest_bytes = max(self.largest_bytes, tensor.nbytes)
+            self.largest_bytes, self.steps = max(self.largest_bytes, tensor.nbytes), self.steps + 1
+            if tensor.is_meta and self.steps > MOST_STEPS_WITHOUT_DATA:
+                raise _TooManySteps
         return result
 
 
@@ -67,7 +75,7 @@ def completed(shape: Shape, seed: int) -> Shape:
     weights = sum(weight.nbytes for weight in model.parameters())
     own = sum(tensor.nbytes for tensor in (*tensors.values(), *results))
     details = {"sizes": sizes, "order": list(given), "dtype": shape.dtype, "seed": seed, "is_random": watch.is_random}
-    details |= {"footprint": (own, own + weights, watch.largest_bytes)}
+    details |= {"footprint": (own, own + weights, watch.largest_bytes), "steps": watch.steps}
     problem = replace(op.problem, details=details, notes=tuple(_notes(model, watch.is_random)))
     specs = {name: spec_of(tensor) for name, tensor in tensors.items()}
     inputs = {name: Operand(Expression(list(own.dims)), Expression(repr(own.dtype))) for name, own in specs.items()}
@@ -183,14 +191,14 @@ def _watched(names: dict[str, Any], model: nn.Module, arguments: list[Any], dtyp
     try:
         with torch.no_grad(), _Watch() as watch:
             return watch, tensors_in(_stateless(model, True, {})(*arguments))
-    except (RuntimeError, NotImplementedError) as error:
-        if "meta" not in str(error).lower():
+    except (RuntimeError, NotImplementedError, _TooManySteps) as error:
+        if "meta" not in str(error).lower() and not isinstance(error, _TooManySteps):
             raise
     if sum(tensor.nbytes for tensor in (*tensors_in(arguments), *model.parameters())) > MOST_BYTES_TO_RUN:
-        return _Watch(), []
+        return watch, []
     model = built(names["Model"], names).to(dtype)
     arguments = each(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, names["get_inputs"]())
-    with torch.no_grad(), _Watch() as watch:
+    with torch.no_grad(), watch:
         return watch, tensors_in(model(*arguments))
 
 
