@@ -157,7 +157,7 @@ class Job:
     def arithmetic(self) -> Arithmetic:
         found = Arithmetic.of(self.shape.dtype, self.shape.result_dtype, self.precision, self.function_errors)
         # A solution often leaves the convolutions to cuDNN, which chooses the algorithm.
-        return replace(found, transforms=True) if self.shape.spec.problem else found
+        return replace(found, transforms=bool(self.shape.spec.problem), least_first=self.is_trial)
 
     def at(self, shape: Shape) -> "Job":
         """The same job, with its baseline, at another shape."""

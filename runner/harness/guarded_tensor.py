@@ -1,5 +1,6 @@
 """One argument of a kernel: a tensor laid out in a guarded buffer."""
 
+import ctypes
 import math
 from dataclasses import dataclass
 
@@ -18,6 +19,9 @@ FINITE_POISON = 0x7B
 CANARY = 0xA5
 STRIDES = ("swapped", "permuted", "stepped", "padded")
 BYTES_AT_A_TIME = 2**28
+
+_memcmp = ctypes.CDLL(None).memcmp  # a tenth of the time that torch takes for a small tensor
+_memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
 def fill_bytes(tensor: Tensor, byte: int) -> None:
@@ -102,6 +106,8 @@ class GuardedTensor:
             return False
         if not (self.tensor.is_contiguous() and self.live.is_contiguous()):
             return not torch.equal(bits(self.live.to(original.device)), bits(original))
+        if original.is_cpu and self.live.is_cpu and original.is_contiguous() and original.nbytes <= BYTES_AT_A_TIME:
+            return bool(_memcmp(self.live.data_ptr(), original.data_ptr(), original.nbytes))
         word = INTEGERS[math.gcd(original.nbytes, self.tensor.nbytes, 8)]
         start = (self.live.storage_offset() - self.tensor.storage_offset()) * original.element_size()
         ours, theirs = self._window[start : start + original.nbytes], original.view(-1).view(torch.uint8)

@@ -77,6 +77,7 @@ class Arithmetic:
     declared: tuple[str, ...]
     exp_error: float = 0.0  # relative, on a device whose functions are less exact than float32
     log_error: float = 0.0
+    least_first: bool = False  # whether a derived budget starts at its lower bound, which spoils `budget_share`
     transforms: bool = False  # whether a convolution may go through Winograd's or Fourier's transform
 
     @classmethod

@@ -8,7 +8,6 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -71,7 +70,8 @@ class Comparison:
         summary = [f"At a threshold of {100 * self.threshold:g}%: {tally}"]
         if not records:
             return [], [], [], summary
-        labels = Labels(to_frame(list(map(partial(Entry, Path()), records))))
+        run = Path()
+        labels = Labels(to_frame([Entry(run, replace(record, perf=None)) for record in records]))
         return labels.heading(), [self._table(labels)] if self.pairs else [], list(self._notes(labels)), summary
 
     def _table(self, labels: Labels) -> Table:

@@ -28,6 +28,7 @@ RUNS_FOR_TIES = 16
 RUNS_FOR_SUMS = 32
 # The stage of this size also looks for rare, large errors, before any kernel is given up.
 RUNS_FOR_JUMPS = 16
+_LEAST = {"tried": 0, "failed": 0}
 
 
 class Derived:
@@ -45,11 +46,19 @@ class Derived:
         self._rules = rules_for(self._dtypes, tensors, arithmetic)
         self._blocks = blocks_for(call, tensors, self.as_written, gradients)
         self.expected: dict[str, Expected] = {}
+        # The lower bound is tried only while it mostly suffices for this worker's kernel.
+        self._is_least = (
+            arithmetic.least_first and len(self._blocks) == 1 and _LEAST["failed"] * 3 <= _LEAST["tried"] + 3
+        )
+        _LEAST["tried"] += self._is_least
+        self._first_runs(tensors)
+
+    def _first_runs(self, tensors: Tensors) -> None:
         sums: dict[str, BlockSum] = {}
         for block in self._blocks:
             spread = self._spread(block, tensors, Record(keep_operands=False, choices={}))
-            spread.sample(FIRST_RUNS, seed + block.start)
-            self._store(block, parts := spread.expected())
+            spread.sample(1 if self._is_least else FIRST_RUNS, self._seed + block.start)
+            self._store(block, parts := spread.expected(self._is_least))
             for name in block.summed:
                 sums.setdefault(name, BlockSum(self._dtypes[name])).add(parts[name], block.rows)
         self.expected |= {name: total.expected() for name, total in sums.items()}
@@ -69,6 +78,9 @@ class Derived:
 
     def reconsider(self, results: Tensors, tensors: Tensors) -> dict[str, Expected]:
         """Update `expected` where `results` fail it, with more noisy runs and with the ties as the kernel chose."""
+        if self._is_least:
+            self._is_least, _LEAST["failed"] = False, _LEAST["failed"] + 1
+            self._first_runs(tensors)
         for block in self._blocks:
             part = block.results(results)
             if not judge(part, self._part(block)).right and not self._refine(block, part, tensors):
@@ -85,6 +97,7 @@ class Derived:
 
     def for_any_kernel(self, tensors: Tensors) -> dict[str, Expected]:
         """Update `expected` so that it needs no further look: with all noisy runs, and with every tie left open."""
+        self._is_least = False
         for block in self._blocks:
             spread, smooth = self._spread(block, tensors, Record(keep_operands=True, choices={})), None
             spread.sample_jumps(RUNS_FOR_JUMPS, self._seed + block.start)

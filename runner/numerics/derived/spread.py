@@ -85,8 +85,11 @@ class Spread:
                     error = (result.double() - truth).abs_().nan_to_num_(0, 0, 0).float()
                     self._jumps[name] = torch.maximum(error, self._jumps.get(name, error))
 
-    def expected(self) -> dict[str, Expected]:
-        return {name: self._expected(name) for name in self.truth}
+    def expected(self, least: bool = False) -> dict[str, Expected]:
+        """`least` gives what no number of runs can go below. The runs then show only which elements are pure copies."""
+        if least:
+            self._undefined, self._overflows = {}, {}
+        return {name: self._expected(name, least) for name in self.truth}
 
     def _noisy(self, rule: Rule, seed: int, coarser: int = 1) -> Tensors:
         def run(numbers_too: bool) -> Tensors:
@@ -111,7 +114,7 @@ class Spread:
             error.nan_to_num_(0, 0, 0)
         self._squares[name].addcmul_(error, error)
 
-    def _expected(self, name: str) -> Expected:
+    def _expected(self, name: str, least: bool) -> Expected:
         value, undefined = self.truth[name], self._undefined.get(name)
         judged = ~undefined if undefined is not None and undefined.any() else None
         if not is_continuous(self.dtypes[name]):
@@ -124,7 +127,7 @@ class Spread:
             computed = torch.maximum(computed, (UNDERFLOW - size).nan_to_num_(0).sign_())
         last_place = size.nan_to_num_(0, 0).mul_(stored.unit_roundoff)
         # A few runs can all fall close by chance, but the result is always rounded once.
-        budget = torch.maximum(deviation.float(), last_place * ONE_ROUNDING)
+        budget = last_place * ONE_ROUNDING if least else torch.maximum(deviation.float(), last_place * ONE_ROUNDING)
         # Hand-written backward passes start from rounded results, so they are less well conditioned than autograd's.
         factor = 2 if name.startswith("grad_") else 1
         budget.mul_(REACH * factor).add_(last_place).add_(max(UNDERFLOW, 4 * stored.underflow_error)).mul_(computed)

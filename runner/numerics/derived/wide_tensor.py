@@ -11,6 +11,7 @@ from torch.utils._mode_utils import no_dispatch
 
 Tensors = dict[str, Tensor]
 Call = Callable[[Tensors], Tensors]
+_PLAIN = frozenset({int, float, bool, type(None), torch.dtype})  # asking whether one is a Tensor is slow
 
 
 class WideTensor(Tensor):
@@ -80,15 +81,19 @@ def is_varying(tensor: Tensor) -> bool:
 
 def each(change: Callable[[Tensor], Any], tree: Any) -> Any:
     """Apply `change` to the tensors in an operator's arguments or results."""
+    if isinstance(tree, Tensor):
+        return change(tree)
     if isinstance(tree, (tuple, list)):
-        items = [each(change, item) for item in tree]
+        items = [item if type(item) in _PLAIN else each(change, item) for item in tree]
         return items if isinstance(tree, list) else tuple(items)
-    if isinstance(tree, dict):
-        return {key: each(change, item) for key, item in tree.items()}
-    return change(tree) if isinstance(tree, Tensor) else tree
+    return {key: each(change, item) for key, item in tree.items()} if isinstance(tree, dict) else tree
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
+    if isinstance(tree, Tensor):
+        return [tree]
     found: list[Tensor] = []
-    each(found.append, tree)
+    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, (tuple, list)) else ():
+        if type(item) not in _PLAIN:
+            found += tensors_in(item)
     return found

@@ -19,7 +19,8 @@ def fill_page_table(shape: Shape, tensors: Tensors, draw: Draw, least: Tensor | 
     """Shuffled pages, with unused entries pointing at spare ones. No sequence is shortened below `least`."""
     tensors["context_lens"].copy_(_lengths(shape, draw, least))
     order = draw.randperm(shape.pages)
-    live, last = int((_filled_slots(shape, tensors) > 0).sum()), shape.pages - 1
+    used = _filled_slots(shape, tensors) > 0
+    live, last = int(used.sum()), shape.pages - 1
     # In turn: page 0, where masked loads often land, is spare; or both ends of the pool are in use.
     wanted = {0: 0, live - 1: last} if draw.number % 2 and live else {last: 0}
     for place, page in wanted.items():
@@ -28,7 +29,7 @@ def fill_page_table(shape: Shape, tensors: Tensors, draw: Draw, least: Tensor | 
     spare = order[live:] if live < shape.pages else order
     table = tensors["block_table"]
     table.copy_(spare[draw.randint(0, len(spare), *table.shape)])
-    table[_filled_slots(shape, tensors) > 0] = order[:live].int()
+    table[used] = order[:live].int()
 
 
 def _lengths(shape: Shape, draw: Draw, least: Tensor | int) -> Tensor:
@@ -52,7 +53,8 @@ def fill_kv_caches(shape: Shape, tensors: Tensors, recipe: Recipe) -> None:
         for name in ("q", "k_cache", "v_cache"):
             recipe.draw.fill_normal(wide[name])
         recipe.q.apply(wide["q"], *wide["q"].shape[:2])
-        positions = page_positions(shape, tensors)
+        has_tables = any(len(table) > 1 for each in (recipe.k, recipe.v) for table in (each.gain, each.offset))
+        positions = page_positions(shape, tensors) if has_tables else torch.empty(0)
         apply_by_position(recipe.k, wide["k_cache"], positions)
         apply_by_position(recipe.v, wide["v_cache"], positions)
 

@@ -8,6 +8,8 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +43,8 @@ def write_page(report: Report, folder: Path) -> Path | None:
     """A run's verdict stands without its page."""
     path = folder / PAGE_FILE
     try:
-        path.write_text(page(report), encoding="utf-8")
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(page(report))
     except OSError as error:
         with contextlib.suppress(OSError):
             path.unlink()
@@ -50,13 +53,14 @@ def write_page(report: Report, folder: Path) -> Path | None:
     return path
 
 
-def page(report: Report) -> str:
+def page(report: Report) -> Iterator[str]:
+    """In pieces, as it may be large."""
     script = (ASSETS / "script.js").read_text(encoding="utf-8")
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["plain"] = plain
-    return templates.get_template("report.html.jinja").render(
+    return templates.get_template("report.html.jinja").generate(
         report=report,
         view=_View(report),
         style=(ASSETS / "style.css").read_text(encoding="utf-8"),
@@ -102,7 +106,7 @@ class _View:
         for column in table.columns:
             nothing = [None] * len(column.cells)
             cells = zip(column.cells, column.values or nothing, column.jobs or nothing, strict=True)
-            columns.append([self._cell(column, *cell) for cell in cells])
+            columns.append(starmap(partial(self._cell, column), cells))
         return zip(*columns, strict=True)
 
     def _cell(self, column: Column, text: str, value: object, job: int | None) -> Cell:
