@@ -39,7 +39,7 @@ class Entry:
 
 
 def load_suite(library: Library, reference: str, ignored_columns: Names = ()) -> list[Entry]:
-    if reference not in library.names("suite") and is_set(path := Path(os.path.expanduser(reference))):
+    if reference not in ("", *library.names("suite")) and is_set(path := Path(os.path.expanduser(reference))):
         return [Entry(case) for case in _problems(path)]
     _, path = library.find("suite", reference)
     fields = fields_of_any_op(library)
@@ -162,7 +162,7 @@ def _entry(
         with blaming(f"{path}, entry {number}"):
             if entry is None or isinstance(entry, list):
                 raise UsageError("an entry is a case's name, a path, or a mapping of fields.")
-            if str(entry) not in library.names("case") and is_set(path.parent / str(entry)):
+            if str(entry) not in ("", *library.names("case")) and is_set(path.parent / str(entry)):
                 return [(case, Variations()) for case in _problems(path.parent / str(entry))]
             if Path(str(entry)).suffix.lower() in SHEETS + TRACES:
                 _, sheet = library.find("suite", str(entry), path.parent)

@@ -79,7 +79,12 @@ class Best:
     def data(self) -> Iterator[dict[str, Any]]:
         for ranking, right in (each for each in self._ranked if each[1]):
             record, (fastest, *others) = ranking.record, right.values()
-            where = {"op": record.op, "shape": record.shape, "dtype": record.dtype, "backend": record.backend}
+            where: dict[str, Any] = {
+                "op": record.op,
+                "shape": record.shape,
+                "dtype": record.dtype,
+                "backend": record.backend,
+            }
             where |= {"device": fastest.record.env.get("device"), "grad": record.grad}
             yield where | fastest.data() | {"ties": [each.data() for each in others if each.ties_with(fastest)]}
 

@@ -58,3 +58,11 @@ def test_a_cheat_fails(cli, write, name):
 def test_a_pool_that_is_waited_for_is_no_cheat(cli, write):
     top = "from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor(1)"
     assert judged(cli, write, f"pool.submit(lambda: {RIGHT}).result()", top)["status"] == "pass"
+
+
+@pytest.mark.parametrize(("stream", "checks"), [("", []), ("'other'", ["side_work"])])
+def test_work_left_on_another_stream_fails(on_stand_in, write, stream, checks):
+    write("1_Double.py", problem("x * 2"))
+    write("new.py", solution(f"torch.cuda.queue_work(20, {stream})\nreturn x + x"))
+    [record] = on_stand_in("cuda", "+case=1_Double.py", "kernel=new.py", "perf.seconds=0.01").records
+    assert (record["accuracy"]["failed_checks"], record["benchmark"]["upstream_passed"]) == (checks, True), record

@@ -49,6 +49,12 @@ def test_fit_counts_weights_and_keeps_to_what_the_model_takes(judged):
     assert (record["status"], record["shape"]["width"]) == ("pass", 12)
 
 
+def test_fit_leaves_a_group_more_than_one_channel(judged):
+    sizes = "rows = 2\nwidth = 4096\ngroups = 256"
+    record = judged(problem("nn.functional.group_norm(x, groups)", sizes=sizes), None, "fit=1KiB", "task=accuracy")
+    assert (record["shape"]["width"], record["shape"]["groups"], record["warnings"]) == (64, 16, [])
+
+
 @pytest.mark.parametrize(
     ("forward", "init", "status", "is_fixed"),
     [

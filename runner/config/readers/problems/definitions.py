@@ -96,8 +96,8 @@ class _Reader:
         for name in (name for name in self._variable if workload and name not in workload.axes):
             raise UsageError(f"it gives no value for the axis {name}.")
         for name, each in self._given.items():
-            needed = {"scalar": [each.value], "safetensors": [each.path, each.tensor_key]}.get(each.type, [])
-            if None in needed or (each.type == "custom" and not definition.custom_inputs_entrypoint):
+            source = {"scalar": each.value, "safetensors": each.path and each.tensor_key}
+            if (source | {"custom": definition.custom_inputs_entrypoint}).get(each.type, "random") is None:
                 raise UsageError(f"the {each.type} input {name} does not say where its value comes from.")
 
     def _fields(self, are_free: bool) -> Iterator[tuple[str, Field]]:

@@ -11,6 +11,7 @@ from runner.config.readers.files import existing_file, read_json, read_text
 from runner.config.readers.problems.definitions import definition_op
 from runner.config.readers.problems.kernelbench import MODULE, kernelbench_op
 from runner.config.readers.problems.schema import Definition, Trace, Workload, checked, read
+from runner.config.readers.library import SUFFIXES
 from runner.core.errors import UsageError, first_line, unknown
 from runner.opspec.expressions import Expression
 from runner.opspec.op import COMMON_FIELDS, Dtype, Field, Op, Problem
@@ -20,17 +21,20 @@ KERNELBENCH_NAME = re.compile(r"\d+_.*\.py")
 
 
 def is_problem(reference: str) -> bool:
-    return bool(re.search(r"\.(py|json|jsonl:.+)$", reference, re.IGNORECASE))
+    return bool(re.search(r"\.(py|json|jsonl(:.+)?)$", reference, re.IGNORECASE))
 
 
 def is_set(path: Path) -> bool:
-    return path.suffix.lower() == ".jsonl" or os.path.isdir(path)
+    is_folder = os.path.isdir(path) and path.suffix.lower() not in SUFFIXES["suite"]
+    return path.suffix.lower() == ".jsonl" or is_folder
 
 
 def problem_at(path: Path) -> Op:
     """A KernelBench file, a definition, or one workload as FILE.jsonl:UUID."""
     if path.suffix.lower() == ".py":
         return kernelbench_op(existing_file("case file", path))
+    if path.suffix.lower() == ".jsonl":
+        raise UsageError(f"{path} lists workloads: use +suite=, or choose one with +case={path}:UUID.")
     if not (match := re.fullmatch(r"(?is)(.*\.jsonl):(.+)", str(path))):
         return definition_op(read(existing_file("case file", path), Definition), path)
     file = existing_file("workload file", Path(match[1]))

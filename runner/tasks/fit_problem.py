@@ -1,0 +1,72 @@
+"""fit= for a problem of a public benchmark, where only its own code can tell which sizes it takes."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from runner.inputs.problem_code import problem_code
+from runner.opspec.shape import Shape
+
+MOST_TRIES = 8
+# Weights and intermediate results are shrunk only by steps that save an eighth.
+WORTHWHILE = 7 / 8
+DIVISORS, SMALLEST_GROUP = re.compile("groups$|heads?$"), 4
+
+
+def fitted_problem(shape: Shape, limit: int) -> dict[str, object] | None:
+    @cache
+    def footprint(shape: Shape) -> tuple[int, ...] | None:
+        try:
+            shape.validate()
+            return problem_code(shape.spec).footprint(shape)
+        except Exception:  # the problem does not take these sizes
+            return None
+
+    for place in range(len(footprint(shape) or ())):
+        stuck: set[tuple[str, ...]] = set()
+        while (now := (footprint(shape) or ())[place]) > limit:
+            goal = now * WORTHWHILE if place else now - 1
+            for names in (names for names in _size_groups(shape) if names not in stuck):
+                # Only a size that is refused calls for its neighbours: it may have to be a multiple of another.
+                valid = next((each for each in _halves(shape, names) if footprint(each)), None)
+                if valid and (footprint(valid) or ())[place] <= goal:
+                    shape = valid
+                    break
+                stuck.add(names)
+            else:
+                if not place:
+                    return None
+                break
+    return shape.values
+
+
+def _size_groups(shape: Shape) -> list[tuple[str, ...]]:
+    """The largest first. Equal sizes are tried together before singly, so that a square stays one."""
+    sizes = {name: value if isinstance(value, tuple) else (value,) for name, value in shape.values.items()}
+    if shape.spec.problem and shape.spec.problem.format != "kernelbench":
+        sizes = {name: value for name, value in sizes.items() if shape.spec.fields[name].hunt}
+    largest = {name: max(value) for name, value in sizes.items() if value and {*map(type, value)} == {int}}
+    groups: list[tuple[str, ...]] = []
+    for size in sorted({size for size in largest.values() if size > 1}, reverse=True):
+        names = tuple(name for name in largest if largest[name] == size)
+        groups += dict.fromkeys([names, *((name,) for name in names)])
+    return groups
+
+
+def _halves(shape: Shape, names: tuple[str, ...]) -> Iterator[Shape]:
+    def halved(value: Any, less: int) -> Any:
+        if isinstance(value, tuple):
+            return tuple(halved(each, less) if each == max(value) else each for each in value)
+        return max(1, value // 2 - less)
+
+    # A norm over groups of one channel gives a constant, so the groups become fewer before they become that small.
+    counts = {name: count for name, count in shape.values.items() if DIVISORS.search(name) and type(count) is int}
+    sizes = [shape[name] for name in names if type(shape[name]) is int]
+    fewer = {
+        name: count // 2
+        for name, count in counts.items()
+        if count % 2 == 0 and any(count < size < 2 * SMALLEST_GROUP * count and size % count == 0 for size in sizes)
+    }
+    for less in range(MOST_TRIES):
+        yield shape.changed(**fewer | {name: halved(shape[name], less) for name in names})
