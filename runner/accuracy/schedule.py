@@ -16,6 +16,7 @@ from runner.core.errors import describe as describe_error
 from runner.harness.arguments import PADDINGS
 from runner.harness.guarded_tensor import STRIDES
 from runner.inputs.draw import RANDOM
+from runner.inputs.general_probes import MILD_BLEND
 from runner.inputs.host_inputs import blaming_the_reference
 from runner.inputs.observation import observed
 from runner.numerics.sampled import Sampled, distance_from_uniform
@@ -116,18 +117,22 @@ def _check_configs(accuracy: AccuracyCheck) -> None:
 def _use_probe_as_second_draw(accuracy: AccuracyCheck) -> None:
     """That saves one costly reference. If the reference cannot take the probes together, they run one by one."""
     for probe in accuracy.probes(blended=True)[-1:]:
-        if accuracy.load_probe(inputs := replace(accuracy.second, probe=probe, expected={})):
-            accuracy.second = inputs
-            return
+        # A problem's weights cannot be made smaller, so a dozen references could take hours.
+        for each in [probe, MILD_BLEND] if accuracy.job.shape.spec.problem else [probe]:
+            if accuracy.load_probe(inputs := replace(accuracy.second, probe=each, expected={})):
+                accuracy.second = inputs
+                return
         accuracy.blended = False
-        accuracy.weak.left_out.pop()
+        accuracy.weak.left_out.clear()
     accuracy.host.load(accuracy.second)
 
 
 def _check_values(accuracy: AccuracyCheck) -> None:
     """Each probe, then repeats, and at the end the guard pages, as an overrun kills the process."""
     probes, last = accuracy.probes(accuracy.blended), accuracy.second
-    if accuracy.blended and last.probe in probes:
+    if last.probe == MILD_BLEND:
+        probes.clear()
+    elif accuracy.blended and last.probe in probes:
         probes.remove(last.probe)
     elif accuracy.blended and probes:  # to save a call, the last probe is also the one that is repeated
         last = replace(last, probe=probes.pop(), expected={})

@@ -24,6 +24,7 @@ MIXED = Probe("mixed_scales", 0, "when the columns of the first input have very 
 ONE_SIGN = Probe("long_sum", 0, "when all inputs are positive, so that sums grow")
 ENDS = Probe("needles", 0, "when all but the first and the last column of the first input are tiny")
 OTHERS_DOWN = Probe("logit_shift", 2, "when 8 is taken from all inputs but the first")
+MILD_BLEND = Probe(BLEND, 1, "when rows of the first input are small, shifted or zero")
 
 # What each probe does to some rows of the first input.
 CHANGES: dict[Probe, Change] = {
@@ -57,6 +58,8 @@ def vary(free: list[Tensor], draw: Draw) -> None:
     free = [tensor for tensor in free if tensor.numel()]
     if draw.probe.check == BLEND:
         turns = [change for probe, change in CHANGES.items() if probe.check not in draw.waived]
+        if draw.probe == MILD_BLEND:
+            turns = [change for change in turns if change not in (CHANGES[HUGE], CHANGES[OPPOSED])]
         for tensor in free[:1]:
             _change(tensor, turns, draw)
         return

@@ -39,6 +39,8 @@ def host_bytes(shape: Shape, runs_there: bool) -> int:
     checking += JUDGING_BYTES * (
         sum(spec.numel for spec in results) if results else max(spec.numel for spec in inputs.values())
     )
+    if shape.spec.problem:  # its weights are held in float64, and often once more by the reference
+        checking += 2 * 8 * sum(spec.numel for spec in inputs.values() if spec.nbytes > spec.numel)
     if runs_there and isinstance(shape, WindowedShape) and shape.spec.hunt.far[shape.field] == "end":
         # The kernel works through all of it, and may well widen it to float32.
         checking += 3 * _with_gaps(shape, shape.presented() | shape.presented_outputs())

@@ -151,3 +151,18 @@ def test_a_sampler_must_draw_as_the_reference_does(cli, write, more, pick, check
 def test_a_wrong_definition_is_refused(refusal, write, in_empty_folder, change, words):
     write("scale.json", json.dumps(SCALE | change))
     assert words in refusal("+case=scale.json")
+
+
+def test_a_large_product_whose_huge_rows_overflow_keeps_its_probes_in_one_draw(cli, write):
+    sizes = {"m": {"type": "var"}, "k": {"type": "const", "value": 2100}}
+    inputs = {"a": tensor("m", "k", dtype="float16"), "b": tensor("k", "k", dtype="float16")}
+    changes = {
+        "axes": sizes,
+        "inputs": inputs,
+        "outputs": {"c": inputs["a"]},
+        "reference": "def run(a, b): return a @ b",
+    }
+    write("product.json", json.dumps(SCALE | changes))
+    [record] = cli("+case=product.json", "task=accuracy").records
+    assert (record["status"], record["accuracy"]["blended"]) == ("pass", True)
+    assert "the reference itself gives infinity" in record["warnings"][0]

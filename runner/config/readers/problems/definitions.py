@@ -17,7 +17,13 @@ from runner.opspec.op import COMMON_FIELDS, Condition, Dtype, Field, Halving, Op
 
 MODULE, SAMPLING_MODULE = "runner.ops.problems.definitions", "runner.ops.problems.sampling"
 # For a variable axis that nothing sets: the size that goes with the first pattern that its name has.
-USUAL_SIZES = {"num_pages|pool|cache_size|max_seq": 32, "kv_indices|total_kv": 23, "total": 13, "heads": 4, "": 5}
+USUAL_SIZES = {
+    "num_pages|pool|cache_size|max_seq": 32,
+    "kv_indices|total_kv": 23,
+    "batch|seqs|^seq_len": 3,
+    "heads": 4,
+    "": 13,
+}
 USUAL_NUMBERS = {"eps": 1e-6, "scale$": 0.125, "": 0.75}
 
 

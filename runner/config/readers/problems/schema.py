@@ -85,7 +85,7 @@ class Solution(Struct):
 
 def checked(content: Any, kind: type[Kind], where: object) -> Kind:
     try:
-        return msgspec.convert(content, kind)
+        return msgspec.convert(content, kind, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{where} is no valid {kind.__name__.lower()}: {error}.") from error
 

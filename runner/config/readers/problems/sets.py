@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.config.readers.files import existing_file, read_json, read_text
+from runner.config.readers.library import SUFFIXES
 from runner.config.readers.problems.definitions import definition_op
 from runner.config.readers.problems.kernelbench import MODULE, kernelbench_op
 from runner.config.readers.problems.schema import Definition, Trace, Workload, checked, read
-from runner.config.readers.library import SUFFIXES
 from runner.core.errors import UsageError, first_line, unknown
 from runner.opspec.expressions import Expression
 from runner.opspec.op import COMMON_FIELDS, Dtype, Field, Op, Problem
