@@ -6,6 +6,7 @@ from runner.core.backend import Backend
 from runner.core.host import free_host_memory
 from runner.core.record import Plan, PlannedTensor
 from runner.inputs.checking_devices import CheckingDevices
+from runner.opspec.op import Op
 from runner.opspec.shape import Shape, TensorSpec
 from runner.opspec.windowed_shape import WindowedShape
 
@@ -29,16 +30,20 @@ def plan(shape: Shape) -> Plan:
     )
 
 
-@lru_cache(256)
 def host_bytes(shape: Shape, runs_there: bool) -> int:
     """What checking takes on the host, and the kernel's own tensors if it runs there."""
+    return _host_bytes(shape, runs_there, shape.spec)
+
+
+@lru_cache(256)
+def _host_bytes(shape: Shape, runs_there: bool, op: Op) -> int:
+    """`op` is only for the cache: a shape is equal to itself after its reference has shown its results."""
     inputs = shape.inputs()
     checking = sum(spec.nbytes for spec in inputs.values()) + sum(spec.nbytes for spec in shape.updated().values())
     # Before a plain reference has run, its result is taken to be as large as the largest input.
     results = list((shape.outputs() | shape.updated() if shape.spec.reference else shape.outputs()).values())
-    checking += JUDGING_BYTES * (
-        sum(spec.numel for spec in results) if results else max(spec.numel for spec in inputs.values())
-    )
+    guess = 0 if shape.spec.problem else max(spec.numel for spec in inputs.values())  # a problem's is often a weight
+    checking += JUDGING_BYTES * (sum(spec.numel for spec in results) if results else guess)
     if shape.spec.problem:  # its weights are held in float64, and often once more by the reference
         checking += 2 * 8 * sum(spec.numel for spec in inputs.values() if spec.nbytes > spec.numel)
     if runs_there and isinstance(shape, WindowedShape) and shape.spec.hunt.far[shape.field] == "end":

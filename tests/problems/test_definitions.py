@@ -48,6 +48,11 @@ def test_offsets_are_drawn_to_fit_the_constraints(cli, write):
     assert cli("+case=segments.json", "case.batch_size=7", "case.len_indptr=3").status == 2
 
 
+def test_offsets_follow_the_batch_even_if_no_constraint_says_so(cli, write):
+    write("segments.json", json.dumps(SEGMENTS | {"constraints": SEGMENTS["constraints"][1:]}))
+    assert cli("+case=segments.json", "task=accuracy").statuses == ["pass"]
+
+
 def test_a_constraint_is_never_run_as_code(cli, write, tmp_path):
     write("scale.json", json.dumps(SCALE | {"constraints": ["open('made', 'w') is None"]}))
     [record] = cli("+case=scale.json", "task=accuracy").records

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -14,6 +15,7 @@ from runner.numerics.formats import E4M3, EXACT, FLOAT32, FORMATS, TF32, Arithme
 ONE_ROUNDING = 0.43
 # Beyond this many terms, kernels split a sum, so its roundings no longer pull one way.
 LONGEST_RUNNING_SUM = 2**14
+PIECE = 2**18
 EXPONENTIALS, LOGARITHMS = ("exp", "exp2", "expm1", "sigmoid", "tanh"), ("log", "log2", "log10", "log1p")
 
 
@@ -153,10 +155,18 @@ def _largest(values: Tensor) -> float:
     return float(values.abs().nan_to_num_(0, 0, 0).max()) if values.numel() else 0.0
 
 
+def _pieces(values: Tensor) -> Sequence[Tensor]:
+    """Each fits the processor's cache, and the first mostly settles a question about a large weight."""
+    if values.numel() <= PIECE:
+        return [values]
+    axis = max(range(values.dim()), key=lambda axis: (values.shape[axis] > 1, values.stride(axis)))
+    return values.split(max(1, PIECE * values.shape[axis] // values.numel()), axis)
+
+
 def _has_both_signs(values: Tensor) -> bool:
-    return bool(values.numel() and values.min() < 0 < values.max())
+    return any(each.numel() and each.min() < 0 < each.max() for each in (_pieces(values)[0], values))
 
 
 def _fits(values: Tensor, to: Format) -> bool:
     dtype = torch.float16 if to.unit_roundoff == FORMATS["float16"].unit_roundoff else torch.bfloat16
-    return not values.is_complex() and torch.equal(values.to(dtype).to(values.dtype), values)
+    return not values.is_complex() and all(torch.equal(each.to(dtype).to(each.dtype), each) for each in _pieces(values))

@@ -24,6 +24,8 @@ USUAL_SIZES = {
     "heads": 4,
     "": 13,
 }
+# Some definitions have both axes, and rely on this without stating it.
+UNSPOKEN_CONSTRAINT = "len_indptr == batch_size + 1"
 USUAL_NUMBERS = {"eps": 1e-6, "scale$": 0.125, "": 0.75}
 
 
@@ -44,11 +46,11 @@ class _Reader:
         self._tensors = {name: each for name, each in definition.inputs.items() if each.shape is not None}
         # An axis that a constraint gives as a formula follows the others, unless it is set.
         self._tied: dict[str, str] = {}
-        for text in definition.constraints or ():
+        for text in [*(definition.constraints or ()), UNSPOKEN_CONSTRAINT]:
             match = re.fullmatch(r"\s*(\w+) *== *([\w +*/()-]+)", text)
             names = set(re.findall(r"[A-Za-z_]\w*", match[2])) if match else {""}
             if match and match[1] in self._variable and names <= definition.axes.keys() - {match[1], *self._tied}:
-                self._tied[match[1]] = match[2]
+                self._tied.setdefault(match[1], match[2])
 
     def op(self, path: Path, line: Path | None) -> Op:
         definition, workload, source = self._definition, self._workload, os.path.abspath(path)
