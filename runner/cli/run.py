@@ -9,9 +9,7 @@ import sys
 
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
-from runner.core.record import exit_status
 from runner.core.version import __version__
-from runner.store.compact import read_compact
 from runner.workers.fork_server import ForkServer
 
 HELP = """\
@@ -83,11 +81,13 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     from runner.config.readers.library import Library
     from runner.config.settings import RunSettings
     from runner.config.sweep_points import SweepPoints
+    from runner.core.record import exit_status
     from runner.hunt.hunt import hunt
     from runner.launchers.hydra_app import hydra_for, sweep
     from runner.report.contents import Report
     from runner.report.html.page import write_page
     from runner.report.render import render
+    from runner.store.compact import read_compact
     from runner.sweep.batches import Launch
     from runner.sweep.run import Run, run_jobs
 

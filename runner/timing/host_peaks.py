@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import time
 import timeit
@@ -17,42 +18,39 @@ from runner.core.host import cache_folder, core_count, last_level_cache_bytes, p
 from runner.timing.roofline import Peaks
 
 SECONDS_FOR_EACH = 0.15
-# A measurement that had less than this share of its cores is repeated in the next run, and the best figures kept.
-UNDISTURBED, TRIES = 0.8, 3
+# A measurement that had less than this share of its cores is repeated after a while, and the best figures kept.
+UNDISTURBED, SECONDS_BEFORE_REPEAT = 0.8, 60
 SIDES = (128, 512, 1024, 2048, 4096)
 
 
 def stored_host_peaks() -> Peaks | None:
-    peaks, tries_left = _stored()
-    return None if tries_left else peaks
+    peaks, valid_until = _stored()
+    return peaks if time.time() < valid_until else None
 
 
-def _stored() -> tuple[Peaks | None, int]:
+def _stored() -> tuple[Peaks | None, float]:
     try:
         content: dict[str, Any] = json.loads(_file().read_text())
-        return Peaks(**content["peaks"]), int(content["tries_left"])
+        return Peaks(**content["peaks"]), float(content["valid_until"])
     except (OSError, ValueError, TypeError, KeyError):
-        return None, TRIES
+        return None, 0
 
 
 def measure_host_peaks() -> Peaks:
     """The best that torch reaches in a matrix product, and in reading more than the caches hold."""
     import torch  # in a worker
 
-    (earlier, tries_left), tflops = _stored(), {}
+    earlier, threads = _stored()[0], torch.get_num_threads()
     start, used = time.monotonic(), time.process_time()
-    for dtype in ("float32", "bfloat16", "float16"):
-        rates = []
-        for side in SIDES:
-            a = torch.ones(side, side, dtype=getattr(torch, dtype))
-            seconds = _fastest(partial(torch.mm, a, a, out=torch.empty_like(a)))
-            rates.append(2 * side**3 / seconds / 1e12)
-            if seconds > SECONDS_FOR_EACH / 16:
-                break
-        tflops[dtype] = max(*rates, earlier.tflops.get(dtype, 0) if earlier else 0)
-        if dtype == "float32":  # the one product that uses all threads on every processor
-            share = (time.process_time() - used) / (time.monotonic() - start) / torch.get_num_threads()
-            tries_left = 0 if share >= UNDISTURBED else max(0, tries_left - 1)
+    tflops = {"float32": _product_rate("float32")}  # the one product that uses all threads on every processor
+    is_disturbed = time.process_time() - used < UNDISTURBED * threads * (time.monotonic() - start)
+    # Threads that wait for a busy core can be hundreds of times slower than one alone.
+    for count in (1, threads) if is_disturbed else (threads,):
+        torch.set_num_threads(count)
+        for dtype in ("float32", "bfloat16", "float16")[count == threads :]:
+            tflops[dtype] = max(_product_rate(dtype), tflops.get(dtype, 0))
+    tflops = {dtype: max(rate, earlier.tflops.get(dtype, 0) if earlier else 0) for dtype, rate in tflops.items()}
+    valid_until = time.time() + SECONDS_BEFORE_REPEAT if is_disturbed else math.inf
     cache = last_level_cache_bytes()
     rows = torch.ones(min(max(4 * cache, 2**27), 2**30) // 2**16, 2**14)
     reads: tuple[Callable[[], object], ...] = (rows.sum, partial(torch.mv, rows, rows[0]))
@@ -60,8 +58,21 @@ def measure_host_peaks() -> Peaks:
     peaks = Peaks(processor_name(), tflops, gb_per_s, cache / 2**20, measured=True)
     with contextlib.suppress(OSError):  # a read-only home
         _file().parent.mkdir(parents=True, exist_ok=True)
-        _file().write_text(json.dumps({"peaks": dataclasses.asdict(peaks), "tries_left": tries_left}))
+        _file().write_text(json.dumps({"peaks": dataclasses.asdict(peaks), "valid_until": valid_until}))
     return peaks
+
+
+def _product_rate(dtype: str) -> float:
+    import torch
+
+    rates = []
+    for side in SIDES:
+        a = torch.ones(side, side, dtype=getattr(torch, dtype))
+        seconds = _fastest(partial(torch.mm, a, a, out=torch.empty_like(a)))
+        rates.append(2 * side**3 / seconds / 1e12)
+        if seconds > SECONDS_FOR_EACH / 16:
+            break
+    return max(rates)
 
 
 def _fastest(call: Callable[[], object]) -> float:

@@ -27,7 +27,8 @@ from runner.core.errors import UsageError
 from runner.workers.leftovers import adopt_orphans
 
 _BOOTSTRAP = """
-import sys
+import gc, sys
+gc.disable()
 sys.path[:] = sys.argv[3:]
 from runner.workers.fork_server import serve
 serve(int(sys.argv[1]), sys.argv[2])
@@ -110,6 +111,7 @@ def serve(descriptor: int, scratch: str) -> NoReturn:
 
     preload()
     gc.freeze()  # or each worker's collector would copy every page that it walks
+    gc.enable()  # it was off for the imports, which it slows by a fifth
     adopt_orphans()
     control = socket.socket(fileno=descriptor)
     woken, wake = socket.socketpair()

@@ -12,14 +12,11 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
-from pkgutil import resolve_name
+from pkgutil import iter_modules, resolve_name
 from typing import Any, NoReturn
 
 import torch
 
-from runner.config.kernels import Catalogue
-from runner.config.readers.library import Library
-from runner.config.readers.op_files import names_of_ops, op_named
 from runner.core.backend import load_backend
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.errors import Unavailable, UsageError, describe
@@ -35,18 +32,17 @@ from runner.workers.requests import Signature
 PR_SET_PDEATHSIG = 1
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LIBC = ctypes.CDLL(None)
+PRELOADED_OPS = ("runner.ops.attention", "runner.ops.deepseek_v4", "runner.ops.products")
 
 
 def preload() -> None:
     """What a fresh worker would otherwise import for its first job."""
-    library = Library()
-    for name in names_of_ops(library):
-        if (op := op_named(library, name)).module:
-            importlib.import_module(op.module)
+    for package in map(importlib.import_module, PRELOADED_OPS):
+        for module in iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     # Also so that no package of the caller's can take the place of the bundled backends'.
     sys.path.insert(0, str(Path(__file__).parents[2]))
-    for backend in Catalogue(library).backends.values():
-        importlib.import_module(backend.ref.target.partition(".")[0])
+    importlib.import_module("backends")
     del sys.path[0]
 
 

@@ -24,7 +24,7 @@ def scale(cli, write):
     [
         (json_solution(RETURNS, destination_passing_style=False), "pass"),
         (json_solution(FILLS), "pass"),
-        (json_solution("from parts.inner import go", more=[("parts/inner.py", FILLS)]), "pass"),
+        (json_solution("from pieces.inner import go", more=[("pieces/inner.py", FILLS)]), "pass"),
         (json_solution("def go(a, b, c):\n    return a.tanh() * b"), "fail"),
         (json_solution("def go(a, b, c):\n    c.copy_(a.tanh() * b * 1.002)"), "fail"),
         (json_solution("void go();", file="main.cu", language="cuda"), "unavailable"),

@@ -11,6 +11,8 @@ from runner.store.results import read_records, to_line
 from tests.made_up import record, store, sweep
 from tests.released import RUNS
 
+# Traces are only for jobs on definitions.
+OF_ANY_RUN = [form for form in FORMATS if form != "flashinfer"]
 SCHEMA_1 = RUNS / "mixed_statuses"
 HOSTILE = "=cmd|' /C calc'!A0 <script>*x*\n\x1b[31m\x00\ud800 $a$ ]]>"
 
@@ -37,14 +39,14 @@ def cells(text):
     return list(csv.reader(text.splitlines()))
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", OF_ANY_RUN)
 def test_a_stored_schema_1_run_opens_whole(report, form):
     text, records = report(SCHEMA_1, "--format", form), read_records(SCHEMA_1)
     assert len(records) == 6 and {record.schema for record in records} == {1}
     assert all(record.kernel in text for record in records) and "fail" in text and "unavailable" in text
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", OF_ANY_RUN)
 def test_a_stored_run_with_a_baseline_a_hunt_and_a_model_opens_whole(report, form):
     run = SCHEMA_1.with_name("baseline_hunt_and_model")
     text = report(run, "--format", form)
@@ -118,7 +120,7 @@ def test_a_speed_up_shows_its_own_baseline_time_if_that_has_drifted(report):
     assert "no geometric mean, 1 row left out" in report([mine, base])
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", OF_ANY_RUN)
 def test_a_hunt_with_few_fields_can_be_reported(report, form):
     failure = {"smallest": {"m": 65}, "repro": "repro/a.py"}
     assert "fail" in report(
@@ -229,6 +231,6 @@ def test_what_is_no_run_is_refused(tmp_path, report, content, said):
     assert not report(tmp_path, status=2) and said in report.err
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", OF_ANY_RUN)
 def test_an_empty_run_can_be_reported(report, form):
     assert report([], "--format", form).strip()
