@@ -6,6 +6,8 @@ from typing import Any
 from runner.core.backend import Call, Stopwatch
 from runner.harness.kernel_harness import KernelHarness
 
+LONGEST_WARMED_MS = 100.0
+
 
 class TimedCall:
     """A call that keeps what it last returned."""
@@ -43,16 +45,25 @@ class TimedCall:
             self.restore()
             backend = self.harness.backend
             watch = (backend.profiler_stopwatch if by_profiler else backend.stopwatch)(self, cache)
+        job, last_ms = self.harness.job, 0.0
+        has_revision = job.kernel.revision or (job.against and job.against.kernel.revision)
 
         def one_ms() -> float:
             self.restore()
             return watch.totals_ms(1, 1)[0]
 
         def totals_ms(repeats: int, count: int) -> list[float]:
+            nonlocal last_ms
             with self.harness.state.active():
-                if not self.needs_restoring():
-                    return [total / self.calls_in_one for total in watch.totals_ms(repeats, count)]
-                return [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
+                # Changing to a revision's modules and back empties the host's caches, which slows the next call.
+                if has_revision and last_ms < LONGEST_WARMED_MS:
+                    one_ms()
+                if self.needs_restoring():
+                    totals = [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
+                else:
+                    totals = [total / self.calls_in_one for total in watch.totals_ms(repeats, count)]
+            last_ms = min(totals) / repeats
+            return totals
 
         def facts() -> dict[str, Any]:
             found = dict(watch.facts() if watch.facts else {})

@@ -44,11 +44,11 @@ def measure_host_peaks() -> Peaks:
     start, used = time.monotonic(), time.process_time()
     tflops = {"float32": _product_rate("float32")}  # the one product that uses all threads on every processor
     is_disturbed = time.process_time() - used < UNDISTURBED * threads * (time.monotonic() - start)
-    # Threads that wait for a busy core can be hundreds of times slower than one alone.
-    for count in (1, threads) if is_disturbed else (threads,):
-        torch.set_num_threads(count)
-        for dtype in ("float32", "bfloat16", "float16")[count == threads :]:
-            tflops[dtype] = max(_product_rate(dtype), tflops.get(dtype, 0))
+    if is_disturbed:  # threads that wait for a busy core can be hundreds of times slower than one alone
+        torch.set_num_threads(1)
+        tflops["float32"] = max(tflops["float32"], _product_rate("float32"))
+    tflops |= {dtype: _product_rate(dtype) for dtype in ("bfloat16", "float16")}
+    torch.set_num_threads(threads)
     tflops = {dtype: max(rate, earlier.tflops.get(dtype, 0) if earlier else 0) for dtype, rate in tflops.items()}
     valid_until = time.time() + SECONDS_BEFORE_REPEAT if is_disturbed else math.inf
     cache = last_level_cache_bytes()

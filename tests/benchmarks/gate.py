@@ -1,6 +1,8 @@
 """How often min_speedup=0.95 fails an unchanged kernel, and one with 10% more work, beside a busy process.
 
-Run with: python -m tests.benchmarks.gate [RUNS]
+Run with: python -m tests.benchmarks.gate [RUNS [THREADS]]
+
+With as many threads as cores, each product waits for the busy core, and a run takes ten times as long.
 """
 
 import os
@@ -18,6 +20,7 @@ import runner
 KERNEL = """
 import torch
 EXTRA = {extra}
+torch.set_num_threads({threads})
 
 def gemm(a, b, out):
     tiles = list(zip(a.split(32), out.split(32)))
@@ -28,16 +31,16 @@ CASE = {"op": "gemm", "dtype": "float32", "m": 640, "n": 256, "k": 512}
 BUSY = "import numpy\nx = numpy.ones(2**22)\nwhile True: x += 1"
 
 
-def main(runs=40):
+def main(runs=40, threads=1):
     os.chdir(tempfile.mkdtemp())
-    Path("kernel.py").write_text(KERNEL.format(extra=0))
+    Path("kernel.py").write_text(KERNEL.format(extra=0, threads=threads))
     identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@localhost"]
     for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "First"]):
         subprocess.run(["git", *words], check=True)
     busy = subprocess.Popen([sys.executable, "-c", BUSY])
     try:
         for title, extra in (("unchanged", 0), ("10% more work", 0.1)):
-            Path("kernel.py").write_text(KERNEL.format(extra=extra))
+            Path("kernel.py").write_text(KERNEL.format(extra=extra, threads=threads))
             perfs, start = [], time.perf_counter()
             for _ in range(int(runs)):
                 keys = {"kernel": "kernel.py:gemm", "baseline": "git:HEAD", "min_speedup": 0.95, "task": "perf"}

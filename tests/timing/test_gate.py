@@ -106,3 +106,29 @@ def test_an_undecided_gate_passes_and_says_so(cli, write):
     result = cli(*CASE, "kernel=uneven.py:f", "baseline=steady.py:f", "min_speedup=0.95", "skip_checks=[timed_output]")
     assert (result.status, result.latest[0]["perf"]["gate"]) == (0, "undecided")
     assert "min_speedup=0.95 is undecided" in result.out
+
+
+# It stands for the host's caches: looking through all modules makes the next call slow.
+COLD_AFTER_A_SEARCH = """
+import sys, time, types
+
+class Searched(list):
+    @property
+    def _path(self):
+        sys.is_cold = True
+        return ()
+
+sys.modules["searched"] = types.ModuleType("searched")
+sys.modules["searched"].__path__ = Searched()
+
+def softmax(x):
+    time.sleep(0.06 if vars(sys).pop("is_cold", False) else 0.005)
+    return x.float().softmax(-1).to(x.dtype)
+"""
+
+
+def test_changing_between_the_revisions_slows_no_timed_call(cli, git, write):
+    write("pkg/kernel.py", COLD_AFTER_A_SEARCH)
+    git("commit", "-qam", "Second")
+    perf = own(cli(*CASE, MINE, "baseline=git:HEAD", "task=perf"))["perf"]
+    assert max(perf["baseline_ms"], perf["median_ms"]) < 30
