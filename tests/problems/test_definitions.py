@@ -36,6 +36,12 @@ def test_solutions_are_called_by_position_in_both_styles(scale, solution, status
     assert scale(solution).statuses == [status]
 
 
+def test_a_reference_may_take_the_inputs_in_another_order(cli, write):
+    write("scale.json", json.dumps(SCALE | {"reference": "def run(gain, x):\n    return x.tanh() * gain"}))
+    write("solution.json", json_solution(FILLS))
+    assert cli("-m", "+case=scale.json", "kernel=reference,solution.json", "task=accuracy").statuses == ["pass"] * 2
+
+
 def test_a_source_outside_its_folder_is_refused(scale):
     result = scale(json_solution(FILLS, more=[("../elsewhere.py", "pass")]))
     assert result.status == 2 and "lies outside" in result.err

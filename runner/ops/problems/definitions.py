@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,13 @@ def footprint(shape: Shape) -> tuple[int, ...]:
 
 
 def reference(op: Op) -> Callable[..., Any]:
-    return by_position(find_function(str(op.reference)), _details(op)["order"])
+    return by_position(find_function(str(op.reference)), _reference_order(op))
+
+
+def _reference_order(op: Op) -> list[str]:
+    """Some references take exactly the inputs' names, but in another order."""
+    own, declared = list(signature(find_function(str(op.reference))).parameters), _details(op)["order"]
+    return own if set(own) == set(declared) else declared
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
@@ -119,7 +126,7 @@ def adapter(job: Job, device: str) -> Adapter | None:
     """None for a plain function of the user's, which is called as any kernel is."""
     op, source = job.shape.spec, str(job.kernel.target).rpartition(":")[0]
     if job.kernel.is_reference:
-        return Adapter("by_position", {"names": _details(op)["order"]})
+        return Adapter("by_position", {"names": _reference_order(op)})
     if not job.kernel.solution:
         return None
     spec = json.loads(Path(source).read_bytes())["spec"]
