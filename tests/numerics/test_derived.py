@@ -157,6 +157,19 @@ def test_results_that_depend_on_a_tie_follow_the_kernels_choice():
     assert check(lambda x, table: (ids, table[ids.flip(1)]), reference, "float32", **tensors)
 
 
+@pytest.mark.parametrize(
+    "largest", [lambda x: x.max(-1)[0], lambda x: x.topk(1)[0], lambda x: x.sort()[0][..., 1]], ids=range(3)
+)
+def test_the_largest_value_may_carry_the_error_of_the_loser_of_a_tie(largest):
+    def reference(x):
+        zero = (x + 100) * 3 - 300 - 3 * x  # but for its rounding
+        return largest(torch.stack([1e-4 * zero + 1e-12, zero], -1))
+
+    x = torch.randn(50, 20)
+    assert check(reference, reference, torch.float32, x=x) is None
+    assert check(lambda x: reference(x) + 1e-2, reference, torch.float32, x=x)
+
+
 def test_a_stable_sort_of_exact_values_has_no_ties():
     x, swapped = torch.tensor([3, 1, 1]), torch.tensor([2, 1, 0])
     assert check(lambda x: swapped, lambda x: x.argsort(), BF16, x=x) is None

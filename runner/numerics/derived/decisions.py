@@ -69,17 +69,27 @@ class Follow:
         """With `numbers_too`, `.item()` also gives what it gave in float64."""
         self.rule, self.numbers_too = rule, numbers_too
         self.decisions, self.answers = iter(record.decisions), iter(record.answers)
+        self._operand: Tensor | None = None  # of the last decision, in float64
 
     def decide(self, operand: Callable[[], Tensor], choose: Choose, selection: Selection | None = None) -> Tensor:
         own, decision = choose(lambda values: values), next(self.decisions, None)
+        self._operand = None
         if decision is None or decision.outcome.shape != own.shape:  # a Python branch went the other way
             return own
+        self._operand = decision.operand
         if decision.operand is not None:
             error = (operand() - decision.operand).nan_to_num_(0, 0, 0)
             # The square of an error far below float32's range would vanish.
             squares = error.add(error.sign(), alpha=FLOAT32.underflow_error).square_()
             decision.squares[self.rule] = squares + decision.squares.get(self.rule, 0)
         return decision.outcome.to(own.dtype, copy=True)
+
+    def worse(self, indices: Tensor, followed: Tensor, own: Callable[[], Tensor]) -> Tensor:
+        """Of the last selection's values. Near a tie a loser can be chosen, whose error may be far larger."""
+        if self._operand is None:
+            return followed
+        exact, selected = self._operand.gather(-1, indices), own()
+        return torch.where((selected - exact).abs() > (followed - exact).abs(), selected, followed)
 
     def answer(self, value: Any) -> Any:
         recorded = next(self.answers, value)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from runner.numerics.budget import REACH
-from runner.numerics.derived.decisions import Selection
+from runner.numerics.derived.decisions import Follow, Selection
 from runner.numerics.derived.wide_mode import WideMode
 from runner.numerics.derived.wide_tensor import (
     each,
@@ -48,6 +48,9 @@ class DiscreteSteps(WideMode):
         indices = self.decisions.decide(
             lambda: values, lambda change: tensors_in(func(change(values), dim=-1, **given))[-1], selection
         )
-        parts = [part.movedim(-1, selection.dim).contiguous() for part in (values.gather(-1, indices), indices)]
+        chosen, has_values = values.gather(-1, indices), len(func._schema.returns) > 1
+        if has_values and selection.ordered and isinstance(self.decisions, Follow):
+            chosen = self.decisions.worse(indices, chosen, lambda: func(values, dim=-1, **given)[0])
+        parts = [part.movedim(-1, selection.dim).contiguous() for part in (chosen, indices)]
         chosen, indices = (part if keepdim else part.squeeze(selection.dim) for part in parts)
-        return indices if len(func._schema.returns) == 1 else (self._shown(chosen, source.dtype), indices)
+        return (self._shown(chosen, source.dtype), indices) if has_values else indices
