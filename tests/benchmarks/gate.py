@@ -2,7 +2,7 @@
 
 Run with: python -m tests.benchmarks.gate [RUNS [THREADS]]
 
-With as many threads as cores, each product waits for the busy core, and a run takes ten times as long.
+With as many threads as cores, each product waits for the busy core, and a run takes five times as long.
 """
 
 import os
