@@ -134,7 +134,7 @@ class AccuracyCheck:
         kernel = self.harness.kernel
         if reuse_output and self._last and kernel.buffers and self.wants("reused_output"):
             conditions["reused_output"] = self._last.results
-        elif kernel.buffers or "scratch" in kernel.names:
+        elif kernel.buffers or "scratch" in kernel.names or (self.wants("poisoned_output") and self.host.unread()):
             conditions["poisoned_output"] = None
         return {check: setting for check, setting in (conditions | more).items() if self.wants(check)}
 
@@ -239,7 +239,7 @@ class AccuracyCheck:
 
     def _check_overall(self, results: Tensors, inputs: InputSet) -> None:
         spec = inputs.shape.spec
-        if (spec.reference or spec.shape_class) and not self.job.is_trial:
+        if spec.reference or spec.shape_class:
             self.weak.observe()
         if inputs.arithmetic.is_wide and inputs is self.plain and (found := systematic_fault(self.host, results)):
             self.report(found)

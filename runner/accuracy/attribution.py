@@ -122,6 +122,8 @@ class Attribution:
         return [describe(check, verdict, self.inputs, f"only when {together}")]
 
     def _circumstance(self, check: str, conditions: Conditions) -> str:
+        if check == "poisoned_output" and (unread := self.harness.host.unread()):
+            return f"NaN is in the result buffers, and in what the op overwrites unread in {' and '.join(unread)}"
         if check in ("poisoned_output", "upstream_strides") and conditions[check] in SETTINGS:
             return SETTINGS[conditions[check]]
         if check in ("strides", "upstream_strides", "unused_result"):

@@ -9,7 +9,7 @@ from torch import Tensor
 from runner.accuracy.accuracy_check import AccuracyCheck, StopChecking
 from runner.accuracy.attribution import Attribution
 from runner.accuracy.diagnosis import Finding, describe
-from runner.accuracy.refusals import DECLINES, is_refusal
+from runner.accuracy.refusals import is_refusal
 from runner.core.calling import WrongResultType
 from runner.core.errors import ReferenceFault, RuleBroken
 from runner.core.errors import describe as describe_error
@@ -50,11 +50,20 @@ def run_checks(accuracy: AccuracyCheck, brief: bool) -> None:
             _check_configs(accuracy)
             _check_values(accuracy)
             _check_distribution(accuracy)
+        elif not accuracy.job.is_trial:
+            _probe_until_decided(accuracy)
     except WrongResultType as error:
         accuracy.failing_call = accuracy.harness.last_call
         accuracy.report(Finding("result_type", str(error), result=error.result, aspect=error.aspect))
     except StopChecking:
         pass
+
+
+def _probe_until_decided(accuracy: AccuracyCheck) -> None:
+    """Goes on to the probes only if the first inputs could not tell a wrong kernel from a right one."""
+    for probe in accuracy.probes(accuracy.blended):
+        if accuracy.weak.has_doubts and accuracy.load_probe(accuracy.new_inputs(probe)):
+            accuracy.call()
 
 
 def _check_state(accuracy: AccuracyCheck) -> None:
@@ -137,7 +146,8 @@ def _check_values(accuracy: AccuracyCheck) -> None:
     elif accuracy.blended and probes:  # to save a call, the last probe is also the one that is repeated
         last = replace(last, probe=probes.pop(), expected={})
     for probe in probes:
-        if not accuracy.is_out_of_time() and accuracy.load_probe(accuracy.new_inputs(probe)):
+        is_worth_it = accuracy.weak.has_doubts or not accuracy.is_out_of_time()
+        if is_worth_it and accuracy.load_probe(accuracy.new_inputs(probe)):
             accuracy.call()
     accuracy.host.load(last)
     calls = min(CALLS, CALLS_TIMES_COST // max(1, accuracy.cost)) if accuracy.wants("repeat") else 0
@@ -200,14 +210,13 @@ def _half_size_call(accuracy: AccuracyCheck) -> bool:
             accuracy.report(found if found.check in ("repeat", *PADDINGS) else describe("resize", verdict, inputs, ""))
     except ReferenceFault:  # it need not be defined at other sizes
         accuracy.half_size_call = "not made"
-    except DECLINES:
-        accuracy.half_size_call = "declined"
     except WrongResultType as error:
         accuracy.report(Finding("resize", str(error)))
     except Exception as error:
         if not is_refusal(error, harness):
             raise
-        accuracy.half_size_call, accuracy.refusal = "declined", describe_error(error)
+        accuracy.half_size_call = "declined"
+        accuracy.refusal = describe_error(error) if type(error) is RuntimeError else None
     if finding := accuracy.findings.get("resize"):
         name, spec = next(iter(inputs.result_specs().items()))
         size = f"{name} is {list(spec.dims)}"

@@ -13,6 +13,8 @@ from runner.accuracy.diagnosis import Finding, describe
 from runner.core.calling import WrongResultType
 from runner.core.errors import describe as describe_error
 from runner.core.kernel import Kernel
+from runner.core.openmp_waiting import WAITING
+from runner.core.record import Record, leave_inconclusive
 from runner.harness.guarded_tensor import fill_bytes
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.timed_call import TimedBackward, TimedCall
@@ -25,18 +27,23 @@ from runner.timing.sampling import gate_verdict, measure
 CACHED, CACHED_SECONDS, CACHED_IF_COSTLY = (20, 1.5, 0.01), 3.0, (8, 4.0, 0.2)
 IN_A_ROW = (2, 5)
 GRAPH_MS, MOST_GRAPH_CALLS = 20.0, 32
+BUSY = (
+    "Busy: the timed threads waited for cores that other processes had, so no conclusion uses this timing. "
+    "Use a quieter machine, or fewer threads."
+)
+UNEVEN = "Uneven: some calls are far slower than the median, so many calls take much longer than it says."
 
 
-def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, warnings: list[str]) -> dict[str, Any]:
+def time_and_check(accuracy: AccuracyCheck, baseline: Kernel | None, record: Record) -> dict[str, Any]:
     """A record's `perf`. Anything wrong is reported to the accuracy."""
     harness, job = accuracy.harness, accuracy.job
-    backend = harness.backend
+    backend, warnings = harness.backend, record.warnings
     if accuracy.host.current is not accuracy.plain:
         accuracy.host.load(accuracy.plain)
     harnesses = [harness, harness.for_baseline(baseline)] if baseline else [harness]
     timed = [TimedCall(each) for each in reversed(harnesses)][::-1]
     peak_memory = harness.run(partial(backend.peak_memory, timed[0].call))
-    graphs = job.perf.graph and _capture_graphs(timed, warnings)
+    graphs = job.perf.graph and _capture_graphs(timed, record)
     perf = _measured(timed, job.shape.flops(), job.shape.bytes_moved(), warnings)
     perf |= {"first_call_ms": 1e3 * harness.first_call_s, "peak_memory_bytes": peak_memory, "graph": graphs}
     if graphs:
@@ -84,6 +91,7 @@ def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int, warnings
         warnings += [] if (warning := f"Timed without the profiler: {error}.") in warnings else [warning]
     watches = watches or [each.stopwatch(cache) for each in timed]
     gate = timed[0].harness.job.min_speedup
+    WAITING.spin()
     timing, *others = measure(watches, settings.seconds, backend.calibration, gate)
     perf = timing.figures(flops, bytes_moved) | (watches[0].facts() if watches[0].facts else {})
     if perf.get("launch_bound"):
@@ -95,13 +103,19 @@ def _measured(timed: Sequence[TimedCall], flops: int, bytes_moved: int, warnings
         warnings.append(
             "Throttled: the clock fell from {2:,} to {1:,} MHz during the timing.".format(*perf["clock_mhz"])
         )
-    if others and (speedup := timing.speedup_over(others[0])):
-        perf |= {"speedup": speedup.value, "speedup_interval": speedup[1:], "baseline_ms": others[0].median_ms}
-        perf["gate"] = gate_verdict(speedup, gate) if gate else None
+    if any(each.is_busy for each in (timing, *others)) and BUSY not in warnings:
+        warnings.append(BUSY)
+    if timing.is_uneven and UNEVEN not in warnings:
+        warnings.append(UNEVEN)
+    if others:
+        perf["baseline_ms"] = others[0].median_ms
+        if speedup := timing.speedup_over(others[0], by_totals=bool(gate)):
+            perf |= {"speedup": speedup.value, "speedup_interval": speedup[1:]}
+            perf["gate"] = gate_verdict(speedup, gate) if gate else None
     return perf
 
 
-def _capture_graphs(timed: list[TimedCall], warnings: list[str]) -> bool:
+def _capture_graphs(timed: list[TimedCall], record: Record) -> bool:
     backend, calls = timed[0].harness.backend, 1
     # Calls in a row find a warm cache, and leave no room to restore what they update.
     if (timed[0].harness.job.perf.cache or backend.usual_cache) == "warm" and not any(
@@ -113,8 +127,11 @@ def _capture_graphs(timed: list[TimedCall], warnings: list[str]) -> bool:
         graphs = [each.captured(calls) for each in timed]
     except Exception as error:
         backend.synchronize()  # a fault of the device is raised again here
-        why = str(error) if isinstance(error, NotImplementedError) else f"capture failed with {describe_error(error)}"
-        warnings.append(f"Timed without a graph: {why}.")
+        if isinstance(error, NotImplementedError):
+            record.warnings.append(f"Timed without a graph: {error}.")
+        else:
+            why = f"capture failed with {describe_error(error)}"
+            leave_inconclusive(record, f"Timed without a graph, as {why}: mend that, or leave out perf.graph.")
         return False
     for each, graph in zip(timed, graphs, strict=True):
         each.call, each.calls_in_one = graph, calls

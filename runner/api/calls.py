@@ -20,7 +20,8 @@ from runner.config.matrix import Matrix
 from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
-from runner.core.record import FAILED, Record, exit_status
+from runner.core.exit_status import exit_status
+from runner.core.record import FAILED, Record
 from runner.hunt.hunt import hunt
 from runner.store.results import as_dict, read_records
 from runner.sweep.run import run_jobs
@@ -40,7 +41,7 @@ _servers: dict[int, ForkServer] = {}  # by process, as a forked child must not s
 def check(kernel: Callable[..., Any] | str, case: PathLike | Mapping[str, Any], *overrides: str, **keys: Any) -> None:
     """Raise AssertionError, with the diagnosis, unless the kernel passes every check. It takes what `run` takes.
 
-    A job that could not run has not passed.
+    A job that could not run, or that is inconclusive, has not passed.
     """
     __tracebackhide__ = True  # pytest then points at the caller
     if kernel is None:
@@ -113,7 +114,7 @@ def diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
     from runner.report.prose import for_terminal
 
     report = Report({folder: records if is_kept else [structs.replace(record, log=None) for record in records]})
-    text = for_terminal([], [], report.notes, [report.summary])
+    text = for_terminal([], [], report.notes, [*report.never_ran, report.summary])
     for record in [record for record in records if record.status in FAILED and record.log][:1]:
         lines = (folder / str(record.log)).read_text(errors="replace").strip().splitlines()[:-1]
         if lines:

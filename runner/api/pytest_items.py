@@ -18,8 +18,9 @@ from runner.config.matrix import Matrix
 from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
+from runner.core.exit_status import kernels_that_never_ran
 from runner.core.job import Job, as_override
-from runner.core.record import FAILED, NOT_RUN, Record
+from runner.core.record import NOT_RUN, RED, Record
 from runner.hunt.hunt import hunt
 from runner.store.run_folder import RunFolder
 from runner.sweep.devices import pin_devices
@@ -28,6 +29,7 @@ from runner.sweep.machine import run_here
 from runner.workers.pool import Pool
 
 _POOL = pytest.StashKey[Pool]()
+_NEVER_RUNS = pytest.StashKey[dict[str, bool]]()
 
 
 class JobFailed(Exception):
@@ -104,13 +106,29 @@ class JobTest(pytest.Item):
             pytest.skip("Another test is the same job, as this kernel does not take the option that tells them apart.")
         if record.known:
             pytest.xfail(f"{record.known_reason} ({record.reason})")
-        if record.status in FAILED or (record.status in NOT_RUN and self.parent.settings.strict):
+        is_missed = record.status in NOT_RUN and (self.parent.settings.strict or self._kernel_never_runs(record))
+        if record.status in RED or is_missed:
             raise JobFailed(diagnosis(self.parent.folder.path, [record], is_kept=bool(record.hunt)))
         if record.status != "pass":
             pytest.skip(f"{record.status}: {record.reason}")
         remarks = [f"A known failure now passes: {record.known_but_passed}"] if record.known_but_passed else []
         for remark in (*remarks, *record.warnings):
             self.warn(UserWarning(remark))
+
+    def _kernel_never_runs(self, record: Record) -> bool:
+        """Runs the other selected tests' jobs until one excuses this kernel. Under xdist no process sees them all."""
+        verdicts = self.config.stash.setdefault(_NEVER_RUNS, {})
+        if record.kernel not in verdicts:
+            tests = [each for each in self.session.items if isinstance(each, JobTest) and not each._job.kernel.builtin]
+            seen = [record]
+            for test in sorted(tests, key=lambda test: test._job.kernel.name != record.kernel):
+                assert isinstance(test.parent, SuiteFile)
+                if record.kernel not in kernels_that_never_ran(seen):
+                    break
+                if other := test.parent.record_of(test._job):
+                    seen.append(other)
+            verdicts[record.kernel] = record.kernel in kernels_that_never_ran(seen)
+        return verdicts[record.kernel]
 
     def repr_failure(self, excinfo: Any, style: Any = None) -> Any:
         is_ours = isinstance(excinfo.value, JobFailed | UsageError)

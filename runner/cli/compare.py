@@ -6,6 +6,7 @@ import sys
 from runner.cli.parser import Parser, path
 from runner.cli.report import format_of, write
 from runner.core.errors import UsageError
+from runner.core.exit_status import FAILED_EXIT, INCONCLUSIVE_EXIT, NOT_RUN_EXIT, PASSED_EXIT
 from runner.report.comparison import Comparison
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.text import plain
@@ -30,8 +31,10 @@ def main(words: list[str]) -> int:
     write(show(*comparison.contents()), flags.output, [flags.old, flags.new])
     if not comparison.pairs:
         print("error: the runs have no job in common, so nothing was compared.", file=sys.stderr)
-        return 3
-    return int(comparison.regressed)
+        return NOT_RUN_EXIT
+    if comparison.regressed:
+        return FAILED_EXIT
+    return INCONCLUSIVE_EXIT if comparison.is_inconclusive else PASSED_EXIT
 
 
 def _share(text: str) -> float:

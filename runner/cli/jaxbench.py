@@ -16,9 +16,10 @@ from runner.cli.parser import Parser, path
 from runner.config.kernels import BackendConfig, Catalogue
 from runner.config.readers.library import Library
 from runner.core.errors import UsageError, unknown
+from runner.core.exit_status import exit_status
 from runner.core.host import describe_host
 from runner.core.job import Case, Job, KernelRef, Workload
-from runner.core.record import Record, exit_status
+from runner.core.record import Record
 from runner.report.contents import Report
 from runner.report.html.page import write_page
 from runner.report.notes import summary

@@ -61,7 +61,7 @@ def main(words: list[str]) -> int:
 
 def _best(best: Best, form: str, is_for_file: bool) -> str:
     """JSON has no place for what one choice would lose, so that is printed beside it."""
-    sentences = list(best.single_choices()) or ["No kernel was right and timed."]
+    sentences = best.left_out() + (list(best.single_choices()) or ["No kernel was right and timed."])
     text = (in_markdown if form == "md" else for_terminal)([], [best.table()], [], sentences)
     if form != "json":
         return text

@@ -53,7 +53,8 @@ Flags
 `compare OLD_RUN NEW_RUN` exits with 1 if a job got slower or stopped passing.
 `jaxbench FOLDER [--against FOLDER]` runs workload modules in JAXBench's format.
 
-Exit status: 0 nothing failed, 1 a job failed, 2 bad command or config, 3 nothing could run.
+Exit status: 0 passed, 1 a job failed, 2 bad command or config, 3 nothing ran or a kernel of yours never did,
+4 nothing failed but a job is inconclusive.
 """
 
 
@@ -81,7 +82,7 @@ def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     from runner.config.readers.library import Library
     from runner.config.settings import RunSettings
     from runner.config.sweep_points import SweepPoints
-    from runner.core.record import exit_status
+    from runner.core.exit_status import exit_status
     from runner.hunt.hunt import hunt
     from runner.launchers.hydra_app import hydra_for, sweep
     from runner.report.contents import Report

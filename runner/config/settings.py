@@ -12,7 +12,7 @@ from runner.config.readers.peaks import PeakBook
 from runner.config.readers.values import boolean, positive, some_of, whole_number
 from runner.config.sweep_points import SweepPoint
 from runner.core.errors import UsageError
-from runner.core.record import FAILED, NOT_RUN
+from runner.core.record import NOT_RUN, RED
 
 USUAL_TIMEOUT = 600.0
 
@@ -33,7 +33,7 @@ class RunSettings:
 
     @classmethod
     def of(cls, point: SweepPoint, library: Library) -> "RunSettings":
-        retry = some_of("status to retry", point["retry"], (*FAILED, *NOT_RUN))
+        retry = some_of("status to retry", point["retry"], (*RED, *NOT_RUN))
         resume = boolean("resume", point["resume"]) or bool(retry)
         if resume and not point["out"]:
             raise UsageError("resume= and retry= need out=, the folder of the run to continue.")

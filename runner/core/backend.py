@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from runner.core.errors import Unavailable, describe
 from runner.core.job import BackendRef
+from runner.core.scheduler_counts import own_counts
 from runner.opspec.shape import Shape
 
 Call = Callable[[], Any]
@@ -24,6 +25,24 @@ class Fault:
     meaning: str
 
 
+class WallClock:
+    """Reads the host's clock without the time for which the calling thread waited for a core."""
+
+    def __init__(self, time_ms: Callable[[Call, int], float], is_on_host: bool) -> None:
+        self._time_ms = time_ms
+        self.is_on_host = is_on_host  # if not, a device goes on working while the thread waits
+        self.waited_ms = 0.0  # all that has been left out so far
+
+    def time_ms(self, call: Call, repeats: int) -> float:
+        start, before = perf_counter(), own_counts()
+        whole_ms = self._time_ms(call, repeats)
+        delay_ms = own_counts().since(before).delay_ms
+        # The wait may have come just outside the timed calls, so it is taken from the span around them.
+        net_ms = min(whole_ms, 1e3 * (perf_counter() - start) - delay_ms)
+        self.waited_ms += whole_ms - net_ms
+        return net_ms
+
+
 class Stopwatch(NamedTuple):
     """Times one call, again and again."""
 
@@ -32,6 +51,7 @@ class Stopwatch(NamedTuple):
     totals_ms: Callable[[int, int], list[float]]  # (repeats, count) → `count` totals of `repeats` calls each
     fewest_at_a_time: int = 1  # more, if each use of it is costly
     facts: Callable[[], dict[str, Any]] | None = None  # of a device's timer: more fields of `perf`, after the sampling
+    clock: WallClock | None = None  # if the times are the host's, and so grow when it is busy
 
 
 class Backend(ABC):
@@ -78,22 +98,24 @@ class Backend(ABC):
 
     def stopwatch(self, call: Call, cache: str) -> Stopwatch:
         """`cache` is "cold" or "warm". The stopwatch says which it gives."""
+        clock = WallClock(self.time_ms, self.device == "cpu") if self.timer == "wall_clock" else None
+        time_ms = clock.time_ms if clock else self.time_ms
 
         def cold_ms() -> float:
             self.evict_cache()
-            return self.time_ms(call, 1)
+            return time_ms(call, 1)
 
         def totals_ms(repeats: int, count: int) -> list[float]:
             if cache == "cold":
                 return [sum(cold_ms() for _ in range(repeats)) for _ in range(count)]
-            return [self.time_ms(call, repeats) for _ in range(count)]
+            return [time_ms(call, repeats) for _ in range(count)]
 
         try:
             if cache == "cold":
                 self.evict_cache()
         except NotImplementedError:
             cache = "warm"
-        return Stopwatch(self.timer, cache, totals_ms)
+        return Stopwatch(self.timer, cache, totals_ms, clock=clock)
 
     def profiler_stopwatch(self, call: Call, cache: str) -> Stopwatch:
         """For perf.timer=profiler."""

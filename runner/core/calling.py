@@ -67,7 +67,8 @@ class KernelCall:
         """`tensors` has the inputs and the buffers that the kernel was given."""
         results, aliases = self.convention.results, self.convention.aliases
         everything, needed = results + self.updates, [name for name in results if name not in (*self.buffers, *aliases)]
-        found = dict(returned) if isinstance(returned, Mapping) else {}
+        returned = finished(returned)
+        found = returned if isinstance(returned, dict) else {}
         for values in (
             () if found else (flattened(returned), [each for each in flattened(returned) if each is not None])
         ):
@@ -81,6 +82,20 @@ class KernelCall:
             if must_be_there or found.get(name) is None:
                 found[name] = tensors[name if name in self.buffers else aliases.get(name, name)]
         return {name: found[name] for name in everything}
+
+
+def finished(returned: Any) -> Any:
+    """Gives what a kernel returned in plain containers. None of the kernel's code may run later, outside the timer."""
+    if isinstance(returned, dict):
+        return {name: finished(value) for name, value in dict.items(returned)}
+    if isinstance(returned, tuple):
+        return tuple(map(finished, tuple.__iter__(returned)))
+    if isinstance(returned, list):
+        return list(map(finished, list.__iter__(returned)))
+    attributes = vars(returned) if hasattr(type(returned), "untyped_storage") else {}
+    if own := [name for name, value in attributes.items() if callable(value) and hasattr(type(returned), name)]:
+        raise WrongResultType(f"a result has its own `{own[0]}`, which can put work off until it is read")
+    return returned
 
 
 def _movable(prepared: Mapping[str, Any], offered: Mapping[str, Any]) -> list[str]:

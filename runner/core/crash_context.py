@@ -8,6 +8,7 @@ import struct
 import subprocess
 import tempfile
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -29,7 +30,15 @@ class CrashContext:
         self.note()
 
     def note(self, **facts: Any) -> None:
-        """Keys: `doing` (a phrase), `check` (while in the kernel), `call`, `since`, `regions` and others."""
+        """Keys: `doing` (a phrase), `check` (while in the kernel), `call`, `regions` and others.
+
+        `checking` says whether the step that starts is our own, such as a reference. Their times add up in `checked_s`.
+        """
+        if "checking" in facts:
+            now = monotonic()
+            if self._note.get("checking"):
+                facts["checked_s"] = self._note.get("checked_s", 0.0) + now - self._note["step_start"]
+            facts["step_start"] = now
         self._note |= facts
         text = msgspec.json.encode(self._note)
         if _HEADER.size + len(text) <= SIZE:

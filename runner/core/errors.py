@@ -26,6 +26,10 @@ class ReferenceFault(Exception):
     """The op's or the case's own code failed. The kernel is not to blame."""
 
 
+class MalformedCase(ReferenceFault):
+    """The case's `reference` or `make` has the wrong form, which is a mistake in the user's file like any other."""
+
+
 class RuleBroken(Exception):
     """An adapter can tell before launch that its kernel would go wrong."""
 

@@ -49,7 +49,8 @@ class Kernel(KernelCall):
     def __init__(self, function: Callable[..., Any], convention: Convention) -> None:
         super().__init__(function, convention)
         self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
-        self.fixed_weights: tuple[str, ...] = getattr(function, "fixed_weights", ())  # of a KernelBench problem
+        # Of a KernelBench problem: the weights that are not varied, and whether each is all zeros or all ones.
+        self.fixed_weights: Mapping[str, bool] = getattr(function, "fixed_weights", {})
 
     @property
     def option_names(self) -> frozenset[str]:

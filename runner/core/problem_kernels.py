@@ -6,7 +6,7 @@ import ast
 import hashlib
 import importlib
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 Sizes = Mapping[str, tuple[Any, Any]]  # for each constant that is changed, the problem's own value and the new one
 UPSTREAM_SEED = 42
@@ -78,20 +80,53 @@ def solution_class(problem: Mapping[str, Any], source: str, name: str, sizes: Si
     return names[name]
 
 
-def unmatched_weights(model: nn.Module, solution: nn.Module) -> list[str]:
-    """The model's weights that cannot be changed in both by name."""
-    own, theirs = _tensors(model), _tensors(solution)
+class _Reads(TorchDispatchMode):
+    """Keeps each tensor from which another one is computed."""
 
-    def is_same(one: Tensor, other: Tensor | None) -> bool:
-        return other is not None and one.shape == other.shape and torch.equal(one, other.to(one))
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: list[Tensor] = []
 
-    lacking = {name: tensor for name, tensor in own.items() if not is_same(tensor, theirs.get(name))}
-    extra = [each for name, each in theirs.items() if each.is_floating_point() and (name in lacking or name not in own)]
-    weights = [name for name, _ in model.named_parameters()]
-    # A tensor that is not merely a renamed one may have been computed from any weight.
-    if not all(any(is_same(tensor, each) for tensor in lacking.values()) for each in extra):
-        return weights
-    return [name for name in weights if name in lacking]
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not func.is_view:
+            sources = args[1:] if func._schema.is_mutable else args
+            self.tensors += [each for each in tree_leaves(sources) if isinstance(each, Tensor)]
+        return func(*args, **kwargs or {})
+
+
+def matched_weights(model: nn.Module, solution: nn.Module, read: list[Tensor]) -> dict[str, str]:
+    """Maps each of the solution's weights that can be changed along with one of the model's to that one's name.
+
+    `read` has the tensors that the solution's constructor computed others from.
+    """
+    own, theirs, weights = _tensors(model), _tensors(solution), dict(model.named_parameters())
+    alike = [name for name in own if name in theirs and _is_same(own[name], theirs[name])]
+    matched = {name: name for name in alike if name in weights}
+    # A weight under another name is known by its values, if no other on either side has them.
+    lacking = [name for name in weights if name not in alike]
+    spare = [name for name, _ in solution.named_parameters() if name not in alike]
+    for name in lacking:
+        twins = [other for other in spare if _is_same(own[name], theirs[other])]
+        if len(twins) == 1 and sum(_is_same(own[name], own[other]) for other in lacking) == 1:
+            matched[twins[0]] = name
+    renamed = [each for name, each in own.items() if name not in alike and name not in weights]
+    further = [
+        tensor
+        for name, tensor in theirs.items()
+        if name not in (*alike, *matched) and not any(_is_same(each, tensor) for each in renamed)
+    ]
+    # A further tensor would go stale if it is a copy of a weight, or was computed from it.
+    sources = [_whole(each) for each in (*further, *read) if further and each.layout == torch.strided]
+    return {name: to for name, to in matched.items() if not any(_is_same(weights[to], each) for each in sources)}
+
+
+def _is_same(weight: Tensor, other: Tensor) -> bool:
+    is_alike = weight.numel() == other.numel() and weight.is_floating_point() == other.is_floating_point()
+    return is_alike and not other.is_meta and torch.equal(weight.flatten(), other.to(weight).flatten())
+
+
+def _whole(view: Tensor) -> Tensor:
+    return view.as_strided([view.untyped_storage().nbytes() // view.element_size()], [1], 0)
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -108,34 +143,47 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in found.items() if isinstance(value, Tensor)}
 
 
-def made_ready(module: nn.Module, varied: Collection[str], seed: int, without_dropout: bool) -> nn.Module:
-    """Ones and zeros, with which a forgotten weight would pass, become other values."""
+def made_ready(module: nn.Module, varied: Mapping[str, str], seed: int, without_dropout: bool) -> nn.Module:
+    """Ones and zeros, with which a forgotten weight would pass, become other values.
+
+    `varied` gives the model's name for each weight to change, which seeds that change.
+    """
     for name, weight in module.named_parameters():
         if name in varied and weight.is_floating_point() and weight.numel():
-            digest = hashlib.sha256(f"{seed} {name}".encode()).digest()
+            digest = hashlib.sha256(f"{seed} {varied[name]}".encode()).digest()
             generator = torch.Generator().manual_seed(int.from_bytes(digest[:4], "big"))
             change = torch.rand(weight.shape, generator=generator, device="cpu").sub_(0.5).mul_(4 * SPREAD)
-            is_constant = bool(weight.min() == weight.max())
-            weight.data.add_(change.to(weight).mul_(1 if is_constant else weight.data))
+            weight.data.add_(change.to(weight).mul_(1 if _is_constant(weight) else weight.data))
     if without_dropout:
         for part in module.modules():
             part.training = isinstance(part, nn.modules.batchnorm._NormBase)
     return module
 
 
+def _is_neutral(weight: Tensor) -> bool:
+    """Whether a solution could forget it, and still be right."""
+    return _is_constant(weight) and float(weight.min()) in (0, 1)
+
+
+def _is_constant(weight: Tensor) -> bool:
+    return bool(weight.numel() and weight.min() == weight.max())
+
+
 def module_kernel(
     source: str, name: str, problem: str, sizes: Sizes, order: list[str], dtype: str, device: str, **how: Any
 ) -> Callable[..., Any]:
-    """`how` is for `made_ready`. What is returned has `fixed_weights`: those that are not varied."""
+    """`how` is for `made_ready`. The result's `fixed_weights` are not varied; each says if it is all 0 or 1."""
     names = run_file(problem, sizes)
     model, kind = built(names["Model"], names), solution_class(dict(names), source, name, sizes)
     weights = dict(model.named_parameters())
     if isinstance(kind, type):
-        module = model if source == problem and name == "Model" else built(kind, names)
-        fixed = [] if module is model else unmatched_weights(model, module)
-        kind = made_ready(module, weights.keys() - fixed, **how).to(device, getattr(torch, dtype))
-    elif fixed := list(weights):
+        with _Reads() as reads:
+            module = model if source == problem and name == "Model" else built(kind, names)
+        matched = {key: key for key in weights} if module is model else matched_weights(model, module, reads.tensors)
+        weights = {key: each for key, each in weights.items() if key not in matched.values()}
+        kind = made_ready(module, matched, **how).to(device, getattr(torch, dtype))
+    elif weights:
         raise NotImplementedError(f"the problem has weights, so {name} must be a class that is built as Model is")
     function = by_position(kind, order)
-    vars(function)["fixed_weights"] = tuple(fixed)
+    vars(function)["fixed_weights"] = {key: _is_neutral(each) for key, each in weights.items()}
     return function

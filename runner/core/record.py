@@ -5,7 +5,6 @@ Most fields have a default, because a script that filters a run may have dropped
 
 import math
 import sys
-from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
 from uuid import NAMESPACE_OID, uuid5
@@ -20,6 +19,8 @@ SCHEMA = 1
 
 FAILED = ("fail", "crash", "timeout", "oom", "error")
 NOT_RUN = ("unsupported", "unavailable")
+INCONCLUSIVE = "inconclusive"  # nothing failed, but the job did not show what was asked
+RED = (*FAILED, INCONCLUSIVE)  # these fail a run or a test, unless they are known
 
 Count = Annotated[int, Meta(ge=0)]
 Calls = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -84,6 +85,7 @@ class Perf(Part):
     median_ms: Figure | None = None
     interval_ms: tuple[Figure, Figure] | None = None
     noisy: bool | None = None
+    busy: bool | None = None  # whether its threads waited for cores so much that the time is not the kernel's
     samples_ms: list[Figure] | None = None
     calls_per_sample: Count | None = None
     tflops: Figure | None = None
@@ -114,8 +116,13 @@ class Perf(Part):
 
     optional = (
         *("compile_ms", "speedup", "speedup_interval", "baseline_ms", "backward_ms", "backward"),
-        *("host_us", "launch_bound", "clock_mhz", "throttled", "kernels_ms", "graph_calls", "gate"),
+        *("host_us", "launch_bound", "clock_mhz", "throttled", "kernels_ms", "graph_calls", "gate", "busy"),
     )
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether a conclusion may rest on this time."""
+        return not (self.suspect or self.busy)
 
     def __post_init__(self) -> None:
         for name in ("median_ms", "backward_ms", "baseline_ms", "speedup", "tflops", "intensity"):
@@ -208,7 +215,8 @@ class Unstored(Part):
     loading: bool = False  # whether the job ended before its kernel had loaded
     too_big: bool = False
     no_backward: bool = False
-    may_be_refusal: bool = False  # whether its error is one by which a library refuses a shape
+    is_refusal: bool = False  # whether its error is a library's check of the shape
+    raised: str = ""  # its error's words, by which a repro tells it from a decline
     build_seconds: float = 0.0  # how much longer the first call took than the second
     beside_baseline: bool = False  # whether it failed while its baseline was loaded too
     configs: list[str] = []  # the names of a workload's configs
@@ -248,6 +256,7 @@ class Record(Part, kw_only=True):
     settings: dict[str, Any] = {}
     status: str
     reason: str | None = None
+    seconds: Figure | None = None  # the job's own wall time
     error_type: str | None = None  # the name of the exception's class
     blame: str | None = None  # "reference" if the case's reference is at fault, not the kernel
     known: bool = False
@@ -270,7 +279,7 @@ class Record(Part, kw_only=True):
 
     optional = (
         *("error_type", "blame", "known_reason", "known_but_passed", "kernel_precision", "sanitizer", "batch"),
-        *("ep", "calls", "steps", "coverage", "benchmark"),
+        *("ep", "calls", "steps", "coverage", "benchmark", "seconds"),
     )
 
     @property
@@ -377,15 +386,13 @@ def fail(record: Record, check: str, what: str) -> None:
         record.status, record.reason, record.perf = "fail", f"Failed {check}: {what}.", None
 
 
+def leave_inconclusive(record: Record, reason: str) -> None:
+    """Takes back a pass. `reason` says what was not shown, and what would decide it."""
+    if record.status == "pass":
+        record.status, record.reason = INCONCLUSIVE, reason
+
+
 def what_ran(record: Record) -> str:
     """Equal for the records of one job, from any run."""
     names = [record.case, record.op, record.dtype, record.backend, record.kernel, record.seed or 0, record.precision]
     return repr([names, sorted(record.shape.items()), sorted(record.options.items())])
-
-
-def exit_status(records: Sequence[Record], strict: bool = False) -> int:
-    statuses = [record.status for record in records if not record.known]
-    if any(status in FAILED for status in statuses):
-        return 1
-    not_run = sum(status in NOT_RUN for status in statuses)
-    return 3 if not_run == len(records) or (strict and not_run) else 0

@@ -13,7 +13,7 @@ from runner.config.sweep_points import make_point
 from runner.core.checks import FAMILY_OF
 from runner.core.host import BUNDLED
 from runner.core.job import Job, KernelRef
-from runner.core.record import FAILED, NOT_RUN, Record
+from runner.core.record import NOT_RUN, RED, Record
 from runner.store.run_folder import RunFolder
 from runner.sweep.dispatch import Dispatch
 from runner.workers.exits import exit_record
@@ -96,7 +96,7 @@ class Doctor:
         known = load_known(str(BUNDLED / "library_faults.yaml"))
         for record in records:
             mark_known(record, known)
-        if failed := [record for record in records if record.status in FAILED and not record.known]:
+        if failed := [record for record in records if record.status in RED and not record.known]:
             return Result(name, "FAILED", " ".join(f"{record.op}: {record.reason}" for record in failed), failed)
         if all(record.status in NOT_RUN for record in records):
             return Result(name, "skipped", str(records[-1].reason))

@@ -18,6 +18,8 @@ def check_timer(job: Job, backend: Backend, record: Record) -> None:
     for call, known_ms in backend.known_durations():
         watch = (backend.profiler_stopwatch if job.perf.timer else backend.stopwatch)(call, backend.usual_cache)
         [timing] = measure([watch])
+        if timing.is_busy:
+            raise NotImplementedError("the machine is too busy to test the timer")
         readings.append(f"{known_ms:.3g} ms as {timing.median_ms:.3g}")
         if abs(timing.median_ms - known_ms) > TOLERANCE * known_ms + SLACK_MS:
             record.status = "fail"

@@ -8,7 +8,15 @@ from torch import Tensor
 
 from runner.core.backend import Backend
 from runner.harness.buffers import PAGE, allocate
-from runner.harness.guarded_tensor import CANARY, FINITE_POISON, POISON, GuardedTensor, capacity, fill_bytes
+from runner.harness.guarded_tensor import (
+    CANARY,
+    FINITE_POISON,
+    POISON,
+    GuardedTensor,
+    capacity,
+    fill_bytes,
+    poison_elements,
+)
 from runner.inputs import lent_memory
 from runner.inputs.draw import Tensors, bits
 from runner.inputs.host_inputs import HostInputs
@@ -96,6 +104,8 @@ class Arguments:
                 bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
             elif not unchanged:
                 torch.autograd.graph.increment_version(self.live(name))
+        for name, unread in self.host.unread().items() if "poisoned_output" in conditions else ():
+            poison_elements(self.live(name), unread, self.poison)
         self.host.lend()
         for name in self._buffers:
             tensors[name] = self._arrange(

@@ -25,7 +25,17 @@ _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
 def fill_bytes(tensor: Tensor, byte: int) -> None:
-    bits(tensor).fill_(int.from_bytes([byte] * tensor.element_size(), "little", signed=True))
+    bits(tensor).fill_(_repeated(byte, tensor))
+
+
+def poison_elements(tensor: Tensor, mask: Tensor, byte: int) -> None:
+    """`mask` is over the tensor's leading axes."""
+    mask = mask.to(tensor.device).reshape([*mask.shape, *[1] * (tensor.dim() - mask.dim())])
+    bits(tensor).masked_fill_(mask, _repeated(byte, tensor))
+
+
+def _repeated(byte: int, tensor: Tensor) -> int:
+    return int.from_bytes([byte] * tensor.element_size(), "little", signed=True)
 
 
 def live_part(tensor: Tensor, window: Window) -> Tensor:

@@ -17,6 +17,7 @@ from runner.core.calling import WrongResultType
 from runner.core.errors import RuleBroken
 from runner.core.job import Job
 from runner.core.kernel import Kernel, offered_by
+from runner.core.openmp_waiting import WAITING
 from runner.core.process_state import AT_IMPORT, UserState
 from runner.harness.arguments import Arguments, Conditions
 from runner.harness.conduct import ThreadWatch, patched_function
@@ -66,7 +67,7 @@ class KernelHarness:
         """It reads the very same input tensors, unless either kernel may write to them."""
         baseline = self.job.against
         assert baseline is not None
-        may_write = "inputs_unchanged" in (*self.job.skip_checks, *kernel.traits.waives)
+        may_write = "inputs_unchanged" in (*self.job.skip_checks, *baseline.skip_checks, *kernel.traits.waives)
         own = {*self.kernel.buffers, *self.kernel.convention.clobbers, *kernel.convention.clobbers}
         shared = {name: each for name, each in self.arguments.tensors.items() if name not in own and not may_write}
         return KernelHarness(self.host, self.backend, kernel, baseline, shared)
@@ -99,6 +100,7 @@ class KernelHarness:
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Under the process-wide settings that the kernel has made."""
+        self.host.context.note(checking=False)
         with self.state.active():
             return call()
 
@@ -169,7 +171,7 @@ class KernelHarness:
             for name, value in self.results_of(returned).items()
         }
         found |= {name: live_part(found[name], windows[name]) for name in windows.keys() & found.keys()}
-        self.host.context.note(doing="while judging the result", check=None)
+        self.host.context.note(doing="while judging the result", check=None, checking=True)
         lent, overwritten = set(self.host.lent), self.host.overwritten()
         stores = self.host.stores()
         outcome = Outcome(
@@ -207,6 +209,7 @@ class KernelHarness:
                 raise WrongResultType(f"{name} is a {type(value).__name__}, not a plain tensor")
 
     def _offer(self, conditions: Conditions, check: str, unchanged: bool = False) -> dict[str, Any]:
+        WAITING.adapt()
         self.backend.use_config(int(conditions.get("autotune", 0)))
         settings = self.host.current.shape.settings()
         offered = self._options | settings | self.arguments.upload(conditions, unchanged)
@@ -222,7 +225,7 @@ class KernelHarness:
             "conditions": {name: each if isinstance(each, str) else None for name, each in conditions.items()},
         }
         doing = f"in the kernel, during the {check} check"
-        self.host.context.note(doing=doing, check=check, call=self.last_call, since=monotonic())
+        self.host.context.note(doing=doing, check=check, call=self.last_call, checking=False)
         self.arguments.note_regions()
 
 

@@ -18,13 +18,14 @@ def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapp
     if torch._C._dispatch_keys(value).has(torch.DispatchKey.Python):
         why = "its __torch_dispatch__ can put work off until it is read"
         raise WrongResultType(f"{name} is a {type(value).__name__}, not a finished tensor: {why}")
-    if value.layout != torch.strided or value.is_neg():
-        kind = "a negation that is not yet computed" if value.is_neg() else f"of layout {value.layout}"
+    if value.layout != torch.strided or Tensor.is_neg(value):
+        kind = "a negation that is not yet computed" if Tensor.is_neg(value) else f"of layout {value.layout}"
         raise WrongResultType(f"{name} is {kind}, not a finished dense tensor")
     if type(value) is not type(like):
         # Any other subclass could put off its work too, so only its memory counts.
         with torch._C.DisableTorchFunctionSubclass():
             value = Tensor.as_subclass(value, Tensor)
+    value = Tensor.detach(value)  # a new object, which has none of the methods that the kernel may have set
     if str(value.dtype) == f"torch.{narrows.get(spec.dtype)}":
         value = value.to(torch_dtype(spec))
     for what, found, wanted in (
@@ -34,7 +35,7 @@ def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapp
     ):
         if found != wanted:
             raise WrongResultType(f"{name} has {what} {found}, but must have {wanted}", aspect=what)
-    return value.detach()
+    return value
 
 
 def with_zero_gradients(results: dict[str, Any], inputs: InputSet, device: str) -> dict[str, Any]:

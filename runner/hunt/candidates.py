@@ -1,4 +1,6 @@
-"""Which shape to try next. The named options come first, and then the other strategies share the time."""
+"""Which shape to try next. The basic shapes come first, and then the other strategies share the time."""
+
+from collections import deque
 
 from runner.hunt.space import MOST, Space, effort
 from runner.hunt.strategies import Strategies, Strategy
@@ -9,13 +11,21 @@ from runner.opspec.windowed_shape import windowed
 class Candidates:
     def __init__(self, space: Space, base: Shape, seed: int, seconds: float) -> None:
         strategies = Strategies(space, base, seed, seconds)
-        self._strategies, self._seen = strategies.all, strategies.seen
+        self._strategies, self._seen = [each for each in strategies.all if not each.is_basic], strategies.seen
         self._most = max(MOST, 2 * effort(base))
-        self._unreached = dict.fromkeys(strategy.name for strategy in self._strategies)
+        self._unreached = dict.fromkeys(strategy.name for strategy in strategies.all)
         self._offered: set[str] = set()
+        self._basic: deque[tuple[Shape, Strategy]] = deque()
+        for strategy in (each for each in strategies.all if each.is_basic):
+            while shape := self._next_of(strategy):
+                self._seen.add(shape)
+                self._basic.append((shape, strategy))
+        self.basic_shapes = [shape for shape, _ in self._basic]
 
     def next(self) -> tuple[Shape, Strategy] | None:
         """The caller tells `note` how the shape ended."""
+        if self._basic:
+            return self._basic.popleft()
         while self._strategies:
             strategy = min(self._strategies, key=lambda strategy: strategy.spent / strategy.share)
             if shape := self._next_of(strategy):

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.core.checks import NOT_WAIVABLE
+from runner.core.errors import counted
 from runner.core.job import Job
-from runner.core.record import Accuracy, Hunt, Record, make_record
+from runner.core.record import INCONCLUSIVE, Accuracy, Hunt, Record, make_record
 from runner.hunt.candidates import Candidates
 from runner.hunt.failures import Failure, write_up
 from runner.hunt.shrinking import Shrinker
@@ -15,6 +16,7 @@ from runner.hunt.space import MODEST, Space, effort, has_zero
 from runner.hunt.strategies import Strategy, cheap_version, thin_version
 from runner.hunt.trials import OutOfTime, Trial, Trials
 from runner.opspec.shape import Shape
+from runner.report.text import shape_text
 from runner.store.run_folder import RunFolder
 from runner.tasks.plan import plan
 from runner.workers.pool import Pool
@@ -25,6 +27,8 @@ NEARLY_ALL = 0.9
 TIMEOUT_FACTOR, SHORTEST_TIMEOUT, SHORTEST_WHEN_SHRINKING = 4, 3.0, 0.75
 SLOW_BASE_SECONDS = 1.0
 CONFIRMATIONS = 3
+# On the time that a hunt is said to need, as its later shapes are larger than its first.
+TIME_MARGIN = 1.5
 
 
 def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tuple[Record, bool]:
@@ -159,7 +163,8 @@ class Hunter:
             return
         hangs = unexplained.record.status == "timeout"
         is_doubtful = hangs and self.trials.adapts and unexplained.shape != self.trials.certain_hang
-        if is_doubtful and self.trials.one(unexplained.shape, 2 * self.trials.timeout).kind != "failed":
+        if is_doubtful and (again := self.trials.one(unexplained.shape, 2 * self.trials.timeout)).kind != "failed":
+            self.trials.kinds[again.shape] = again.kind
             return
         short = min(self.trials.timeout, max(SHORTEST_WHEN_SHRINKING, TIMEOUT_FACTOR * self.usual_seconds))
         timeout = short if hangs else self.trials.timeout
@@ -214,7 +219,8 @@ class Hunter:
         tried = sum(counts.values())
         summary = Hunt(tried, counts["passed"], counts["failed"], counts["declined"], counts["skipped"])
         summary.covered, summary.waived, summary.failures = self._covered(), sorted(self.trials.waived), failures
-        summary.untried = (self.candidates or Candidates(self.space, self.space.declared, job.seed, 0)).untried()
+        candidates = self.candidates or Candidates(self.space, self.space.declared, job.seed, 0)
+        summary.untried = candidates.untried()
         summary.refusals = self.trials.refusals()
         parts: dict[str, Any] = {"hunt": summary, "env": first.record.env if first else {}}
         if failures:
@@ -226,10 +232,37 @@ class Hunter:
             summary.smallest, summary.repro = failures[0].smallest, failures[0].repro
             more = f"; {len(failures) - 1} more found" if len(failures) > 1 else ""
             return make_record(job, str(failures[0].status), f"The kernel {failures[0].boundary}{more}.", **parts)
+        if doubt := self._why_inconclusive(candidates):
+            return make_record(job, INCONCLUSIVE, doubt, **parts)
         if not counts["passed"] or counts["declined"] >= NEARLY_ALL * tried:
             reason = f"Only {counts['passed']} of {tried} shapes were checked: the kernel declined {counts['declined']}"
             return make_record(job, "unsupported", f"{reason}. Narrow the hunt with hunt.fix=.", **parts)
         return make_record(job, "pass", **parts)
+
+    def _why_inconclusive(self, candidates: Candidates) -> str | None:
+        """A hunt that found nothing must have had a verdict on the declared case, and on the basic shapes."""
+        kinds, first, basic = self.trials.kinds, self.first, candidates.basic_shapes
+        if first is None:
+            return "The hunt was interrupted before it had checked the declared case."
+        if first.record.status == INCONCLUSIVE:
+            return first.record.reason
+        if first.kind == "skipped":
+            return (
+                f"The declared case was not checked, so choose a smaller one or raise timeout=. {first.record.reason}"
+            )
+        if "failed" in kinds.values():
+            failed = shape_text(next(shape for shape, kind in kinds.items() if kind == "failed").fields())
+            return f"The kernel failed or hung at {failed}, but that was not confirmed: hunt again, for longer."
+        if left := [shape for shape in basic if shape not in kinds]:
+            seconds = self.trials.seconds_for(len(basic) + len(kinds.keys() - basic)) * TIME_MARGIN
+            assert self.trials.job.hunt is not None
+            needed = math.ceil(max(seconds, TIME_MARGIN * self.trials.job.hunt.seconds))
+            reached = f"Time ran out after {counted(len(kinds), 'shape')}"
+            return f"{reached}, with {len(left)} of the {len(basic)} basic ones untried: give hunt.seconds={needed}."
+        skipped = [shape for shape in basic if kinds[shape] == "skipped"]
+        if 2 * len(skipped) > len(basic):
+            return f"{len(skipped)} of the {len(basic)} basic shapes were too slow or too big to check: raise timeout=."
+        return None
 
     def _covered(self) -> dict[str, list[Any]]:
         """The values at which each field has passed, for those that varied."""

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 
 from runner.accuracy.systematic import directions
-from runner.core import allocations, autograd, backward_call, calling, importing, problem_kernels, signatures
+from runner.core import allocations, autograd, backward_call, calling, declining, importing, problem_kernels, signatures
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
 from runner.core.kernel import offered_by
 from runner.core.record import Record, make_record
 from runner.harness.arguments import PADDINGS
-from runner.harness.guarded_tensor import layout
+from runner.harness.guarded_tensor import POISON, layout, poison_elements
 from runner.harness.kernel_files import adapter_of
 from runner.harness.kernel_harness import KernelHarness
 from runner.inputs.definition import DerivedResults
@@ -84,7 +84,8 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     failures = record.accuracy.failures if record.accuracy else []
     guard = conditions.get("guard_pages") if backend.shares_host_memory else None
     is_backward = job.grad and "no_grad" not in conditions
-    included = [importing, signatures, calling, elementwise, *((autograd, backward_call) if is_backward else ())]
+    included = [importing, signatures, calling, declining, elementwise]
+    included += [autograd, backward_call] if is_backward else []
     included += [allocations] if conditions.get("poisoned_output") else []
     included += [problem_kernels] if adapter else []
     values = {
@@ -115,6 +116,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
             for each in failures
             if each.result and each.check in ("gain", "rms") and "directions" not in calls[-1]
         },
+        "raised": record.unstored.raised,
         "rounds": FLAKY_ROUNDS if flaky else 1,
         "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
         "backward": {check: setting for check, setting in conditions.items() if setting} if is_backward else None,
@@ -145,7 +147,10 @@ def _call_data(
     }
     for name, (slots, rows) in host.definition.stores(shape, host.tensors).items():
         expected[name] = {"value": host.tensors[name].index_put(slots, rows), "budget": torch.zeros(())}
-    return {"inputs": {name: host.presented(name).clone() for name in host.tensors}, "expected": expected}
+    inputs = {name: host.presented(name).clone() for name in host.tensors}
+    for name, unread in host.unread().items() if "poisoned_output" in conditions else ():
+        poison_elements(inputs[name], unread, POISON)
+    return {"inputs": inputs, "expected": expected}
 
 
 def _settle_budget(host: HostInputs, expected: DerivedResults, harness: KernelHarness | None) -> None:

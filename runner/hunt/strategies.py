@@ -21,6 +21,8 @@ FAR_PAIRS = (((33, 8193), (257, 1025)), ((33, 4097), (65, 2049), (129, 4097), (1
 # 37 by 9 tiles of 64 and of 256, the last ones partly filled: more tiles than any chip has cores.
 GRIDS = ((2352, 560), (560, 2352), (9408, 2240), (2240, 9408))
 DRAWS_BEFORE_GIVING_UP = 2000
+# One whole tile, and a remainder after tiles of every usual size. The second and third are for aligned kernels too.
+AROUND_TILES = (33, 64, 144, 257)
 
 
 def cheap_version(space: Space, shape: Shape, lengths_too: bool = True) -> Shape:
@@ -59,6 +61,7 @@ class Strategy:
     share: float
     spent: float = 0.0
     once: bool = False  # whether a shape gets only one call
+    is_basic: bool = False  # if so, it goes first, and a hunt that has not finished it has shown too little
 
 
 class Strategies:
@@ -71,11 +74,14 @@ class Strategies:
         singles = [
             dict.fromkeys(names, value) for names in self._search.axes() for value in self._boundaries.get(names[0], ())
         ]
-        smallest = [{name: value} for name in self._search.counts + self._search.extents for value in (1, 2)]
+        sizes = self._search.counts + self._search.extents
+        smallest = [{name: value} for name in sizes for value in (1, 2)]
+        tiled = [{name: value} for name in sizes for value in AROUND_TILES]
         head_start = min(seconds, 60) / 20
         self.all = [
-            *(Strategy(name, shapes, share=1, spent=-math.inf) for name, shapes in self._options()),
-            Strategy("sizes of 1 and 2", self._modestly(smallest), share=1, spent=-math.inf),
+            *(Strategy(name, shapes, share=1, is_basic=True) for name, shapes in self._options()),
+            Strategy("sizes of 1 and 2", self._modestly(smallest), share=1, is_basic=True),
+            Strategy("whole and partly filled tiles", self._modestly(tiled), share=1, is_basic=True),
             Strategy("sizes of real models", self._usual(), share=6),
             Strategy("single fields at their boundaries", self._modestly(singles), share=4),
             Strategy("corners, such as empty and uneven work", self._modestly(self._corners), share=2),

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import counted
 from runner.core.job import Case, Job
-from runner.core.record import NOT_RUN, Record
+from runner.core.record import INCONCLUSIVE, NOT_RUN, Record
 from runner.hunt.space import effort, tensors_past_32_bits
 from runner.opspec.shape import Shape
 from runner.opspec.windowed_shape import windowed
@@ -101,6 +102,7 @@ class Trials:
     waived: set[str] = field(default_factory=set)
     kinds: dict[Shape, str] = field(default_factory=dict)  # of every shape tried
     _call_seconds: list[tuple[dict[str, float], float]] = field(default_factory=list)
+    _trial_seconds: list[float] = field(default_factory=list)
     _started: dict[Shape, tuple[float, float]] = field(default_factory=dict)
 
     @property
@@ -110,6 +112,10 @@ class Trials:
 
     def counts(self) -> Counter[str]:
         return Counter(self.kinds.values())
+
+    def seconds_for(self, count: int) -> float:
+        """Estimates how long so many shapes take, from those so far."""
+        return count * fmean(self._trial_seconds) / max(1, self.width)
 
     def job_for(self, shape: Shape, hurry_after: float = math.inf, without: Iterable[str] = ()) -> Job:
         skipped = tuple(check for check in CHECKS if check in {*self.waived, *self.job.skip_checks, *without})
@@ -137,7 +143,13 @@ class Trials:
 
     def _timed(self, request: Request, timeout: float) -> Request:
         self._started[request.job.shape] = time.monotonic(), timeout
-        return replace(request, timeout=timeout, compile_seconds=SECONDS_FOR_COMPILERS if self.adapts else 0)
+        return replace(
+            request,
+            timeout=timeout,
+            compile_seconds=SECONDS_FOR_COMPILERS if self.adapts else 0,
+            # Any other shape is skipped if it takes too long, whoever takes the time.
+            limits_wall_time=request.job.shape != self.job.shape,
+        )
 
     def _end(self) -> float:
         """Making sure of a hang does not use up the time for shrinking it."""
@@ -185,6 +197,7 @@ class Trials:
         shape = request.job.shape
         started, timeout = self._started[shape]
         seconds = time.monotonic() - started
+        self._trial_seconds.append(seconds)
         record = exit_record(request, answer, timeout) if isinstance(answer, WorkerExit) else answer
         status = record.status
         if status == "pass":
@@ -196,27 +209,32 @@ class Trials:
         too_big = record.unstored.too_big or (
             status == "oom" and bool(shape.idle_rows() or tensors_past_32_bits(shape))
         )
-        if too_big or record.blame or (status == "timeout" and not self._hung(shape, answer.note, timeout)):
+        is_slow = status == "timeout" and not self._hung(shape, answer, timeout)
+        if too_big or record.blame or is_slow or status == INCONCLUSIVE:
             return Trial(shape, "skipped", record, seconds)
         # The declared case is the user's choice. If it raises, that is a failure, and is shrunk like any other.
-        self._declared_raises |= record.unstored.may_be_refusal and shape == self.job.shape
-        if status in NOT_RUN or (record.unstored.may_be_refusal and not self._declared_raises):
+        self._declared_raises |= record.unstored.is_refusal and shape == self.job.shape
+        if status == "unavailable" and shape != self.job.shape:  # it loaded, and only this shape needs what is missing
+            return Trial(shape, "skipped", record, seconds)
+        if status in NOT_RUN or (record.unstored.is_refusal and not self._declared_raises):
             reason = str(record.reason).partition(", in the kernel")[0].rstrip(".")
             self._refusals.setdefault(re.sub(r"\d+", "", reason), {})[shape] = reason
             return Trial(shape, "declined", record, seconds)
         return Trial(shape, "failed", record, seconds)
 
-    def _hung(self, shape: Shape, note: dict[str, Any], timeout: float) -> bool:
+    def _hung(self, shape: Shape, ended: WorkerExit, timeout: float) -> bool:
         """Stuck in one call for far longer than any shape that passed would take, if it grew to this size."""
-        stuck = time.monotonic() - note.get("since", math.inf)
-        if not note.get("check") or stuck < timeout / 3 or tensors_past_32_bits(shape):
+        if not ended.note.get("check") or tensors_past_32_bits(shape):
+            return False
+        stuck = time.monotonic() - ended.note["step_start"]
+        if stuck < timeout / 3:
             return False
         sizes = _sizes(shape)
         grown = (
             seconds * math.prod(max(1, size / max(1, known.get(name, 1))) for name, size in sizes.items())
             for known, seconds in self._call_seconds
         )
-        return stuck > HUNG_FACTOR * min(grown, default=0)
+        return stuck * ended.running_share > HUNG_FACTOR * min(grown, default=0)
 
 
 def _sizes(shape: Shape) -> dict[str, float]:

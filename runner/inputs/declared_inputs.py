@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.core.calling import kind_of
-from runner.core.errors import ReferenceFault, describe
+from runner.core.errors import MalformedCase, ReferenceFault, describe
 from runner.inputs.draw import Draw, Probe, Tensors
 from runner.inputs.general_probes import general_probes, vary
 from runner.inputs.plain_reference import fields_for_code, load_checked
@@ -63,16 +63,23 @@ class DeclaredInputs:
             except Exception as error:
                 raise ReferenceFault(f"make raised {describe(error)}") from error
         if not isinstance(returned, Mapping):
-            raise ReferenceFault(f"make must return a dict of inputs, not {kind_of(returned)}")
-        made = {name: torch.as_tensor(value).detach() for name, value in returned.items()}
+            raise MalformedCase(f"make must return a dict of inputs, not {kind_of(returned)}")
+        made = {name: _as_tensor(name, value) for name, value in returned.items()}
         made = {name: value for name, value in made.items() if name in tensors or name not in shape.spec.inputs}
         for name, value in made.items():
             if name not in tensors:
-                raise ReferenceFault(f"make returns {name}, which is not under inputs")
+                raise MalformedCase(f"make returns {name}, which is not under inputs")
             if value.shape != tensors[name].shape or value.is_floating_point() != tensors[name].is_floating_point():
                 found, wanted = (f"{each.dtype} {list(each.shape)}" for each in (value, tensors[name]))
-                raise ReferenceFault(f"make returns {name} as {found}, but inputs declares {wanted}")
+                raise MalformedCase(f"make returns {name} as {found}, but inputs declares {wanted}")
         return made
+
+
+def _as_tensor(name: str, value: object) -> Tensor:
+    try:
+        return torch.as_tensor(value).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise MalformedCase(f"make returns {kind_of(value)} for {name}, not a tensor") from error
 
 
 def _fill_integers(tensor: Tensor, low: float | None, high: float | None, draw: Draw) -> None:

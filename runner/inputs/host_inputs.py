@@ -1,7 +1,7 @@
 """The master copy of the inputs, and the results that they should give."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +15,7 @@ from runner.core.backward_call import NoBackward
 from runner.core.crash_context import CrashContext
 from runner.core.errors import ReferenceFault, Unavailable, describe, is_out_of_memory
 from runner.core.job import Job
+from runner.core.openmp_waiting import WAITING
 from runner.inputs.checking_devices import ON_HOST, CheckingDevices
 from runner.inputs.definition import DerivedResults, definition_of
 from runner.inputs.draw import Draw, Probe, Store, Tensors, bits, torch_dtype
@@ -23,8 +24,10 @@ from runner.inputs.host_memory import raw_memory
 from runner.inputs.lent_memory import digest_of
 from runner.inputs.plain_reference import spec_of
 from runner.inputs.reference_cache import shared
+from runner.inputs.unread_inputs import overwritten_unread
 from runner.numerics.budget import Expected
 from runner.numerics.derived import RandomReference
+from runner.numerics.derived.blocks import run_as_written
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import OverallFault, Verdict, judge, overall_fault
 from runner.numerics.sampled import Sampled
@@ -53,6 +56,7 @@ class InputSet:
     expected: dict[str, Expected] = field(default_factory=dict, repr=False)
     is_checked_overall: bool = field(default=False, repr=False)
     observed_results: dict[str, TensorSpec] = field(default_factory=dict, repr=False)  # they may depend on the values
+    unread: Tensors | None = field(default=None, repr=False)  # as HostInputs.unread gives it, once that is known
 
     def recipe(self) -> dict[str, Any]:
         """Plain data from which the same values can be drawn again."""
@@ -70,7 +74,7 @@ class InputSet:
         """The first sequences or rows, with their part of the expected results."""
         specs = shape.outputs() | shape.updated()
         expected = {name: whole[: specs[name].dims[0]] for name, whole in self.expected.items()}
-        return replace(self, shape=shape, expected=expected)
+        return replace(self, shape=shape, expected=expected, unread={})
 
 
 class HostInputs:
@@ -151,7 +155,7 @@ class HostInputs:
         """Draw the inputs, and make sure that they have their expected results."""
         self.draw(inputs)
         if not inputs.expected:
-            compute = partial(self._expected, inputs.shape, self.tensors)
+            compute = partial(self.expected_on, inputs.shape, self.tensors)
             # A derived budget is refined for each kernel, so it is not shared.
             folder = (
                 None
@@ -214,7 +218,7 @@ class HostInputs:
 
     def values_if(self, shape: Shape, tensors: Tensors, results: Tensors | None = None) -> Tensors:
         """The right results of another shape or other inputs, with the indices in `results` where those are valid."""
-        expected = self._expected(shape, tensors)
+        expected = self.expected_on(shape, tensors)
         sizes = {name: each.shape for name, each in (results or {}).items()}
         has_indices = any(each.dtype in (torch.int32, torch.int64) for each in (results or {}).values())
         if (
@@ -228,6 +232,24 @@ class HostInputs:
     def stores(self) -> dict[str, Store]:
         with self.on_device():
             return self.definition.stores(self.current.shape, self.tensors)
+
+    def unread(self) -> Tensors:
+        """For each updated input, a mask of what the op overwrites without reading. Only plain draws are asked."""
+        inputs, shape = self.current, self.current.shape.forward_shape
+        if inputs.probe.check != "random" or not shape.spec.updates:
+            return {}
+        if inputs.unread is None:
+            inputs.unread = {}
+            for name, (slots, _) in self.stores().items():
+                rows = torch.zeros(self.tensors[name].shape[: len(slots)], dtype=torch.bool, device=self.device)
+                inputs.unread[name] = rows.index_put_(slots, rows.new_ones(()))
+            tensors = {name: self.tensors[name] for name in shape.inputs()}
+            results_on: Callable[[Tensors], Tensors] = partial(self.values_if, shape)
+            if self.definition.caller:
+                results_on = partial(run_as_written, self.definition.caller(shape))
+            with blaming_the_reference(self.context, "while running the reference"):
+                inputs.unread |= overwritten_unread(results_on, tensors, shape.updated().keys() - inputs.unread.keys())
+        return inputs.unread
 
     @property
     def padded(self) -> bool:
@@ -258,7 +280,7 @@ class HostInputs:
         """Each copy that has the current values. A small change is cheaper to make in both than to upload."""
         return [(name, self._tensors_on(device)[name]) for name in names for device in self._current_on]
 
-    def _expected(self, shape: Shape, tensors: Tensors) -> dict[str, Expected]:
+    def expected_on(self, shape: Shape, tensors: Tensors) -> dict[str, Expected]:
         with blaming_the_reference(self.context, "while computing the reference"), self.on_device():
             return self.definition.expected(shape, tensors, self.current.arithmetic, self.reference_device)
 
@@ -324,7 +346,8 @@ class HostInputs:
 
 @contextmanager
 def blaming_the_reference(context: CrashContext, doing: str) -> Iterator[None]:
-    context.note(doing=doing, check=None, in_reference=True)
+    context.note(doing=doing, check=None, in_reference=True, checking=True)
+    WAITING.adapt()
     try:
         yield
     except RandomReference as error:

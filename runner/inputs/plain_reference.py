@@ -11,7 +11,7 @@ from torch import Tensor
 
 from runner.core.autograd import Pullback, torch_vjp
 from runner.core.calling import flattened, kind_of
-from runner.core.errors import ReferenceFault, UsageError, describe, unknown
+from runner.core.errors import MalformedCase, UsageError, describe, unknown
 from runner.core.importing import import_source
 from runner.core.process_state import AT_IMPORT
 from runner.core.signatures import Callee, like_reference, parameters
@@ -97,11 +97,11 @@ class PlainReference:
         updates = tuple(changed) if op.updates_are_observed else op.updates
         for name in set(op.updates) - set(changed) - set(returned):
             if tensors[name].numel():
-                raise ReferenceFault(f"updates lists {name}, but the reference does not change it in place")
+                raise MalformedCase(f"updates lists {name}, but the reference does not change it in place")
         results = {name: spec_of(result) for name, result in returned.items() if name not in updates}
         if not results and not updates:
             advice = f": if {', '.join(changed)} is its result, list that under updates" if changed else ""
-            raise ReferenceFault(f"the reference returns no tensor{advice}")
+            raise MalformedCase(f"the reference returns no tensor{advice}")
         offered = {*op.inputs, *shape.settings()}
         defaults = {
             name: value for name, value in self.callee.defaults.items() if name not in offered and _is_plain(value)
@@ -133,12 +133,12 @@ class PlainReference:
             usual = ["out"] if len(values) == 1 else [f"out{number}" for number in range(len(values))]
             names = self.op.result_names or (getattr(returned, "_fields", ()) if len(values) > 1 else ()) or usual
             if self.op.result_names and len(names) != len(values):
-                raise ReferenceFault(f"outputs names {len(names)} results, but the reference returns {len(values)}")
+                raise MalformedCase(f"outputs names {len(names)} results, but the reference returns {len(values)}")
             results = dict(zip(names if len(names) == len(values) else usual, values, strict=True))
         for name, value in results.items():
             if not isinstance(value, Tensor) or spec_of(value).dtype not in ITEM_BYTES:
                 what = f"a tensor of {value.dtype}" if isinstance(value, Tensor) else kind_of(value)
-                raise ReferenceFault(f"the reference returns {what} for {name}, not a real, integer or bool tensor")
+                raise MalformedCase(f"the reference returns {what} for {name}, not a real, integer or bool tensor")
         return results
 
 

@@ -1,6 +1,7 @@
 """For each shape, the fastest kernel and options among those that were right."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean, median
@@ -23,6 +24,7 @@ class Choice:
     record: Record
     timings: list[Perf] = field(default_factory=list)
     was_wrong: bool = False
+    was_busy: bool = False  # whether a time was left out, as it was taken on a busy machine
 
     @property
     def name(self) -> str:
@@ -72,8 +74,11 @@ class Best:
             choices = rankings.setdefault(shape, Ranking(record)).choices
             choice = choices.setdefault(_key(record.kernel, record.options, record.precision), Choice(record))
             choice.was_wrong |= record.status in FAILED and not record.is_right
-            if record.is_right and record.perf and record.perf.median_ms and not record.perf.suspect:
-                choice.timings.append(record.perf)
+            if record.is_right and record.perf and record.perf.median_ms:
+                passes = [record.perf, record.perf.backward or record.perf]
+                choice.was_busy |= any(each.busy for each in passes)
+                if all(each.is_trusted for each in passes):
+                    choice.timings.append(record.perf)
         self._ranked = [(each, each.right()) for each in rankings.values()]
 
     def data(self) -> Iterator[dict[str, Any]]:
@@ -105,6 +110,15 @@ class Best:
         titles = ("shape", "best", "ms", "next")
         columns = [Column(title, [row[place] for row in rows]) for place, title in enumerate(titles)]
         return Table("Best for each shape", columns)
+
+    def left_out(self) -> list[str]:
+        """Says which choices could not be ranked, though one of them may be the fastest."""
+        choices = (choice for ranking, _ in self._ranked for choice in ranking.choices.values())
+        busy = Counter(each.name for each in choices if each.was_busy and not each.timings and not each.was_wrong)
+        return [
+            f"Left out, as it was timed on a busy machine: {name}, at {counted(count, 'shape')}."
+            for name, count in busy.items()
+        ]
 
     def single_choices(self) -> Iterator[str]:
         """For each op, dtype and backend, what it costs to use one choice at every shape."""

@@ -2,6 +2,7 @@
 
 A job is slower or faster if the whole 95% interval of the medians' ratio is beyond the threshold, and so is the ratio
 of the lowest deciles. Past 1.5× the interval is enough. It is the same if the whole interval is within the threshold.
+It is also slower if its mean is surely past 1.5×, as when some of its calls have become very slow.
 """
 
 import dataclasses
@@ -12,17 +13,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.core.record import SMALLEST_FIGURE, Perf, Record, what_ran
+from runner.core.record import INCONCLUSIVE, SMALLEST_FIGURE, Perf, Record, what_ran
 from runner.report.frame import Entry, to_frame
 from runner.report.labels import Labels
 from runner.report.notes import Note
 from runner.report.tables import Column, Table, label_columns
 from runner.report.text import figure
-from runner.timing.intervals import Estimate, ratio_of
+from runner.timing.intervals import Estimate, mean_of, median_of, ratio_of
 from runner.timing.pace import deciles, host_slowdown
 
 SLOWER, STOPPED = "slower", "stopped passing"
-FEWEST_SAMPLES = 3
+FEWEST_SAMPLES, FEWEST_FOR_A_MEAN = 3, 6
 LARGE_CHANGE = 1.5
 HOW_TIMED = ("timer", "cache", "graph")
 # Facts about a run that say nothing of its speed.
@@ -48,6 +49,10 @@ class Comparison:
     @property
     def regressed(self) -> bool:
         return any(pair.verdict in (SLOWER, STOPPED) for pair in self.pairs)
+
+    @property
+    def is_inconclusive(self) -> bool:
+        return any(pair.verdict == INCONCLUSIVE for pair in self.pairs)
 
     def warnings(self) -> list[str]:
         """Differences between the runs that can explain a change."""
@@ -94,9 +99,11 @@ class Comparison:
     def _notes(self, labels: Labels) -> Iterator[Note]:
         names = labels.job_names
         for name, pair in zip(names, self.pairs, strict=False):
-            if pair.verdict == STOPPED:
+            if pair.verdict == INCONCLUSIVE and pair.new.status == "pass":
+                yield Note(f"{INCONCLUSIVE}: {name}", ["A time is suspect, or was taken on a busy machine."])
+            elif pair.verdict in (STOPPED, INCONCLUSIVE):
                 rerun = ("Rerun", pair.new.rerun) if pair.new.rerun else None
-                yield Note(f"{STOPPED}: {name}", [f"{pair.new.status}: {pair.new.reason or ''}"], rerun)
+                yield Note(f"{pair.verdict}: {name}", [f"{pair.new.status}: {pair.new.reason or ''}"], rerun)
         first_new = len(names) - len(self.only_new)
         for side, lone in (("old", names[len(self.pairs) : first_new]), ("new", names[first_new:])):
             if lone:
@@ -142,17 +149,25 @@ def _pairs(old: Record, new: Record, threshold: float) -> Iterator[Pair]:
 
 def _judge(old: Record, new: Record, threshold: float) -> Pair:
     passed, passes = (record.status in ("pass", "planned") for record in (old, new))
+    if new.status == INCONCLUSIVE and not new.known:
+        return Pair(old, new, INCONCLUSIVE)
     if not passes:
         return Pair(old, new, "known failure" if new.known else STOPPED if passed else "still not passing")
     if not passed:
         return Pair(old, new, "now passes")
     if _median(old) is None or _median(new) is None:
         return Pair(old, new, "not timed")
+    if not (_perf(old).is_trusted and _perf(new).is_trusted):
+        return Pair(old, new, INCONCLUSIVE)
     before, after = (_perf(record).samples_ms or [] for record in (old, new))
     has_samples = min(len(before), len(after)) >= FEWEST_SAMPLES and min(*before, *after) >= SMALLEST_FIGURE
     if not has_samples or _how_timed(old) != _how_timed(new):
         return Pair(old, new, "undecided")
-    ratio, limit = ratio_of(after, before), 1 + threshold
+    ratio, limit = ratio_of(median_of(after), median_of(before)), 1 + threshold
+    if ratio.low <= limit and min(len(before), len(after)) >= FEWEST_FOR_A_MEAN:
+        of_means = ratio_of(mean_of(after), mean_of(before))
+        if of_means.low > max(LARGE_CHANGE, limit) * host_slowdown(_perf(new), _perf(old)):
+            return Pair(old, new, SLOWER, of_means)
     # A busy machine slows many calls, but seldom the best of them. A slower kernel slows those too.
     best = deciles(after)[0] / deciles(before)[0]
     for verdict, least, at_best, slow, fast in (

@@ -4,10 +4,11 @@ from functools import cached_property
 from itertools import compress
 
 from runner.core.errors import UsageError, counted
+from runner.core.exit_status import kernels_that_never_ran
 from runner.report.fast_p import FastP
 from runner.report.frame import Runs, jobs_lacking, merged, to_frame
 from runner.report.labels import Labels
-from runner.report.notes import Note, notes, summary
+from runner.report.notes import MOST_NAMED, Note, gates_met, notes, summary
 from runner.report.pivot import asked_pivot, usual_pivot
 from runner.report.rankings import Rankings
 from runner.report.selection import Selection, field_named, matching, metric_named
@@ -76,7 +77,15 @@ class Report:
     @cached_property
     def mean_speedups(self) -> list[str]:
         means = list(self._rankings.mean_speedups()) if self.entries else []
-        return means + (list(self._time_shares.speedups()) if self._time_shares else [])
+        steps = list(self._time_shares.speedups()) if self._time_shares else []
+        return [*means, *steps, *gates_met([entry.record for entry in self.entries])]
+
+    @cached_property
+    def never_ran(self) -> list[str]:
+        names = kernels_that_never_ran([entry.record for entry in self.entries])
+        if len(names) > MOST_NAMED:
+            return [f"{', '.join(names[:MOST_NAMED])} and {len(names) - MOST_NAMED:,} more ran in none of their jobs."]
+        return [f"{name} ran in none of its jobs." for name in names]
 
     @cached_property
     def time_shares(self) -> Table | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from runner.core.errors import counted
-from runner.core.record import FAILED, Record
+from runner.core.record import RED, Perf, Record
 from runner.report.notes import Note
 from runner.report.tables import Column, Table
 
@@ -22,7 +22,7 @@ class FastP:
         if len(self._jobs) < 2:
             return None
         records = [record for record, _ in self._jobs]
-        ours = [(each.status == "pass", each.perf and each.perf.speedup) for each in records]
+        ours = [(each.status == "pass", each.perf and _speedup(each.perf)) for each in records]
         theirs = [
             (each.upstream_passed, each.upstream_speedup) for each in (each.benchmark for each in records) if each
         ]
@@ -40,14 +40,20 @@ class FastP:
         for record, name in self._jobs:
             upstream = record.benchmark and record.benchmark.upstream_passed
             name += "" if record.kernel in name else f" {record.kernel}"
+            if record.status == "pass" and record.baseline and record.perf and not _speedup(record.perf):
+                groups.setdefault("right, but with no speed-up to trust, so only in fast_0", []).append(name)
             if upstream and record.status != "pass":
                 why = ", ".join(record.failed_checks) or record.status
                 groups.setdefault("passes upstream's rule, but not ours", []).append(f"{name}: {why}")
             elif upstream is False and record.status == "pass":
                 groups.setdefault("passes here, but not by upstream's rule", []).append(name)
-            elif upstream is None and record.status in ("pass", *FAILED) and len(self._jobs) > 1:
+            elif upstream is None and record.status in ("pass", *RED) and len(self._jobs) > 1:
                 groups.setdefault("upstream's rule was not run, and counts it as wrong", []).append(name)
         yield from (Note(f"{title}: {counted(len(lines), 'job')}", lines) for title, lines in groups.items())
+
+
+def _speedup(perf: Perf) -> float | None:
+    return perf.speedup if perf.is_trusted else None
 
 
 def _is_scored(record: Record) -> bool:

@@ -19,12 +19,13 @@ def traces(records: Sequence[Record]) -> str:
         if not (record.hunt or record.blame)
     ]
     if left_out := len(records) - len(ran):
-        _log.warning(f"{counted(left_out, 'job')} left out: a trace is for a kernel that ran on a definition.")
+        _log.warning(f"{counted(left_out, 'job')} left out: a trace is for a kernel's verdict on a definition.")
     return "".join(to_json(_trace(*each)) + "\n" for each in ran)
 
 
 def _trace(record: Record, benchmark: Benchmark) -> dict[str, Any]:
     status, accuracy, perf = _status(record), record.accuracy or Accuracy(), record.perf or Perf()
+    perf = Perf() if perf.busy else perf
     is_untimed = status == "PASSED" and not perf.median_ms
     evaluation: dict[str, Any] = {
         "status": status,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy
 import pandas as pd
 
-from runner.core.record import SMALLEST_FIGURE, Perf, Record, Sweep
-from runner.timing.intervals import ratio_of
+from runner.core.record import INCONCLUSIVE, SMALLEST_FIGURE, Perf, Record, Sweep
+from runner.timing.intervals import median_of, ratio_of
 
 Runs = Mapping[Path, Sequence[Record]]
 Row = dict[str, Any]
@@ -73,7 +73,7 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     }
     figures = [name for names in FIGURES.values() for name in names]
     columns = [*IDENTITY, *declared, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD, "severity", "untried"]
-    columns += OF_MODELS
+    columns += [*OF_MODELS, "busy", "seconds"]
     cells, run_names = (
         numpy.empty((len(entries), len(columns)), object),
         {run: str(run) for run in {entry.run for entry in entries}},
@@ -93,6 +93,7 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
             record.accuracy and record.accuracy.severity,
             record.hunt and record.hunt.untried,
         )
+        row["busy"], row["seconds"] = _timing(record).busy or (backward and backward.busy), record.seconds
         # A worker that died could not say where.
         row["device"] = record.env.get("device") or devices.get((run, record.backend))
         row["host"], row["run"] = record.env.get("host"), run_names[run]
@@ -103,8 +104,13 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
 
 
 def _timing(record: Record) -> Perf:
-    """A job that was not right has no timing, whatever its record holds."""
-    return record.perf if record.perf and record.is_right else NOT_TIMED
+    """A wrong kernel has no timing, whatever its record holds. A job may be inconclusive only about its speed."""
+    return record.perf if record.perf and (record.is_right or record.status == INCONCLUSIVE) else NOT_TIMED
+
+
+def has_trusted_time(row: Any) -> bool:
+    """Whether a conclusion may rest on the time in this row of a frame."""
+    return bool(row.median_ms) and not (row.suspect or row.busy or row.status == INCONCLUSIVE)
 
 
 class _Baselines:
@@ -118,7 +124,7 @@ class _Baselines:
     def speedup(self, entry: Entry) -> tuple[float | None, float | None, float | None]:
         """With its interval. From the timing side by side, or else from the baseline's own job."""
         record, own = entry.record, _timing(entry.record)
-        if not record.baseline or not own.median_ms:
+        if not record.baseline or not own.median_ms or own.busy:
             return None, None, None
         if record.baseline == record.kernel:
             return 1.0, None, None
@@ -126,10 +132,11 @@ class _Baselines:
         if own.speedup and not theirs.suspect:
             low, high = own.speedup_interval or (None, None)
             return own.speedup, low, high
-        if not theirs.median_ms or theirs.suspect:
+        if not theirs.median_ms or not theirs.is_trusted:
             return None, None, None
         top, bottom = (perf.samples_ms or [0] for perf in (theirs, own))
-        low, high = ratio_of(top, bottom)[1:] if min(*top, *bottom) >= SMALLEST_FIGURE else (None, None)
+        has_samples = min(*top, *bottom) >= SMALLEST_FIGURE
+        low, high = ratio_of(median_of(top), median_of(bottom))[1:] if has_samples else (None, None)
         return theirs.median_ms / own.median_ms, low, high
 
     def _baselines_own(self, entry: Entry) -> Perf:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from runner.core.checks import FAMILY_OF
 from runner.core.errors import counted
-from runner.core.record import FAILED, NOT_RUN, Accuracy, Hunt, Record
+from runner.core.record import INCONCLUSIVE, NOT_RUN, RED, Accuracy, Hunt, Record
 from runner.report.frame import Entry
-from runner.report.text import byte_size, runs_of, shape_text
+from runner.report.text import byte_size, runs_of, shape_text, value_text
 
 MOST_NAMED = 3
 MOST_PLANS = 4
@@ -31,7 +31,7 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
         record = entry.record
         if record.hunt:
             yield from _hunt_notes(entry, record.hunt, row, names[row])
-        elif record.status in FAILED:
+        elif record.status in RED:
             yield _failure(entry, row, names[row])
         elif record.status in NOT_RUN:
             groups.setdefault((record.status, record.reason or ""), []).append(row)
@@ -66,6 +66,21 @@ def summary(records: Sequence[Record]) -> str:
     return ": ".join(filter(None, [jobs, ", ".join(f"{count:,} {status}" for status, count in counts.items())]))
 
 
+def gates_met(records: Sequence[Record]) -> list[str]:
+    """Says for each min_speedup= how many of its jobs have met it."""
+    gated: dict[str, list[bool]] = {}
+    for record in records:
+        if "min_speedup" in record.settings and record.baseline not in (None, record.kernel):
+            passes = [record.perf, record.perf.backward or record.perf] if record.perf else []
+            is_met = record.status == "pass" and {each.gate for each in passes} == {"met"}
+            gated.setdefault(value_text(record.settings["min_speedup"]), []).append(is_met)
+    return [
+        f"The gate min_speedup={limit} is met by {sum(met):,} of {counted(len(met), 'job')}."
+        for limit, met in gated.items()
+        if any(met)
+    ]
+
+
 def _failure(entry: Entry, row: int, label: str) -> Note:
     record = entry.record
     note = Note(f"{status_text(record)}: {label}", [record.reason or ""], job=row)
@@ -84,7 +99,7 @@ def _failure(entry: Entry, row: int, label: str) -> Note:
             note.lines.append(f"Also failed: {', '.join(others)}.")
     if record.known:
         note.lines.append(f"Known: {record.known_reason}")
-    if record.log and record.status != "fail":
+    if record.log and record.status not in ("fail", INCONCLUSIVE):
         note.lines.append(f"Log: {entry.folder / record.log}")
     note.command = ("Rerun", record.rerun) if record.rerun else None
     return note
@@ -98,6 +113,9 @@ def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note
     if hunt.waived:
         note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt.waived)}.")
     if record.status in NOT_RUN:
+        note.lines.append(record.reason or "")
+    elif record.status == INCONCLUSIVE:
+        note.title, note.job = f"{status_text(record)}: {label}", row
         note.lines.append(record.reason or "")
     elif not hunt.failures:
         note.lines.append("Nothing broke. It passed at:")

@@ -89,7 +89,7 @@ def _pivot(frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Se
         grid[column][row] = job
     values, cells = _cells(frame, metric)
     exported = [
-        cell if value is None else f"suspect {value}" if cell.startswith("suspect") else value
+        cell if value is None else f"{cell.split()[0]} {value}" if cell.startswith(("suspect", "busy")) else value
         for value, cell in zip(values, cells, strict=True)
     ]
     title, _, caption = METRICS.get(metric, ("status", str, "Status"))

@@ -8,16 +8,19 @@ from typing import Any
 import pandas as pd
 
 from runner.core.errors import counted
+from runner.core.record import INCONCLUSIVE
+from runner.report.frame import has_trusted_time
 from runner.report.labels import Labels
 from runner.report.tables import Column, Table, label_columns
 from runner.report.text import figure, percent, times
+
+FIELDS = ["status", "task", "kernel", "baseline", "median_ms", "low_ms", "high_ms", "suspect", "busy", "speedup"]
 
 
 class Rankings:
     def __init__(self, frame: pd.DataFrame, labels: Labels) -> None:
         self._labels = labels
-        jobs = frame[["status", "task", "kernel", "baseline", "median_ms", "low_ms", "high_ms", "suspect", "speedup"]]
-        self._rows: list[Any] = list(jobs.itertuples(index=False))
+        self._rows: list[Any] = list(frame[FIELDS].itertuples(index=False))
         options = [name for name in labels.varied if name.startswith("options.")]
         self._others = [name for name in labels.varied if name not in options]
         self._options = [name for name in options if labels.varies(name, self._others)]
@@ -70,8 +73,10 @@ class Rankings:
 
     def _why_left_out(self, job: int) -> str | None:
         row = self._rows[job]
-        if row.status != "pass" and not row.speedup:
+        if row.status == INCONCLUSIVE or (row.status != "pass" and not row.speedup):
             return str(row.status)
+        if row.busy:
+            return "timed on a busy machine"
         if not row.speedup:
             return "without the baseline's time" if row.median_ms else "not timed"
         return "suspect" if row.suspect else None
@@ -80,7 +85,7 @@ class Rankings:
         return times(geometric_mean(self._rows[job].speedup for job in jobs))
 
     def _fastest_first(self, jobs: list[int]) -> list[int]:
-        timed = (job for job in jobs if self._rows[job].median_ms and not self._rows[job].suspect)
+        timed = (job for job in jobs if has_trusted_time(self._rows[job]))
         return sorted(timed, key=lambda job: self._rows[job].median_ms)
 
     def _doubt(self, faster: int, slower: int) -> str:

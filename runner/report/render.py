@@ -34,7 +34,7 @@ def render(report: Report, form: str) -> str:
         else (report.shapes, report.jobs, report.pivot, report.best_settings, report.time_shares, report.fast_p)
     )
     tables = [asked] if asked else list(filter(None, usual))
-    ending = [*report.time_remarks, *report.mean_speedups, *report.gaps, report.summary]
+    ending = [*report.time_remarks, *report.mean_speedups, *report.gaps, *report.never_ran, report.summary]
     write = in_markdown if form == "md" else for_terminal
     return write(report.heading, tables, report.notes, ending)
 

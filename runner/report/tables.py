@@ -149,7 +149,7 @@ def _figure_columns(frame: pd.DataFrame, name: str) -> list[Column]:
 
 def doubts(frame: pd.DataFrame) -> list[str]:
     """A word for each timing that may be wrong."""
-    names = ["suspect", "launch_bound", "throttled", "noisy"]
+    names = ["suspect", "busy", "launch_bound", "throttled", "noisy"]
     rows = zip(*(frame[name] for name in names), strict=True)
     return [next(compress(names, row), "").replace("_", "-") for row in rows]
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from runner.core.errors import counted
+from runner.report.frame import has_trusted_time
 from runner.report.labels import Labels
 from runner.report.tables import Column, Table, label_columns
 from runner.report.text import figure, percent, times
@@ -27,13 +28,13 @@ class _Case:
     @cached_property
     def job(self) -> Any:
         """The one that stands for the case: its baseline's, or else the fastest."""
-        timed = [job for job in self.jobs if job.median_ms and not job.suspect]
+        timed = [job for job in self.jobs if has_trusted_time(job)]
         return min(timed, key=lambda job: (job.kernel != job.baseline, job.median_ms), default=self.jobs[0])
 
     @cached_property
     def ms(self) -> float | None:
         job = self.job
-        each = job.floor_ms if job.task == "plan" else None if job.suspect else job.median_ms
+        each = job.floor_ms if job.task == "plan" else job.median_ms if has_trusted_time(job) else None
         return each and each * self.calls
 
 
@@ -49,7 +50,7 @@ class TimeShares:
             self._apart += [name for name in shape if name in labels.varied]
         cases = labels.groups(["case", "op", *shape])
         steps: dict[tuple[int, str], dict[int, _Case]] = defaultdict(dict)
-        jobs: Any = frame[[*FIELDS, "suspect"]].itertuples()
+        jobs: Any = frame[[*FIELDS, "suspect", "busy"]].itertuples()
         for job, group, case in zip(jobs, labels.groups(self._apart), cases, strict=True):
             weights = job.steps if job.steps is not None else {"": job.calls} if job.calls else {}
             for step, calls in weights.items() if job.task in ("all", "perf", "plan") else ():
@@ -87,7 +88,7 @@ class TimeShares:
         elif untimed:
             names = list(dict.fromkeys(job.case for job in untimed))
             listing = ", ".join(names[:5]) + (" and more" if names[5:] else "")
-            yield f"The shares of time leave out {counted(len(untimed), 'case')} without a time: {listing}."
+            yield f"The shares of time leave out {counted(len(untimed), 'case')} with no usable time: {listing}."
         yield from self._coverage
 
     def speedups(self) -> Iterator[str]:
@@ -97,7 +98,9 @@ class TimeShares:
         for (_, step), cases in self._steps.items():
             saved: dict[tuple[str, str], float] = defaultdict(float)
             for case in (case for case in cases if case.ms and case.job.kernel == case.job.baseline):
-                rivals = [job for job in case.jobs if job.speedup and job.kernel != job.baseline and not job.suspect]
+                rivals = [
+                    job for job in case.jobs if job.speedup and job.kernel != job.baseline and has_trusted_time(job)
+                ]
                 best = {job.kernel: job for job in sorted(rivals, key=lambda job: job.speedup)}
                 for kernel, job in best.items():
                     saved[kernel, names[job.Index]] += (case.ms or 0) * (1 - 1 / job.speedup)

@@ -11,6 +11,7 @@ OFTEN_EQUAL = (
     *("source", "loaded", "case", "op", "dtype", "backend", "kernel", "task", "baseline", "status", "reason"),
     *("coverage", "shape", "options", "settings", "precision", "skip_checks", "warnings", "env", "sweep"),
 )
+TIMES = ("median_ms", "samples_ms", "pace", "timer", "cache", "graph", "busy", "suspect")
 _NO_LINE = Unstored()
 
 
@@ -50,5 +51,5 @@ def read_compact(run: Path, purpose: Literal["tables", "lines", "times"] = "tabl
 
 
 def _times(perf: Perf) -> Perf:
-    kept = {name: getattr(perf, name) for name in ("median_ms", "samples_ms", "pace", "timer", "cache", "graph")}
+    kept = {name: getattr(perf, name) for name in TIMES}
     return Perf(**kept, backward=perf.backward and _times(perf.backward))

@@ -23,6 +23,8 @@ CACHES = ("~/.cache", "~/.triton", "~/.nv", "~/.deep_gemm")
 CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "JAX_COMPILATION_CACHE_DIR")
 SYSTEM_FOLDERS = ("/usr/", "/lib", "/etc/", "/opt/")
 OUT_OF_DATE = "changed during the run"
+# In place of a path, this stands for whatever a compiler or another program has read.
+UNSEEN = "<unseen>"
 
 
 class Load(NamedTuple):
@@ -36,6 +38,7 @@ class _List(msgspec.Struct):
     files: dict[str, str] = {}  # the digest of each, by its path
     packages: dict[str, str] = {}
     written: list[str] = []  # files that earlier lists name, but that a job has since written, so they are caches
+    has_unseen: bool = False  # whether the job's sources cannot all be known
 
 
 class LoadedFiles:
@@ -56,7 +59,8 @@ class LoadedFiles:
 
     def add(self, before: Iterable[str | None], loads: Sequence[Load] = ()) -> str | None:
         """The name of a list that holds the earlier lists and these loads."""
-        new = _List(sorted(set(filter(None, before))))
+        new = _List(sorted(set(filter(None, before))), has_unseen=any(load.path == UNSEEN for load in loads))
+        loads = [load for load in loads if load.path != UNSEEN]
         for path in (self._name(load.path) for load in loads if load.written):
             if path in self._listed and path not in self._written:
                 new.written.append(path)
@@ -67,7 +71,7 @@ class LoadedFiles:
                 new.packages[package] = self._packages.digest(package) if is_current else OUT_OF_DATE
             elif not load.path.startswith(self._not_watched):
                 new.files[self._name(load.path)] = self._digest(*load[:2]) if is_current else OUT_OF_DATE
-        if len(new.before) < 2 and not (new.files or new.packages or new.written):
+        if len(new.before) < 2 and not (new.files or new.packages or new.written or new.has_unseen):
             return next(iter(new.before), None)
         content = json.dumps(msgspec.structs.asdict(new), sort_keys=True).encode()
         if (name := short_digest(content)) not in self._lists:
@@ -79,7 +83,7 @@ class LoadedFiles:
         return name
 
     def changes(self, names: Iterable[str], elsewhere: bool) -> dict[str, str]:
-        """One thing that has changed, for each list that is out of date.
+        """One thing that has changed, or else UNSEEN, for each list that may be out of date.
 
         With `elsewhere` the jobs ran on other machines, whose system files cannot be checked from here.
         """
@@ -104,7 +108,7 @@ class LoadedFiles:
             if digest != self._digest(path, modified_ns(path)):
                 return path
         changed = (name for name, digest in found.packages.items() if digest != self._packages.digest(name))
-        return next((f"the package {name}" for name in changed), None)
+        return next((f"the package {name}" for name in changed), UNSEEN if found.has_unseen else None)
 
     def _with_earlier(self, names: Iterable[str]) -> dict[str, _List | None]:
         """None stands for a list that cannot be read."""

@@ -13,7 +13,7 @@ from filelock import lock_descriptor
 
 from runner.core.errors import UsageError
 from runner.core.job import Job
-from runner.core.record import FAILED, Record, Sweep, to_plain
+from runner.core.record import FAILED, RED, Record, Sweep, to_plain
 from runner.store.loaded_files import LoadedFiles
 from runner.store.results import RESULTS_FILE, as_dict, read_records, to_line
 
@@ -72,7 +72,7 @@ class RunFolder:
             raise UsageError(f"{self._file} cannot be added to, as it is not UTF-8.")
         for record in read_records(self._file):
             self.stored[str(record.id)] = Stored.of(record)
-            if record.status in FAILED:
+            if record.status in RED:
                 self.stored_failures.append(record)
         last_line = content[max(content.rfind(b"\n"), content.rfind(b"\r")) + 1 :]
         try:

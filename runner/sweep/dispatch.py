@@ -42,7 +42,7 @@ class Dispatch:
         self._references: dict[Hashable, Path] = {}
 
     def records(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Record]]:
-        self._left = Counter(map(inputs_of, jobs))
+        self._left, as_given = Counter(map(inputs_of, jobs)), {job.id: job for job in jobs}
         handlers = {"run": self._after_run, "check_health": self._after_health, "sanitize": self._after_sanitizer}
         for request, answer in self._pool.map(self._requests(jobs)):
             entry = self._open[request.job.id]
@@ -53,10 +53,10 @@ class Dispatch:
                 continue
             entry.record.warnings += entry.warnings
             self._close(request.job, entry.record)
-            yield request.job, entry.record
+            yield as_given[request.job.id], entry.record
 
     def _requests(self, jobs: Sequence[Job]) -> Iterator[Request]:
-        """A baseline goes before the jobs that are timed beside it: only one that passes may share their worker."""
+        """A baseline goes before the jobs that are timed beside it, as its status says whether they may be."""
         unsent = {job.id: job for job in jobs}
         for job in (job for window in in_windows(jobs) for job in window):
             if job.against and (baseline := unsent.pop(job.against.id, None)):
@@ -69,14 +69,23 @@ class Dispatch:
                 yield self._request(job)
 
     def _request(self, job: Job) -> Request:
-        if job.against and self._statuses.get(job.against.id) != "pass":
-            job = replace(job, against=None)
+        job = replace(job, against=self._usable_baseline(job)) if job.against else job
         inputs = inputs_of(job)
         if self._left[inputs] > 1:
             self._references.setdefault(inputs, self._pool.server.scratch / job.id)
         request = Request("run", job, self._folder.log_for(job), details={"references": self._references.get(inputs)})
         self._open[job.id] = _Open(request)
         return request
+
+    def _usable_baseline(self, job: Job) -> Job | None:
+        """Only one that passes, unless it is a gate's earlier revision: the commit that mends it must be gated too."""
+        baseline = job.against
+        assert baseline is not None
+        status = self._statuses.get(baseline.id)
+        if status == "fail" and job.min_speedup and baseline.kernel.revision:
+            # It may write to its inputs, and this gives it its own.
+            return replace(baseline, skip_checks=(*baseline.skip_checks, "inputs_unchanged"))
+        return baseline if status == "pass" else None
 
     def _close(self, job: Job, record: Record) -> None:
         del self._open[job.id]

@@ -22,13 +22,17 @@ _log = logging.getLogger(__name__)
 RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
 MOST_FITTING = 8  # workers at a time
 # By name, as they import torch.
-CHECK_REFERENCE, FIT = "runner.tasks.case_code:check_reference", "runner.tasks.fit:fitted"
+CHECK_REFERENCE, CHECK_FORM = "runner.tasks.case_code:check_reference", "runner.tasks.case_code:check_form"
+FIT = "runner.tasks.fit:fitted"
+# A reference that takes longer at a small size is left to its jobs.
+SECONDS_FOR_FORM = 10
 
 
 def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
     """Each job with its source's digest, and only the options that its kernel names. Jobs then alike run once."""
     _check_references(jobs, pool)
     jobs = _fitted(jobs, pool)
+    _check_forms(jobs, pool)
     signatures: dict[KernelRef, Signature] = {}
     samples = {job.kernel: job for job in jobs if job.kernel.target and not job.shape.spec.problem}
     signatures |= {job.kernel: Signature() for job in jobs if job.shape.spec.problem}
@@ -85,6 +89,19 @@ def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
                 )
                 continue
             _log.warning(f"case {name}: neither a size, a condition nor the reference uses the field {field}.")
+
+
+def _check_forms(jobs: Sequence[Job], pool: Pool) -> None:
+    """Once for each of the user's own references, with the first of its jobs."""
+    samples: dict[str, Job] = {}
+    for job in jobs:
+        op = job.shape.spec
+        if op.reference and not (op.problem or op.is_bundled or job.case.impossible):
+            samples.setdefault(op.digest, replace(job, against=None))
+    timeout = min(SECONDS_FOR_FORM, pool.timeout)
+    for request, fault in pool.map(Request(CHECK_FORM, job, timeout=timeout) for job in samples.values()):
+        if isinstance(fault, str):
+            raise UsageError(f"case {request.job.case.name}: {fault}.")
 
 
 def _fitted(jobs: Sequence[Job], pool: Pool) -> Sequence[Job]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cache
+from time import monotonic
 
 from runner.config.overrides import can_be_spelt
 from runner.config.readers.known import mark_known
@@ -12,6 +13,7 @@ from runner.core.record import Record, make_record
 from runner.store.loaded_files import Load, modified_ns
 from runner.store.run_folder import RunFolder
 from runner.sweep.dispatch import Dispatch
+from runner.sweep.gate import apply_gate
 from runner.sweep.planning import planned_together
 from runner.timing.host_peaks import stored_host_peaks
 from runner.timing.roofline import Peaks, add_roofline
@@ -39,17 +41,14 @@ def run_here(
     }
     joined = cache(folder.loaded.add)
     find_peaks = cache(lambda device, on_host: settings.peaks.find(device, host_peaks if on_host else None))
+    statuses = dict(ended)
     for job, record in _records(jobs, settings, pool, folder, hunt, ended):
         # A hunt has the pool to itself, and its trials have ids of their own.
         ids = list(pool.loaded) if job.hunt else [job.id]
         lists = [name for each in ids for name in pool.loaded.pop(each, ())]
         record.loaded = joined(frozenset([*lists, definitions[job.shape.spec.files]]))
         record.env |= host
-        can_be_typed = job.kernel.can_be_typed and can_be_spelt(job.options) and not job.shape.spec.samples
-        if record.status != "pass" and can_be_typed:
-            record.rerun = job.command()
-        if record.status == "timeout" and record.rerun and settings.timeout:
-            record.rerun += f" timeout={settings.timeout:g}"
+        record.seconds = round(record.seconds or 0.0, 4)
         # A plan opens no device.
         device = record.env.get("device") or (processor_name() if job.backend.on_cores else None)
         on_host = (device or "").startswith(processor_name())
@@ -57,6 +56,13 @@ def run_here(
         if not peaks and (settings.peaks.tflops or settings.peaks.gb_per_s):
             record.warnings.append("No roofline: give both peaks.tflops= and peaks.gb_per_s=, or peaks.chip=.")
         add_roofline(record, peaks)
+        apply_gate(job, record, statuses.get(job.against.id) if job.against else None)
+        statuses[job.id] = record.status
+        can_be_typed = job.kernel.can_be_typed and can_be_spelt(job.options) and not job.shape.spec.samples
+        if record.status != "pass" and can_be_typed:
+            record.rerun = job.command()
+        if record.status == "timeout" and record.rerun and settings.timeout:
+            record.rerun += f" timeout={settings.timeout:g}"
         mark_known(record, settings.known)
         folder.append(job, record)
         yield record
@@ -75,7 +81,9 @@ def _records(
         elif job.hunt:
             usual = min(core_count(), MOST_HUNT_WORKERS) if job.backend.on_cores else 1
             pool.placement.size = settings.workers or usual
+            start = monotonic()
             record, stop = hunt(job, pool, folder, settings.timeout)
+            record.seconds = monotonic() - start
             yield job, record
             if stop:
                 raise KeyboardInterrupt

@@ -15,6 +15,7 @@ from runner.core.job import Job
 from runner.core.record import FAILED, Sweep
 from runner.report.text import plain
 from runner.store.digests import short_digest
+from runner.store.loaded_files import UNSEEN
 from runner.store.results import as_dict, from_dict
 from runner.store.run_folder import CannotWrite, RunFolder, refuse_existing_run
 from runner.sweep.batches import Launch, collect_leftovers, run_in_batches
@@ -99,6 +100,8 @@ def _ended(jobs: Sequence[Job], folder: RunFolder, settings: RunSettings) -> dic
             to_run["had no record"] += 1
         elif last.source != job.source:
             to_run["have a kernel that has changed"] += 1
+        elif last.loaded and changes.get(last.loaded) == UNSEEN:
+            to_run["started a program, such as a compiler, whose sources cannot be known"] += 1
         elif last.loaded in changes:
             to_run[f"loaded {plain(changes[last.loaded])}, which has changed"] += 1
         elif last.status in settings.retry:

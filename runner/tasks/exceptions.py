@@ -20,8 +20,9 @@ def record_exception(job: Job, record: Record, error: BaseException, note: dict[
     record.status, record.reason = _status_and_reason(job, error, note.get("doing", "in the worker"))
     record.error_type = type(error).__name__ if record.status == "error" else None
     record.blame = "reference" if isinstance(error, ReferenceFault) and record.status == "error" else None
-    may_be_refusal, record.unstored = record.unstored.may_be_refusal, Unstored.from_note(note)
-    record.unstored.may_be_refusal = may_be_refusal
+    is_refusal, record.unstored = record.unstored.is_refusal, Unstored.from_note(note)
+    record.unstored.is_refusal = is_refusal
+    record.unstored.raised = first_line(error.__cause__ or error) if record.status == "error" else ""
     record.unstored.too_big = isinstance(error, TooBig)
     record.unstored.no_backward = isinstance(error, NoBackward)
 
@@ -31,7 +32,7 @@ def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str,
         return "unavailable", f"{first_line(error)}."
     if isinstance(error, NotImplementedError):
         return "unsupported", _sentence(first_line(error) or "the kernel does not support this case")
-    if type(error).__name__ == "OutOfResources" and job.kernel.builtin:  # Triton's
+    if type(error).__name__ == "OutOfResources" and job.kernel.builtin and not job.is_trial:  # Triton's
         return "unsupported", f"The kernel needs more than this device has ({first_line(error)})."
     if isinstance(error, ModuleNotFoundError) and error.name:
         return "unavailable", f"The kernel needs the module {error.name}, which is not installed."

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
+from time import monotonic
 
 import torch
 
@@ -28,7 +29,6 @@ from runner.numerics.tiles import tiles_within
 from runner.opspec.windowed_shape import windowed
 from runner.tasks import problems, steps
 from runner.tasks.exceptions import record_exception
-from runner.tasks.gate import apply_gate
 from runner.tasks.plan import TooBig, check_fits, checking_devices, host_bytes, plan
 
 KEPT_FREE = 0.8
@@ -64,10 +64,9 @@ class Executor:
             upstream = problems.then_upstreams_check(job, backend, kernel, record, self.crash_context)
             with upstream, tiles_within(devices.spare_bytes):
                 with steps.keeping_findings(accuracy, record):
-                    steps.check(accuracy)
+                    steps.check(accuracy, record)
                     steps.time(accuracy, record)
                 steps.record_verdict(accuracy, record)
-            apply_gate(job, record)
             if backend.device != "cpu":  # with the flags as the kernel has set them
                 record.env |= accuracy.harness.run(backend.describe)
         return record
@@ -112,7 +111,7 @@ class Executor:
             raise
         except (MemoryError, RuntimeError) as error:
             raise TooBig(f"the reference needs more than {limit / 2**30:.1f} GiB of memory at this shape") from error
-        self.crash_context.note(doing="while loading the kernel")
+        self.crash_context.note(doing="while loading the kernel", checking=False)
         return job
 
     def open(self, ref: BackendRef) -> Backend:
@@ -154,11 +153,12 @@ class Executor:
         self.crash_context.clear()
         self._lasting_at_load = None
         self.crash_context.note(doing="while loading the kernel", loading=True)
-        record = make_record(job, "pass", env={"torch": str(torch.__version__)})
+        record, start = make_record(job, "pass", env={"torch": str(torch.__version__)}), monotonic()
         try:
             yield record
         except BaseException as error:  # a kernel may also call sys.exit
             record_exception(job, record, error, self.crash_context.read())
+        record.seconds = monotonic() - start
 
 
 @contextmanager

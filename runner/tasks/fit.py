@@ -22,17 +22,18 @@ def fitted(executor: Executor, job: Job) -> dict[str, object] | None:
     shape: Shape | None = job.shape
     with suppress(ReferenceFault, NotImplementedError):  # the job itself will report that
         while shape and (
-            _bytes(shape) > job.fit or _bytes(executor.observed(replace(job.at(shape), task="plan")).shape) > job.fit
+            tensor_bytes(shape) > job.fit
+            or tensor_bytes(executor.observed(replace(job.at(shape), task="plan")).shape) > job.fit
         ):
-            shape = _smaller(shape)
+            shape = smaller(shape)
     return shape.values if shape else None
 
 
-def _bytes(shape: Shape) -> int:
+def tensor_bytes(shape: Shape) -> int:
     return sum(spec.nbytes for spec in (*shape.presented().values(), *shape.outputs().values()))
 
 
-def _smaller(shape: Shape) -> Shape | None:
+def smaller(shape: Shape) -> Shape | None:
     """With its largest size halved. Sizes such as a head's, which kernels specialise on, come last."""
     search = search_space(shape)
     if any(shape[name] != value for name, value in search.tight().items()):
@@ -48,11 +49,11 @@ def _smaller(shape: Shape) -> Shape | None:
             [tuple(each // 2 for each in value)] if isinstance(value, tuple) else range(value // 2, 0, -1)[:MOST_TRIES]
         )
         for half in halves:
-            smaller = shape.changed(**search.following({name: half}))
+            halved = shape.changed(**search.following({name: half}))
             try:
-                smaller.validate()
+                halved.validate()
             except ImpossibleShape:
                 continue
-            if _bytes(smaller) < _bytes(shape):
-                return smaller
+            if tensor_bytes(halved) < tensor_bytes(shape):
+                return halved
     return None

@@ -1,7 +1,7 @@
 """The further steps of a job whose case is a problem of a public benchmark."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,8 +13,9 @@ from runner.core.crash_context import CrashContext
 from runner.core.errors import ReferenceFault, Unavailable, first_line
 from runner.core.job import Job, KernelRef
 from runner.core.kernel import Kernel
+from runner.core.openmp_waiting import WAITING
 from runner.core.process_state import AT_IMPORT, UserState
-from runner.core.record import Benchmark, Record, to_plain, typed
+from runner.core.record import Benchmark, Record, leave_inconclusive, to_plain, typed
 from runner.inputs.problem_code import UpstreamCheck, problem_code
 from runner.opspec.shape import Shape
 from runner.timing.sampling import measure
@@ -41,10 +42,12 @@ def with_solution(job: Job, kernel: Kernel, record: Record) -> Job:
     if not op.problem:
         return job
     record.warnings += op.problem.notes
-    if fixed := kernel.fixed_weights:
-        named = ", ".join(fixed[:MOST_NAMED]) + (" and more" if len(fixed) > MOST_NAMED else "")
-        why = "the solution lacks their names, or holds further tensors that may be made from them"
-        record.warnings.append(f"These weights keep their first values, as {why}: {named}.")
+    if fixed := tuple(kernel.fixed_weights):
+        why = "the solution lacks their names, or holds further tensors that are made from them"
+        record.warnings.append(f"These weights keep their first values, as {why}: {_named(fixed)}.")
+        if neutral := [name for name in fixed if kernel.fixed_weights[name]]:
+            remedy = "give each the model's name, and read it in forward"
+            leave_inconclusive(record, f"Forgetting {_named(neutral)} would pass, as they stay all 0 or 1: {remedy}.")
         forward = Shape(replace(job.shape.forward_shape.spec, fixed=fixed), job.shape.values)
         job = job.at(job.shape.over(forward))
     if job.timed and not job.baseline and not _is_the_reference(job):
@@ -67,7 +70,7 @@ def then_upstreams_check(
         _upstreams_check(job, backend, kernel, record)
         context.note(**note)
         raise
-    context.note(doing="in the benchmark's own check", check=None)
+    context.note(doing="in the benchmark's own check", check=None, checking=False)
     _upstreams_check(job, backend, kernel, record)
 
 
@@ -81,12 +84,17 @@ def _upstreams_check(job: Job, backend: Backend, kernel: Kernel, record: Record)
         found = problem_code(job.shape.spec).upstream_check(job, kernel, backend.device)
         if found and found.passed and job.timed and not speedup:
             watch = partial(backend.stopwatch, cache=job.perf.cache or backend.usual_cache)
+            WAITING.spin()
             own, theirs = measure(list(map(watch, found.calls)), job.perf.seconds)
-            speedup = theirs.median_ms / own.median_ms
+            speedup = None if own.is_busy or theirs.is_busy else theirs.median_ms / own.median_ms
     if found:
         figures = {"max_abs_err": found.max_abs_err, "max_rel_err": found.max_rel_err}
         figures |= {"upstream_passed": found.passed, "upstream_speedup": speedup if found.passed else None}
         record.benchmark = typed(Benchmark, to_plain(record.benchmark) | figures)
+
+
+def _named(weights: Sequence[str]) -> str:
+    return ", ".join(weights[:MOST_NAMED]) + (" and more" if len(weights) > MOST_NAMED else "")
 
 
 def _is_the_reference(job: Job) -> bool:

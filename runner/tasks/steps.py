@@ -8,7 +8,7 @@ import torch
 
 from runner.accuracy.accuracy_check import AccuracyCheck
 from runner.accuracy.precision_hint import precision_to_declare
-from runner.accuracy.refusals import DECLINES, is_refusal
+from runner.accuracy.refusals import is_refusal
 from runner.accuracy.schedule import run_checks
 from runner.accuracy.timed_calls import time_and_check
 from runner.core.backend import Backend
@@ -17,7 +17,7 @@ from runner.core.checks import CHECKS
 from runner.core.errors import Unavailable, describe
 from runner.core.job import Job, as_override
 from runner.core.kernel import Kernel
-from runner.core.record import Accuracy, Perf, Record, typed
+from runner.core.record import Accuracy, Perf, Record, leave_inconclusive, typed
 from runner.harness.kernel_files import load_baseline
 from runner.numerics.formats import PRECISIONS
 from runner.tasks.plan import TooBig, check_fits
@@ -81,22 +81,24 @@ def _argument_warnings(job: Job, kernel: Kernel) -> list[str]:
     ]
 
 
-def check(accuracy: AccuracyCheck) -> None:
+def check(accuracy: AccuracyCheck, record: Record) -> None:
     torch.manual_seed(accuracy.job.seed % 2**63)
     run_checks(accuracy, brief=accuracy.job.task == "perf" or accuracy.job.hurry_after == 0)
+    if not accuracy.findings and (doubt := accuracy.weak.conclude()):
+        leave_inconclusive(record, doubt)
 
 
 def time(accuracy: AccuracyCheck, record: Record) -> None:
     """Only a kernel that has passed is timed."""
     job, baseline = accuracy.job, None
-    if not job.timed or accuracy.findings:
+    if not job.timed or accuracy.findings or record.status != "pass":
         return
     if job.against:
-        accuracy.host.context.note(doing="while loading the baseline", beside_baseline=True)
+        accuracy.host.context.note(doing="while loading the baseline", beside_baseline=True, checking=False)
         baseline = load_baseline(job)
         if is_interpreted(job.against, accuracy.harness.backend, baseline):
             baseline = None
-    perf = time_and_check(accuracy, baseline, record.warnings)
+    perf = time_and_check(accuracy, baseline, record)
     if not accuracy.findings:
         record.perf = typed(Perf, perf)
 
@@ -107,17 +109,14 @@ def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
     job = accuracy.job
     try:
         yield
-    except (*DECLINES, Unavailable, ModuleNotFoundError) as error:
+    except Exception as error:
         if isinstance(error, NoBackward) and not accuracy.calls:
             raise
-        if job.is_trial and isinstance(error, DECLINES) and accuracy.host.context.read().get("check"):
-            raise NotImplementedError(describe(error)) from error
         # Otherwise a kernel could avoid a failure by declining the values on which it is wrong.
-        if accuracy.calls and not isinstance(error, ValueError | AssertionError):
+        if accuracy.calls and isinstance(error, NotImplementedError | Unavailable | ModuleNotFoundError):
             raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
-        raise
-    except Exception as error:
-        record.unstored.may_be_refusal = not accuracy.calls and is_refusal(error, accuracy.harness)
+        if job.is_trial and not accuracy.calls and accuracy.host.context.read().get("check"):
+            _sort_first_error(error, accuracy, record)
         raise
     finally:
         record.unstored.build_seconds = accuracy.harness.build_s
@@ -127,6 +126,17 @@ def keeping_findings(accuracy: AccuracyCheck, record: Record) -> Iterator[None]:
         record.warnings += [f"Tolerated {finding.sentence()}." for finding in accuracy.tolerated.values()]
         if accuracy.findings or (accuracy.calls and job.task != "perf"):
             record.accuracy = typed(Accuracy, accuracy.summary())
+
+
+def _sort_first_error(error: Exception, accuracy: AccuracyCheck, record: Record) -> None:
+    """In a hunt's trial, makes the error of the first call a decline only if the kernel meant it as one."""
+    if not is_refusal(error, accuracy.harness):
+        if isinstance(error, NotImplementedError):
+            raise RuntimeError(f"the kernel declined a call that it then accepted without poison: {error}") from error
+    elif type(error) is RuntimeError:
+        record.unstored.is_refusal = True
+    else:
+        raise NotImplementedError(describe(error)) from error
 
 
 def record_verdict(accuracy: AccuracyCheck, record: Record) -> None:

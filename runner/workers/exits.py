@@ -7,6 +7,7 @@ from pathlib import Path
 from runner.core.backend import decode_fault
 from runner.core.record import Accuracy, Record, Unstored, make_record
 from runner.tasks.plan import plan
+from runner.workers.deadline import step_seconds
 from runner.workers.requests import Request, WorkerExit
 
 LOG_TAIL = 2**16
@@ -15,7 +16,9 @@ LOG_TAIL = 2**16
 def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
     job, note = request.job, ended.note
     doing, failed = note.get("doing", "while starting"), note.get("failed_checks", [])
-    if ended.exit_code is None:
+    if ended.exit_code is None and note.get("checking") and not request.limits_wall_time:
+        status, reason = "timeout", f"No result after {step_seconds(timeout):g} s in one step (timeout=), {doing}."
+    elif ended.exit_code is None:
         status, reason = "timeout", f"No result after {timeout:g} s (timeout=), {doing}."
     elif ended.out_of_memory:
         status, reason = "oom", f"The system ran out of memory and killed the worker, {doing}."
@@ -35,6 +38,7 @@ def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
             failed = [*failed, "guard_pages"]
     accuracy = Accuracy(failed_checks=failed, severity="ordinary") if failed else None
     record = make_record(job, status, reason, accuracy=accuracy, unstored=Unstored.from_note(note))
+    record.seconds = ended.seconds
     record.plan = plan(job.shape) if request.action == "run" else None
     # A kernel that has been called may have damaged memory, and so be the cause of any later crash.
     if note.get("in_reference") and (status != "crash" or "call" not in note):

@@ -7,23 +7,24 @@ import contextlib
 import json
 import math
 import os
+import resource
 import stat
 import sys
-import sysconfig
 import time
 from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
 from runner.core.host import library_bytes, mapped_libraries
-from runner.store.loaded_files import Load
+from runner.store.loaded_files import UNSEEN, Load
+from runner.workers.started_programs import STANDARD_LIBRARY, hides_sources
 
 NOT_WATCHED = ("/proc/", "/sys/", "/dev/", f"{Path(__file__).parents[1]}/")
-STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 # Not O_RDWR, which np.memmap also uses for a file that it only reads.
 WRITING = os.O_CREAT | os.O_TRUNC | os.O_WRONLY
 CLOCK_TICK_NS = 10**7  # by which a file's time may lag
-EVENTS = frozenset(["open", "os.rename", "import", "ctypes.dlopen", "ctypes.dlsym", "subprocess.Popen", "os.system"])
+STARTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.fork")
+EVENTS = frozenset(["open", "os.rename", "import", "ctypes.dlopen", "ctypes.dlsym", *STARTS])
 
 
 class LoadLog:
@@ -31,6 +32,7 @@ class LoadLog:
         self._descriptor, self._not_watched = descriptor, (*NOT_WATCHED, scratch)
         self._noted: set[Load] = set()
         self._library_bytes, self._libraries = library_bytes(), mapped_libraries()
+        self._children, self._has_started_any = resource.getrusage(resource.RUSAGE_CHILDREN), False
         self.start_job()
         # What the fork server imported counts for every job.
         for name, module in list(sys.modules.items()):
@@ -47,6 +49,12 @@ class LoadLog:
     def start_job(self) -> None:
         self._first_command = math.inf  # when the job first started another program
 
+    def end_job(self) -> None:
+        self.note_libraries()
+        # C code can start a program with no event, but the system counts every child that has ended.
+        if not self._has_started_any and resource.getrusage(resource.RUSAGE_CHILDREN) != self._children:
+            self._write(Load(UNSEEN, 0, False))
+
     def note_libraries(self) -> None:
         """Those that C code has loaded, for which there is no event."""
         if (size := library_bytes()) != self._library_bytes:
@@ -56,6 +64,7 @@ class LoadLog:
                 self._note(path)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        self._has_started_any |= event in STARTS
         if event == "open":
             self._note(arguments[0], written=bool(arguments[2] & WRITING))
         elif event == "os.rename":
@@ -70,10 +79,14 @@ class LoadLog:
             self._note_command(list(map(str, arguments[1])), str(arguments[2] or ""))
         elif event == "os.system":
             self._note_command([os.fsdecode(arguments[0])], "")
+        elif event in ("os.posix_spawn", "os.exec"):
+            self._note_command(list(map(str, arguments[1])), "")
 
     def _note_command(self, words: list[str], folder: str) -> None:
         """The files that it names, such as a compiler's sources. One word may hold a whole shell command."""
         self._first_command = min(self._first_command, time.time_ns())
+        if hides_sources(words):
+            self._write(Load(UNSEEN, 0, False))
         for word in [*words, *" ".join(words).split()]:
             if os.path.isfile(path := os.path.join(folder, word)):
                 self._note(path)
@@ -95,7 +108,11 @@ class LoadLog:
                     return
                 modified = status.st_mtime_ns
             # A file that has changed since then is taken for that program's output.
-            load = Load(path, modified, written or self._first_command - CLOCK_TICK_NS <= modified <= time.time_ns())
-            if load not in self._noted:
-                self._noted.add(load)
+            is_output = self._first_command - CLOCK_TICK_NS <= modified <= time.time_ns()
+            self._write(Load(path, modified, written or is_output))
+
+    def _write(self, load: Load) -> None:
+        if load not in self._noted:
+            self._noted.add(load)
+            with contextlib.suppress(OSError):  # a kernel may have closed the descriptor
                 os.write(self._descriptor, json.dumps(load).encode() + b"\n")

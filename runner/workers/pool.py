@@ -62,7 +62,7 @@ class Pool:
                     break
             if not self._busy:
                 return
-            seconds_left = min(until(), *(worker.deadline for worker in self._busy)) - time.monotonic()
+            seconds_left = min(until(), *(worker.deadline.at for worker in self._busy)) - time.monotonic()
             ready = wait([line for worker in self._busy for line in worker.lines()], min(max(0, seconds_left), 3600))
             for worker in [worker for worker in self._busy if worker.has_ended(ready)]:
                 answer = self._finish(worker)
@@ -128,5 +128,5 @@ def _is_harmless(request: Request, record: Record) -> bool:
     if record.is_right:
         return True
     if not request.job.is_trial or record.status != "fail":
-        return request.job.is_trial and record.unstored.may_be_refusal
+        return request.job.is_trial and record.unstored.is_refusal
     return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record.failed_checks)

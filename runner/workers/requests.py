@@ -22,6 +22,7 @@ class Request:
     details: dict[str, Any] | None = None  # the action's own arguments
     device: str | None = None  # as the backend's variable for visible devices takes it; the pool chooses
     compile_seconds: float = 0.0  # for this long, its timeout starts again while a compiler runs
+    limits_wall_time: bool = False  # whether our own work and waiting count towards its timeout
 
     @property
     def affinity(self) -> tuple[object, ...]:
@@ -30,6 +31,15 @@ class Request:
         sources = {str(job.kernel.target).rpartition(":")[0]: None for job in jobs if not job.kernel.builtin}
         kind = self.job.interpret, bool(self.job.task == "plan" and self.job.backend.plan_environment)
         return self.job.backend.name, self.device, kind, *sources, self.reference_file
+
+    @property
+    def users_files(self) -> tuple[str, ...]:
+        """Names the user's code that it may run, in a way that stays the same from run to run."""
+        jobs = [self.job, *filter(None, [self.job.against])]
+        names = [job.kernel.name.rpartition(":")[0] or job.kernel.name for job in jobs if not job.kernel.builtin]
+        shape = self.job.case.shape
+        has_own_reference = isinstance(shape, Shape) and shape.spec.reference and not shape.spec.is_bundled
+        return tuple(names or ([shape.op] if has_own_reference else []))
 
     @property
     def place(self) -> tuple[str, str | None] | None:
@@ -72,6 +82,8 @@ class WorkerExit:
     exit_code: int | None  # negative for a signal; None if it was killed for taking too long
     out_of_memory: bool
     note: dict[str, Any]  # from its crash context
+    seconds: float
+    running_share: float  # of those, in which it was not waiting for a core
 
 
 class NoDevice:

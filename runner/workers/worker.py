@@ -21,10 +21,13 @@ from runner.core.backend import load_backend
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.errors import Unavailable, UsageError, describe
 from runner.core.job import Job
+from runner.core.openmp_waiting import WAITING
 from runner.harness.kernel_files import load_kernel, source_files
 from runner.tasks.execute import Executor
 from runner.tasks.sanitize import sanitize
 from runner.timing.host_peaks import measure_host_peaks
+from runner.timing.roofline import Peaks
+from runner.workers.build_folder import claim_build_folder
 from runner.workers.leftovers import Leftovers, adopt_orphans
 from runner.workers.load_log import LoadLog
 from runner.workers.requests import Signature
@@ -58,7 +61,7 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
         executor, leftovers = Executor(crash_context), Leftovers()
         os.lseek(context_descriptor, SIZE, os.SEEK_SET)  # the log of loads follows the crash context in its file
         load_log = LoadLog(context_descriptor, scratch)
-        most_threads = torch.get_num_threads()
+        most_threads, is_first = torch.get_num_threads(), True
         while True:
             request, threads = line.recv()
             for standard in (1, 2):  # again, in case a kernel redirected them
@@ -67,6 +70,10 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
                 os.environ[request.job.backend.visible_devices] = request.device
             if request.job.task == "plan":
                 os.environ.update(request.job.backend.plan_environment)
+            if is_first:  # all its requests are for the same files
+                claim_build_folder(request.users_files)
+                is_first = False
+            crash_context.clear()
             torch.set_num_threads(min(threads, most_threads))
             load_log.start_job()
             action = ACTIONS.get(request.action) or resolve_name(request.action)
@@ -74,7 +81,7 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
             if os.getpid() != own_id:  # a kernel forked, and its child came back
                 break
             LIBC.fflush(None)
-            load_log.note_libraries()
+            load_log.end_job()
             # A hunt's trials are not timed, and loading their kernel again may take seconds.
             running = not request.job.is_trial and leftovers.are_running()
             leaked = request.gives_record and (
@@ -121,6 +128,11 @@ def _check_health(executor: Executor, job: Job, after_seconds: float) -> str | N
         return describe(error)
 
 
+def _measure_peaks(executor: Executor, job: Job) -> Peaks:
+    WAITING.spin()
+    return measure_host_peaks()
+
+
 ACTIONS: dict[str, Any] = {
     "run": Executor.run,
     "plan": lambda executor, job, others: [executor.run(each) for each in (job, *others)],
@@ -130,7 +142,7 @@ ACTIONS: dict[str, Any] = {
     "run_function": Executor.run_function,
     "count_devices": _count_devices,
     "check_health": _check_health,
-    "measure_peaks": lambda executor, job: measure_host_peaks(),
+    "measure_peaks": _measure_peaks,
 }
 
 

@@ -9,11 +9,10 @@ import time
 from multiprocessing.connection import wait
 from typing import Any
 
-import psutil
-
 from runner.core.crash_context import SIZE, CrashContext
 from runner.core.host import out_of_memory_kills
 from runner.store.loaded_files import Load
+from runner.workers.deadline import Deadline
 from runner.workers.fork_server import ForkServer, kill_group
 from runner.workers.job_log import JobLog
 from runner.workers.requests import Request, WorkerExit
@@ -23,7 +22,6 @@ SECONDS_TO_DIE = 10
 # A busy worker is interrupted first, so that a build removes its lock file.
 SECONDS_TO_TIDY = 0.5
 READS_AT_A_TIME = 16
-COMPILERS = {"ninja", "make", "nvcc", "cicc", "ptxas", "cc1", "cc1plus", "clang", "clang++", "hipcc", "ccec", "bisheng"}
 
 
 class Worker:
@@ -45,8 +43,9 @@ class Worker:
 
     def start(self, request: Request, threads: int, timeout: float) -> None:
         self.read_output()  # what came between jobs goes into no log
-        self.request, self.deadline, self._log = request, time.monotonic() + timeout, JobLog(request.log)
-        self._is_busy, self._timeout, self._compiling_ends = True, timeout, time.monotonic() + request.compile_seconds
+        self.request, self._log, self._is_busy = request, JobLog(request.log), True
+        self._crash_context.clear()  # or the last request's note could be taken for this one's
+        self.deadline = Deadline(self.pid, timeout, request.compile_seconds, request.limits_wall_time)
         self._kills_before = out_of_memory_kills()
         with contextlib.suppress(OSError):  # a worker that has died is noticed when the answer is awaited
             self._line.send((request, threads))
@@ -62,14 +61,11 @@ class Worker:
     def has_ended(self, ready: list[Any]) -> bool:
         if self._output in ready:
             self.read_output()
-        if self.deadline <= time.monotonic() < self._compiling_ends and self._is_compiling():
-            self.deadline = time.monotonic() + self._timeout
-        return self._line in ready or self._exit_line in ready or time.monotonic() >= self.deadline
-
-    def _is_compiling(self) -> bool:
-        with contextlib.suppress(psutil.Error):
-            return any(child.name() in COMPILERS for child in psutil.Process(self.pid).children(recursive=True))
-        return False
+        if self._line in ready or self._exit_line in ready:
+            return True
+        if (now := time.monotonic()) >= self.deadline.at:
+            self.deadline.extend(self._crash_context.read())
+        return now >= self.deadline.at
 
     @property
     def is_dead(self) -> bool:
@@ -94,9 +90,10 @@ class Worker:
         late = not self._line.poll() and not self._exit_line.poll()
         if not late:
             self._exit_line.poll(SECONDS_TO_DIE)
+        seconds, share = time.monotonic() - self.deadline.start, self.deadline.running_share()
         note, code = self._crash_context.read(), self.stop()
         out_of_memory = code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before
-        return WorkerExit(None if late else code, out_of_memory and not late, note)
+        return WorkerExit(None if late else code, out_of_memory and not late, note, seconds, share)
 
     def stop(self) -> int:
         code = -signal.SIGKILL.value

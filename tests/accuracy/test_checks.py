@@ -10,7 +10,7 @@ from runner.accuracy import accuracy_check
 from runner.config.readers.known import load_known, mark_known
 from runner.core.checks import CHECKS
 from runner.core.errors import UsageError
-from runner.core.record import exit_status
+from runner.core.exit_status import exit_status
 from runner.store.results import as_dict, from_dict
 from runner.tasks.execute import Executor
 from tests import made_up

@@ -10,7 +10,7 @@ from runner.config.readers.values import dtype_name, one_of
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import REVISION
-from runner.core.record import FAILED, Record
+from runner.core.record import FAILED, RED, Record
 from runner.numerics.formats import ITEM_BYTES
 
 MATCHED = ("case", "kernel", "backend", "dtype")
@@ -64,7 +64,7 @@ def mark_known(record: Record, known: list[KnownFailure]) -> None:
     elif record.status in FAILED and record.status != "error" and record.kernel.startswith(REVISION):
         # Or the commit that mends a kernel would be red. An error is more likely a revision that cannot be loaded.
         record.known, record.known_reason = True, "it is the earlier revision that fails, not today's kernel"
-    elif record.status in FAILED:
+    elif record.status in RED:
         entries = [entry for entry in entries if entry.check in (None, *failed)]
         named = {entry.check for entry in entries}
         # An entry covers the checks that follow it in its family, but a fault of another kind is a new failure.

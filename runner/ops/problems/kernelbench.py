@@ -170,7 +170,7 @@ def _names(path: str, sizes: tuple[Any, ...]) -> dict[str, Any]:
 @lru_cache(1)
 def _model(path: str, sizes: tuple[Any, ...], dtype: str, seed: int, is_random: bool, fixed: tuple[str, ...]) -> Any:
     model = built(_names(path, sizes)["Model"], _names(path, sizes))
-    varied = dict(model.named_parameters()).keys() - fixed
+    varied = {name: name for name, _ in model.named_parameters() if name not in fixed}
     return made_ready(model, varied, seed, is_random).to(getattr(torch, dtype))
 
 

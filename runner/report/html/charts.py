@@ -22,7 +22,7 @@ class Charts:
         self._peaks = {job: plan.peaks for job, plan in enumerate(plans) if plan and plan.peaks}
         self._frame, self._names = report.frame, report.labels.job_names
         self._jobs: list[Any] = list(report.frame.itertuples(index=False))
-        self._timed = [job for job, row in enumerate(self._jobs) if (row.median_ms or 0) > 0]
+        self._timed = [job for job, row in enumerate(self._jobs) if (row.median_ms or 0) > 0 and not row.busy]
         options = [name for name in self._labels.varied if name.startswith("options.")]
         # A kernel has the same colour in every chart.
         self._coloured = self._fitting([*SERIES, *options], len(COLOURS))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from runner.core.record import FAILED, Record
+from runner.core.record import INCONCLUSIVE, RED, Record
 from runner.report.contents import Report
 from runner.report.frame import Entry
 from runner.report.tables import Column, Table, statuses
@@ -29,7 +29,7 @@ ROWS_AT_A_TIME = 200
 # The overview is a table up to this many rows, else named chips up to as many jobs, else squares.
 MOST_AT_A_GLANCE, MOST_SQUARES = 60, 1500
 LOG_BYTES_IN_ALL, LOG_BYTES_EACH = 2**22, (2**10, 2**14)
-TONES = ("bad", "known", "idle", "good")  # the worst first
+TONES = ("bad", "unsure", "known", "idle", "good")  # the worst first
 
 
 class Cell(NamedTuple):
@@ -81,7 +81,8 @@ class _View:
         self.remarks = [note for note in report.notes if note.job is None]
         self._anchors = {note.job: f"failure-{number}" for number, note in reversed(list(enumerate(self.failures, 1)))}
         self.counts = Counter(zip(self._statuses, self.tones, strict=True))
-        self.tone = "bad" if "bad" in self.tones else "good" if "good" in self.tones and not report.gaps else "idle"
+        is_good = "good" in self.tones and not report.gaps and not report.never_ran
+        self.tone = next((tone for tone in ("bad", "unsure") if tone in self.tones), "good" if is_good else "idle")
         self.pivot_is_small = report.pivot and len(report.pivot.columns[0].cells) <= MOST_AT_A_GLANCE
         self.chips_are_named = len(self.tones) <= MOST_AT_A_GLANCE
         self.jobs_a_square = math.ceil(len(self.tones) / MOST_SQUARES)
@@ -128,8 +129,8 @@ class _View:
 
 
 def _tone(record: Record) -> str:
-    if record.status in FAILED:
-        return "known" if record.known else "bad"
+    if record.status in RED:
+        return "known" if record.known else "unsure" if record.status == INCONCLUSIVE else "bad"
     return "good" if record.status == "pass" else "idle"
 
 
