@@ -6,6 +6,7 @@
 4. If other processes spoilt most turns, sampling starts again once, as they may have been passing by.
 """
 
+import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,9 +18,12 @@ from runner.core.backend import Call, Stopwatch
 from runner.core.scheduler_counts import OtherLoad
 from runner.timing.intervals import FEWEST_SAMPLES, Estimate, median_of, ratio_of_totals
 from runner.timing.pace import deciles, lacked_cores
-from runner.timing.turns import Series
+from runner.timing.turns import STILL_FALLING, Series
 
-LONGEST_WARM_UP_S = 3.0
+# Shorter calls are timed several in a row, so that the clock's own cost and resolution do not show.
+SHORTEST_SAMPLE_S = 2e-4
+TURN_S = 4e-3
+WARM_UP_WINDOW_S, LONGEST_WARM_UP_S = 0.025, 3.0
 SHORTEST_SAMPLING_S, USUAL_CAP_S = 0.25, 0.35
 # A slow kernel's cap is the time of this many turns, up to the longest.
 TURNS_IN_CAP, LONGEST_CAP_S = 30, 3.0
@@ -109,7 +113,7 @@ def measure(
     warm_up_ends = monotonic() + LONGEST_WARM_UP_S * len(all_series)
     start, used = perf_counter(), process_time()
     for series in all_series:
-        series.warm_up(warm_up_ends)
+        _warm_up(series, warm_up_ends)
     pieces = calibration(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if calibration else {}
     was_busy = False
     while True:
@@ -121,6 +125,24 @@ def measure(
         was_busy |= busy
         for series in all_series:
             series.turns.clear()
+
+
+def _warm_up(series: Series, deadline: float) -> None:
+    """Calls until a window is no faster than the one before. It also finds how many calls make a turn."""
+    previous, watch = math.inf, series.watch
+    while True:
+        window, window_ends = list[float](), monotonic() + WARM_UP_WINDOW_S
+        while (start := monotonic()) < window_ends or not window:
+            times = series.take_samples()
+            window += times
+            call_s = (monotonic() - start) / (len(times) * series.repeats)
+            series.repeats = math.ceil(SHORTEST_SAMPLE_S / call_s)
+            if watch.facts and watch.cache == "warm" and min(times) > 0:  # the host's time is left out
+                series.repeats = math.ceil(min(1e3 * SHORTEST_SAMPLE_S / median(times), TURN_S / call_s))
+            series.count = math.ceil(TURN_S / (call_s * series.repeats))
+        if median(window) >= STILL_FALLING * previous or monotonic() > deadline:
+            return
+        previous = median(window)
 
 
 def _sample(

@@ -4,21 +4,16 @@ When one thread does all the work, its waits for a core are simply left out. Whe
 while another waited, so the true time cannot be told, and such a turn does not count.
 """
 
-import math
 import os
 import threading
 from dataclasses import dataclass, field
 from statistics import fmean, median
-from time import monotonic, process_time, thread_time
+from time import process_time, thread_time
 from typing import NamedTuple
 
 from runner.core.backend import Stopwatch
 from runner.core.scheduler_counts import counts_by_thread, counts_since
 
-# Shorter calls are timed several in a row, so that the clock's own cost and resolution do not show.
-SHORTEST_SAMPLE_S = 2e-4
-TURN_S = 4e-3
-WARM_UP_WINDOW_S = 0.025
 STILL_FALLING = 0.97
 # Waiting, or the work of other threads, counts from this share of a turn.
 NOTABLE_SHARE = 0.05
@@ -57,9 +52,9 @@ class Series:
 
     def take_turn(self) -> Turn:
         if not (clock := self.watch.clock):
-            return Turn(self._samples_ms())
+            return Turn(self.take_samples())
         threads, left_out_ms, helpers_s = counts_by_thread(os.getpid()), clock.waited_ms, process_time() - thread_time()
-        samples = self._samples_ms()
+        samples = self.take_samples()
         helpers_ms = 1e3 * (process_time() - thread_time() - helpers_s)
         helpers = counts_since(threads, counts_by_thread(os.getpid()))
         helpers.pop(threading.get_native_id(), None)
@@ -73,26 +68,9 @@ class Series:
             has_unseen_threads=helpers_ms - sum(each.running_ms for each in helpers.values()) > UNSEEN_SHARE * total_ms,
         )
 
-    def _samples_ms(self) -> list[float]:
+    def take_samples(self) -> list[float]:
         totals = self.watch.totals_ms(self.repeats, max(self.count, self.watch.fewest_at_a_time))
         return [total / self.repeats for total in totals]
-
-    def warm_up(self, deadline: float) -> None:
-        """Calls until a window is no faster than the one before. It also finds how many calls make a turn."""
-        previous = math.inf
-        while True:
-            window, window_ends = list[float](), monotonic() + WARM_UP_WINDOW_S
-            while (start := monotonic()) < window_ends or not window:
-                times = self._samples_ms()
-                window += times
-                call_s = (monotonic() - start) / (len(times) * self.repeats)
-                self.repeats = math.ceil(SHORTEST_SAMPLE_S / call_s)
-                if self.watch.facts and self.watch.cache == "warm" and min(times) > 0:  # the host's time is left out
-                    self.repeats = math.ceil(min(1e3 * SHORTEST_SAMPLE_S / median(times), TURN_S / call_s))
-                self.count = math.ceil(TURN_S / (call_s * self.repeats))
-            if median(window) >= STILL_FALLING * previous or monotonic() > deadline:
-                return
-            previous = median(window)
 
     def counts(self, turn: Turn) -> bool:
         return not (self.is_crowded and turn.is_spoilt)
