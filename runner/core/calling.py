@@ -128,4 +128,5 @@ def flattened(value: Any) -> list[Any]:
 
 def kind_of(value: Any) -> str:
     length = f" of {len(value)}" if isinstance(value, tuple | list | Mapping) else ""
-    return "None" if value is None else f"a {type(value).__name__}{length}"
+    name = type(value).__name__
+    return "None" if value is None else f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}{length}"

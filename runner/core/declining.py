@@ -6,8 +6,8 @@ import sys
 import sysconfig
 import traceback
 
-# When these raise, the kernel has used them wrongly. JAX's own kernels lie outside jax._src.
-GENERAL_LIBRARIES = ("torch", "numpy", "scipy", "einops", "triton", "jax._src", "jaxlib", "runner")
+# When these raise, the kernel has used them wrongly. JAX's own kernels lie outside jax._src. The last is the caller.
+GENERAL_LIBRARIES = ("torch", "numpy", "scipy", "einops", "triton", "jax._src", "jaxlib", __name__.partition(".")[0])
 # They raise in their caller's name.
 ASSERTING_FUNCTIONS = re.compile(r"_check(_with|_value|_not_implemented)?|_assert|\w*static_assert")
 # A launch that the device refuses is a fault at that shape, whoever passes the message on.

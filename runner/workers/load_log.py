@@ -7,7 +7,6 @@ import contextlib
 import json
 import math
 import os
-import resource
 import stat
 import sys
 import time
@@ -17,7 +16,7 @@ from typing import Any
 
 from runner.core.host import library_bytes, mapped_libraries
 from runner.store.loaded_files import UNSEEN, Load
-from runner.workers.started_programs import STANDARD_LIBRARY, hides_sources
+from runner.workers.started_programs import STANDARD_LIBRARY, Children, hides_sources
 
 NOT_WATCHED = ("/proc/", "/sys/", "/dev/", f"{Path(__file__).parents[1]}/")
 # Not O_RDWR, which np.memmap also uses for a file that it only reads.
@@ -32,7 +31,7 @@ class LoadLog:
         self._descriptor, self._not_watched = descriptor, (*NOT_WATCHED, scratch)
         self._noted: set[Load] = set()
         self._library_bytes, self._libraries = library_bytes(), mapped_libraries()
-        self._children, self._has_started_any = resource.getrusage(resource.RUSAGE_CHILDREN), False
+        self._children = Children()
         self.start_job()
         # What the fork server imported counts for every job.
         for name, module in list(sys.modules.items()):
@@ -51,8 +50,7 @@ class LoadLog:
 
     def end_job(self) -> None:
         self.note_libraries()
-        # C code can start a program with no event, but the system counts every child that has ended.
-        if not self._has_started_any and resource.getrusage(resource.RUSAGE_CHILDREN) != self._children:
+        if self._children.any_ran_unannounced():
             self._write(Load(UNSEEN, 0, False))
 
     def note_libraries(self) -> None:
@@ -64,7 +62,7 @@ class LoadLog:
                 self._note(path)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        self._has_started_any |= event in STARTS
+        self._children.on_event(is_start=event in STARTS)
         if event == "open":
             self._note(arguments[0], written=bool(arguments[2] & WRITING))
         elif event == "os.rename":

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import sys
 import sysconfig
 from collections.abc import Sequence
@@ -39,3 +40,29 @@ def hides_sources(words: Sequence[str]) -> bool:
             return True
         frame = frame.f_back
     return True
+
+
+class Children:
+    """Notices a program that C code has started. Python has no event for it, but the system counts its time."""
+
+    def __init__(self) -> None:
+        self._explained = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._is_waiting = False  # for a program that Python has announced
+        self._found = False
+
+    def on_event(self, is_start: bool) -> None:
+        if is_start:
+            self._found, self._is_waiting = self.any_ran_unannounced(), True
+        else:
+            self._note_end()
+
+    def any_ran_unannounced(self) -> bool:
+        self._note_end()
+        return self._found or (not self._is_waiting and resource.getrusage(resource.RUSAGE_CHILDREN) != self._explained)
+
+    def _note_end(self) -> None:
+        if self._is_waiting:
+            try:
+                os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:  # no child is left
+                self._explained, self._is_waiting = resource.getrusage(resource.RUSAGE_CHILDREN), False
