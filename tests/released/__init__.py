@@ -1,4 +1,7 @@
-"""What release 0.1.0 wrote and documented. Never edit these files: every later release must work with them."""
+"""What each release wrote and documented. Never edit these files: every later release must work with them.
+
+Release 0.1.0's lie in this folder, and each later one's in a folder named after it.
+"""
 
 from pathlib import Path
 

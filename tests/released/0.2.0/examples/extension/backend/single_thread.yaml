@@ -1,0 +1,2 @@
+_target_: single_thread.SingleThread
+like: cpu  # for its kernels

@@ -1,0 +1,3 @@
+_target_: rms_norm.RmsNorm
+kernels:
+  cpu: {torch: "rms_norm:kernel"}
