@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import io
 import json
 import os
@@ -26,6 +27,8 @@ from tests.standins import LIBRARIES, write_config
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT = 300
+# A test with one of these marks is left to CI. All others are the README's quick tier.
+NEEDS = {"slow", "extra", "browser", "cluster", "network", "hardware"}
 
 
 @pytest.fixture(scope="session")
@@ -173,6 +176,16 @@ def refusal(capsys):
         return printed.err
 
     return refusal
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by the marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if NEEDS.isdisjoint(mark.name for mark in item.iter_markers()):
+            item.add_marker("quick")
+        modules = [module for mark in item.iter_markers("extra") for module in mark.args]
+        if missing := [module for module in modules if not importlib.util.find_spec(module)]:
+            item.add_marker(pytest.mark.skip(reason=f"needs {' and '.join(missing)}"))
 
 
 @pytest.hookimpl(wrapper=True)

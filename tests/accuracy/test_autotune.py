@@ -1,12 +1,10 @@
 """The engine's side of the interpreter: every autotune config, and accesses outside the tensors."""
 
-import importlib.util
-
 import pytest
 
 from tests.hunt.test_hunt import UNTIL_FOUND, run_script
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="pip install triton")]
+pytestmark = [pytest.mark.slow, pytest.mark.extra("triton")]
 
 SOURCE = """
 import torch, triton, triton.language as tl

@@ -55,3 +55,18 @@ def test_it_loads_next_to_nothing_without_a_suite(run, write, tmp_path):
     wanted = ["runner", "runner.core", "runner.core.version", "runner.pytest_plugin"]
     write("test_plain.py", f"import sys\ndef test_it():\n    assert {loaded} == {wanted}")
     assert "1 passed" in run("test_plain.py")
+
+
+@pytest.mark.slow
+def test_a_kernel_that_never_runs_fails_its_tests(run, write):
+    write("absent.py", "import no_such_module\ndef f(x): ...")
+    printed = run("--matrix", "kernel=absent.py:f", "--matrix", "backend=cpu")
+    assert "4 failed" in printed and "no_such_module" in printed
+
+
+@pytest.mark.slow
+def test_an_inconclusive_job_fails_its_test(run, write):
+    write("code.py", "def step(p): return p * 1.0001")
+    write("norms.suite.yaml", "- {reference: code.py:step, dtype: bf16, inputs: {p: [64]}}")
+    printed = run()
+    assert "1 failed" in printed and "inconclusive" in printed

@@ -13,7 +13,6 @@ from tests.jobs import make_job
 
 pytestmark = pytest.mark.slow
 
-needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")
 
 KERNELS = """
 import time
@@ -51,7 +50,7 @@ class JaxConformance(BackendConformance):
     _kernels, _plain_kernel, _kernels_can_write = KERNELS, "xla", False
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 class TestJax(JaxConformance):
     backend, timer = "jax", "wall_clock"
 
@@ -67,7 +66,7 @@ class TestTpuHardware(JaxConformance):
     backend, timer = "tpu", "profiler_device_events"
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 def test_inputs_are_bit_identical_to_the_torch_backends(cli, tmp_path):
     (tmp_path / "k.py").write_text(
         "import hashlib, numpy, torch\n"
@@ -79,7 +78,7 @@ def test_inputs_are_bit_identical_to_the_torch_backends(cli, tmp_path):
     assert on_cpu["reason"] == on_jax["reason"] and on_cpu["reason"].startswith("ValueError")
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 @pytest.mark.parametrize(
     ("case", "fields", "options"),
     [
@@ -97,7 +96,7 @@ def test_pallas_passes_interpreted(isolated, case, fields, options):
     assert record["skip_checks"] == (["nan_padding"] if case == "paged_decode" else [])
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 def test_pallas_refuses_what_it_cannot_run_or_would_get_wrong(isolated):
     ragged = isolated(make_job("ragged_paged_attention", backend="jax", kernel="pallas"))
     assert ragged["status"] == "unsupported" and "interpreter cannot run it" in ragged["reason"]
@@ -105,7 +104,7 @@ def test_pallas_refuses_what_it_cannot_run_or_would_get_wrong(isolated):
     assert remainder["status"] == "unsupported" and "drops the rest" in remainder["reason"]
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 def test_uncorrected_flash_fails_and_the_diagnosis_says_why(isolated, tmp_path):
     (tmp_path / "k.py").write_text(RAW_FLASH)
     record = isolated(
@@ -116,7 +115,7 @@ def test_uncorrected_flash_fails_and_the_diagnosis_says_why(isolated, tmp_path):
     assert record["status"] == "fail" and "the result matches bias added before scaling" in record["reason"]
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 def test_the_interpreter_checks_bounds(isolated, tmp_path):
     (tmp_path / "k.py").write_text(OUT_OF_BOUNDS)
     record = isolated(
@@ -125,7 +124,7 @@ def test_the_interpreter_checks_bounds(isolated, tmp_path):
     assert record["status"] == "crash" and "Out-of-bounds" in record["reason"], record["reason"]
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 def test_a_plan_lowers_full_size_kernels_for_a_named_chip(cli):
     result = cli("+suite=jaxbench", "backend=tpu", "kernel=pallas", "task=plan", "options.chip=v5p")
     planned = {record["case"].partition("_")[0] for record in result.records if record["status"] == "planned"}
@@ -143,7 +142,7 @@ def test_both_suites_have_the_same_36_cases_at_the_published_sizes(cli):
     assert math.prod(tensors["52p_HCA_decode_large_batch"]["kv_cache"]["shape"][1:]) == 2 * 1024 * 4 * 128
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 @pytest.mark.skipif(bool(importlib.util.find_spec("libtpu")), reason="needs a machine without a TPU")
 def test_the_cpu_is_never_taken_for_a_tpu(cli):
     result = cli("+case=gemm", "backend=tpu")
@@ -170,7 +169,7 @@ def test_a_tpus_time_is_that_of_its_own_events():
     assert device_times_ms(planes, 2) == [3, 4] and device_times_ms(planes, 3) == [] == device_times_ms(planes[:2], 1)
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 def test_a_real_profile_can_be_read():
     code = (
         "import jax; from backends.jax.profiling import trace\n"
@@ -180,7 +179,7 @@ def test_a_real_profile_can_be_read():
     assert subprocess.run([sys.executable, "-c", code], env=environment()).returncode == 0
 
 
-@needs_jax
+@pytest.mark.extra("jax")
 def test_backward_passes_go_through_jax_vjp(isolated, tmp_path):
     (tmp_path / "k.py").write_text(
         "import jax\n"

@@ -1,10 +1,9 @@
-import importlib.util
 import textwrap
 
 import pytest
 import yaml
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")]
+pytestmark = [pytest.mark.slow, pytest.mark.extra("jax")]
 
 HEAD = "import os, jax, jax.numpy as jnp\n"
 WORKLOADS = {

@@ -1,7 +1,5 @@
 """The adapters of the ops that have a plain reference: Liger's and fla's real kernels, and the others' stand-ins."""
 
-import importlib.util
-
 import pytest
 import yaml
 
@@ -59,9 +57,7 @@ def test_each_adapter_passes_over_its_stand_in(on_stand_in, write, backend, kern
     assert result.statuses == ["pass"] * len(pairs), result.out
 
 
-@pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ["liger_kernel", "fla"])), reason="pip install liger-kernel fla-core"
-)
+@pytest.mark.extra("liger_kernel", "fla", "triton")
 def test_the_real_triton_libraries_agree_with_the_references(isolated):
     # This makes torch import Triton in the worker, before any job asks for the interpreter.
     assert isolated(make_job("cross_entropy", kernel="torch"))["status"] == "pass"

@@ -1,21 +1,15 @@
 """The SageAttention incident: real faults that its own test script cannot see."""
 
-import importlib.util
-
 import pytest
 
 from tests.jobs import make_job, run_job
 
 pytestmark = pytest.mark.slow
 
-needs_sage = pytest.mark.skipif(
-    not (importlib.util.find_spec("sageattention") and importlib.util.find_spec("triton")),
-    reason="pip install triton sageattention==1.0.6",
-)
 THIN = ["+case=attention", "kernel=sage", "dtype=fp16", "case.batch=1", "case.num_heads=2", "case.kv_len=${.q_len}"]
 
 
-@needs_sage
+@pytest.mark.extra("sageattention", "triton")
 def test_the_real_package_shows_its_three_faults(cli):
     tail, whole = cli("-m", *THIN, "case.q_len=65,128").records
     assert "random" in tail["accuracy"]["failed_checks"] and "too small" in tail["reason"]
@@ -25,13 +19,13 @@ def test_the_real_package_shows_its_three_faults(cli):
     assert "infinite" in whole["reason"]
 
 
-@needs_sage
+@pytest.mark.extra("sageattention", "triton")
 def test_with_two_waivers_it_passes_at_128_alone(cli):
     result = cli("-m", *THIN, "case.q_len=128,65,63", "skip_checks=[large_values,inputs_unchanged]")
     assert result.statuses == ["pass", "fail", "fail"] and result.records[0]["perf"] is None
 
 
-@needs_sage
+@pytest.mark.extra("sageattention", "triton")
 @pytest.mark.parametrize("word", ["case.return_lse=true", "case.window=8", "case.head_dim=32"])
 def test_what_it_would_silently_ignore_is_unsupported(cli, word):
     assert cli(*THIN, word).statuses == ["unsupported"]

@@ -1,6 +1,5 @@
 """What a TPU does differently, imitated on the CPU."""
 
-import importlib.util
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ from runner.tasks.execute import Executor
 from tests.conftest import ROOT, environment
 from tests.jobs import make_job
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")]
+pytestmark = [pytest.mark.slow, pytest.mark.extra("jax")]
 
 # Only one process at a time can open it, unless JAX is told to keep to the CPU.
 ONE_PROCESS = """

@@ -1,4 +1,3 @@
-import importlib.util
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import torch
 from tests.conftest import environment
 from tests.jobs import make_job
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="pip install triton")]
+pytestmark = [pytest.mark.slow, pytest.mark.extra("triton")]
 
 COMPILE = """
 import sys

@@ -1,7 +1,6 @@
 """The interpreter changes Triton for good, so the `interpreted_` tests run in a process of their own."""
 
 import ast
-import importlib.util
 import inspect
 import math
 import os
@@ -18,7 +17,6 @@ from backends.cpu.backend import CpuBackend
 BACKEND, ROOT = CpuBackend(), Path(__file__).parents[2]
 BF16, E4M3, E5M2 = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2
 FP8 = [E4M3, E5M2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
-needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="pip install triton")
 
 if os.environ.get("INTERPRETED_TESTS"):
     BACKEND.start_interpreter()
@@ -35,7 +33,7 @@ def python(*args, **variables):
 
 
 @pytest.mark.slow
-@needs_triton
+@pytest.mark.extra("triton")
 def test_the_interpreted_tests():
     options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-o", "python_functions=interpreted_"]
     assert " passed" in python("-m", "pytest", *options, __file__, INTERPRETED_TESTS="1")
@@ -56,14 +54,14 @@ backend.start_interpreter()
 
 
 @pytest.mark.slow
-@needs_triton
+@pytest.mark.extra("triton")
 def test_the_source_for_a_repro_stands_alone():
     last = "import sys, triton; use_config(1); print(triton.runtime.Autotuner.run.__module__, 'runner' in sys.modules)"
     assert python("-c", f"{BACKEND.interpreter_source}\n{last}") == "__main__ False\n"
 
 
 def test_the_source_for_a_repro_shares_no_name_with_the_script():
-    from runner.core import allocations, autograd, backward_call, calling, importing, signatures
+    from runner.core import allocations, autograd, backward_call, calling, declining, importing, signatures
     from runner.hunt.repro import TEMPLATE
     from runner.numerics import elementwise
 
@@ -73,7 +71,7 @@ def test_the_source_for_a_repro_shares_no_name_with_the_script():
         return {getattr(target, "id", None) or getattr(target, "name", None) for target in targets} - {None}
 
     theirs = set(re.findall(r"^(?:def )?(\w+)", TEMPLATE.read_text(), re.MULTILINE))
-    for module in (allocations, autograd, backward_call, calling, importing, signatures, elementwise):
+    for module in (allocations, autograd, backward_call, calling, declining, importing, signatures, elementwise):
         theirs |= defined_in(inspect.getsource(module))
     assert defined_in(BACKEND.interpreter_source) & (theirs | {"use_config"}) == {"use_config"}
 

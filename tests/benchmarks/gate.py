@@ -45,9 +45,11 @@ def main(runs=40, threads=1):
             for _ in range(int(runs)):
                 keys = {"kernel": "kernel.py:gemm", "baseline": "git:HEAD", "min_speedup": 0.95, "task": "perf"}
                 perfs.append(runner.run(case=CASE, **keys)[0]["perf"])
-            speedups, seconds = [each["speedup"] for each in perfs], (time.perf_counter() - start) / len(perfs)
+            speedups = [each["speedup"] for each in perfs if "speedup" in each]
+            seconds = (time.perf_counter() - start) / len(perfs)
             spread = f"{statistics.median(speedups):.3f} ({min(speedups):.3f} to {max(speedups):.3f})"
-            print(f"{title}: {dict(Counter(each['gate'] for each in perfs))}, speed-up {spread}, {seconds:.0f} s a run")
+            verdicts = Counter(each.get("gate", "not tested") for each in perfs)
+            print(f"{title}: {dict(verdicts)}, speed-up {spread}, {seconds:.0f} s a run")
     finally:
         busy.kill()
 

@@ -26,7 +26,7 @@ def test_a_backend_that_lacks_a_kernel_or_is_misspelt_is_refused(refusal, write)
     assert "line 2: unknown backend 'jaz'" in refusal("+suite=in/suite.yaml")
 
 
-@pytest.mark.slow
+@pytest.mark.extra("jax")
 def test_one_table_has_them_side_by_side(cli):
     result = cli("+suite=in/suite.yaml", "task=accuracy")
     assert result.statuses == ["pass"] * 3

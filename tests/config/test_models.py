@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import os
 import shlex
@@ -75,7 +74,8 @@ def test_what_real_configs_do(jobs, write, config, expected, window):
     assert (heads(job), job["case"].get("window"), job["model"]) == (expected, window, "my modèle") and job == same
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("huggingface_hub"), reason="pip install huggingface_hub")
+@pytest.mark.network
+@pytest.mark.extra("huggingface_hub")
 @pytest.mark.parametrize(
     ("name", "expected", "up"),
     [

@@ -1,4 +1,3 @@
-import importlib.util
 import json
 
 import pytest
@@ -43,7 +42,7 @@ def test_it_passes_on_the_cpu_and_writes_a_report(cli, write, tmp_path):
     assert statuses["kernel=pa_highperf"] == "skipped" and not (tmp_path / "outputs").exists()
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")
+@pytest.mark.extra("jax")
 def test_it_passes_on_jax(cli, without_built_ins):
     result = cli("doctor", "jax")
     assert result.status == 0 and result.out.count("\nok ") == 6, result.out

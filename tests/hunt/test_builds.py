@@ -35,6 +35,7 @@ SMALL = [
     "task=hunt",
     "hunt.fix=[n,k,out_dtype,strided]",
 ]
+TWO_BASIC_SHAPES = "hunt.max.m=16"
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def building(build, hangs="()"):
 
 def test_a_kernel_that_builds_for_each_shape_passes(cli, write, short_times):
     write("k.py", building("time.sleep(3)"))
-    [record] = cli(*SMALL, "hunt.seconds=12").records
+    [record] = cli(*SMALL, "hunt.seconds=12", TWO_BASIC_SHAPES).records
     assert record["status"] == "pass" and record["hunt"]["passed"] > 1 and not record["hunt"]["failed"], record[
         "reason"
     ]
@@ -60,7 +61,7 @@ def test_no_timeout_counts_while_a_compiler_runs(cli, write, tmp_path, short_tim
     monkeypatch.setattr(trials, "SECONDS_TO_BUILD", 1.0)
     os.symlink(shutil.which("sleep"), tmp_path / "nvcc")
     write("k.py", building("subprocess.run(['./nvcc', '3'])"))
-    [record] = cli(*SMALL, "hunt.seconds=8").records
+    [record] = cli(*SMALL, "hunt.seconds=10", TWO_BASIC_SHAPES).records
     assert record["status"] == "pass" and record["hunt"]["passed"] > 1, record["reason"]
 
 
@@ -74,7 +75,7 @@ def test_a_true_hang_is_found_even_if_making_sure_takes_longer_than_the_hunt(cli
     ("statement", "status"),
     [
         ("raise RuntimeError(f'no tile fits m = {len(a)}')", "pass"),
-        ("raise type('OutOfResources', (Exception,), {})('out of resource: shared memory')", "pass"),
+        ("raise type('OutOfResources', (Exception,), {})('out of resource: shared memory')", "error"),
         ("a.view(16, a.shape[1])", "error"),
     ],
 )

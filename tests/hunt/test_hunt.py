@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import os
 import signal
@@ -14,7 +13,7 @@ from runner.hunt.repro import write_repro
 from runner.hunt.space import Space
 from runner.hunt.strategies import cheap_version
 from runner.tasks.execute import Executor
-from tests.backends.test_sage import THIN, needs_sage
+from tests.backends.test_sage import THIN
 from tests.conftest import environment
 from tests.jobs import OPS, make_job
 from tests.workers.test_isolation import eventually
@@ -97,7 +96,7 @@ def test_the_repro_fails_until_the_kernel_is_fixed(cli, tmp_path, fault):
     assert "The fault is gone" in run_script(result, failure).stdout
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="pip install jax")
+@pytest.mark.extra("jax")
 def test_a_jax_kernel_gets_a_repro_too(cli, tmp_path):
     source = "import jax.numpy as jnp\ndef f(a, b): return (jnp.float32(a) @ jnp.float32(b) * {}).astype(a.dtype)"
     (tmp_path / "k.py").write_text(source.format("(1 + (len(a) == 2))"))
@@ -183,7 +182,7 @@ def test_a_shrink_that_is_cut_short_keeps_the_smallest_so_far(cli, tmp_path, end
     ).exists()
 
 
-@needs_sage
+@pytest.mark.extra("sageattention", "triton")
 def test_it_finds_the_tail_fault_of_the_real_sageattention_from_128(cli):
     words = [*THIN[:-1], "case.num_heads=1", "case.num_kv_heads=1", "skip_checks=[large_values,inputs_unchanged]"]
     [record] = cli(*words, "hunt.fix=[batch,num_heads,num_kv_heads,head_dim,scale]", *UNTIL_FOUND).records

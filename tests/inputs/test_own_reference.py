@@ -212,10 +212,8 @@ def test_a_result_may_have_a_size_that_depends_on_the_values(case, run):
         ("raise NotImplementedError('later')", "NotImplementedError: later"),
         ("return torch.nn.functional.dropout(x)", "random"),
         ("return x * torch.nan", "only NaN"),
-        ("x += 1", "list that under updates"),
         ("raise SystemExit(3)", "SystemExit"),
         ("ref.calls = getattr(ref, 'calls', 0) + 1; return x * ref.calls", "keeps state"),
-        ("return 3", "not a real, integer or bool tensor"),
     ],
 )
 def test_a_faulty_reference_is_named_as_such(case, run, body, said):
@@ -224,12 +222,31 @@ def test_a_faulty_reference_is_named_as_such(case, run, body, said):
     assert (record["status"], record["blame"]) == ("error", "reference") and said in record["reason"]
 
 
+@pytest.mark.parametrize(
+    ("reference", "make", "said"),
+    [
+        ("x += 1", "return {}", "list that under updates"),
+        ("return 3", "return {}", "returns an int for out, not a real, integer or bool tensor"),
+        ("return 'x'", "return {}", "returns a str for out"),
+        ("import no_such_module", "return {}", "the reference raises ModuleNotFoundError"),
+        ("return F.relu(x)", "return {}", "the reference raises NameError"),
+        ("return x * 2", "return 'x'", "make must return a dict of inputs"),
+        ("return x * 2", "return {'x': 'ones'}", "make returns a str for x"),
+        ("return x * 2", "import no_such_module", "make raises ModuleNotFoundError"),
+    ],
+)
+def test_code_of_the_wrong_form_is_a_mistake_in_the_case(case, cli, reference, make, said):
+    case(ONE, f"def ref(x):\n    {reference}\ndef make():\n    {make}", make="code.py:make")
+    result = cli("+case=cases/mine.yaml")
+    assert (result.status, result.folder) == (2, None) and said in result.err
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "said"),
     [
         ("x * 0", "Zeros would pass as out"),
-        ("x.clamp(-1e30, 1e30)", "The input x would pass as out"),
+        ("x.clone()", "The input x would pass as out"),
         ("(x - x.mean()).sqrt()", "% of out is NaN"),
         ("x / x.abs().amax(-1, keepdim=True)", "A probe was left out: the reference itself gives NaN"),
     ],
@@ -330,9 +347,9 @@ def test_an_inline_case_has_a_rerun_command(case, cli, write):
 
 def test_resume_notices_a_changed_reference_or_case(case, run):
     words = ["out=run", "resume=true"]
-    case(ONE, "ref = lambda x: x.abs()\nsame = lambda x: x + 0", inputs={"x": {"shape": [9], "low": 0}})
+    case(ONE, "ref = lambda x: x.abs() * 2\nsame = lambda x: x + x", inputs={"x": {"shape": [9], "low": 0}})
     assert verdicts(run("same", words=words)) == ["pass"]
-    case(ONE, "ref = lambda x: x.abs()\nsame = lambda x: x + 0", inputs={"x": {"shape": [9], "low": -9}})
+    case(ONE, "ref = lambda x: x.abs() * 2\nsame = lambda x: x + x", inputs={"x": {"shape": [9], "low": -9}})
     assert verdicts(run("same", words=words)) == ["random"]
 
 
@@ -362,9 +379,8 @@ def test_the_compiled_reference_is_a_kernel(run):
     assert verdicts(run("compiled")) == ["pass"]
 
 
-@pytest.mark.slow
+@pytest.mark.extra("jax")
 def test_a_jax_kernel_is_held_to_the_torch_reference(case, run):
-    pytest.importorskip("jax")
     code = """
     def ref(x): return x.float().softmax(-1), x.argmax(-1)
     def right(x):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.cluster
 
 UNSHARE = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
 NEEDS = {"slurm": ("submitit", "slurmctld", "slurmd", "sbatch", "munged", "ip"), "ray": ("ray", "ip")}

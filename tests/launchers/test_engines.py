@@ -6,10 +6,8 @@ KERNEL = "import os\n\ndef gemm(a, b):\n    return a @ b * int(os.environ['FACTO
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+@pytest.mark.parametrize("launcher", ["basic", pytest.param("submitit_local", marks=pytest.mark.extra("submitit"))])
 def test_batches_run_with_the_variables_that_hydra_sets(command, write, launcher):
-    if launcher == "submitit_local":
-        pytest.importorskip("submitit")
     write("k.py", KERNEL)
     words = ["-m", "+case=gemm", "case.m=1,2", "kernel=k.py:gemm", "task=accuracy", "batches=1"]
     result = command(*words, f"hydra/launcher={launcher}", "+hydra.job.env_set.FACTOR=1")

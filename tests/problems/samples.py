@@ -71,6 +71,23 @@ def run(bias, x, indptr):
     return bias + torch.stack([part.sum() for part in x.split(indptr.diff().tolist())])
 """,
 }
+TOP_K = """
+import torch
+def run(probs, top_k):
+    drawn = []
+    for row, k in zip(probs, top_k.tolist()):
+        kept = row.where(row >= row.topk(k + MORE).values[-1], 0)
+        drawn.append(PICK)
+    return torch.stack(drawn)
+"""
+SAMPLER = {
+    "name": "top_k",
+    "op_type": "sampling",
+    "axes": {"batch_size": {"type": "var"}, "vocab": {"type": "const", "value": 100}},
+    "inputs": {"probs": tensor("batch_size", "vocab"), "top_k": tensor("batch_size", dtype="int32")},
+    "outputs": {"samples": tensor("batch_size", dtype="int64")},
+    "reference": TOP_K.replace("MORE", "0").replace("PICK", "torch.multinomial(kept, 1)[0]"),
+}
 
 
 def json_solution(code, definition="scale_w16", name="mine", file="main.py", more=(), **spec):

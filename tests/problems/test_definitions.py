@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import save
 
-from tests.problems.samples import SCALE, SEGMENTS, json_solution, tensor, trace
+from tests.problems.samples import SAMPLER, SCALE, SEGMENTS, TOP_K, json_solution, tensor, trace
 
 RETURNS, FILLS = "def go(a, b):\n    return a.tanh() * b", "def go(gain, x, c):\n    c.copy_(gain.tanh() * x)"
 
@@ -112,17 +112,6 @@ def test_the_forms_of_sol_execbench(cli, write):
     assert cli(*records[1]["rerun"].split()[3:]).statuses == ["fail"]
 
 
-TOP_K = """
-import torch
-def run(probs, top_k):
-    drawn = []
-    for row, k in zip(probs, top_k.tolist()):
-        kept = row.where(row >= row.topk(k + MORE).values[-1], 0)
-        drawn.append(PICK)
-    return torch.stack(drawn)
-"""
-
-
 @pytest.mark.parametrize(
     ("more", "pick", "checks"),
     [
@@ -133,15 +122,7 @@ def run(probs, top_k):
     ],
 )
 def test_a_sampler_must_draw_as_the_reference_does(cli, write, more, pick, checks):
-    definition = {
-        "name": "top_k",
-        "op_type": "sampling",
-        "axes": {"batch_size": {"type": "var"}, "vocab": {"type": "const", "value": 100}},
-        "inputs": {"probs": tensor("batch_size", "vocab"), "top_k": tensor("batch_size", dtype="int32")},
-        "outputs": {"samples": tensor("batch_size", dtype="int64")},
-        "reference": TOP_K.replace("MORE", "0").replace("PICK", "torch.multinomial(kept, 1)[0]"),
-    }
-    write("top_k.json", json.dumps(definition))
+    write("top_k.json", json.dumps(SAMPLER))
     write("mine.py", TOP_K.replace("MORE", more).replace("PICK", pick))
     [record] = cli("+case=top_k.json", "kernel=mine.py", "case.batch_size=16", "task=accuracy").records
     assert record["status"] == ("pass" if checks == [] else "fail")

@@ -60,7 +60,10 @@ def test_fit_leaves_a_group_more_than_one_channel(judged):
     [
         ("self.norm(x @ self.linear.weight.T + self.linear.bias)", LINEAR, "pass", False),
         ("nn.functional.layer_norm(self.linear(x), [40])", LINEAR, "fail", False),
-        ("self.b(self.a(x))", LINEAR.replace("self.linear", "self.a").replace("self.norm", "self.b"), "pass", True),
+        ("self.b(self.a(x))", LINEAR.replace("self.linear", "self.a").replace("self.norm", "self.b"), "pass", False),
+        ("nn.functional.layer_norm(self.a(x), [40])", LINEAR.replace("self.linear", "self.a"), "fail", False),
+        ("nn.functional.layer_norm(self.linear(x), [40])", f"{LINEAR}; self.more = torch.ones(3)", "fail", False),
+        ("nn.functional.layer_norm(self.linear(x), [40])", LINEAR.partition(";")[0], "inconclusive", True),
         ("self.norm(x @ self.t + self.linear.bias)", f"{LINEAR}; self.t = self.linear.weight.T.clone()", "pass", True),
         (
             "self.t = getattr(self, 't', self.linear.weight.T * 1)\nreturn self.norm(x @ self.t + self.linear.bias)",
@@ -70,7 +73,7 @@ def test_fit_leaves_a_group_more_than_one_channel(judged):
         ),
     ],
 )
-def test_weights_match_by_seed_and_are_varied_where_names_agree(judged, forward, init, status, is_fixed):
+def test_weights_match_by_seed_and_are_varied_where_they_can_be_paired(judged, forward, init, status, is_fixed):
     record = judged(NORMED, solution(forward, init))
     assert (record["status"], record["benchmark"]["upstream_passed"]) == (status, True)
     assert any("keep their first values" in each for each in record["warnings"]) == is_fixed
@@ -141,6 +144,7 @@ def relu(x, y, count, BLOCK: tl.constexpr):
 """
 
 
+@pytest.mark.extra("triton")
 def test_a_triton_solution_is_interpreted_on_the_cpu(judged):
     forward = "y = torch.empty_like(x)\nrelu[(triton.cdiv(x.numel(), 512),)](x, y, x.numel(), 512)\nreturn y"
     record = judged(problem("x.relu()"), solution(forward, top=TRITON), "task=all")

@@ -4,7 +4,7 @@ from runner.cli import main
 from tests.browser import PROGRAMS, open_browser
 from tests.made_up import record, store, sweep
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not all(PROGRAMS), reason="needs chromium and chromium-driver")]
+pytestmark = [pytest.mark.browser, pytest.mark.skipif(not all(PROGRAMS), reason="needs chromium and chromium-driver")]
 
 MARKUP = "</script></pre></title><img src=x onerror=document.title=1><b id=ran>\"' $\\x$ _\x00"
 KERNELS = """

@@ -59,9 +59,8 @@ def set_factor(write, tmp_path):
         ("import mine; return mine.FACTOR", "the package mine"),
         ("return ctypes.CDLL('./libinner.so').inner()", "libinner.so"),
         ("torch.ops.load_library('outer.so'); return ctypes.CDLL('libinner.so').inner()", "libinner.so"),
-        ("os.system('cc -shared -fPIC inner.c -o built.so'); return ctypes.CDLL('./built.so').inner()", "inner.c"),
     ],
-    ids=["late import", "data", "package", "ctypes", "a library's library", "compiled source"],
+    ids=["late import", "data", "package", "ctypes", "a library's library"],
 )
 def test_a_change_reruns_the_jobs_of_a_warm_worker(resume, set_factor, body, changed):
     set_factor(1)
@@ -89,7 +88,14 @@ def test_a_file_that_was_missing_is_covered(resume, write):
 
 
 def test_a_hunt_is_covered(resume, write):
-    words = ["return int(open('factor.txt').read())", "case.k=2", "task=hunt", "hunt.seconds=0.3"]
+    words = [
+        "return int(open('factor.txt').read())",
+        "case.k=2",
+        "task=hunt",
+        "hunt.seconds=2",
+        "hunt.fix=[n,k,out_dtype]",
+        "hunt.max.m=4",
+    ]
     write("factor.txt", "1")
     assert resume(*words).statuses == ["pass"] and len(resume(*words).records) == 1
     write("factor.txt", "2")
@@ -124,3 +130,16 @@ def test_a_job_whose_list_is_lost_runs_again(resume):
 def test_jobs_share_their_lists(resume):
     result = resume("return 1", "case.k=range(1,13)")
     assert len({record["loaded"] for record in result.records}) <= 2
+
+
+@pytest.mark.parametrize(
+    "start", ["subprocess.check_call(words.split())", "os.system(words)", "ctypes.CDLL(None).system(words.encode())"]
+)
+def test_a_job_that_started_a_compiler_runs_again_as_its_headers_are_unknown(resume, write, start):
+    body = f"words = 'cc -shared -fPIC scale.c -o built.so'; {start}; return ctypes.CDLL('./built.so').factor()"
+    write("scale.c", '#include "scale.h"\nint factor() { return FACTOR; }')
+    write("scale.h", "#define FACTOR 1")
+    assert resume(body).statuses == ["pass", "pass"]
+    write("scale.h", "#define FACTOR 3")
+    again = resume(body)
+    assert again.statuses == ["fail", "fail"] and "whose sources cannot be known" in again.err

@@ -4,8 +4,12 @@ import subprocess
 
 import pytest
 
+from runner.store.results import from_dict
+from runner.sweep.gate import apply_gate
 from runner.timing.intervals import Estimate
 from runner.timing.sampling import gate_verdict
+from tests import made_up
+from tests.jobs import make_job
 
 CASE = ("+case=softmax", "perf.seconds=0.3")
 KERNEL = """
@@ -58,14 +62,45 @@ def test_an_unchanged_module_meets_the_gate(cli, git):
     git("commit", "-qm", "Second", "--allow-empty")
     result = cli(*CASE, "kernel=pkg.kernel:softmax", "baseline=git:HEAD~1", "min_speedup=0.2")
     assert (result.status, own(result)["perf"]["gate"]) == (0, "met")
+    assert "The gate min_speedup=0.2 is met by 1 of 1 job." in result.out
 
 
-def test_mending_a_kernel_is_green_and_says_that_speed_was_not_tested(cli, git, write):
+@pytest.mark.parametrize(("delay", "status"), [(0, 0), (0.03, 4)])
+def test_the_commit_that_mends_a_kernel_is_gated_too(cli, git, write, delay, status):
     write("pkg/kernel.py", KERNEL.replace("softmax(-1)", "softmax(0)"))
     git("commit", "-qam", "Wrong")
     write("pkg/kernel.py", KERNEL)
+    write("helper.py", f"IN_BODY = {delay}")
     result = cli(*CASE, MINE, "baseline=git:HEAD", "min_speedup=0.95")
-    assert result.status == 0 and "min_speedup=0.95 was not tested" in own(result)["warnings"][0]
+    assert result.status == status and (not status or "may have skipped work" in own(result)["reason"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "says"),
+    [
+        ("pass", "raise NotImplementedError", "passes here, but the kernel did not run"),
+        ("raise NotImplementedError", "pass", "the baseline git:HEAD is unsupported"),
+        ("import no_such_module", "pass", "the baseline git:HEAD is unavailable"),
+    ],
+)
+def test_a_gate_that_could_not_compare_is_inconclusive(cli, git, write, old, new, says):
+    write("pkg/kernel.py", KERNEL.replace("from helper import IN_BODY", f"{old}; IN_BODY = 0"))
+    git("commit", "-qam", "Second")
+    write("pkg/kernel.py", KERNEL.replace("from helper import IN_BODY", f"{new}; IN_BODY = 0"))
+    result = cli(*CASE, MINE, "baseline=git:HEAD", "min_speedup=0.95")
+    assert result.status == 4 and says in own(result)["reason"]
+
+
+def test_an_interpreted_kernel_meets_no_gate(cli, git):
+    result = cli(*CASE, MINE, "baseline=default", "interpret=true", "min_speedup=5")
+    assert result.status == 4 and "an interpreted kernel is not timed" in result.out
+
+
+def test_a_gate_is_about_the_time_that_many_calls_take(cli, git, write):
+    delays = "import itertools\nDELAYS = itertools.cycle([0.002, 0.002, 0.06])\n"
+    write("pkg/kernel.py", delays + KERNEL.replace("+ IN_BODY", "+ next(DELAYS)"))
+    result = cli("+case=softmax", MINE, "baseline=git:HEAD", "min_speedup=0.95", "task=perf")
+    assert (result.status, own(result)["perf"]["gate"]) == (1, "missed")
 
 
 def test_a_baseline_never_falls_back_on_todays_code(cli, git, write):
@@ -99,13 +134,21 @@ def test_only_a_whole_interval_decides(low, high, verdict):
     assert gate_verdict(Estimate((low + high) / 2, low, high), 0.95) == verdict
 
 
-def test_an_undecided_gate_passes_and_says_so(cli, write):
-    write("steady.py", "import time\ndef f(x):\n    time.sleep(0.03)\n    return x.float().softmax(-1).to(x.dtype)")
-    turns = "import itertools, time\nturns = itertools.cycle([0.005] * 3 + [0.12] * 3)\n"
-    write("uneven.py", f"{turns}def f(x):\n    time.sleep(next(turns))\n    return x.float().softmax(-1).to(x.dtype)")
-    result = cli(*CASE, "kernel=uneven.py:f", "baseline=steady.py:f", "min_speedup=0.95", "skip_checks=[timed_output]")
-    assert (result.status, result.latest[0]["perf"]["gate"]) == (0, "undecided")
-    assert "min_speedup=0.95 is undecided" in result.out
+@pytest.mark.parametrize(("speedup", "status"), [(0.96, "pass"), (0.5, "inconclusive")])
+def test_an_undecided_gate_passes_only_if_its_estimate_meets_the_limit(speedup, status):
+    job = make_job("softmax", kernel="compiled", baseline="default", min_speedup=0.95, task="perf")
+    record = from_dict(made_up.record())
+    record.perf.speedup, record.perf.speedup_interval, record.perf.gate = speedup, (0.4, 1.1), "undecided"
+    apply_gate(job, record, "pass")
+    assert record.status == status and "min_speedup=0.95 is undecided" in (record.reason or record.warnings[0])
+
+
+def test_a_time_from_a_busy_machine_meets_no_gate():
+    job = make_job("softmax", kernel="compiled", baseline="default", min_speedup=0.95, task="perf")
+    record = from_dict(made_up.record())
+    record.perf.busy = True
+    apply_gate(job, record, "pass")
+    assert record.status == "inconclusive" and "quieter machine" in record.reason
 
 
 # It stands for the host's caches: looking through all modules makes the next call slow.

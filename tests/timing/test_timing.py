@@ -209,7 +209,8 @@ def test_work_on_another_stream_and_peak_memory_are_counted(on_device):
 def test_a_graphs_replay_is_checked(on_device):
     right, missed, refused = on_device("kernel=k.py:hungry,k.py:not_captured,k.py:not_capturable", "perf.graph=true")
     assert right["perf"]["graph"] and missed["status"] == "fail" and "replay of its graph" in missed["reason"]
-    assert not refused["perf"]["graph"] and "Timed without a graph" in refused["warnings"][0]
+    assert not refused["perf"]["graph"] and refused["status"] == "inconclusive"
+    assert "Timed without a graph" in refused["reason"]
 
 
 def test_a_warm_graph_holds_many_calls_and_a_cold_one_a_single_call(on_device):
