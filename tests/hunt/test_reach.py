@@ -167,8 +167,8 @@ def test_a_wrong_gain_under_a_wide_budget_has_a_repro(cli, write):
 
 @pytest.mark.slow
 def test_a_hunt_passes_with_what_was_not_reached(cli, write):
-    is_basic = "len(a) in (1, 2, 33, 64, 128, 144, 257)"
-    write("k.py", f"import time\ndef f(a, b):\n    time.sleep(0 if {is_basic} else 0.05)\n{RIGHT}")
-    result = cli("+case=gemm", "kernel=k.py:f", "task=hunt", "hunt.seconds=4", "hunt.fix=[n,k,out_dtype,strided]")
+    slows_down = "seen.add((a.shape, b.shape)); time.sleep(0.1 * (len(seen) > 20))"
+    write("k.py", f"import time\nseen = set()\ndef f(a, b):\n    {slows_down}\n{RIGHT}")
+    result = cli("+case=gemm", "kernel=k.py:f", "task=hunt", "hunt.seconds=6", "workers=1")
     untried = result.records[0]["hunt"]["untried"]
     assert untried and f"pass ({len(untried)} untried)" in result.out
