@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,15 +13,20 @@ import runner
 from runner.api.calls import search_path_restored, shared_server
 from runner.api.keywords import points_of
 from runner.config.matrix import Matrix
-from runner.config.readers.library import Library
 from runner.core.backend import Backend
 from runner.core.crash_context import CrashContext
 from runner.core.job import Job
 from runner.core.record import Record
-from runner.inputs.draw import RANDOM, bits, torch_dtype
-from runner.inputs.host_inputs import HostInputs, InputSet, NothingToJudge
-from runner.numerics.formats import Arithmetic
+from runner.harness.input_set import InputSet
+from runner.harness.master_inputs import MasterInputs
+from runner.harness.terms import Terms, arithmetic_for
+from runner.harness.vetting import NothingToJudge
+from runner.numerics.bits import bits
+from runner.ops.build import build
+from runner.ops.draw import RANDOM, torch_dtype
+from runner.ops.problem import BuildContext
 from runner.opspec.search_space import search_space
+from runner.reading.library import Library
 from runner.workers.pool import Pool
 from runner.workers.requests import Request
 
@@ -134,48 +138,50 @@ class OpConformance:
     case: str  # a small one
     config_dir: Path | str | None = None
 
-    def _loaded(self, folder: Path) -> tuple[HostInputs, list[InputSet]]:
-        """With an input set for the plain draw and for each probe."""
+    def _loaded(self, folder: Path) -> tuple[MasterInputs, list[InputSet]]:
+        """Also gives an input set for the plain draw and for each probe."""
         with _job(self.case, self.config_dir, folder) as job:
-            host, shape = HostInputs(job, CrashContext()), job.shape
-        arithmetic = Arithmetic.of(shape.dtype, shape.result_dtype)
-        probes = [RANDOM, *host.definition.probes(shape, arithmetic, False)]
-        return host, [InputSet(shape, probe, number, arithmetic) for number, probe in enumerate(probes)]
+            problem = build(job.shape, BuildContext())
+        arithmetic = arithmetic_for(problem)
+        master = MasterInputs(problem, Terms(arithmetic), CrashContext())
+        probes = [RANDOM, *problem.inputs.probes(arithmetic, False)]
+        return master, [InputSet(problem, probe, number, arithmetic) for number, probe in enumerate(probes)]
 
     def test_its_default_kernel_passes_in_every_dtype(self) -> None:
         runner.check("default", self.case, dtype=["bf16", "fp16", "fp32"], config_dir=self.config_dir)
 
     def test_the_budget_admits_a_rounded_result_and_no_wrong_one(self, tmp_path: Path) -> None:
-        host, input_sets = self._loaded(tmp_path)
+        master, input_sets = self._loaded(tmp_path)
         for inputs in reversed(input_sets):
             with suppress(NothingToJudge) if inputs.probe != RANDOM else nullcontext():
-                host.load(inputs)
+                master.load(inputs)
                 dtypes = {name: torch_dtype(spec) for name, spec in inputs.result_specs().items()}
                 rounded = {name: each.value.to(dtypes[name]) for name, each in inputs.expected.items()}
-                assert host.judge(rounded).right, f"the rounded reference fails {inputs.probe.check}"
-        for name, right in ((name, each.value) for name, each in list(inputs.expected.items())[:1]):
-            wrong = {"zeros": right * 0, "a result 10% too large": right * 1.1, "shifted values": right.roll(1)}
-            for what, result in wrong.items():
-                if not torch.equal(result.to(dtypes[name]), rounded[name]):
-                    assert not host.judge(rounded | {name: result.to(dtypes[name])}).right, f"{what} would pass"
-            assert right.any(), "zeros would pass"
+                assert master.judge(rounded).right, f"the rounded reference fails {inputs.probe.check}"
+        name, right = next((name, each.value) for name, each in inputs.expected.items())
+        wrong = {"zeros": right * 0, "a result 10% too large": right * 1.1, "shifted values": right.roll(1)}
+        for what, result in wrong.items():
+            if not torch.equal(result.to(dtypes[name]), rounded[name]):
+                assert not master.judge(rounded | {name: result.to(dtypes[name])}).right, f"{what} would pass"
+        assert right.any(), "zeros would pass"
 
-    def test_draws_repeat_and_mirroring_negates_the_result(self, tmp_path: Path) -> None:
-        host, (plain, *_) = self._loaded(tmp_path)
-        host.load(plain)
-        first = {name: bits(tensor).clone() for name, tensor in host.tensors.items()}
-        host.draw(replace(plain))
-        assert all(torch.equal(first[name], bits(tensor)) for name, tensor in host.tensors.items())
-        if negation := plain.shape.spec.negation:
-            host.load(negated := replace(plain, negated=True, expected={}))
+    def test_draws_repeat_and_negation_holds(self, tmp_path: Path) -> None:
+        master, (plain, *_) = self._loaded(tmp_path)
+        master.load(plain)
+        first = {name: bits(tensor).clone() for name, tensor in master.tensors.items()}
+        master.draw(plain.changed())
+        assert all(torch.equal(first[name], bits(tensor)) for name, tensor in master.tensors.items())
+        if negation := plain.problem.inputs.negation:
+            master.load(negated := plain.changed(negated=True))
             for name, each in plain.expected.items():
                 holds = torch.allclose(negation.signs[name] * each.value, negated.expected[name].value, equal_nan=True)
                 assert holds, f"negating {', '.join(negation.inputs)} must multiply {name} by {negation.signs[name]}"
 
     def test_it_has_a_cost_and_a_smaller_shape(self, tmp_path: Path) -> None:
-        shape = self._loaded(tmp_path)[0].job.shape
-        assert (shape.flops() > 0 or not (shape.spec.flops or shape.spec.shape_class)) and shape.bytes_moved() > 0
-        assert search_space(shape).boundaries(), "give some fields a role in a hunt, or it has nothing to vary"
-        if halved := shape.halved():
-            halved[0].validate()
-            assert all(spec.nbytes <= shape.tensors()[name].nbytes for name, spec in halved[0].tensors().items())
+        problem = self._loaded(tmp_path)[0].problem
+        assert problem.cost.bytes_moved > 0
+        assert problem.cost.flops > 0 or problem.shape.op.formulas.fields_are_arguments, "give it a count of FLOPs"
+        assert search_space(problem.shape).boundaries(), "give some fields a role in a hunt, or it has nothing to vary"
+        if half := problem.half():
+            whole = problem.layout.tensors
+            assert all(spec.nbytes <= whole[name].nbytes for name, spec in half[0].layout.tensors.items())

@@ -2,11 +2,12 @@
 
 from runner.core.backend import Backend, Fault
 from runner.core.errors import Unavailable
-from runner.inputs.plain_inputs import plain_inputs
 from runner.numerics.budget import Expected, expected_sum
-from runner.opspec.op import Size
-from runner.opspec.shape import ImpossibleShape, TensorSpec
-from runner.opspec.shape_class import ShapeClass as Shape
+from runner.ops.builders.python_class import plain_inputs
+from runner.ops.files.shape_class import ShapeClass as Shape
+from runner.opspec.fields import Size
+from runner.opspec.shape import ImpossibleShape
+from runner.opspec.tensors import TensorSpec
 
 __all__ = [
     "Backend",

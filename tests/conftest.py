@@ -17,7 +17,7 @@ import yaml
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 from runner.cli import main
-from runner.config.models.layer_reader import LayerReader
+from runner.importers.models.layer_reader import LayerReader
 from runner.store.results import as_dict, read_records
 from runner.workers.exits import exit_record
 from runner.workers.fork_server import ForkServer

@@ -1,14 +1,21 @@
 """Builds and runs jobs in this process, for tests that need no isolation."""
 
+from dataclasses import replace
 from functools import cache
 
 from runner.config.matrix import Matrix
 from runner.config.overrides import Assignment
-from runner.config.readers.library import Library
-from runner.config.readers.op_files import names_of_ops
 from runner.config.sweep_points import make_point
+from runner.core.crash_context import CrashContext
+from runner.core.job import TrialLimit
+from runner.execution.executor import Executor
+from runner.harness.input_set import InputSet
+from runner.harness.master_inputs import MasterInputs
+from runner.harness.terms import Terms, arithmetic_for
+from runner.ops.draw import RANDOM
+from runner.ops.files.op_files import names_of_ops
+from runner.reading.library import Library
 from runner.store.results import as_dict
-from runner.tasks.execute import Executor
 
 OPS = names_of_ops(Library())
 
@@ -28,3 +35,24 @@ def make_job(case, fields=None, **keys):
 
 def run_job(case, fields=None, **keys):
     return as_dict(Executor().run(make_job(case, fields, **keys)))
+
+
+def as_trial(job, **limit):
+    """Makes it one of a hunt's trials."""
+    return replace(job, trial=TrialLimit(**limit))
+
+
+def problem_of(job):
+    return Executor().build(job)
+
+
+def master_of(job):
+    problem = problem_of(job)
+    return MasterInputs(problem, Terms(arithmetic_for(problem), job.seed), CrashContext())
+
+
+def loaded(job, probe=RANDOM, number=0):
+    """The master copy of one set of inputs, with its answer."""
+    master = master_of(job)
+    master.load(InputSet(master.problem, probe, number, master.terms.arithmetic))
+    return master

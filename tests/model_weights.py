@@ -5,10 +5,10 @@ import json
 import torch
 import transformers
 
-from runner.config.models.model_suite import Workload
-from runner.config.models.parts import Parts
+from runner.importers.models.model_suite import ModelWorkload
+from runner.importers.models.parts import Parts
 
-ONE_STEP = Workload((1,), (64,), (16,), (), ())
+ONE_STEP = ModelWorkload((1,), (64,), (16,), (), ())
 ONE_STEP_SUITE = json.dumps({"whole_model": vars(ONE_STEP)})
 
 

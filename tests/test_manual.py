@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from runner.config.keys import KEYS
+from tests import generated_tables
 from tests.conftest import ROOT, environment
 from tests.manual import assert_works, blocks, commands, marks_of
 
@@ -56,3 +58,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
+
+
+@pytest.mark.parametrize("page", generated_tables.TABLES)
+def test_the_generated_tables_are_up_to_date(page):
+    assert generated_tables.current(page) == (ROOT / "docs" / page).read_text(), "run python -m tests.generated_tables"
+
+
+def test_help_gives_the_meaning_of_every_key(cli):
+    printed = " ".join(cli("--help").out.split())
+    assert all(f"{key.name}={key.spelling} {key.about.replace('`', '')}" in printed for key in KEYS.values())

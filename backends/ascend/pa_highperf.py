@@ -53,7 +53,7 @@ def _limits(
         (shape.head_dim * shape.block_size <= 16384, "head_dim × block_size of at most 16384"),
     )
     cores = cores or (device_facts or {}).get("cube_cores") or USUAL_CORES
-    dims, dtype = shape.presented()["k_cache"].dims, getattr(torch, shape.dtype)
+    dims, dtype = shape.tensor_layout.whole_inputs["k_cache"].dims, getattr(torch, shape.dtype)
     lengths = list(shape.spelt_out("context_len"))
     plan = plan_launch(dir, lengths, shape.num_heads, dims, shape.table_width, shape.softmax_scale, dtype, cores)
     if workspace == "as_given" and (shortfalls := ", and ".join(plan.shortfalls())):

@@ -34,8 +34,9 @@ def _keywords(
     implementation: str = "auto",
 ) -> dict[str, Any]:
     # The flags last only for this kernel's calls. Setting them in each call would cost 30 µs.
-    for name, flag in IMPLEMENTATIONS.items() if implementation != "auto" else ():
-        getattr(torch.backends.cuda, f"enable_{flag}_sdp")(name == implementation)
+    if implementation != "auto":
+        for name, flag in IMPLEMENTATIONS.items():
+            getattr(torch.backends.cuda, f"enable_{flag}_sdp")(name == implementation)
     heads, length = (1, 2) if layout == "HND" else (2, 1)
     q_len, kv_len = q.shape[length], k.shape[length]
     keywords: dict[str, Any] = {"enable_gqa": True} if q.shape[heads] != k.shape[heads] else {}

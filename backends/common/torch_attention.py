@@ -139,14 +139,17 @@ def attend(
     out, lse = (q.new_zeros(*q.shape[:3], *more, dtype=torch.float32) for more in (v.shape[3:], ()))
     k, v = options.widened(k, v)
     keys = torch.arange(kv_len, device=q.device)
-    for rows in tiles_of_rows(q, kv_len) if kv_len else ():
-        scores = grouped_product(q[:, :, rows].float(), k.mT).mul_(scale)
-        if options:
-            scores = options.applied(scores, torch.arange(kv_len - q_len, kv_len, device=q.device)[rows, None] - keys)
-        if bias is not None:
-            scores += bias[:, :, rows]
-        visible = visible_keys(rows, q_len, kv_len, causal, window, q)
-        out[:, :, rows], lse[:, :, rows] = options.with_sinks(*softmax_times_values(scores, visible, v))
+    if kv_len:
+        for rows in tiles_of_rows(q, kv_len):
+            scores = grouped_product(q[:, :, rows].float(), k.mT).mul_(scale)
+            if options:
+                scores = options.applied(
+                    scores, torch.arange(kv_len - q_len, kv_len, device=q.device)[rows, None] - keys
+                )
+            if bias is not None:
+                scores += bias[:, :, rows]
+            visible = visible_keys(rows, q_len, kv_len, causal, window, q)
+            out[:, :, rows], lse[:, :, rows] = options.with_sinks(*softmax_times_values(scores, visible, v))
     return out, lse
 
 

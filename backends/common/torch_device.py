@@ -36,11 +36,8 @@ class TorchAccelerator(Backend):
         except RuntimeError as error:
             raise Unavailable(f"The device does not open ({first_line(error)})") from error
 
-    def count_devices(self) -> int:
-        return self.find_runtime().device_count()
-
     def device_count(self) -> int:
-        return self.runtime.device_count()
+        return self.find_runtime().device_count()
 
     def free_memory(self) -> int:
         vars(self).pop("_eviction_buffer", None)

@@ -1,6 +1,6 @@
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from time import perf_counter_ns  # bound now, before any kernel could replace it
 from typing import Any
@@ -11,7 +11,6 @@ from backends.cpu import triton_shim
 from runner.core.backend import Backend, Call
 from runner.core.errors import Unavailable
 from runner.core.host import free_host_memory, last_level_cache_bytes, processor_name
-from runner.opspec.shape import Shape
 
 
 def require_shim(dtypes: Iterable[str]) -> str | None:
@@ -63,8 +62,8 @@ class CpuBackend(Backend):
         os.environ["TRITON_INTERPRET"] = "1"
         triton_shim.install_shim()
 
-    def interpreter_warnings(self, shape: Shape) -> list[str]:
-        misfit = require_shim(spec.dtype for spec in shape.tensors().values())
+    def interpreter_warnings(self, dtypes: Collection[str]) -> list[str]:
+        misfit = require_shim(dtypes)
         lacks = "libdevice, autotuning and the check of each address are missing, and bfloat16 and FP8 are wrong"
         return [f"{misfit}. So {lacks}."] if misfit else []
 

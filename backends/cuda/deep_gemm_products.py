@@ -18,8 +18,8 @@ PADDING_ROW = -1
 
 def _limits(shape: Shape, device_facts: Facts, declared_precision: tuple[str, ...]) -> None:
     in_fp8, on_sm90 = "fp8" in declared_precision, sm(device_facts) == 90
-    results = ("bfloat16", "float32") if shape.op == "gemm" and not (in_fp8 and on_sm90) else ("bfloat16",)
-    step = 16 if in_fp8 else 64 if on_sm90 and shape.op == "grouped_gemm" else 8
+    results = ("bfloat16", "float32") if shape.op.name == "gemm" and not (in_fp8 and on_sm90) else ("bfloat16",)
+    step = 16 if in_fp8 else 64 if on_sm90 and shape.op.name == "grouped_gemm" else 8
     demand(
         "deep_gemm",
         supported_gpu(device_facts),

@@ -29,7 +29,7 @@ def _library(version: int) -> Any:
 
 
 def _limits(version: int, shape: Shape, device_facts: Facts, gradients: list[str]) -> None:
-    is_paged, family = shape.op == "paged_decode", (sm(device_facts) or 90) // 10
+    is_paged, family = shape.op.name == "paged_decode", (sm(device_facts) or 90) // 10
     own = {
         2: [(not is_paged or shape.block_size % 256 == 0, "a block_size that is a multiple of 256")],
         3: [(family in (8, 9), "a GPU from sm80 to sm90")],

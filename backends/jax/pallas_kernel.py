@@ -8,9 +8,9 @@ import jax
 from jax.experimental.pallas import tpu as pltpu
 
 from backends.common.limits import demand
-from runner.core.calling import Convention, KernelCall
 from runner.core.kernel import Function, kernel
 from runner.opspec.shape import Shape
+from runner.standalone.calling import Convention, KernelCall
 
 CHIPS = {"v5e": "TPU v5e", "v5p": "TPU v5p", "v6e": "TPU v6e", "v7": "TPU7x"}
 USUAL_CHIP = "v6e"
@@ -30,9 +30,11 @@ def _lower(adapter: KernelCall, shape: Shape, arguments: Mapping[str, Any], chip
     demand("lowering", (chip in CHIPS, f"a chip of {', '.join(CHIPS)}"))
 
     def call(arrays: dict[str, Any]) -> Any:
-        return adapter.main.function(**adapter.arguments({**arguments, **shape.settings(), **arrays}))
+        return adapter.main.function(**adapter.arguments({**arguments, **shape.arguments(), **arrays}))
 
-    specs = {name: jax.ShapeDtypeStruct(spec.dims, spec.dtype) for name, spec in shape.presented().items()}
+    specs = {
+        name: jax.ShapeDtypeStruct(spec.dims, spec.dtype) for name, spec in shape.tensor_layout.whole_inputs.items()
+    }
     mesh = jax.sharding.AbstractMesh((), (), abstract_device=jax.sharding.AbstractDevice(CHIPS[chip], 1, "tpu"))
     try:
         # An earlier job in this process may have left the interpreter on.

@@ -17,7 +17,6 @@ derived:
   pages: (num_blocks or least_pages) - idle_pages
   slots: pages * block_size
   table_width: max(1, ceil_div(max_model_len or longest, block_size))
-  row_lengths: "'context_lens'"  # the input that has the length behind each row of a result
 requires:
   - {holds: longest <= (max_model_len or longest), message: "context_len ({longest}) exceeds max_model_len ({max_model_len})"}
   - {holds: pages >= live_pages, message: "num_blocks is {pages}, but the sequences need {live_pages} pages"}

@@ -10,7 +10,6 @@ derived:
   pairs: >-
     total(triangle(context_len) - triangle(old_len) - triangle(context_len - reach) + triangle(old_len - reach), batch)
   keys_read: total(min(q_len, 1) * min(context_len, q_len - 1 + reach), batch)
-  row_lengths: "null"
 requires:
   - holds: largest(q_len - context_len) <= 0
     message: q_len ({q_len}) exceeds context_len ({context_len}), which includes the new tokens

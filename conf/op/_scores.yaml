@@ -18,5 +18,4 @@ inputs:
   k_scale: &scale {shape: [1], dtype: float32, when: kv_dtype, grad: false}
   v_scale: *scale
 arguments: {softcap: softcap, head_dim_v: head_dim_v}
-added: [softcap, head_dim_v, alibi_slopes, sinks, k_scale, v_scale]
 implicit: [head_dim_v]

@@ -33,6 +33,7 @@ outputs:
   out: {<<: *rows, shape: out_dims}
   lse: {shape: [batch, num_heads, q_len], dtype: float32, axes: [sequence, head, row], when: return_lse, grad: false}
 arguments: {causal: causal, window: window, return_lse: return_lse, layout: layout}
+passed_as_none: [window, bias]
 flops: 2 * batch * num_heads * (head_dim + value_dim) * pairs
 backward_flops: 2 * batch * num_heads * (3 * head_dim + 2 * value_dim) * pairs  # five products, as the scores are computed again
 negation: {inputs: [q, k, v], signs: {out: -1, lse: 1}}

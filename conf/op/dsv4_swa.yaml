@@ -11,7 +11,7 @@ derived:
 inputs:
   q: [queries, num_heads, head_dim]
   new_kv: {shape: [queries, head_dim], grad: false}
-  kv_cache: {shape: [pages, block_size, 2 * head_dim], dtype: uint8, idle_rows: idle_pages}
+  kv_cache: {shape: [pages, block_size, 2 * head_dim], axes: [page, slot, byte], dtype: uint8, idle_rows: idle_pages}
   sinks: {shape: [num_heads], dtype: float32, when: normalize}
 updates: [kv_cache]
 may_return_updates: true
@@ -22,6 +22,7 @@ outputs:
   m: *partial
 arguments: {window: window}
 always_needed: [window]
+passed_as_none: [sinks]
 bytes: 2 * head_dim * keys_read + bytes_q + bytes_new_kv + bytes_sinks + bytes_out + bytes_l + bytes_m
 negation: {inputs: [q, new_kv, kv_cache], signs: {out: -1, l: 1, m: 1}}
 example: {batch: 2, num_heads: 8, head_dim: 128, block_size: 16, q_len: 8, context_len: 100, window: 32}

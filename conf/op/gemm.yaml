@@ -1,5 +1,5 @@
 about: A dense matrix product.
-module: runner.ops.products.gemm
+module: runner.ops.matmul.gemm
 fields:
   m: {hunt: extent}
   n: {hunt: extent}
@@ -20,7 +20,6 @@ outputs:
     shape: "[batch_count, m, n] if batch_count else [m, n]"
     axes: "['matrix', 'row', 'column'] if batch_count else ['row', 'column']"
 arguments: {batch_count: batch_count, transpose_b: transpose_b}
-added: [batch_count, transpose_b, bias]
 implicit: [batch_count, transpose_b]
 flops: 2 * m * n * k * (batch_count or 1)
 precisions: [half_accumulate, tf32, bf16_operands, fp8]

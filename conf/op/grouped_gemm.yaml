@@ -1,5 +1,5 @@
 about: Consecutive groups of rows, each multiplied by its own matrix.
-module: runner.ops.products.grouped_gemm
+module: runner.ops.matmul.grouped_gemm
 fields:
   m: {type: count, hunt: extent}
   n: {hunt: extent}
@@ -27,7 +27,7 @@ half:
 hunt:
   empty: {m: 0}
   far: {n: end}
-  search: runner.ops.products.search.GroupSearch
+  search: runner.ops.matmul.search.GroupSearch
 example: {dtype: bfloat16, m: 128, n: 96, k: 256, num_groups: 4}
 kernels:
   ascend: {npu_grouped_matmul: "backends.ascend.npu_gemm:grouped_matmul"}

@@ -6,7 +6,6 @@ fields:
 derived:
   keys_read: total(min(context_len, window), batch) if window else tokens
 arguments: {window: window}
-added: [window, softcap, head_dim_v, alibi_slopes, sinks, k_scale, v_scale]
 inputs:
   q: [batch, num_heads, head_dim]
   k_cache: &cache {shape: [pages, block_size, num_kv_heads, head_dim], dtype: kv_type, idle_rows: idle_pages}

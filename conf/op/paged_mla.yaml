@@ -13,7 +13,7 @@ inputs:
   # What is stored into a cache gets no gradient.
   new_kv_c: {shape: [queries, kv_lora_rank], grad: false}
   new_k_pe: {shape: [queries, rope_dim], grad: false}
-  kv_cache: {shape: [pages, block_size, key_dim], idle_rows: idle_pages, grad: false}
+  kv_cache: {shape: [pages, block_size, key_dim], axes: [page, slot, channel], idle_rows: idle_pages, grad: false}
 updates: [kv_cache]
 may_return_updates: true
 outputs:

@@ -12,6 +12,7 @@ inputs:
 outputs:
   out: {shape: [queries, num_heads, value_dim], axes: [token, head, channel]}
 arguments: {window: window}
+passed_as_none: [window]
 flops: 2 * num_heads * (head_dim + value_dim) * pairs
 bytes: (bytes_k_cache + bytes_v_cache) // slots * keys_read + bytes_q + bytes_out
 negation: {inputs: [q, k_cache, v_cache], signs: {out: -1}}

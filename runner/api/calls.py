@@ -17,12 +17,12 @@ from msgspec import structs
 
 from runner.api.keywords import points_of
 from runner.config.matrix import Matrix
-from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
 from runner.core.exit_status import exit_status
 from runner.core.record import FAILED, Record
 from runner.hunt.hunt import hunt
+from runner.reading.library import Library
 from runner.store.results import as_dict, read_records
 from runner.sweep.run import run_jobs
 from runner.workers.fork_server import ForkServer

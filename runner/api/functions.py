@@ -16,9 +16,9 @@ from typing import Any
 import cloudpickle
 
 from runner.core.errors import UsageError, describe
-from runner.core.importing import import_source
 from runner.core.job import KernelRef
 from runner.harness.kernel_files import is_users
+from runner.standalone.importing import import_source
 
 Settings = dict[str, dict[str, Any]]  # file → global → value
 

@@ -6,35 +6,37 @@ from pathlib import Path
 from typing import Any
 
 from runner.api.functions import reference_to
+from runner.config.keys import DEFAULTS, KEYS
 from runner.config.overrides import Assignment, assignment, expand, is_for_hydra
-from runner.config.readers.field_names import meanings
-from runner.config.readers.library import Library
-from runner.config.readers.op_files import fields_of_any_op
-from runner.config.sweep_points import SweepPoints, defaults, make_point
+from runner.config.sweep_points import SweepPoints, make_point
 from runner.core.errors import UsageError
 from runner.core.host import BUNDLED, cache_folder
 from runner.core.job import KernelRef
+from runner.ops.files.field_names import meanings
+from runner.ops.files.op_files import fields_of_any_op
 from runner.opspec.op import Op
-
-# A list for one of these sweeps it. For any other key, a list is one value.
-SWEPT_BY_LIST = ("case", "suite", "model", "tp", "ep", "dtype", "backend", "kernel", "baseline", "task", "seed")
+from runner.reading.library import Library
 
 
 def points_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Library, scratch: Path) -> SweepPoints:
     words = [word for word in overrides if word not in ("-m", "--multirun")]
-    for word in filter(is_for_hydra, words):
+    if word := next(filter(is_for_hydra, words), None):
         raise UsageError(f"{word} is for the command line: from Python, jobs run on this machine.")
-    texts = expand(words, library, keys.get("max_jobs", defaults()["max_jobs"]))
+    texts = expand(words, library, keys.get("max_jobs", DEFAULTS["max_jobs"]))
     axes = {assignment(axis[0]).key: list(map(assignment, axis)) for axis in texts}
     is_hunt = "hunt" in str([keys.get("task"), axes.get("task")])
     named: dict[str, KernelRef] = {}
     for name, given in keys.items():
         key = (
             f"case.{name}"
-            if name not in defaults() and "." not in name and _is_field(name, library, keys.get("case"))
+            if name not in DEFAULTS and "." not in name and _is_field(name, library, keys.get("case"))
             else name
         )
-        values = list(given) if key in SWEPT_BY_LIST and isinstance(given, list | tuple | range) else [given]
+        values = (
+            list(given)
+            if key in KEYS and KEYS[key].is_swept_by_list and isinstance(given, list | tuple | range)
+            else [given]
+        )
         if not values:
             raise UsageError(f"{name} has no values.")
         values = [_with_targets(each, scratch, is_hunt) if key == "case" else each for each in values]

@@ -17,14 +17,15 @@ from runner.api.calls import as_value_error, assert_passes
 from runner.api.functions import reference_to
 from runner.api.same_call import Placeholder
 from runner.config.kernels import Catalogue
-from runner.config.readers.library import Library
-from runner.config.readers.op_description import described_op
 from runner.core.errors import UsageError, describe, unknown
 from runner.core.job import KernelRef
-from runner.core.signatures import parameters
-from runner.inputs.plain_reference import spec_of
 from runner.numerics.formats import CASE_FORMATS
-from runner.opspec.backward_shape import UPSTREAM
+from runner.ops.draw import spec_of
+from runner.ops.files.kinds import Samples
+from runner.ops.files.op_description import described_op
+from runner.opspec.outline import UPSTREAM
+from runner.reading.library import Library
+from runner.standalone.signatures import parameters
 
 WRAPPER = "from runner.api.same_call import SameCall\n\nfunction = SameCall({target!r}, {arguments!r}, {is_kernel})\n"
 
@@ -48,7 +49,7 @@ def assert_matches(
     with tempfile.TemporaryDirectory() as scratch, as_value_error():
         if not callable(kernel) or not callable(reference):
             raise UsageError("assert_matches takes the kernel and then the reference, both as functions.")
-        for key in keys.keys() & {"case", "suite", "dtype", "model", "fit"}:
+        if key := next(iter(keys.keys() & {"case", "suite", "dtype", "model", "fit"}), None):
             raise UsageError(f"assert_matches takes its shapes and dtypes from the arguments, so it has no {key}.")
         folder, args = Path(scratch), (args,) if isinstance(args, torch.Tensor) else tuple(args)
         names = _names(reference, len(args))
@@ -79,12 +80,13 @@ def assert_matches(
                 (each for each in CASE_FORMATS if each in {spec.dtype for spec in specs.values()}), "float32"
             ),
         }
-        observes = "updates" not in keys
-        op = described_op(reference_ref.name.rpartition(":")[2], description | {"updates": tensors_of("updates")}, ())
+        finds_updates, file = "updates" not in keys, str(folder / "samples.pt")
+        op = described_op(reference_ref.name.rpartition(":")[2], description | {"updates": tensors_of("updates")})
+        fixed = tuple(tensors_of("fixed"))
         op = replace(
-            op, samples=str(folder / "samples.pt"), fixed=tuple(tensors_of("fixed")), updates_are_observed=observes
+            op, code=Samples(reference=str(reference_ref.target), file=file, fixed=fixed, finds_updates=finds_updates)
         )
-        torch.save({name: sample.cpu().clone() for name, sample in samples.items()}, str(op.samples))
+        torch.save({name: sample.cpu().clone() for name, sample in samples.items()}, file)
         usual = {"backend": _backend_of(next(iter(samples.values())).device.type), "clobbers": tensors_of("clobbers")}
         assert_passes([], usual | keys | {"kernel": kernel_ref, "case": {"op": op}})
 

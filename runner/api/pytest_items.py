@@ -15,13 +15,13 @@ import pytest
 from runner.api.calls import diagnosis, search_path_restored, shared_server
 from runner.api.keywords import points_of
 from runner.config.matrix import Matrix
-from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
 from runner.core.errors import UsageError
 from runner.core.exit_status import kernels_that_never_ran
 from runner.core.job import Job, as_override
 from runner.core.record import NOT_RUN, RED, Record
 from runner.hunt.hunt import hunt
+from runner.reading.library import Library
 from runner.store.run_folder import RunFolder
 from runner.sweep.devices import pin_devices
 from runner.sweep.inspection import inspected
@@ -98,7 +98,7 @@ class JobTest(pytest.Item):
     def __init__(self, *, job: Job, **rest: Any) -> None:
         super().__init__(**rest)
         self._job = job
-        self.extra_keyword_matches.update([job.shape.op, job.task])
+        self.extra_keyword_matches.update([job.shape.op.name, job.task])
 
     def runtest(self) -> None:
         assert isinstance(self.parent, SuiteFile)

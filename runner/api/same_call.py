@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from runner.core.signatures import parameters
-from runner.inputs.plain_reference import find_function
+from runner.core.users_code import find_function
+from runner.standalone.signatures import parameters
 
 
 @dataclass(frozen=True)

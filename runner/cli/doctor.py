@@ -8,11 +8,11 @@ from typing import Any
 
 from runner.cli.parser import Parser, path
 from runner.config.kernels import Catalogue
-from runner.config.readers.library import Library
 from runner.core.errors import UsageError
 from runner.core.host import describe_host
 from runner.core.record import Record, to_plain
 from runner.doctor.experiments import Doctor, Result
+from runner.reading.library import Library
 from runner.report.text import plain
 from runner.store.run_folder import RunFolder
 from runner.workers.fork_server import ForkServer

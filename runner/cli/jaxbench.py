@@ -1,25 +1,21 @@
 """The jaxbench command: run workload modules in JAXBench's format, or verify adapted copies of them."""
 
 import contextlib
-import json
-import re
-import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
 from tabulate import tabulate
 
+from runner.benchmarks.jaxbench.jobs import OPTIMIZED, config_job, rerun_command, workload_jobs
 from runner.cli import INTERRUPTED
 from runner.cli.parser import Parser, path
-from runner.config.kernels import BackendConfig, Catalogue
-from runner.config.readers.library import Library
+from runner.config.kernels import Catalogue
 from runner.core.errors import UsageError, unknown
 from runner.core.exit_status import exit_status
 from runner.core.host import describe_host
-from runner.core.job import Case, Job, KernelRef, Workload
+from runner.core.job import Job
 from runner.core.record import Record
+from runner.reading.library import Library
 from runner.report.contents import Report
 from runner.report.html.page import write_page
 from runner.report.notes import summary
@@ -48,7 +44,7 @@ def main(words: list[str]) -> int:
     if not flags.timeout > 0:
         raise UsageError("--timeout must be a positive number of seconds.")
     backend = backends[flags.backend]
-    jobs = list(_workloads(flags.folder, flags.against, backend, flags.interpret))
+    jobs = list(workload_jobs(flags.folder, flags.against, backend.ref, flags.interpret))
 
     host, interrupted = describe_host(), False
     with contextlib.closing(RunFolder(flags.out)) as run, contextlib.closing(ForkServer()) as server:
@@ -56,7 +52,7 @@ def main(words: list[str]) -> int:
             for job in jobs:
                 with Pool(server, 1, flags.timeout) as pool:
                     for config, record in _records(job, str(backend.workloads), pool, run):
-                        record.rerun = None if record.status == "pass" else _command(job)
+                        record.rerun = None if record.status == "pass" else rerun_command(job)
                         record.env |= host
                         run.append(config, record)
         except KeyboardInterrupt:
@@ -67,34 +63,6 @@ def main(words: list[str]) -> int:
     write_page(Report({run.path: records}), run.path)
     print(f"Results: {run.path}", file=sys.stderr)
     return INTERRUPTED if interrupted else exit_status(records)
-
-
-def _workloads(folder: Path, against: Path | None, backend: BackendConfig, interpret: bool) -> Iterator[Job]:
-    originals = sorted(folder.rglob("baseline.py"), key=_in_natural_order)
-    if not originals:
-        raise UsageError(f"there is no baseline.py in or under {folder}.")
-    if against and not any(against.rglob("reference.py")):
-        raise UsageError(f"there is no reference.py in or under {against}.")
-    for original in originals:
-        within = original.parent.relative_to(folder)
-        name = within.as_posix() if within.parts else folder.resolve().name
-        options = {}
-        if against:
-            alone = not within.parts and (against / "reference.py").is_file()
-            options["against"] = str((against if alone else against / name).absolute())
-        job = Job(
-            Case(name, Workload("jaxbench", "bfloat16", 0)),
-            backend.ref,
-            KernelRef("workload", f"{original.absolute()}:workload"),
-            task="accuracy" if against else "perf",
-            options_json=json.dumps(options),
-            interpret=interpret,
-        )
-        yield job
-        # These are Pallas TPU kernels, which nothing else can run.
-        optimized = original.absolute().with_name("optimized.py")
-        if optimized.is_file() and not against and (interpret or backend.ref.name == "tpu"):
-            yield replace(job, kernel=KernelRef("optimized", f"{optimized}:workload"))
 
 
 def _records(job: Job, module: str, pool: Pool, run: RunFolder) -> Iterator[tuple[Job, Record]]:
@@ -110,24 +78,12 @@ def _records(job: Job, module: str, pool: Pool, run: RunFolder) -> Iterator[tupl
     if listed.unstored.configs != [""]:
         run.log_for(job).unlink(missing_ok=True)
     for index, name in enumerate(listed.unstored.configs):
-        case = Case(f"{job.case.name}[{name}]" if name else job.case.name, Workload("jaxbench", "bfloat16", index))
-        config = replace(job, case=case)
+        config = config_job(job, index, name)
         yield config, answer(config, "run_config")
-
-
-def _command(job: Job) -> str:
-    words = ["jaxbench", str(Path(str(job.kernel.target)).parent), "--backend", job.backend.name]
-    words += ["--against", job.options["against"]] if job.options else []
-    words += ["--interpret"] if job.interpret else []
-    return shlex.join(["python", "-m", "runner", *words])
 
 
 def _line(record: Record) -> list[str]:
     remarks = [record.reason or "", *(f"Warning: {warning}" for warning in record.warnings)]
     time = figure(record.perf.median_ms if record.perf else None)
-    name = record.case + (" (optimized)" if record.kernel == "optimized" else "")
+    name = record.case + (" (optimized)" if record.kernel == OPTIMIZED else "")
     return [plain(name), record.status, time, plain(" ".join(remarks).strip())]
-
-
-def _in_natural_order(file: Path) -> list[str]:
-    return [part.zfill(9) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))]

@@ -7,18 +7,19 @@ from functools import cached_property
 
 from tabulate import tabulate
 
-from runner.cli.op_pages import field_names, page, signature
 from runner.cli.parser import Parser, path
-from runner.config.kernels import Catalogue, default_kernel
-from runner.config.models.model_config import ModelConfig
-from runner.config.readers.cases import CaseSpec, load_case, op_of, resolve_case
-from runner.config.readers.library import Library
-from runner.config.readers.op_files import names_of_ops, op_named
-from runner.config.readers.values import one_of
+from runner.config.cases import load_case, op_of, resolve_case
+from runner.config.kernels import Catalogue
 from runner.config.suites import load_suite
 from runner.core.errors import UsageError, first_line
-from runner.core.job import OF_REFERENCE, Case, Job, KernelRef
+from runner.core.job import Case, Job, KernelRef
+from runner.importers.models.model_config import ModelConfig
+from runner.ops.files.op_files import names_of_ops, op_named
+from runner.ops.files.op_pages import field_names, page, signature
 from runner.opspec.op import Op
+from runner.reading.case_spec import CaseSpec
+from runner.reading.library import Library
+from runner.reading.values import one_of
 from runner.report.text import plain, shape_text
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
@@ -67,7 +68,7 @@ class Listing:
         for name in self.library.names("case"):
             try:
                 shape = self._case(name).shape
-                yield name, shape.op, shape.dtype, shape_text(shape.fields())
+                yield name, shape.op.name, shape.dtype, shape_text(shape.fields())
             except UsageError as error:
                 yield name, "", "", first_line(error)
 
@@ -106,9 +107,8 @@ class Listing:
 
     def op_page(self, name: str) -> Iterator[str]:
         op = op_named(self.library, name)
-        plain_ones = OF_REFERENCE if op.reference else ()
         kernels = {name: list(config.kernels.get(op.name, ())) for name, config in self.catalogue.backends.items()}
-        return page(op, {"torch backends": list(plain_ones)} | kernels)
+        return page(op, {"torch backends": list(op.code.own_kernels())} | kernels)
 
     def backends(self) -> Rows:
         for name in self.catalogue.backends:
@@ -118,7 +118,9 @@ class Listing:
         for name, config in self.catalogue.backends.items():
             for number, (kernel, obstacle) in enumerate(self._obstacles[name].items()):
                 defaults = {
-                    op: default_kernel(self._ops.get(op), own) for op, own in config.kernels.items() if kernel in own
+                    op: self._ops[op].code.default_kernel(own)
+                    for op, own in config.kernels.items()
+                    if kernel in own and op in self._ops
                 }
                 ops = ", ".join(f"{op}*" if default == kernel else op for op, default in defaults.items())
                 # The reason that a whole backend is out of reach is given once.
@@ -140,7 +142,9 @@ class Listing:
         for name in self.library.names("case"):
             with contextlib.suppress(UsageError):
                 case = self._case(name)
-                examples[case.shape.op] = examples.get(case.shape.op, case) if name != case.shape.op else case
+                examples[case.shape.op.name] = (
+                    examples.get(case.shape.op.name, case) if name != case.shape.op.name else case
+                )
         jobs = {
             (name, kernel): Job(examples[op], config.ref, KernelRef(kernel, target, builtin=True))
             for name, config in self.catalogue.backends.items()

@@ -13,7 +13,7 @@ from runner.report.best import Best
 from runner.report.contents import Report
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.render import FORMATS, json_lines, render
-from runner.report.selection import Selection
+from runner.report.selection import RecordFilter
 from runner.store.compact import read_compact
 from runner.store.results import RESULTS_FILE, to_json
 
@@ -33,7 +33,7 @@ def main(words: list[str]) -> int:
     parser.add_argument("--best", action="store_true", help="the fastest right kernel and options for each shape")
     flags = parser.parse_intermixed_args(words)
     form = flags.format or format_of(flags.output)
-    selection = Selection(flags.rows, flags.columns, flags.metric, flags.where)
+    selection = RecordFilter(flags.rows, flags.columns, flags.metric, flags.where)
     if form == "junit" and selection.asks_for_table:
         print("warning: junit has no table, so --rows, --columns and --metric have no effect.", file=sys.stderr)
     if flags.best and (form not in ("table", "md", "json") or selection.asks_for_table):

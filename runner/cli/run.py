@@ -12,56 +12,16 @@ from runner.cli.parser import Parser, path
 from runner.core.version import __version__
 from runner.workers.fork_server import ForkServer
 
-HELP = """\
-shape-matrix checks and times accelerator kernels over declared shapes.
-
-  python -m runner +suite=smoke
-      Check and time the built-in kernels on the CPU, in a few seconds.
-  python -m runner +case=paged_decode kernel=my_kernels.py:paged baseline=default
-      Check your own function, and time it against the built-in one.
-      With task=hunt, search for shapes that break it.
-  python -m runner +case=my_case.yaml kernel=my_kernels.py:norm
-      Check any kernel against the plain PyTorch function that the case names as reference.
-  python -m runner -m +case=qwen3_b256 case.batch=1,16 dtype=bf16,fp16 backend=cpu,cuda
-      Sweep: with -m, a,b runs each value, and the run ends in a comparison table.
-  python -m runner list
-      Show the cases, suites, models, ops, backends and kernels.
-  python -m runner report outputs/RUN --format md
-      Rebuild and merge runs' tables, as table, md, csv, json, junit or html.
-      With --best, the fastest right kernel and options for each shape.
-
-Keys
-  +case=NAME|FILE.yaml   case.FIELD=VALUE   dtype=bf16|fp16|fp32
-  +suite=NAME|FILE.yaml|FILE.csv|FILE.xlsx|TRACE.json.gz   ignore_columns=[NAME,...]|unknown
-  +case=PROBLEM.py|DEFINITION.json   +suite=FOLDER|WORKLOADS.jsonl   kernel=SOLUTION.py|SOLUTION.json|FOLDER
-  +model=NAME|config.json|hf:ORG/NAME   tp=N   ep=N   (with +suite=model, the whole model)   kernel_op=OP
-  backend=cpu|cuda|rocm|ascend|jax|tpu   kernel=default|NAME|FILE.py:FUNCTION   options.NAME=VALUE
-  baseline=KERNEL|git:REVISION   min_speedup=0.95
-  task=all|accuracy|perf|plan|hunt   precision=[...]   skip_checks=[...]   known=FILE
-  hunt.seconds=N   hunt.fix=[FIELD,...]   hunt.min.FIELD=N   hunt.max.FIELD=N
-  perf.cache=cold|warm   perf.graph=true   perf.timer=profiler   perf.seconds=N   peaks.chip=NAME
-  grad=true   tolerate=edge   fail_fast=true
-  clobbers=[INPUT,...]   fit=64MiB   interpret=true   sanitize=memcheck|racecheck|initcheck
-  out=FOLDER   timeout=SECONDS   seed=N   strict=true   resume=true   retry=[crash,timeout]
-  workers=N   devices=all|[0,1]   shard=K/N   hydra/launcher=submitit_slurm|ray   batches=N   max_jobs=N
-
-Flags
-  -m sweeps. --config-dir DIR adds your own cases, suites, models, ops and backends. --cfg job shows the
-  jobs without running them. --hydra-help lists Hydra's other flags.
-
-`doctor [BACKEND]` tests that timers, checks and built-in kernels work on this machine.
-`compare OLD_RUN NEW_RUN` exits with 1 if a job got slower or stopped passing.
-`jaxbench FOLDER [--against FOLDER]` runs workload modules in JAXBench's format.
-
-Exit status: 0 passed, 1 a job failed, 2 bad command or config, 3 nothing ran or a kernel of yours never did,
-4 nothing failed but a job is inconclusive.
-"""
-
 
 def main(words: list[str]) -> int:
     flags = _parser().parse_intermixed_args(words)
-    if flags.help or flags.version:
-        print(HELP if flags.help else f"shape-matrix {__version__}\n", end="")
+    if flags.version:
+        print(f"shape-matrix {__version__}")
+        return 0
+    if flags.help:
+        from runner.cli.help_text import help_text
+
+        print(help_text(), end="")
         return 0
     flags.folders = [folder for folder in (flags.config_path, flags.config_dir) if folder]
     if flags.cfg or flags.info or flags.hydra_help or flags.shell_completion:
@@ -79,12 +39,12 @@ def main(words: list[str]) -> int:
 
 def _run(flags: argparse.Namespace, server: ForkServer) -> int:
     from runner.config.matrix import Matrix
-    from runner.config.readers.library import Library
     from runner.config.settings import RunSettings
     from runner.config.sweep_points import SweepPoints
     from runner.core.exit_status import exit_status
     from runner.hunt.hunt import hunt
     from runner.launchers.hydra_app import hydra_for, sweep
+    from runner.reading.library import Library
     from runner.report.contents import Report
     from runner.report.html.page import write_page
     from runner.report.render import render

@@ -8,13 +8,13 @@ from hydra._internal.utils import get_args_parser
 
 from runner.config.matrix import Matrix
 from runner.config.overrides import is_for_hydra
-from runner.config.readers.cases import plain_data
-from runner.config.readers.library import Library
 from runner.config.settings import RunSettings
 from runner.config.sweep_points import SweepPoints
 from runner.core.errors import unknown
 from runner.launchers.hydra_app import hydra_for, sweep
 from runner.launchers.plugins import composing
+from runner.reading.library import Library
+from runner.reading.values import plain_data
 
 
 def show(flags: argparse.Namespace) -> int:
@@ -42,7 +42,7 @@ def _job_configs(points: SweepPoints, library: Library, _: object) -> list[dict[
     RunSettings.of(next(iter(points)), library)
     return [
         {key: value for key, value in point.items() if key not in ("fields", "given", "suite")}
-        | {"case": {"name": job.case.name, "op": job.shape.op, "dtype": job.shape.dtype} | job.shape.fields()}
+        | {"case": {"name": job.case.name, "op": job.shape.op.name, "dtype": job.shape.dtype} | job.shape.fields()}
         | {"dtype": job.shape.dtype, "backend": job.backend.name, "kernel": job.kernel.name, "options": job.options}
         | {"task": job.task, "seed": job.seed, "model": job.case.model, "tp": job.case.tp, "baseline": job.baseline}
         | {"precision": job.precision, "skip_checks": job.skip_checks}
@@ -53,8 +53,9 @@ def _job_configs(points: SweepPoints, library: Library, _: object) -> list[dict[
 
 
 def _part(config: Any, package: str | None) -> Any:
-    for key in package.split(".") if package and package != "_global_" else []:
-        if not isinstance(config, dict) or key not in config:
-            raise unknown("package", package, config if isinstance(config, dict) else [])
-        config = config[key]
+    if package and package != "_global_":
+        for key in package.split("."):
+            if not isinstance(config, dict) or key not in config:
+                raise unknown("package", package, config if isinstance(config, dict) else [])
+            config = config[key]
     return config

@@ -1,21 +1,40 @@
 """From the names of a backend and a kernel to what a worker must import."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Annotated, Any
 
-from runner.config.readers.files import existing_file
-from runner.config.readers.library import Library
-from runner.config.readers.op_description import mapping
-from runner.config.readers.op_files import kernels_of_op, names_of_ops, read_extension
-from runner.config.readers.problems.solutions import solution_kernel
-from runner.config.readers.values import one_of
-from runner.core.errors import UsageError, unknown
+from msgspec import Struct
+
+from runner.benchmarks.formats import solution_named
+from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import OF_REFERENCE, BackendRef, KernelRef
+from runner.ops.files.op_files import kernels_of_op, names_of_ops, read_extension
 from runner.opspec.op import Op
+from runner.reading.files import existing_file
+from runner.reading.library import Library
+from runner.reading.structs import Text, as_struct, meaning
+from runner.reading.values import one_of
+
+
+class BackendKeys(Struct):
+    _target_: Annotated[str, meaning("The class")]
+    like: Annotated[Text, meaning("A backend whose kernels and keys it starts from")] = ""
+    kernels: Annotated[Any, meaning("For each op, names with their `module:function`")] = None
+    faults: Annotated[str | None, meaning("A module whose `decode(text)` gives a `Fault` or None")] = None
+    visible_devices: Annotated[str | None, meaning("The variable that chooses a device")] = None
+    torch_device: Annotated[str | None, meaning("Its tensors' device type, if not its name")] = None
+    on_cores: Annotated[bool, meaning("Whether it is the host's cores")] = False
+    exclusive: Annotated[bool, meaning("Whether only one process can open it")] = False
+    exclusive_with: Annotated[str | None, meaning("A module that makes it so, if it is installed")] = None
+    plan_environment: Annotated[dict[str, Text], meaning("Variables that keep a plan from opening a device")] = {}
+    workloads: Annotated[str | None, meaning("The module that runs JAXBench's workloads on it")] = None
+    faulty_kernels: Annotated[str, meaning("The module with the kernels that `doctor` expects to be caught")] = (
+        "backends.common.faulty_kernels"
+    )
 
 
 @dataclass(frozen=True)
@@ -39,7 +58,7 @@ class Catalogue:
         return self.backends.get(name) or self.backends[one_of("backend", name, tuple(self.backends))]
 
     def folders_behind(self, backend: BackendConfig, op: str) -> list[Path]:
-        """The config folders without which a job could not be run again."""
+        """Lists the config folders without which a job could not be run again."""
         files = [self._library.names("backend")[backend.ref.name], self._library.names("op").get(op)]
         return list(dict.fromkeys(folder for file in files if file and (folder := self._library.folder_of(file))))
 
@@ -47,21 +66,15 @@ class Catalogue:
         """A built-in that exists, but not for this backend and op, gets no target."""
         if isinstance(given, KernelRef):
             return given
-        name = str(given)
-        if name.lower().endswith(".json"):
-            if op and not (op.problem and op.problem.format != "kernelbench"):
-                raise UsageError(f"the kernel '{name}' is a solution, so its case must be a definition or a workload.")
-            return solution_kernel(name)
-        if name.endswith(".py") and op and op.problem:
-            return _users_kernel(f"{name}:{op.problem.entry}")
+        name = solution_named(str(given), op)
+        if isinstance(name, KernelRef):
+            return name
         if ":" in name or name.endswith(".py"):
             return _users_kernel(name)
-        # A case with its own reference may have the name of a bundled op, but not its kernels.
-        own = backend.kernels.get(op.name, {}) if op and not (op.case_keys or op.samples or op.problem) else {}
-        if op and op.reference:
-            own = own | dict.fromkeys(OF_REFERENCE, op.reference)
+        own = backend.kernels.get(op.name, {}) if op and op.code.takes_listed_kernels else {}
+        own = own | op.code.own_kernels() if op else own
         if name == "default":
-            name = default_kernel(op, own)
+            name = op.code.default_kernel(own) if op else name
         elif name not in own:
             everywhere = [
                 each for config in self.backends.values() for names in config.kernels.values() for each in names
@@ -69,11 +82,6 @@ class Catalogue:
             if name not in (*everywhere, *OF_REFERENCE):
                 raise unknown("kernel", name, ["default", *own, *everywhere])
         return KernelRef(name, own.get(name), builtin=True)
-
-
-def default_kernel(op: Op | None, names: Iterable[str]) -> str:
-    """The other kernels of a bundled op with a plain reference are libraries', which may be missing or wrong."""
-    return "reference" if op and op.is_bundled and op.reference else next(iter(names), "default")
 
 
 def _read_backend(name: str, library: Library) -> BackendConfig:
@@ -92,23 +100,14 @@ def _read_backend(name: str, library: Library) -> BackendConfig:
     for op, own in (item for table in tables for item in table.items()):
         for kernel, target in own.items():
             kernels.setdefault(op, {}).setdefault(str(kernel), str(target))
-    content = inherited | content
-    return BackendConfig(
-        BackendRef(
-            name,
-            content["_target_"],
-            content.get("faults"),
-            bool(content.get("on_cores")),
-            content.get("visible_devices"),
-            bool(content.get("exclusive") or (content.get("exclusive_with") and find_spec(content["exclusive_with"]))),
-            like,
-            tuple((str(key), str(value)) for key, value in mapping(content.get("plan_environment")).items()),
-        ),
-        kernels,
-        content.get("torch_device"),
-        content.get("workloads"),
-        content.get("faulty_kernels", "backends.common.faulty_kernels"),
+    with blaming(path):
+        keys = as_struct(BackendKeys, inherited | content)
+    is_exclusive = keys.exclusive or bool(keys.exclusive_with and find_spec(keys.exclusive_with))
+    environment = tuple((key, str(value)) for key, value in keys.plan_environment.items())
+    ref = BackendRef(
+        name, keys._target_, keys.faults, keys.on_cores, keys.visible_devices, is_exclusive, like, environment
     )
+    return BackendConfig(ref, kernels, keys.torch_device, keys.workloads, keys.faulty_kernels)
 
 
 def _users_kernel(name: str) -> KernelRef:

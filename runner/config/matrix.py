@@ -6,24 +6,21 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
+from runner.benchmarks.formats import SolutionFinder
+from runner.config.cases import interpolated
 from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
 from runner.config.overrides import check_size
-from runner.config.point_cases import Choice, PointCases
-from runner.config.readers.cases import interpolated
-from runner.config.readers.library import Library
-from runner.config.readers.op_description import listed
-from runner.config.readers.problems.solutions import NO_SOLUTION, Solutions
+from runner.config.point_cases import CaseChoice, PointCases
 from runner.config.revisions import at_revision
 from runner.config.sweep_points import SweepPoint, SweepPoints
 from runner.core.errors import UsageError, blaming, unknown
-from runner.core.job import OF_REFERENCE, REVISION, Job, KernelRef
-from runner.opspec.backward_shape import UPSTREAM
-from runner.opspec.shape import Shape
+from runner.core.job import REVISION, Job, KernelRef
+from runner.opspec.outline import UPSTREAM
+from runner.reading.library import Library
+from runner.reading.values import listed, takes_numbers
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +28,7 @@ _log = logging.getLogger(__name__)
 class Matrix:
     def __init__(self, library: Library) -> None:
         self._catalogue, self._cases = Catalogue(library), PointCases(library)
-        self._positions, self._solutions = itertools.count(), cache(Solutions)
+        self._positions, self._solutions = itertools.count(), SolutionFinder()
         self._revisions: dict[str, dict[KernelRef, KernelRef]] = {}
         self._kernel_ops: set[str] = set()
         self._last_settings: tuple[SweepPoint, dict[str, Any]] = {}, {}  # the cases of a suite share their point
@@ -43,26 +40,18 @@ class Matrix:
             raise UsageError("the suite's exclusions leave no job.")
         self._check_kernel_ops(jobs)
         hunts = {job.hunt for job in jobs if job.hunt}
-        self._cases.check_all_was_used([name for hunt in hunts for name in (*hunt.fix, *dict(hunt.least + hunt.most))])
-        inputs = (
-            {name: None for job in jobs for name in job.shape.spec.inputs or job.shape.inputs()}
-            if any(job.clobbers for job in jobs)
-            else {}
-        )
-        for name in {name for job in jobs for name in job.clobbers} - {*inputs, UPSTREAM}:
-            raise unknown("input", name, inputs, " in clobbers")
-        ops: dict[str, str] = {}
-        for job in (job for job in jobs if job.shape.spec.case_keys):
-            if ops.setdefault(job.id, job.shape.spec.digest) != job.shape.spec.digest:
-                raise UsageError(f"two different cases are named {job.case.name}: give one another name.")
+        self._cases.check_all_was_used([name for hunt in hunts for name in (*hunt.fix, *dict(hunt.min + hunt.max))])
+        _check_hunt_bounds(jobs)
+        _check_clobbers(jobs)
+        _check_names_are_unique(jobs)
         if all(job.case.impossible for job in jobs):
             raise UsageError(f"case {jobs[0].case.name}: {jobs[0].case.impossible}.")
         return jobs
 
     def _check_kernel_ops(self, jobs: list[Job]) -> None:
-        ops = dict.fromkeys(job.shape.op for job in jobs)
-        for name in sorted(self._kernel_ops - ops.keys()):
-            raise unknown("op", name, ops, " in kernel_op")
+        ops = dict.fromkeys(job.shape.op.name for job in jobs)
+        if strangers := sorted(self._kernel_ops - ops.keys()):
+            raise unknown("op", strangers[0], ops, " in kernel_op")
         is_users = any(job.case.occurrence.calls and not job.kernel.builtin for job in jobs)
         if is_users and len(ops) > 1 and not self._kernel_ops:
             _log.warning(f"your kernel is run on {len(ops)} ops. If it is for one of them, add kernel_op=NAME.")
@@ -88,8 +77,8 @@ class Matrix:
             yield replace(job, against=baselines[0]) if is_paired else job
             yield from baselines
 
-    def _for_backend(self, choice: Choice) -> list[Choice]:
-        """Where the kernels are named for each backend."""
+    def _for_backend(self, choice: CaseChoice) -> list[CaseChoice]:
+        """Picks this backend's kernels, where they are named for each backend."""
         if not isinstance(kernels := choice.point["kernel"], dict):
             return [choice]
         backend = self._catalogue.backend(str(choice.point["backend"])).ref.name
@@ -105,36 +94,24 @@ class Matrix:
             )
         return [replace(choice, point=choice.point | {"kernel": name}) for name in own]
 
-    def _with_solutions(self, choice: Choice) -> list[Choice]:
-        """One for each solution of a problem: from the folder that kernel= names, or else from the suite's own."""
-        shape, name = choice.case.shape, str(choice.point["kernel"])
-        if not isinstance(shape, Shape) or not shape.spec.problem or shape.spec.problem.error:
-            is_broken = isinstance(shape, Shape) and shape.spec.problem
-            return [replace(choice, point=choice.point | {"kernel": "default"}) if is_broken else choice]
-        own, place = getattr(choice.entry.case, "set_folder", None), Path(os.path.expanduser(name))
-        is_named = os.path.isdir(place) and name not in ("default", *OF_REFERENCE)
-        if is_named or (own and place.suffix == ".json"):
-            if not self._solutions(place):
-                example = "level_1_problem_19_sample_0_kernel.py"
-                raise UsageError(f"kernel={name} has no solution: no file such as {example}, and no solution in JSON.")
-            kernels = self._solutions(place).of(shape.spec) or [NO_SOLUTION]
-        elif own and name == "default" and "kernel" not in choice.point["given"]:
-            kernels = self._solutions(own).of(shape.spec)
-        else:
-            kernels = []
+    def _with_solutions(self, choice: CaseChoice) -> list[CaseChoice]:
+        """Makes one choice for each solution of a benchmark's problem."""
+        point, set_folder = choice.point, getattr(choice.entry.case, "set_folder", None)
+        kernels = self._solutions.kernels(
+            choice.case.shape.op, str(point["kernel"]), "kernel" in point["given"], set_folder
+        )
         return [replace(choice, point=choice.point | {"kernel": each}) for each in kernels] or [choice]
 
-    def _job_and_baseline(self, choice: Choice) -> list[Job]:
+    def _job_and_baseline(self, choice: CaseChoice) -> list[Job]:
         point, backend = choice.point, self._catalogue.backend(str(choice.point["backend"]))
         suites_baseline = None if "baseline" in point["given"] else choice.entry.baselines.get(backend.ref.name)
         baseline = point["baseline"] or suites_baseline
         wanted = list(map(str, listed(point["kernel_op"])))
         self._kernel_ops.update(wanted)
-        is_for_it = not wanted or choice.case.shape.op in wanted
+        is_for_it = not wanted or choice.case.shape.op.name in wanted
         is_revision = str(baseline).startswith(REVISION)
         baseline = None if is_revision and not is_for_it else baseline
-        assert isinstance(choice.case.shape, Shape)
-        op = choice.case.shape.spec
+        op = choice.case.shape.op
         kernels = [self._catalogue.kernel(point["kernel"] if is_for_it else baseline or "default", backend, op)]
         if baseline:
             kernels.append(
@@ -150,7 +127,7 @@ class Matrix:
         by_suite = [*choice.options, *(name for name in point["options"] if "kernel" in point["given"])]
         offered = tuple(name for name in by_suite if f"options.{name}" not in point["given"])
         case = replace(choice.case, option_names=offered) if offered else choice.case
-        if folders := self._catalogue.folders_behind(backend, case.shape.op):
+        if folders := self._catalogue.folders_behind(backend, case.shape.op.name):
             words = [
                 word
                 for folder in folders
@@ -169,7 +146,31 @@ class Matrix:
         return known[kernel]
 
 
-def _options_json(choice: Choice) -> str:
+def _check_hunt_bounds(jobs: list[Job]) -> None:
+    for job in jobs:
+        bounded = [] if job.hunt is None else [name for name, _ in job.hunt.min + job.hunt.max]
+        for name in bounded:
+            if name in job.shape.op.keys and not takes_numbers(job.shape.op.fields.get(name)):
+                raise UsageError(f"hunt.min and hunt.max: only numbers can be bounded. Use hunt.fix=[{name}].")
+
+
+def _check_clobbers(jobs: list[Job]) -> None:
+    if not (named := {name for job in jobs for name in job.clobbers}):
+        return
+    inputs = {name: None for job in jobs for name in job.shape.op.formulas.inputs or job.shape.inputs()}
+    if strangers := sorted(named - {*inputs, UPSTREAM}):
+        raise unknown("input", strangers[0], inputs, " in clobbers")
+
+
+def _check_names_are_unique(jobs: list[Job]) -> None:
+    """Refuses two cases that describe different ops, if their jobs would have the same id."""
+    digests: dict[str, str] = {}
+    for job in jobs:
+        if job.shape.op.code.case_keys() and digests.setdefault(job.id, job.shape.op.digest) != job.shape.op.digest:
+            raise UsageError(f"two different cases are named {job.case.name}: give one another name.")
+
+
+def _options_json(choice: CaseChoice) -> str:
     options: dict[str, Any] = choice.point["options"]
     if not options and not choice.options:
         return "{}"
@@ -178,8 +179,10 @@ def _options_json(choice: Choice) -> str:
             context = {"case": choice.case.shape.fields(), "seed": choice.point["seed"], "options": options}
             options = interpolated(context, "options")
     merged = json.loads(json.dumps(choice.options | options))  # with every key as text
-    for name in (name for name in merged if name.isdigit()):
-        raise UsageError(f"'{name}' cannot be an option: an option is named like an argument of a Python function.")
+    if numbers := [name for name in merged if name.isdigit()]:
+        raise UsageError(
+            f"'{numbers[0]}' cannot be an option: an option is named like an argument of a Python function."
+        )
     return json.dumps(
         {name: os.path.expanduser(v) if isinstance(v, str) else v for name, v in merged.items()}, sort_keys=True
     )

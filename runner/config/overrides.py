@@ -14,18 +14,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
-from runner.config.readers.files import DEEPEST, TOO_DEEP
-from runner.config.readers.library import Library
-from runner.config.readers.values import whole_number
+from runner.config.keys import KEYS, RUN_KEYS
 from runner.core.errors import UsageError, first_line
 from runner.core.job import as_override, quoted
+from runner.reading.files import DEEPEST, TOO_DEEP
+from runner.reading.library import Library
+from runner.reading.values import whole_number
 
-SINGLE_PATHS = ("out", "known")
-PATHS = ("case", "suite", "model", "kernel", "baseline", *SINGLE_PATHS)
-RUN_KEYS = (
-    *("out", "known", "timeout", "workers", "strict", "peaks"),
-    *("devices", "resume", "retry", "shard", "batches", "max_jobs"),
-)
 _FUNCTION = re.compile(r"(glob|choice|range|sort|shuffle|tag|interval)\s*\((?!.*\.(py:\w+|ya?ml|[ct]sv|xlsx|json|gz)$)")
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
@@ -148,8 +143,8 @@ def _protect_paths(argument: str) -> str:
         except UsageError:
             if value[0] in "[{" and not os.path.exists(value):
                 raise
-    elif key not in PATHS:
+    elif key not in KEYS or not KEYS[key].is_path:
         return argument
-    whole = key in SINGLE_PATHS or os.path.exists(os.path.expanduser(re.sub(r":\w+$", "", value)))
+    whole = key in RUN_KEYS or os.path.exists(os.path.expanduser(re.sub(r":\w+$", "", value)))
     parts = [value] if whole else [part.strip() for part in value.split(",")]
     return f"{start}={','.join(map(quoted, parts))}"

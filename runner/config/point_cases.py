@@ -5,28 +5,28 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from runner.config.models.layer_reader import LayerReader
-from runner.config.models.model_config import ModelConfig
-from runner.config.models.model_suite import Workload
-from runner.config.models.parts import share_of
-from runner.config.readers.cases import CaseSpec, Layer, load_case, op_of, resolve_case
-from runner.config.readers.field_names import Names, field_meant, meanings
-from runner.config.readers.library import Library
-from runner.config.readers.op_description import listed
-from runner.config.readers.op_files import fields_of_any_op
-from runner.config.readers.values import dtype_name, whole_number
-from runner.config.suites import Entry, load_suite
+from runner.config.cases import load_case, op_of, resolve_case
+from runner.config.suites import SuiteEntry, load_suite
 from runner.config.sweep_points import SweepPoint, with_keys
-from runner.config.variations import Axis, choices_of, count_of
+from runner.config.variations import SweptKey, choices_of, count_of
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Case
+from runner.importers.models.layer_reader import LayerReader
+from runner.importers.models.model_config import ModelConfig
+from runner.importers.models.model_suite import ModelWorkload
+from runner.importers.models.parts import share_of
+from runner.ops.files.field_names import Names, field_meant, meanings
+from runner.ops.files.op_files import fields_of_any_op
 from runner.opspec.op import Op
-from runner.opspec.shape import ImpossibleShape, Shape
+from runner.opspec.shape import ImpossibleShape
+from runner.reading.case_spec import CaseSpec, Layer
+from runner.reading.library import Library
+from runner.reading.values import dtype_name, listed, whole_number
 
 
 @dataclass(frozen=True)
-class Choice:
-    entry: Entry
+class CaseChoice:
+    entry: SuiteEntry
     point: SweepPoint  # with what the suite sets
     case: Case
     options: dict[str, Any]  # the suite entry's own
@@ -48,15 +48,14 @@ class PointCases:
         """Without making them. A whole model counts as one."""
         return sum(count_of(self._axes(entry, point)) for entry in self._entries(point))
 
-    def of(self, point: SweepPoint) -> Iterator[Choice]:
+    def of(self, point: SweepPoint) -> Iterator[CaseChoice]:
         self._asked |= dict.fromkeys(point["fields"], "case")
         for entry in self._entries(point):
             self._asked |= {axis.key: axis.where for axis in entry.variations.axes.values() if axis.is_field}
             for keys, layers in choices_of(self._axes(entry, point)):
                 own = with_keys(point, keys)
                 for declared, case in self._cases(entry.case, own, layers):
-                    assert isinstance(case.shape, Shape)
-                    yield Choice(entry, own, case, dict(declared.options), _given(point, case.shape.spec.keys))
+                    yield CaseChoice(entry, own, case, dict(declared.options), _given(point, case.shape.op.keys))
 
     def check_all_was_used(self, hunted_fields: Collection[str]) -> None:
         """Once every point has been seen. What no case has a use for is a mistake."""
@@ -66,34 +65,34 @@ class PointCases:
             if not meanings(name, valid):
                 with blaming(where):
                     raise unknown("field", name, valid)
-        for name in set(hunted_fields) - set(valid):
-            raise unknown("field", name, valid, " under hunt")
+        if strangers := sorted(set(hunted_fields) - set(valid)):
+            raise unknown("field", strangers[0], valid, " under hunt")
         if self._model_is_used is False:
             raise UsageError("a model sets nothing in these cases. For its matrix products, use +suite=model.")
 
-    def _entries(self, point: SweepPoint) -> list[Entry]:
+    def _entries(self, point: SweepPoint) -> list[SuiteEntry]:
         found = []
         if isinstance(point["case"], dict):
-            found.append(Entry(CaseSpec(None, (Layer(point["case"], "case"),))))
+            found.append(SuiteEntry(CaseSpec(None, (Layer(point["case"], "case"),))))
         elif point["case"] is not None:
-            found.append(Entry(self._load_case(str(point["case"]))))
+            found.append(SuiteEntry(self._load_case(str(point["case"]))))
         if point["suite"] is not None:
             found += self._load_suite(str(point["suite"]), tuple(map(str, listed(point["ignore_columns"] or None))))
         if not found and not {"op", "reference"} & point["fields"].keys():
             raise UsageError("no case is given: add +case=NAME or +suite=NAME. `list` shows them, --help says more.")
-        return found or [Entry(CaseSpec(None, ()))]
+        return found or [SuiteEntry(CaseSpec(None, ()))]
 
-    def _axes(self, entry: Entry, point: SweepPoint) -> list[Axis]:
+    def _axes(self, entry: SuiteEntry, point: SweepPoint) -> list[SweptKey]:
         if not entry.variations.axes:
             return []
-        if isinstance(entry.case, Workload) or "op" in entry.variations.axes:
+        if isinstance(entry.case, ModelWorkload) or "op" in entry.variations.axes:
             given = {field for name in point["fields"] for field in meanings(name, self._any_fields())} | point["given"]
             return [axis for name, axis in entry.variations.axes.items() if name not in given]
         fields = op_of(self._library, entry.case, [Layer(point["fields"], "case")]).keys
         return entry.variations.open_axes(_given(point, fields), fields)
 
     def _cases(
-        self, source: CaseSpec | Workload, point: SweepPoint, swept: list[Layer]
+        self, source: CaseSpec | ModelWorkload, point: SweepPoint, swept: list[Layer]
     ) -> Iterator[tuple[CaseSpec, Case]]:
         model, tp, ep = self._model(point)
         last = [Layer(point["fields"], "case")]
@@ -117,8 +116,8 @@ class PointCases:
     def _model(self, point: SweepPoint) -> tuple[ModelConfig | None, int, int]:
         given = {key: whole_number(key, point[key], 1) for key in ("tp", "ep") if point[key] is not None}
         if point["model"] is None:
-            for key in given:
-                raise UsageError(f"{key}= splits a model: add +model=NAME.")
+            if given:
+                raise UsageError(f"{next(iter(given))}= splits a model: add +model=NAME.")
             return None, 1, 1
         return self._load_model(str(point["model"])), given.get("tp", 1), given.get("ep", 1)
 
@@ -147,7 +146,7 @@ class PointCases:
         # Only swept values, a model, a trace and a problem make a row that is merely unsupported. A file must be right.
         if (
             case.impossible
-            and not (declared.occurrence.calls or op.problem)
+            and not (declared.occurrence.calls or declared.is_imported)
             and _impossible_as_declared(op, declared) == case.impossible
         ):
             raise UsageError(f"{declared.origin}: {case.impossible}.")

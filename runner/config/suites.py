@@ -3,48 +3,49 @@
 import contextlib
 import copy
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from runner.benchmarks.formats import is_set, problem_cases
+from runner.config.cases import load_case
 from runner.config.job_settings import job_settings
 from runner.config.kernels import Catalogue
-from runner.config.models.model_config import find_model
-from runner.config.models.model_suite import Workload
-from runner.config.readers.cases import CaseSpec, Layer, load_case, problem_case
-from runner.config.readers.field_names import Names, squeezed
-from runner.config.readers.files import place, read_yaml
-from runner.config.readers.library import SHEETS, TRACES, Library
-from runner.config.readers.op_files import fields_of_any_op, op_named
-from runner.config.readers.problems.sets import is_set, problems_in
-from runner.config.readers.sheets import read_sheet
-from runner.config.readers.values import dtype_name, option_value, whole_number
+from runner.config.keys import SUITE_KEYS
 from runner.config.sweep_points import make_point
-from runner.config.traces.trace_suite import read_trace
-from runner.config.variations import JOB_KEYS, PLURALS, Variations, beside, take_variations
+from runner.config.variations import PLURALS, Variations, beside, take_variations
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import REVISION, Occurrence
+from runner.importers.models.model_config import find_model
+from runner.importers.models.model_suite import ModelWorkload
+from runner.importers.sheets.sheet_suite import read_sheet
+from runner.importers.traces.trace_suite import read_trace
+from runner.ops.files.field_names import Names, squeezed
+from runner.ops.files.op_files import fields_of_any_op, op_named
 from runner.opspec.op import Op
+from runner.reading.case_spec import CaseSpec, Layer
+from runner.reading.files import place, read_yaml
+from runner.reading.library import SHEETS, TRACES, Library
+from runner.reading.values import dtype_name, option_value, whole_number
 
-KEYS = ("cases", "matrix", "exclude", *PLURALS, *JOB_KEYS, "whole_model")
+KEYS = ("cases", "matrix", "exclude", *PLURALS, *SUITE_KEYS, "whole_model")
 
 
 @dataclass(frozen=True)
-class Entry:
-    case: CaseSpec | Workload
+class SuiteEntry:
+    case: CaseSpec | ModelWorkload
     variations: Variations = field(default_factory=Variations)
     baselines: Mapping[str, str] = field(default_factory=dict)  # by backend
 
 
-def load_suite(library: Library, reference: str, ignored_columns: Names = ()) -> list[Entry]:
+def load_suite(library: Library, reference: str, ignored_columns: Names = ()) -> list[SuiteEntry]:
     if reference not in ("", *library.names("suite")) and is_set(path := Path(os.path.expanduser(reference))):
-        return [Entry(case) for case in _problems(path)]
+        return [SuiteEntry(case) for case in problem_cases(path)]
     _, path = library.find("suite", reference)
     fields = fields_of_any_op(library)
     if path.suffix.lower() in SHEETS + TRACES:
-        return [Entry(case) for case in _listed_in(path, fields, ignored_columns)]
+        return [SuiteEntry(case) for case in _listed_in(path, fields, ignored_columns)]
     content = read_yaml(path)
     content = content if isinstance(content, dict) else {"cases": content}
     if "op" in content or "reference" in content:
@@ -60,22 +61,12 @@ def load_suite(library: Library, reference: str, ignored_columns: Names = ()) ->
         cases += _entry(library, path, number, entry, fields, ignored_columns)
     if "whole_model" in content:
         with blaming(place(path, content, "whole_model")):
-            cases.append((Workload.of(content["whole_model"]), Variations()))
+            cases.append((ModelWorkload.of(content["whole_model"]), Variations()))
     if not cases:
         raise UsageError(f"{path} lists no cases.")
-    entries = [Entry(case, (shared | own).with_backends(), baselines) for case, own in cases]
+    entries = [SuiteEntry(case, (shared | own).with_backends(), baselines) for case, own in cases]
     _check_values(library, entries)
     return entries
-
-
-def _problems(path: Path) -> list[CaseSpec]:
-    """Two problems of one name are told apart by their folders."""
-    cases = [problem_case(op, path if os.path.isdir(path) else None) for op in problems_in(path)]
-    counts = Counter(case.name for case in cases)
-    return [
-        replace(case, name=f"{Path(case.origin).parent}/{case.name}") if counts[case.name] > 1 else case
-        for case in cases
-    ]
 
 
 def _listed_in(path: Path, fields: Names, ignored_columns: Names) -> list[CaseSpec]:
@@ -110,7 +101,7 @@ def _baselines(library: Library, path: Path, content: dict[Any, Any]) -> dict[st
     return {backend: beside(path, "baseline", str(kernel)) for backend, kernel in by_backend.items()}
 
 
-def _check_values(library: Library, entries: list[Entry]) -> None:
+def _check_values(library: Library, entries: list[SuiteEntry]) -> None:
     """Checks values while their line is known. Without this, a misspelt exclusion would silently match nothing."""
     catalogue, cases = Catalogue(library), [entry.case for entry in entries if isinstance(entry.case, CaseSpec)]
     swept = {axis.where + axis.key: axis for entry in entries for axis in entry.variations.axes.values()}
@@ -150,20 +141,20 @@ def _check_values(library: Library, entries: list[Entry]) -> None:
             for value in (value for value in axis.values if value is not None):
                 if axis.key in checks:
                     checks[axis.key](value)
-                elif axis.key in JOB_KEYS:
+                elif axis.key in SUITE_KEYS:
                     job_settings(make_point({axis.key: value}, ()))
 
 
 def _entry(
     library: Library, path: Path, number: int, entry: Any, fields: Names, ignored_columns: Names
-) -> list[tuple[CaseSpec | Workload, Variations]]:
+) -> list[tuple[CaseSpec | ModelWorkload, Variations]]:
     """An entry is a case's name or path, a sheet's path, or fields that override the case named by `case:`."""
     if not isinstance(entry, dict):
         with blaming(f"{path}, entry {number}"):
             if entry is None or isinstance(entry, list):
                 raise UsageError("an entry is a case's name, a path, or a mapping of fields.")
             if str(entry) not in ("", *library.names("case")) and is_set(path.parent / str(entry)):
-                return [(case, Variations()) for case in _problems(path.parent / str(entry))]
+                return [(case, Variations()) for case in problem_cases(path.parent / str(entry))]
             if Path(str(entry)).suffix.lower() in SHEETS + TRACES:
                 _, sheet = library.find("suite", str(entry), path.parent)
                 return [(case, Variations()) for case in _listed_in(sheet, fields, ignored_columns)]

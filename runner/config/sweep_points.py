@@ -1,23 +1,17 @@
 """The points of a sweep: the root config with one choice from each axis applied."""
 
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
+from runner.config.keys import DEFAULTS, SECTIONS
 from runner.config.overrides import Assignment
-from runner.config.readers.field_names import meanings
-from runner.config.readers.files import read_yaml
-from runner.config.readers.library import Library
-from runner.config.readers.op_files import fields_of_any_op
 from runner.core.errors import UsageError, unknown
-from runner.core.host import BUNDLED
-
-# Keys that have keys under them, as in hunt.seconds. hunt.min and hunt.max also take a field's name.
-SECTIONS = ("hunt", "perf", "peaks")
+from runner.ops.files.field_names import meanings
+from runner.ops.files.op_files import fields_of_any_op
+from runner.reading.library import Library
 
 # Beside the config's keys: "fields" has the `case.FIELD=` overrides, and "given" the keys that were set.
 SweepPoint = dict[str, Any]
@@ -51,22 +45,16 @@ class SweepPoints:
         return found
 
 
-@cache
-def defaults() -> dict[str, Any]:
-    content = json.loads(json.dumps(read_yaml(BUNDLED / "config.yaml")))  # as plain types
-    return {key: value for key, value in content.items() if key not in ("defaults", "hydra")}
-
-
 def make_point(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> SweepPoint:
     for key in root:
-        if key not in defaults():
+        if key not in DEFAULTS:
             raise _unknown_key(str(key))
-    point: SweepPoint = {**defaults(), **root, "fields": {}}
-    point["given"] = {key for key, value in root.items() if value != defaults()[key]}
+    point: SweepPoint = {**DEFAULTS, **root, "fields": {}}
+    point["given"] = {key for key, value in root.items() if value != DEFAULTS[key]}
     point["options"] = {}
     _set_option(point["options"], "", Assignment("options", root.get("options") or None))
     for section in SECTIONS:
-        _set_in_section(point, section, "", point[section], defaults()[section])
+        _set_in_section(point, section, "", point[section], DEFAULTS[section])
     for each in assignments:
         head, _, rest = each.key.partition(".")
         if head == "case" and rest:
@@ -75,8 +63,8 @@ def make_point(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Sw
             _set_option(point["options"], rest, each)
         elif head in SECTIONS:
             _set_in_section(point, head, rest, each.value, point[head])
-        elif each.key in defaults():
-            point[each.key] = defaults()[each.key] if each.value is None else each.value
+        elif each.key in DEFAULTS:
+            point[each.key] = DEFAULTS[each.key] if each.value is None else each.value
             point["given"].add(each.key)
         else:
             raise _unknown_key(each.key)
@@ -107,7 +95,7 @@ def _set_option(options: dict[str, Any], name: str, assignment: Assignment) -> N
 
 
 def _set_in_section(point: SweepPoint, section: str, key: str, value: Any, before: dict[str, Any]) -> None:
-    usual = defaults()[section]
+    usual = DEFAULTS[section]
     point[section] = dict(before)
     if not key and isinstance(value, dict | None):
         for name, item in (usual if value is None else value).items():
@@ -126,4 +114,4 @@ def _unknown_key(key: str) -> UsageError:
     if meanings(key, fields_of_any_op(Library())):
         return UsageError(f"unknown key '{key}'. Did you mean 'case.{key}'?")
     head, dot, _ = key.partition(".")
-    return unknown("key", head if dot and head not in defaults() else key, defaults())
+    return unknown("key", head if dot and head not in DEFAULTS else key, DEFAULTS)

@@ -8,62 +8,44 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.readers.cases import Layer
-from runner.config.readers.field_names import Names, field_meant, meanings, squeezed
-from runner.config.readers.files import Located, place
-from runner.config.readers.numerals import may_be_list
-from runner.config.readers.op_description import listed
-from runner.config.readers.values import check_unsplit, convert, dtype_name, option_value, whole_number
+from runner.config.keys import SUITE_KEYS
 from runner.core.errors import UsageError, blaming, unknown
 from runner.core.job import Job
+from runner.ops.files.field_names import Names, field_meant, meanings, squeezed
+from runner.reading.case_spec import Layer
+from runner.reading.files import Located, place
+from runner.reading.numerals import may_be_list
+from runner.reading.values import check_unsplit, convert, dtype_name, listed, option_value, whole_number
 
-JOB_KEYS = (
-    "dtype",
-    "backend",
-    "kernel",
-    "baseline",
-    "model",
-    "tp",
-    "ep",
-    "task",
-    "seed",
-    "grad",
-    "precision",
-    "skip_checks",
-    "tolerate",
-    "clobbers",
-    "fit",
-    "min_speedup",
-)
 PLURALS = {"dtypes": "dtype", "backends": "backend", "kernels": "kernel", "models": "model"}
 
 
 @dataclass(frozen=True)
-class Axis:
-    key: str  # one of JOB_KEYS, options.NAME, or a field as it was written
+class SweptKey:
+    key: str  # one of SUITE_KEYS, options.NAME, or a field as it was written
     values: tuple[Any, ...]
     where: str
 
     @property
     def is_field(self) -> bool:
-        return self.key not in JOB_KEYS and not self.key.startswith("options.")
+        return self.key not in SUITE_KEYS and not self.key.startswith("options.")
 
 
 @dataclass(frozen=True)
 class Variations:
-    axes: Mapping[str, Axis] = field(default_factory=dict)
-    exclusions: tuple[tuple[Axis, ...], ...] = ()
+    axes: Mapping[str, SweptKey] = field(default_factory=dict)
+    exclusions: tuple[tuple[SweptKey, ...], ...] = ()
 
     def __or__(self, other: "Variations") -> "Variations":
         return Variations({**self.axes, **other.axes}, self.exclusions + other.exclusions)
 
     def with_backends(self) -> "Variations":
         """Kernels that are named for each backend also say which backends run, unless the suite lists those."""
-        kernels = self.axes.get("kernel", Axis("kernel", (), ""))
+        kernels = self.axes.get("kernel", SweptKey("kernel", (), ""))
         names = tuple({name: None for each in kernels.values if isinstance(each, dict) for name in each})
-        return Variations({"backend": Axis("backend", names, kernels.where)}) | self if names else self
+        return Variations({"backend": SweptKey("backend", names, kernels.where)}) | self if names else self
 
-    def open_axes(self, given: Collection[str], fields: Names) -> list[Axis]:
+    def open_axes(self, given: Collection[str], fields: Names) -> list[SweptKey]:
         """Those that the command line has not set, and that an op with these fields has."""
         return [axis for axis in self.axes.values() if _meaning(axis, fields) not in (None, *given)]
 
@@ -72,7 +54,7 @@ class Variations:
 
         What the command line asks for in so many words is never left out.
         """
-        fields = job.shape.spec.keys
+        fields = job.shape.op.keys
         return any(
             all(_holds(axis, job, written) for axis in exclusion)
             and not all(_meaning(axis, fields) in given for axis in exclusion)
@@ -80,11 +62,11 @@ class Variations:
         )
 
 
-def count_of(axes: Collection[Axis]) -> int:
+def count_of(axes: Collection[SweptKey]) -> int:
     return math.prod(len(axis.values) for axis in axes)
 
 
-def choices_of(axes: list[Axis]) -> Iterator[tuple[dict[str, Any], list[Layer]]]:
+def choices_of(axes: list[SweptKey]) -> Iterator[tuple[dict[str, Any], list[Layer]]]:
     """For each combination, the keys that it sets and the fields."""
     for values in itertools.product(*(axis.values for axis in axes)):
         chosen = list(zip(axes, values, strict=True))
@@ -94,7 +76,7 @@ def choices_of(axes: list[Axis]) -> Iterator[tuple[dict[str, Any], list[Layer]]]
 
 def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: bool) -> Variations:
     """Takes their keys out of a suite, or out of one of its entries."""
-    shortcuts = [key for key in content if key in PLURALS or (top and key in JOB_KEYS and key != "baseline")]
+    shortcuts = [key for key in content if key in PLURALS or (top and key in SUITE_KEYS and key != "baseline")]
     axes = [_axis(content, key, path, fields) for key in shortcuts]
     # As on the command line, these are one list. Under `matrix` they are swept.
     lists = ("precision", "skip_checks", "clobbers")
@@ -105,7 +87,7 @@ def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: boo
     exclude = exclude if isinstance(exclude, list) else [exclude]
     if not all(isinstance(each, dict) and each for each in exclude):
         raise UsageError(f"{place(path, content, 'exclude')}: exclude must list mappings, as in - {{batch: 8}}")
-    unique: dict[str, Axis] = {}
+    unique: dict[str, SweptKey] = {}
     for axis in axes + [_axis(matrix, key, path, fields) for key in matrix]:
         name = meanings(axis.key, fields)[0] if axis.is_field else axis.key
         if unique.setdefault(name, axis) is not axis:
@@ -116,16 +98,16 @@ def take_variations(content: dict[Any, Any], path: Path, fields: Names, top: boo
     return Variations(unique, exclusions)
 
 
-def _axis(mapping: Mapping[Any, Any], written: object, path: Path, fields: Names) -> Axis:
+def _axis(mapping: Mapping[Any, Any], written: object, path: Path, fields: Names) -> SweptKey:
     where, given = place(path, mapping, written), mapping[written]
     text = str(written).strip()
-    key = PLURALS.get(text.lower()) or next((name for name in JOB_KEYS if squeezed(name) == squeezed(text)), text)
+    key = PLURALS.get(text.lower()) or next((name for name in SUITE_KEYS if squeezed(name) == squeezed(text)), text)
     values = given if isinstance(given, list) else [given]
     values = list(map(option_value, values)) if key.startswith("options.") else values
-    axis = Axis(key, tuple(beside(path, key, value) for value in values), where)
+    axis = SweptKey(key, tuple(beside(path, key, value) for value in values), where)
     with blaming(where):
         if axis.is_field and not meanings(key, fields):
-            raise unknown("key", key, [*fields, *JOB_KEYS, "options.NAME"])
+            raise unknown("key", key, [*fields, *SUITE_KEYS, "options.NAME"])
         if not values:
             raise UsageError(f"{text} has no values.")
         if may_be_list(given):
@@ -145,14 +127,14 @@ def beside(suite: Path, key: str, value: Any) -> Any:
     return str(suite.parent / value) if file and os.path.exists(suite.parent / file) else value
 
 
-def _meaning(axis: Axis, fields: Names) -> str | None:
+def _meaning(axis: SweptKey, fields: Names) -> str | None:
     with blaming(axis.where):
         return field_meant("name" if axis.key == "case" else axis.key, fields) if axis.is_field else axis.key
 
 
-def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
-    shape, fields = job.shape, job.shape.spec.fields
-    key = _meaning(axis, shape.spec.keys)
+def _holds(axis: SweptKey, job: Job, written: Mapping[str, Any]) -> bool:
+    shape, fields = job.shape, job.shape.op.fields
+    key = _meaning(axis, shape.op.keys)
     with blaming(axis.where):
         if key == "dtype":
             return shape.dtype in map(dtype_name, axis.values)
@@ -164,7 +146,7 @@ def _holds(axis: Axis, job: Job, written: Mapping[str, Any]) -> bool:
         return key is not None and job.options.get(key.removeprefix("options.")) in axis.values
     actual: dict[str, Collection[object]] = {
         "name": [job.case.name],
-        "op": [shape.op],
+        "op": [shape.op.name],
         "backend": [job.backend.name],
         "kernel": [job.kernel.name, written["kernel"]],
         "model": [job.case.model, written["model"]],

@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -12,7 +12,6 @@ from typing import Any, Literal, NamedTuple, Protocol
 from runner.core.errors import Unavailable, describe
 from runner.core.job import BackendRef
 from runner.core.scheduler_counts import own_counts
-from runner.opspec.shape import Shape
 
 Call = Callable[[], Any]
 
@@ -128,10 +127,6 @@ class Backend(ABC):
 
     def calibration(self, is_parallel: bool) -> dict[str, Call]:
         """Small fixed pieces of work, where others can slow the device. `is_parallel` is said of the kernel."""
-        return self.yardsticks(is_parallel)
-
-    def yardsticks(self, is_parallel: bool) -> dict[str, Call]:
-        """The name of `calibration` in release 0.1.0, which a subclass may still override."""
         return {}
 
     def capture(self, call: Call) -> Call:
@@ -143,12 +138,8 @@ class Backend(ABC):
         return None
 
     def device_count(self) -> int:
+        """Counts the visible devices. It is called before `open`, as the first device may be full or in use."""
         return 1
-
-    def count_devices(self) -> int:
-        """Before `open`. If it can, it counts without opening a device, as the first may be full or in use."""
-        self.open()
-        return self.device_count()
 
     def compile_ms(self) -> float | None:
         """The time spent compiling so far, where the runtime tells."""
@@ -172,7 +163,7 @@ class Backend(ABC):
 
     def vjp(self, function: Callable[..., Any], arguments: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
         """The results of `function(arguments)`, and the function that gives the gradients of the named arguments."""
-        from runner.core.autograd import torch_vjp  # the parent process imports this module, but not torch
+        from runner.standalone.autograd import torch_vjp  # the parent process imports this module, but not torch
 
         return torch_vjp(function, arguments, names)
 
@@ -180,8 +171,8 @@ class Backend(ABC):
         """Have kernels that are imported from now on run interpreted."""
         raise NotImplementedError("interpret=true is not for this backend: use backend=cpu")
 
-    def interpreter_warnings(self, shape: Shape) -> list[str]:
-        """Where the interpreter is known to get a user's kernel wrong."""
+    def interpreter_warnings(self, dtypes: Collection[str]) -> list[str]:
+        """Says where the interpreter is known to get a user's kernel wrong, on tensors of these dtypes."""
         return []
 
     def config_count(self) -> int:

@@ -30,6 +30,10 @@ class MalformedCase(ReferenceFault):
     """The case's `reference` or `make` has the wrong form, which is a mistake in the user's file like any other."""
 
 
+class TooBig(NotImplementedError):
+    """The case does not fit in memory."""
+
+
 class RuleBroken(Exception):
     """An adapter can tell before launch that its kernel would go wrong."""
 

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
+import math
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from runner.numerics.formats import Arithmetic
 from runner.opspec.shape import Shape
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck")
@@ -16,18 +16,6 @@ SANITIZERS = ("memcheck", "racecheck", "initcheck")
 OF_REFERENCE = ("reference", "compiled")
 REVISION = "git:"
 TASKS = ("all", "accuracy", "perf", "plan", "hunt")
-
-
-@dataclass(frozen=True)
-class Workload:
-    """In place of a shape: one config of another project's module, which makes its own inputs."""
-
-    op: str
-    dtype: str
-    config: int
-
-    def fields(self) -> dict[str, Any]:
-        return {"config": self.config, "strided": False}  # as release 0.1.0 stored them, so that runs compare
 
 
 @dataclass(frozen=True)
@@ -42,7 +30,7 @@ class Occurrence:
 @dataclass(frozen=True)
 class Case:
     name: str
-    shape: Shape | Workload
+    shape: Shape
     arguments: tuple[str, ...] = ()  # command-line words that select this case again
     impossible: str | None = None  # why swept values do not go together
     option_names: tuple[str, ...] = ()  # of the options that a suite offers to whichever kernel takes them
@@ -93,13 +81,13 @@ class HuntSettings:
     seconds: float
     failures: int  # after this many distinct ones it stops
     fix: tuple[str, ...] = ()
-    least: tuple[tuple[str, float], ...] = ()
-    most: tuple[tuple[str, float], ...] = ()
+    min: tuple[tuple[str, float], ...] = ()
+    max: tuple[tuple[str, float], ...] = ()
 
     def overrides(self) -> dict[str, object]:
         bounds = {
             f"hunt.{end}.{name}": value
-            for end, pairs in (("min", self.least), ("max", self.most))
+            for end, pairs in (("min", self.min), ("max", self.max))
             for name, value in pairs
         }
         return {
@@ -119,6 +107,12 @@ class PerfSettings:
 
     def overrides(self) -> dict[str, object]:
         return {f"perf.{name}": value for name, value in vars(self).items() if value}
+
+
+@dataclass(frozen=True)
+class TrialLimit:
+    seconds: float = math.inf  # after which the checks wrap up
+    is_one_call: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,25 +137,13 @@ class Job:
     interpret: bool = False
     sanitize: str | None = None
     hunt: HuntSettings | None = None
-    hurry_after: float | None = None  # in one of a hunt's trials, the seconds after which it wraps up; 0 for one call
-    function_errors: tuple[float, float] = (0.0, 0.0)  # as its backend gives them, once that is open
+    trial: TrialLimit | None = None  # if it is one of a hunt's trials
     position: int = 0  # in its sweep
     source: str | None = None  # a digest of the kernel's files
 
     @property
     def shape(self) -> Shape:
-        assert isinstance(self.case.shape, Shape)
         return self.case.shape
-
-    @property
-    def arithmetic(self) -> Arithmetic:
-        found = Arithmetic.of(self.shape.dtype, self.shape.result_dtype, self.precision, self.function_errors)
-        # A solution often leaves the convolutions to cuDNN, which chooses the algorithm.
-        return replace(found, transforms=bool(self.shape.spec.problem), least_first=self.is_trial)
-
-    def at(self, shape: Shape) -> "Job":
-        """The same job, with its baseline, at another shape."""
-        return replace(self, case=replace(self.case, shape=shape), against=self.against and self.against.at(shape))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -169,7 +151,7 @@ class Job:
 
     @property
     def is_trial(self) -> bool:
-        return self.hurry_after is not None
+        return self.trial is not None
 
     @property
     def timed(self) -> bool:
@@ -177,7 +159,7 @@ class Job:
 
     @property
     def settings(self) -> dict[str, object]:
-        """Those of the lesser keys that are set."""
+        """Gives those of the lesser keys that are set."""
         switches: dict[str, object] = {
             "interpret": self.interpret,
             "sanitize": self.sanitize,
@@ -190,9 +172,9 @@ class Job:
 
     @cached_property
     def id(self) -> str:
-        """A digest of what runs, the same on every machine."""
+        """Gives a digest of what runs, the same on every machine."""
         shape = self.case.shape
-        case: list[object] = [self.case.name, shape.op, shape.dtype, shape.fields()]
+        case: list[object] = [self.case.name, shape.op.name, shape.dtype, shape.fields()]
         # A model's name stands for its calls, which released ids do not have.
         case += filter(
             None, [self.case.model, self.case.tp, self.case.ep if self.case.model else self.case.occurrence.calls]
@@ -202,7 +184,7 @@ class Job:
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def command(self) -> str:
-        """The shell command that runs this job alone."""
+        """Writes the shell command that runs this job alone."""
         settings = {"backend": self.backend.name, "kernel": self.kernel.name}
         if self.min_speedup and self.baseline:
             is_revision = self.baseline.startswith(REVISION)
@@ -221,7 +203,7 @@ class Job:
 
 
 def as_override(value: object) -> str:
-    """A value in Hydra's override grammar, written so that no text in it is evaluated."""
+    """Writes a value in Hydra's override grammar, so that no text in it is evaluated."""
     if type(value) is int:
         return str(value)
     if isinstance(value, list | tuple):

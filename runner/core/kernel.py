@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from runner.core.calling import Convention, KernelCall
 from runner.core.job import Job
-from runner.core.signatures import Callee
-from runner.opspec.backward_shape import UPSTREAM
-from runner.opspec.op import Observed
+from runner.opspec.outline import UPSTREAM, Outline
+from runner.opspec.shape import Shape
+from runner.standalone.calling import Convention, KernelCall
+from runner.standalone.signatures import Callee
 
 Facts = Mapping[str, Any] | None  # as Backend.describe gives them
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -44,13 +44,13 @@ def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable
 
 
 class Kernel(KernelCall):
-    """A kernel for one shape, with what a built-in one declares about itself."""
+    """A job's kernel for one problem, with what a built-in one declares about itself."""
 
-    def __init__(self, function: Callable[..., Any], convention: Convention) -> None:
-        super().__init__(function, convention)
+    def __init__(self, function: Callable[..., Any], job: Job, outline: Outline, immutable: bool) -> None:
+        """`immutable` says that the backend's arrays cannot be written to."""
+        super().__init__(function, _convention(job, outline, immutable))
+        self.function, self.job, self._calling = function, job, outline.calling
         self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
-        # Of a KernelBench problem: the weights that are not varied, and whether each is all zeros or all ones.
-        self.fixed_weights: Mapping[str, bool] = getattr(function, "fixed_weights", {})
 
     @property
     def option_names(self) -> frozenset[str]:
@@ -59,51 +59,53 @@ class Kernel(KernelCall):
             *(Callee(hook).names - {"shape", "device_facts", "arguments", "gradients"} for hook in hooks if hook)
         )
 
-    def check_accepts(self, job: Job, facts: Facts) -> None:
+    def offered(self, precision: tuple[str, ...]) -> dict[str, Any]:
+        """Gives what every function of the kernel may name, beside the op's arguments."""
+        return {**self.job.options, "declared_precision": precision, **self._calling.extras}
+
+    def check_accepts(self, facts: Facts) -> None:
         # A built-in kernel takes only what it says that it takes.
-        implicit = [name for name in job.shape.spec.implicit if job.kernel.builtin and job.shape[name]]
-        if missing := [name for name in (*job.shape.needed_arguments(), *implicit) if name not in self.names]:
+        needed = [*self._calling.needed, *(self._calling.implicit if self.job.kernel.builtin else ())]
+        if missing := [name for name in needed if name not in self.names]:
             raise NotImplementedError(f"the case needs {', '.join(missing)}, which the kernel does not name")
-        self.check_limits(job, facts)
+        self.check_limits(self.job.shape, facts)
         if facts is None:
-            _ask(self.traits.rehearse, job, facts)
+            self._ask(self.traits.rehearse, self.job.shape, facts)
 
-    def check_limits(self, job: Job, facts: Facts) -> None:
-        _ask(self.traits.limits, job, facts)
+    def check_limits(self, shape: Shape, facts: Facts) -> None:
+        self._ask(self.traits.limits, shape, facts)
 
-    def check_available(self, job: Job, facts: Facts) -> None:
-        _ask(self.traits.requires, job, facts)
+    def check_available(self, facts: Facts) -> None:
+        self._ask(self.traits.requires, self.job.shape, facts)
 
-    def precision(self, job: Job, facts: Facts) -> tuple[str, ...]:
-        return _ask(self.traits.precision, job, facts) or ()
+    def precision(self, facts: Facts) -> tuple[str, ...]:
+        return self._ask(self.traits.precision, self.job.shape, facts) or ()
+
+    def _ask(self, hook: Callable[..., Any] | None, shape: Shape, facts: Facts) -> Any:
+        if hook is None:
+            return None
+        offered = self.offered(self.job.precision)
+        about = {"shape": shape, "device_facts": facts, "gradients": list(self._calling.gradients)}
+        return Callee(hook)(offered | about | {"arguments": offered})
 
 
-def convention_for(job: Job, immutable: bool) -> Convention:
-    shape, observed = job.shape.forward_shape, job.shape.spec.observed or Observed()
-    may_overwrite = {*job.clobbers, *(observed.clobbers if job.kernel.is_reference or shape.spec.problem else ())}
-    may_overwrite.update(job.shape.upstream.values() if UPSTREAM in job.clobbers else ())
+def _convention(job: Job, outline: Outline, immutable: bool) -> Convention:
+    layout, calling = outline.layout, outline.calling
+    may_overwrite = {*job.clobbers, *calling.clobbers}
+    if job.kernel.is_reference:
+        may_overwrite.update(calling.reference_clobbers)
+    if UPSTREAM in job.clobbers:
+        may_overwrite.update(calling.upstream.values())
     return Convention(
-        inputs=list(shape.inputs()),
-        others=[*offered_by(job), *shape.settings()],
-        results=list(shape.outputs()),
-        updates=list(shape.updated()),
-        in_place=not (immutable or shape.spec.may_return_updates),
-        clobbers=[name for name in job.shape.inputs() if name in may_overwrite],
-        aliases=dict(observed.aliases),
-        order=list(observed.order),
-        defaults=dict.fromkeys(shape.spec.added) | dict(observed.defaults),
-        gradients=dict(job.shape.gradients),
-        upstream=dict(job.shape.upstream),
+        inputs=[name for name in layout.inputs if name not in calling.upstream.values()],
+        others=[*job.options, "declared_precision", *calling.extras, *calling.arguments],
+        results=[name for name in layout.outputs if name not in calling.gradients.values()],
+        updates=list(layout.updated),
+        in_place=not (immutable or calling.may_return_updates),
+        clobbers=[name for name in layout.inputs if name in may_overwrite],
+        aliases=dict(calling.aliases),
+        order=list(calling.order),
+        defaults=dict(calling.defaults),
+        gradients=dict(calling.gradients),
+        upstream=dict(calling.upstream),
     )
-
-
-def offered_by(job: Job) -> dict[str, Any]:
-    """What every function of a kernel may name, beside the op's arguments."""
-    if job.shape.spec.reference:  # its kernel takes what the reference does
-        return job.options | {"declared_precision": job.precision}
-    return job.options | {"declared_precision": job.precision, "out_dtype": job.shape.result_dtype}
-
-
-def _ask(hook: Callable[..., Any] | None, job: Job, facts: Facts) -> Any:
-    offered = offered_by(job) | {"shape": job.shape.forward_shape, "device_facts": facts, "arguments": offered_by(job)}
-    return Callee(hook)(offered | {"gradients": list(job.shape.gradients)}) if hook else None

@@ -59,15 +59,17 @@ def _settings() -> Iterator[Setting]:
         lambda: (inner._get_deterministic_algorithms(), inner._get_deterministic_algorithms_warn_only()),
         lambda both: inner._set_deterministic_algorithms(both[0], warn_only=both[1]),
     )
-    for device in ("cpu", "cuda", "privateuseone") if hasattr(torch, "get_autocast_dtype") else ():
-        yield partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device)
-        yield partial(torch.get_autocast_dtype, device), partial(torch.set_autocast_dtype, device)
+    if hasattr(torch, "get_autocast_dtype"):
+        for device in ("cpu", "cuda", "privateuseone"):
+            yield partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device)
+            yield partial(torch.get_autocast_dtype, device), partial(torch.set_autocast_dtype, device)
     for name in (name for name in TORCH_FLAGS.split() if hasattr(inner, f"_get_{name}")):
         yield getattr(inner, f"_get_{name}"), _spread(getattr(inner, f"_set_{name}"))
     for name in ("flash", "mem_efficient", "math", "cudnn"):
         yield getattr(inner, f"_get_{name}_sdp_enabled"), getattr(inner, f"_set_sdp_use_{name}")
-    for key in PRECISIONS if hasattr(inner, "_get_fp32_precision_getter") else ():
-        yield partial(inner._get_fp32_precision_getter, *key), partial(inner._set_fp32_precision_setter, *key)
+    if hasattr(inner, "_get_fp32_precision_getter"):
+        for key in PRECISIONS:
+            yield partial(inner._get_fp32_precision_getter, *key), partial(inner._set_fp32_precision_setter, *key)
 
 
 SETTINGS = list(_settings())

@@ -5,15 +5,12 @@ Most fields have a default, because a script that filters a run may have dropped
 
 import math
 import sys
-from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
-from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from runner.core.job import Job
-from runner.opspec.shape import Shape
 
 SCHEMA = 1
 
@@ -190,7 +187,7 @@ class Sweep(Part):
     jobs: Count = 0
 
 
-class Sanitizer(Part):
+class SanitizerReport(Part):
     tool: str
     findings: list[str] = []
 
@@ -270,7 +267,7 @@ class Record(Part, kw_only=True):
     log: str | None = None
     env: dict[str, Any] = {}
     kernel_precision: list[str] | None = None  # what a built-in kernel declares
-    sanitizer: Sanitizer | None = None
+    sanitizer: SanitizerReport | None = None
     benchmark: Benchmark | None = None
     rerun: str | None = None
     batch: str | None = None  # on a cluster
@@ -331,7 +328,7 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         calls=job.case.occurrence.calls,
         steps=dict(job.case.occurrence.steps) if job.case.model and job.case.occurrence.calls else None,
         coverage=job.case.occurrence.coverage,
-        op=job.case.shape.op,
+        op=job.case.shape.op.name,
         dtype=job.case.shape.dtype,
         backend=job.backend.name,
         kernel=job.kernel.name,
@@ -346,34 +343,9 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         settings=job.settings,
         status=status,
         reason=reason,
-        benchmark=_benchmark(job),
+        **job.shape.op.code.record_parts(job.shape, job.kernel.solution),
         **parts,
     )
-
-
-def _benchmark(job: Job) -> Benchmark | None:
-    shape = job.case.shape
-    if not isinstance(shape, Shape) or not (problem := shape.spec.problem):
-        return None
-    found = Benchmark(
-        problem.format, job.kernel.solution, time=datetime.now(timezone.utc).isoformat(timespec="seconds")
-    )
-    if "axes" in problem.details:
-        axes = {name: problem.details["axes"][name](shape) for name in problem.details["variable"]}
-        numbers = [name for name in problem.details["order"] if shape.values.get(name) is not None]
-        inputs = {name: {"type": "random"} for name in shape.spec.inputs} | (problem.details["workload"] or {}).get(
-            "inputs", {}
-        )
-        inputs |= {name: {"type": "scalar", "value": shape[name]} for name in numbers}
-        # Other sizes are another workload.
-        is_as_given = problem.details["workload"] and shape == Shape(shape.spec, {})
-        uuid = (
-            problem.details["workload"]["uuid"]
-            if is_as_given
-            else str(uuid5(NAMESPACE_OID, repr((shape.op, axes, inputs))))
-        )
-        found.workload = {"uuid": uuid, "axes": axes, "inputs": inputs}
-    return found
 
 
 def fail(record: Record, check: str, what: str) -> None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from runner.config.kernels import Catalogue
+from runner.config.known import load_known, mark_known
 from runner.config.matrix import Matrix
 from runner.config.overrides import Assignment
-from runner.config.readers.known import load_known, mark_known
-from runner.config.readers.library import Library
 from runner.config.sweep_points import make_point
 from runner.core.checks import FAMILY_OF
 from runner.core.host import BUNDLED
 from runner.core.job import Job, KernelRef
 from runner.core.record import NOT_RUN, RED, Record
+from runner.reading.library import Library
 from runner.store.run_folder import RunFolder
 from runner.sweep.dispatch import Dispatch
 from runner.workers.exits import exit_record
@@ -93,7 +93,7 @@ class Doctor:
         records = self._run([self._job({"case": op, "kernel": kernel}) for op in ops])
         refused = [record.op for record in records if record.status == "unsupported" and record.op in OTHER_FIELDS]
         records += self._run([self._job({"case": op, "kernel": kernel, **OTHER_FIELDS[op]}) for op in refused])
-        known = load_known(str(BUNDLED / "library_faults.yaml"))
+        known = load_known(BUNDLED / "library_faults.yaml")
         for record in records:
             mark_known(record, known)
         if failed := [record for record in records if record.status in RED and not record.known]:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from runner.core.backend import Backend
+from runner.core.checks import PADDINGS
+from runner.harness import input_memory
 from runner.harness.buffers import PAGE, allocate
 from runner.harness.guarded_tensor import (
     CANARY,
@@ -17,13 +19,11 @@ from runner.harness.guarded_tensor import (
     fill_bytes,
     poison_elements,
 )
-from runner.inputs import lent_memory
-from runner.inputs.draw import Tensors, bits
-from runner.inputs.host_inputs import HostInputs
-from runner.inputs.plain_reference import spec_of
+from runner.harness.master_inputs import MasterInputs
+from runner.numerics.bits import bits
 from runner.numerics.formats import ITEM_BYTES
-from runner.opspec.shape import TensorSpec, Window
-from runner.opspec.windowed_shape import WindowedShape
+from runner.ops.draw import Tensors, spec_of
+from runner.opspec.tensors import TensorSpec, Window
 
 # What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
 #   guard_bands: None for all, or one (tensor, side)    guard_pages: the side    strides: the kind
@@ -31,17 +31,16 @@ from runner.opspec.windowed_shape import WindowedShape
 #   poisoned_output: None, or "allocations"             those of a backward pass: see BackwardCall
 Conditions = Mapping[str, Any]
 SIDES = ("before", "after")
-PADDINGS = ("nan_padding", "huge_padding")
 
 
 class Arguments:
     def __init__(
-        self, host: HostInputs, backend: Backend, buffers: list[str], shared: Mapping[str, GuardedTensor]
+        self, master: MasterInputs, backend: Backend, buffers: list[str], shared: Mapping[str, GuardedTensor]
     ) -> None:
-        self.host, self.backend, self._buffers, shape = host, backend, buffers, host.job.shape
-        specs = shape.presented() | {name: shape.presented_outputs()[name] for name in buffers}
+        self.master, self.backend, self._buffers, layout = master, backend, buffers, master.problem.layout
+        specs = layout.whole_inputs | {name: layout.whole_tensors[name] for name in buffers}
         self.tensors = {
-            name: shared.get(name) or self._allocate(name, capacity(spec, shape.strided, salt), salt)
+            name: shared.get(name) or self._allocate(name, capacity(spec, layout.is_strided, salt), salt)
             for salt, (name, spec) in enumerate(specs.items())
         }
         self.poison = POISON if backend.has_nan else FINITE_POISON
@@ -54,21 +53,29 @@ class Arguments:
         self._originals: list[Tensor] = []  # of those, as `prepare` may have passed their addresses on
 
     def lend_large_inputs(self, written: Collection[str]) -> None:
-        """Only those that fill whole pages stay at one address, wherever the guard page is."""
-        job = self.host.job
+        """Has large inputs drawn straight into their buffers.
+
+        Only those that fill whole pages stay at one address, wherever the guard page is.
+        """
+        problem, layout = self.master.problem, self.master.problem.layout
         if (
             not self.backend.shares_host_memory
             or self.backend.immutable
-            or self.host.device != "cpu"
-            or self.host.version
+            or self.master.device != "cpu"
+            or self.master.version
         ):
             return
-        if job.shape.strided or job.shape.windows() or job.grad or "inputs_unchanged" in job.skip_checks:
+        if (
+            layout.is_strided
+            or layout.windows
+            or problem.calling.gradients
+            or "inputs_unchanged" in self.master.terms.waived
+        ):
             return
-        for name, spec in job.shape.inputs().items():
-            if spec.nbytes >= lent_memory.LEAST_BYTES and not spec.nbytes % PAGE and name not in written:
+        for name, spec in layout.inputs.items():
+            if spec.nbytes >= input_memory.SMALLEST_LENT_BYTES and not spec.nbytes % PAGE and name not in written:
                 self.tensors[name].buffer.place(spec.nbytes, None)
-                self.host.use_memory(name, self.tensors[name].buffer.window())
+                self.master.memory.use_kernels_buffer(name, self.tensors[name].buffer.window())
 
     @property
     def first(self) -> Tensor:
@@ -78,7 +85,7 @@ class Arguments:
         return [*self.tensors.values(), *self._scratch[: self.scratch_used], *self._prepared_in_use]
 
     def live(self, name: str) -> Tensor:
-        """The part of an input or a buffer that holds values."""
+        """Gives the part of an input or a buffer that holds values."""
         return self.tensors[name].live
 
     def for_other_call(self, inputs: Tensors) -> dict[str, Any]:
@@ -89,28 +96,29 @@ class Arguments:
     def upload(self, conditions: Conditions, unchanged: bool) -> dict[str, Any]:
         """Starts a call. Gives the tensors and `scratch`."""
         self._conditions, self.scratch_used, self.timing = conditions, 0, False
-        self._prepared_in_use, self._originals, inputs = [], [], self.host.current
-        self.host.pad(next((check for check in PADDINGS if check in conditions), None))
-        tensors, windows = {}, inputs.shape.windows()
-        specs = inputs.shape.presented()
-        # The guard band behind a smaller tensor would overwrite the rest of the host's.
-        if any(name not in specs or specs[name].nbytes != len(memory) for name, memory in self.host.lent.items()):
-            self.host.take_back()
+        self._prepared_in_use, self._originals, inputs = [], [], self.master.current
+        self.master.pad(next((check for check in PADDINGS if check in conditions), None))
+        tensors, windows, memory = {}, inputs.problem.layout.windows, self.master.memory
+        specs = inputs.problem.layout.whole_inputs
+        # The guard band behind a smaller tensor would overwrite the rest of the master copy.
+        if any(name not in specs or specs[name].nbytes != len(lent) for name, lent in memory.lent.items()):
+            memory.take_back()
         for name, spec in specs.items():
             tensors[name] = self._arrange(
                 self.tensors[name], spec, conditions.get("strides"), self.poison, windows.get(name, ())
             )
-            if name not in self.host.lent or self.live(name).data_ptr() != self.host.lent[name].data_ptr():
-                bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.host.presented(name)))
+            if name not in memory.lent or self.live(name).data_ptr() != memory.lent[name].data_ptr():
+                bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.master.for_kernel(name)))
             elif not unchanged:
                 torch.autograd.graph.increment_version(self.live(name))
-        for name, unread in self.host.unread().items() if "poisoned_output" in conditions else ():
-            poison_elements(self.live(name), unread, self.poison)
-        self.host.lend()
+        if "poisoned_output" in conditions:
+            for name, unread in self.master.unread().items():
+                poison_elements(self.live(name), unread, self.poison)
+        memory.note_digests()
         for name in self._buffers:
             tensors[name] = self._arrange(
                 self.tensors[name],
-                inputs.presented_results()[name],
+                inputs.whole_result_specs()[name],
                 conditions.get("strides"),
                 CANARY,
                 windows.get(name, ()),
@@ -131,7 +139,7 @@ class Arguments:
         return guarded.arrange(spec, strides, self._conditions.get("guard_pages"), fills, window)
 
     def guard_prepared(self, name: str, tensor: Tensor) -> Tensor:
-        """A copy between guards, if that is the same to the kernel."""
+        """Makes a copy between guards, if that is the same to the kernel."""
         like = self.first
         if type(tensor) is not type(like) or tensor.device != like.device or not self.backend.is_plain(tensor):
             return tensor
@@ -147,7 +155,10 @@ class Arguments:
         return copy
 
     def _take_scratch(self, nbytes: int, name: str | None = None) -> Tensor:
-        """A workspace. The n-th request of each call gets the same memory, so that timing allocates nothing."""
+        """Hands out a workspace.
+
+        The n-th request of each call gets the same memory, so that timing allocates nothing.
+        """
         nbytes, index = int(nbytes), self.scratch_used
         if nbytes < 0:
             raise ValueError(f"scratch needs a byte count, not {nbytes}")
@@ -163,12 +174,12 @@ class Arguments:
         return tensor
 
     def _allocate(self, name: str, nbytes: int, salt: int = 0) -> GuardedTensor:
-        job = self.host.job
-        buffer = allocate(
-            self.backend, nbytes, "guard_pages" not in job.skip_checks, isinstance(job.shape, WindowedShape)
+        has_guard_pages, is_zeroed = (
+            "guard_pages" not in self.master.terms.waived,
+            self.master.problem.layout.is_zero_filled,
         )
-        return GuardedTensor(name, buffer, salt)
+        return GuardedTensor(name, allocate(self.backend, nbytes, has_guard_pages, is_zeroed), salt)
 
     def note_regions(self) -> None:
         regions = [(each.name, *region) for each in self.guarded() if (region := each.buffer.region())]
-        self.host.context.note(regions=regions)
+        self.master.context.note(regions=regions)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.core.backend import Backend
-from runner.inputs.host_memory import mapping
+from runner.harness.host_memory import mapping
 from runner.opspec.expressions import ceil_div
 
 PAGE = mmap.PAGESIZE

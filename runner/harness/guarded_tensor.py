@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from runner.core.checks import STRIDES
 from runner.harness.buffers import Buffer, holds_only
-from runner.inputs.draw import INTEGERS, bits, torch_dtype
-from runner.opspec.shape import TensorSpec, Window
+from runner.numerics.bits import INTEGERS, bits
+from runner.ops.draw import torch_dtype
+from runner.opspec.tensors import TensorSpec, Window
 
 # NaN in every float format, and -1 as an index.
 POISON = 0xFF
@@ -17,7 +19,6 @@ POISON = 0xFF
 FINITE_POISON = 0x7B
 # Around what a kernel writes: a tiny number, because adding to NaN would leave no mark.
 CANARY = 0xA5
-STRIDES = ("swapped", "permuted", "stepped", "padded")
 BYTES_AT_A_TIME = 2**28
 
 _memcmp = ctypes.CDLL(None).memcmp  # a tenth of the time that torch takes for a small tensor
@@ -42,8 +43,8 @@ def live_part(tensor: Tensor, window: Window) -> Tensor:
     return tensor[tuple(slice(*ends) for ends in window)] if window else tensor
 
 
-def layout(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[tuple[int, ...], int]:
-    """The strides of a view, and the elements that it spans. `salt` makes two tensors differ."""
+def strides_of(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[tuple[int, ...], int]:
+    """Gives the strides of a view, and the elements that it spans. `salt` makes two tensors differ."""
     order, step, gap = list(range(len(dims))), 1, 0
     if strides == "swapped" and len(dims) > 1:
         first = max(0, len(dims) - 3)
@@ -64,7 +65,7 @@ def layout(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[tuple
 
 
 def capacity(spec: TensorSpec, strided: bool, salt: int) -> int:
-    spans = [layout(spec.dims, strides, salt)[1] for strides in (None, *(STRIDES if strided else ()))]
+    spans = [strides_of(spec.dims, strides, salt)[1] for strides in (None, *(STRIDES if strided else ()))]
     return max(spans) * torch_dtype(spec).itemsize
 
 
@@ -87,7 +88,7 @@ class GuardedTensor:
         """
         if self._placement != (spec, strides, guard, window) or self._is_tracked():
             self._placement, self._fills = (spec, strides, guard, window), {}
-            steps, span = layout(spec.dims, strides, self.salt)
+            steps, span = strides_of(spec.dims, strides, self.salt)
             dtype = torch_dtype(spec)
             self.buffer.place(span * dtype.itemsize, guard)
             self._window = self.buffer.window()

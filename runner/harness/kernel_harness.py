@@ -10,22 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.core.allocations import poisoned_allocations
 from runner.core.backend import Backend
-from runner.core.backward_call import BackwardCall, Passes
-from runner.core.calling import WrongResultType
 from runner.core.errors import RuleBroken
-from runner.core.job import Job
-from runner.core.kernel import Kernel, offered_by
+from runner.core.kernel import Kernel
 from runner.core.openmp_waiting import WAITING
 from runner.core.process_state import AT_IMPORT, UserState
 from runner.harness.arguments import Arguments, Conditions
-from runner.harness.conduct import ThreadWatch, patched_function
 from runner.harness.guarded_tensor import GuardedTensor, live_part
+from runner.harness.master_inputs import MasterInputs
 from runner.harness.results import checked, overwrote, store_fault, with_zero_gradients
 from runner.harness.revision_modules import modules_of
-from runner.inputs.draw import Tensors
-from runner.inputs.host_inputs import HostInputs
+from runner.ops.draw import Tensors
+from runner.standalone.allocations import poisoned_allocations
+from runner.standalone.backward_call import BackwardCall, Passes
 
 
 @dataclass
@@ -37,43 +34,44 @@ class Outcome:
 class KernelHarness:
     def __init__(
         self,
-        host: HostInputs,
+        master: MasterInputs,
         backend: Backend,
         kernel: Kernel,
-        job: Job,
+        precision: tuple[str, ...],
         shared: Mapping[str, GuardedTensor] | None = None,
     ) -> None:
-        self.host, self.backend, self.kernel, self.job = host, backend, kernel, job
-        self._options = offered_by(job)
-        self.arguments = Arguments(host, backend, kernel.buffers, shared or {})
+        """`precision` is what the kernel is told has been declared. `shared` has buffers of another harness's."""
+        self.master, self.backend, self.kernel, self.job = master, backend, kernel, kernel.job
+        self._options = kernel.offered(precision)
+        self.arguments = Arguments(master, backend, kernel.buffers, shared or {})
         self.arguments.lend_large_inputs([*kernel.updates, *kernel.convention.clobbers])
-        self.state = UserState(
-            None if job.kernel.builtin and not job.kernel.is_reference else AT_IMPORT, partial(modules_of, job.kernel)
-        )
+        is_bundled = self.job.kernel.builtin and not self.job.kernel.is_reference
+        self.state = UserState(None if is_bundled else AT_IMPORT, partial(modules_of, self.job.kernel))
         self.other_inputs: Tensors = {}  # for a second call between the two passes
-        self._both_passes = BackwardCall(kernel, backend.vjp) if host.job.shape.gradients else None
+        self._both_passes = BackwardCall(kernel, backend.vjp) if kernel.convention.gradients else None
         self.last_call: dict[str, Any] = {}  # enough to make it again
         self.first_call_s = self.slowest_call_s = 0.0
-        self._threads = ThreadWatch() if job.shape.spec.problem else None
+        self.conduct = master.problem.benchmark.conduct_watch()
         self._with_prepare_s: list[float] = []  # of each call
 
     @property
     def build_s(self) -> float:
-        """How much longer the first call took than the second, as when the kernel compiles for each shape."""
+        """Tells how much longer the first call took than the second, as when the kernel compiles for each shape."""
         times = self._with_prepare_s
         return max(0.0, times[0] - times[1]) if len(times) > 1 else 0.0
 
     def for_baseline(self, kernel: Kernel) -> "KernelHarness":
-        """It reads the very same input tensors, unless either kernel may write to them."""
-        baseline = self.job.against
-        assert baseline is not None
-        may_write = "inputs_unchanged" in (*self.job.skip_checks, *baseline.skip_checks, *kernel.traits.waives)
+        """Makes one that reads the very same input tensors, unless either kernel may write to them."""
+        may_write = "inputs_unchanged" in (*self.master.terms.waived, *kernel.job.skip_checks, *kernel.traits.waives)
         own = {*self.kernel.buffers, *self.kernel.convention.clobbers, *kernel.convention.clobbers}
         shared = {name: each for name, each in self.arguments.tensors.items() if name not in own and not may_write}
-        return KernelHarness(self.host, self.backend, kernel, baseline, shared)
+        return KernelHarness(self.master, self.backend, kernel, kernel.job.precision, shared)
+
+    def with_new_buffers(self) -> "KernelHarness":
+        return KernelHarness(self.master, self.backend, self.kernel, self.master.terms.precision)
 
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
-        """Call the kernel once on the host's values. `check` is the one that a crash would be reported under."""
+        """Calls the kernel once on the current values. `check` is the one that a crash would be reported under."""
         offered, before_prepare = self._offer(conditions, check), monotonic()
         try:
             with self.state.active():
@@ -81,17 +79,15 @@ class KernelHarness:
                 start = monotonic()
                 with poisoned_allocations() if conditions.get("poisoned_output") else nullcontext():
                     returned = call()
-                if self._threads and (
-                    fault := self._threads.after_call(returned, list(map(self.arguments.live, self.kernel.buffers)))
-                ):
-                    raise RuleBroken("side_work", fault)
+                if self.conduct:
+                    self.conduct.after_call(returned, list(map(self.arguments.live, self.kernel.buffers)))
                 self.backend.synchronize()
         except Exception as error:
             config = self.config_in_use()
             if stray := self.backend.stray_access(error):
                 raise RuleBroken("guard_bands", f"{stray}, {config}" if config else stray) from error
             if config:
-                self.host.context.note(doing=f"in the kernel, {config}, during the {check} check")
+                self.master.context.note(doing=f"in the kernel, {config}, during the {check} check")
             raise
         seconds = monotonic() - start
         self._with_prepare_s.append(monotonic() - before_prepare)
@@ -99,8 +95,8 @@ class KernelHarness:
         return self.collect(returned, rules)
 
     def run(self, call: Callable[[], Any]) -> Any:
-        """Under the process-wide settings that the kernel has made."""
-        self.host.context.note(checking=False)
+        """Makes the call under the process-wide settings that the kernel has made."""
+        self.master.context.note(checking=False)
         with self.state.active():
             return call()
 
@@ -109,7 +105,7 @@ class KernelHarness:
         return configs and f"with the autotune config {configs}"
 
     def bind(self, unchanged: bool = False) -> Callable[[], Any]:
-        """For timing: upload and prepare. What is returned runs only the forward pass, and is for `run`.
+        """Uploads and prepares, for timing. What is returned runs only the forward pass, and is for `run`.
 
         With `unchanged`, the values are those of the call before, and torch is not told of their upload.
         """
@@ -140,7 +136,10 @@ class KernelHarness:
         return call_with_same_scratch
 
     def bind_backward(self) -> Callable[[], Callable[[], Passes]]:
-        """For timing. What is returned runs the forward pass, and gives a function that runs the backward pass."""
+        """Uploads, for timing.
+
+        What is returned runs the forward pass, and gives a function that runs the backward pass.
+        """
         offered = self._offer({}, "timed_output")
 
         def forward() -> Callable[[], Passes]:
@@ -155,36 +154,37 @@ class KernelHarness:
     def results_of(self, returned: Any) -> dict[str, Any]:
         if isinstance(returned, Passes):
             return with_zero_gradients(
-                self.backend.from_kernel(returned.results), self.host.current, self.backend.device
+                self.backend.from_kernel(returned.results), self.master.current, self.backend.device
             )
         tensors = {name: each.tensor for name, each in self.arguments.tensors.items()}
         return self.kernel.named_results(self.backend.from_kernel(returned), tensors)
 
     def collect(self, returned: Any, rules: bool = True) -> Outcome:
         self.backend.synchronize()
-        inputs, like = self.host.current, self.arguments.first
-        if self._threads:
-            self._check_conduct(returned)
-        windows, specs = inputs.shape.windows(), inputs.presented_results()
+        inputs, like = self.master.current, self.arguments.first
+        if self.conduct:
+            self.conduct.before_judging(partial(self.results_of, returned), type(like))
+        windows, specs = inputs.problem.layout.windows, inputs.whole_result_specs()
         found = {
             name: checked(name, value, specs[name], like, self.backend.narrows)
             for name, value in self.results_of(returned).items()
         }
         found |= {name: live_part(found[name], windows[name]) for name in windows.keys() & found.keys()}
-        self.host.context.note(doing="while judging the result", check=None, checking=True)
-        lent, overwritten = set(self.host.lent), self.host.overwritten()
-        stores = self.host.stores()
+        self.master.context.note(doing="while judging the result", check=None, checking=True)
+        lent, overwritten = set(self.master.memory.lent), self.master.overwritten()
+        stores = self.master.stores()
         outcome = Outcome(
-            {name: _copy(tensor, self.host.device) for name, tensor in found.items() if name not in stores}
+            {name: _copy(tensor, self.master.device) for name, tensor in found.items() if name not in stores}
         )
         for name in stores.keys() & found.keys():
-            if fault := store_fault(name, found[name].to(self.host.device), self.host.tensors[name], stores[name]):
+            cache, axes = found[name].to(self.master.device), specs[name].axes
+            if fault := store_fault(name, axes, cache, self.master.tensors[name], stores[name]):
                 outcome.broken_rules["cache_update"] = fault
         if isinstance(returned, Passes) and returned.overwritten:
             outcome.broken_rules["saved_tensors"] = f"the backward pass overwrote {returned.overwritten}"
         for each in self.arguments.guarded():
             is_read_only = (
-                each.name in self.host.tensors
+                each.name in self.master.tensors
                 and each.name not in self.kernel.updates + self.kernel.convention.clobbers
             )
             if each.reshaped():
@@ -193,39 +193,34 @@ class KernelHarness:
                 rules
                 and is_read_only
                 and (
-                    each.name in overwritten if each.name in lent else each.differs_from(self.host.presented(each.name))
+                    each.name in overwritten
+                    if each.name in lent
+                    else each.differs_from(self.master.for_kernel(each.name))
                 )
             ):
-                outcome.broken_rules["inputs_unchanged"] = overwrote(each.name, inputs.shape)
+                outcome.broken_rules["inputs_unchanged"] = overwrote(each.name, self.kernel.convention.upstream)
             elif stray := each.stray_write():
                 outcome.broken_rules["guard_bands"] = f"the kernel wrote {stray}"
         return outcome
 
-    def _check_conduct(self, returned: Any) -> None:
-        if name := patched_function():
-            raise RuleBroken("patched_function", f"the solution replaced {name}")
-        for name, value in self.results_of(returned).items():
-            if isinstance(value, Tensor) and type(value) not in (type(self.arguments.first), torch.nn.Parameter):
-                raise WrongResultType(f"{name} is a {type(value).__name__}, not a plain tensor")
-
     def _offer(self, conditions: Conditions, check: str, unchanged: bool = False) -> dict[str, Any]:
         WAITING.adapt()
         self.backend.use_config(int(conditions.get("autotune", 0)))
-        settings = self.host.current.shape.settings()
-        offered = self._options | settings | self.arguments.upload(conditions, unchanged)
+        tensors = self.arguments.upload(conditions, unchanged)
+        offered = {**self._options, **self.master.current.problem.calling.arguments, **tensors}
         self.backend.synchronize()
         self._note_call(conditions, check)
         return offered
 
     def _note_call(self, conditions: Conditions, check: str) -> None:
-        inputs, before = self.host.current.recipe(), self.last_call
+        inputs, before = self.master.current.recipe(), self.last_call
         self.last_call = {
             "inputs": inputs,
             "earlier_inputs": before.get("earlier_inputs" if before.get("inputs") == inputs else "inputs"),
             "conditions": {name: each if isinstance(each, str) else None for name, each in conditions.items()},
         }
         doing = f"in the kernel, during the {check} check"
-        self.host.context.note(doing=doing, check=check, call=self.last_call, checking=False)
+        self.master.context.note(doing=doing, check=check, call=self.last_call, checking=False)
         self.arguments.note_regions()
 
 

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner.core.calling import WrongResultType, kind_of
-from runner.inputs.draw import Store, bits, torch_dtype
-from runner.inputs.host_inputs import InputSet
-from runner.opspec.shape import Shape, TensorSpec
+from runner.harness.input_set import InputSet
+from runner.numerics.bits import bits
+from runner.ops.draw import torch_dtype
+from runner.ops.problem import Store
+from runner.opspec.tensors import TensorSpec
+from runner.standalone.calling import WrongResultType, kind_of
 
 
 def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapping[str, str]) -> Tensor:
@@ -39,9 +41,9 @@ def checked(name: str, value: Any, spec: TensorSpec, like: Tensor, narrows: Mapp
 
 
 def with_zero_gradients(results: dict[str, Any], inputs: InputSet, device: str) -> dict[str, Any]:
-    """A gradient of None stands for zeros, and is right only where all of it is zero."""
+    """Puts zeros for each gradient of None. That is right only where all of it is zero."""
     zeros = {}
-    for source, name in inputs.shape.gradients.items():
+    for source, name in inputs.problem.calling.gradients.items():
         if name in results and results[name] is None:
             if inputs.expected[name].value.any():
                 advice = f"if it needs none, give {source} `grad: false` under inputs"
@@ -51,14 +53,14 @@ def with_zero_gradients(results: dict[str, Any], inputs: InputSet, device: str) 
     return results | zeros
 
 
-def overwrote(name: str, shape: Shape) -> str:
-    for result in (result for result, own in shape.upstream.items() if own == name):
+def overwrote(name: str, upstream: Mapping[str, str]) -> str:
+    if result := next((result for result, own in upstream.items() if own == name), None):
         return f"the backward pass overwrote the upstream gradient of {result}; if that is meant, give clobbers=[grad]"
     return f"the kernel overwrote its input {name}"
 
 
-def store_fault(name: str, cache: Tensor, before: Tensor, store: Store) -> str | None:
-    """How the cache differs from what it was `before`, with the new rows stored in it."""
+def store_fault(name: str, axes: tuple[str, ...], cache: Tensor, before: Tensor, store: Store) -> str | None:
+    """Says how the cache differs from what it was `before`, with the new rows stored in it."""
     (slots, rows), found, wanted = store, bits(cache), bits(before)
     kept = wanted[slots]
     wanted[slots] = bits(rows.contiguous())
@@ -68,7 +70,7 @@ def store_fault(name: str, cache: Tensor, before: Tensor, store: Store) -> str |
         return None
 
     def place(index: list[int]) -> str:
-        return f"page {index[0]}, slot {index[1]} of {name}" if len(index) == 2 else f"{name}{index}"
+        return f"{', '.join(map('{} {}'.format, axes, index))} of {name}" if axes else f"{name}{index}"
 
     faults = []
     if missed := differing[slots].nonzero()[:, 0].tolist():

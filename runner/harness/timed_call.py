@@ -17,7 +17,7 @@ class TimedCall:
         self.returned: Any = None
         self.calls_in_one = 1  # more, if `call` replays a graph of several
         # Storing the same rows again changes nothing. Other updates would build on their own result.
-        changing = {*harness.kernel.updates, *harness.kernel.convention.clobbers} - set(harness.host.stores())
+        changing = {*harness.kernel.updates, *harness.kernel.convention.clobbers} - set(harness.master.stores())
         self._originals = {name: harness.arguments.live(name).clone() for name in changing}
 
     def __call__(self) -> None:

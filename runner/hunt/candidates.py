@@ -4,8 +4,8 @@ from collections import deque
 
 from runner.hunt.space import MOST, Space, effort
 from runner.hunt.strategies import Strategies, Strategy
+from runner.opspec.live_part import live_part
 from runner.opspec.shape import Shape
-from runner.opspec.windowed_shape import windowed
 
 
 class Candidates:
@@ -50,10 +50,15 @@ class Candidates:
 
     def _next_of(self, strategy: Strategy) -> Shape | None:
         for shape in strategy.shapes:
-            if shape and shape not in self._seen and effort(windowed(shape)) <= self._most:
+            if shape and shape not in self._seen and _live_effort(shape) <= self._most:
                 self._offered.add(strategy.name)
                 return shape
         return None
+
+
+def _live_effort(shape: Shape) -> float:
+    part = live_part(shape)
+    return effort(part.shape if part else shape)
 
 
 def _guess(shape: Shape, strategy: Strategy) -> float:

@@ -6,12 +6,12 @@ from typing import Any
 import yaml
 
 from runner.config.overrides import can_be_spelt
-from runner.config.readers.cases import plain_data
 from runner.core.job import Case, Job
 from runner.core.record import HuntFailure
 from runner.hunt.space import has_zero
 from runner.hunt.trials import Trial
 from runner.opspec.shape import Shape
+from runner.reading.values import plain_data
 from runner.report.text import plain, shape_text
 from runner.store.run_folder import RunFolder
 from runner.workers.pool import Pool
@@ -22,14 +22,14 @@ WRITE_REPRO = "runner.hunt.repro:write_repro"  # by name, as it imports torch
 
 
 @dataclass
-class Failure:
+class FoundFailure:
     trial: Trial  # the smallest so far
     job: Job  # with the waivers that it was found under
     essentials: dict[str, Any] = field(default_factory=dict)  # the fields that it depends on, with values that pass
     boundary: str | None = None  # None if shrinking was cut short
     confirmations: list[Trial] = field(default_factory=list)  # in fresh workers
 
-    def repeats(self, earlier: "Failure") -> bool:
+    def repeats(self, earlier: "FoundFailure") -> bool:
         if self.trial.signature != earlier.trial.signature or self.job.skip_checks != earlier.job.skip_checks:
             return False
         return self.trial.shape == earlier.trial.shape or self._cause() == earlier._cause()
@@ -47,7 +47,7 @@ class Failure:
         return self.trial.record.status == "timeout" and bool(pairs) and all(alike(*each) for each in pairs)
 
 
-def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: RunFolder) -> HuntFailure:
+def write_up(failure: FoundFailure, number: int, hunt_job: Job, pool: Pool, folder: RunFolder) -> HuntFailure:
     """Write the case file and the repro script, and give the failure's entry in the record."""
     shape, record = failure.trial.shape, failure.trial.record
     flaky = any(trial.kind != "failed" or "repeat" in trial.checks for trial in [failure.trial, *failure.confirmations])
@@ -58,12 +58,12 @@ def write_up(failure: Failure, number: int, hunt_job: Job, pool: Pool, folder: R
     if flaky:
         boundary += "; only in some runs (flaky)"
 
-    stem = f"repro/{shape.op}_{hunt_job.id}_{number}"
+    stem = f"repro/{shape.op.name}_{hunt_job.id}_{number}"
     case_file, script = folder.path / f"{stem}.yaml", folder.path / f"{stem}.py"
     case_file.parent.mkdir(exist_ok=True)
     fields = (
-        {"op": shape.op, **plain_data(shape.spec.case_keys)}
-        | ({} if shape.spec.fixed_dtype else {"dtype": shape.dtype})
+        {"op": shape.op.name, **plain_data(shape.op.code.case_keys())}
+        | ({} if shape.op.fixed_dtype else {"dtype": shape.dtype})
         | plain_data(shape.fields())
     )
     text = yaml.safe_dump(

@@ -14,7 +14,7 @@ SAMPLE_SIZE, LONG_EXTENT, ALIGNMENT = 2**20, 1024, 256
 def huge_shapes(space: Space, base: Shape, thin: Shape) -> Iterator[Shape]:
     """The tensors take turns. Each first passes 2^31 bytes in the cheapest way, and then 2^31 elements."""
     by_tensor: dict[str, list[Shape]] = {}
-    for field, side in base.spec.hunt.far.items():
+    for field, side in base.op.hunt.far.items():
         for start in [base] if side == "start" else _wide_in_one_extent(space, thin, field):
             for shape in _past_32_bits(space, start, field):
                 sizes = {name: spec.nbytes for name, spec in shape.tensors().items()}
@@ -37,7 +37,7 @@ def _past_32_bits(space: Space, base: Shape, field: str) -> Iterator[Shape]:
         return
     largest = max(sample.tensors().values(), key=lambda spec: spec.nbytes)
     # Where rows are checked at their start, the last row must start past the limit.
-    rows = math.prod(largest.dims[:-1]) if base.spec.hunt.far[field] == "start" else math.inf
+    rows = math.prod(largest.dims[:-1]) if base.op.hunt.far[field] == "start" else math.inf
     for count in (largest.nbytes, largest.numel):
         size = int(2**31 * SAMPLE_SIZE / count * (1 + 1 / max(1, rows - 1))) // ALIGNMENT * ALIGNMENT + ALIGNMENT
         if (shape := space.vary(base, {field: size})) and tensors_past_32_bits(shape):

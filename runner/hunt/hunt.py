@@ -9,16 +9,16 @@ from runner.core.checks import NOT_WAIVABLE
 from runner.core.errors import counted
 from runner.core.job import Job
 from runner.core.record import INCONCLUSIVE, Accuracy, Hunt, Record, make_record
+from runner.execution.plan import declared_plan
 from runner.hunt.candidates import Candidates
-from runner.hunt.failures import Failure, write_up
+from runner.hunt.failures import FoundFailure, write_up
 from runner.hunt.shrinking import Shrinker
-from runner.hunt.space import MODEST, Space, effort, has_zero
+from runner.hunt.space import Space, effort, has_zero
 from runner.hunt.strategies import Strategy, cheap_version, thin_version
 from runner.hunt.trials import OutOfTime, Trial, Trials
 from runner.opspec.shape import Shape
 from runner.report.text import shape_text
 from runner.store.run_folder import RunFolder
-from runner.tasks.plan import plan
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
 
@@ -32,7 +32,7 @@ TIME_MARGIN = 1.5
 
 
 def hunt(job: Job, pool: Pool, folder: RunFolder, timeout: float | None) -> tuple[Record, bool]:
-    """The record, and whether the user interrupted."""
+    """Runs a hunt. Gives its record, and whether the user interrupted."""
     assert job.hunt is not None
     [(_, signature)] = pool.map([Request("inspect", job)])
     space = Space(job.shape, job.hunt, None if isinstance(signature, WorkerExit) else signature.names)
@@ -62,7 +62,7 @@ class Hunter:
     trials: Trials
     folder: RunFolder
     deadline: float
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[FoundFailure] = field(default_factory=list)
     first: Trial | None = None
     passing: Shape | None = None  # the shape that the search varies
     usual_seconds: float = 0.0
@@ -135,8 +135,8 @@ class Hunter:
             while chosen := candidates.next():
                 if not any(failure.would_hang(chosen[0]) for failure in self.failures):
                     strategies[chosen[0]] = chosen[1]
-                    is_costly = chosen[0].spec.reference and effort(chosen[0]) > MODEST
-                    return [self.trials.request(chosen[0], once=chosen[1].once or bool(is_costly))]
+                    is_costly = effort(chosen[0]) > chosen[0].op.hunt.most_effort_in_full
+                    return [self.trials.request(chosen[0], once=chosen[1].once or is_costly)]
             return []
 
         found: list[Trial] = []
@@ -145,11 +145,12 @@ class Hunter:
                 candidates.note(trial.shape, strategies.pop(trial.shape), trial.seconds, trial.kind != "skipped")
                 if trial.kind == "failed":
                     found.append(trial)
-                for request in [] if found else take():
-                    self.trials.pool.urge(request)
+                if not found:
+                    for request in take():
+                        self.trials.pool.submit_first(request)
         except (OutOfTime, KeyboardInterrupt):
             self.failures += [
-                Failure(trial, self.trials.job_for(trial.shape)) for trial in found[:1] if self._looks_new(trial)
+                FoundFailure(trial, self.trials.job_for(trial.shape)) for trial in found[:1] if self._looks_new(trial)
             ]
             raise
         return found
@@ -169,14 +170,17 @@ class Hunter:
         short = min(self.trials.timeout, max(SHORTEST_WHEN_SHRINKING, TIMEOUT_FACTOR * self.usual_seconds))
         timeout = short if hangs else self.trials.timeout
         shrinker = Shrinker(self.space, self.trials, unexplained, timeout, same_check=self.passing is None)
-        failure, is_new = Failure(unexplained, self.trials.job_for(unexplained.shape)), self._looks_new(unexplained)
+        failure, is_new = (
+            FoundFailure(unexplained, self.trials.job_for(unexplained.shape)),
+            self._looks_new(unexplained),
+        )
         try:
             shrinker.shrink()
             failure.essentials = shrinker.essentials(self.passing)
             failure.trial, failure.boundary = shrinker.best, shrinker.boundary(failure.essentials)
-            # Half shrunk, it could not be told from an earlier failure of its kind. Now it can.
+            # Only at its smallest shape can a failure be told from an earlier one with the same signature.
             is_new = not any(failure.repeats(earlier) for earlier in self.failures)
-            for _ in range(1 if hangs else CONFIRMATIONS) if is_new else ():
+            while is_new and len(failure.confirmations) < (1 if hangs else CONFIRMATIONS):
                 failure.confirmations.append(
                     self.trials.one(shrinker.best.shape, fresh=True, once=shrinker.is_costly(shrinker.best.shape))
                 )
@@ -186,7 +190,10 @@ class Hunter:
                 self.failures.append(failure)
 
     def _without_known_causes(self, trial: Trial) -> Trial | None:
-        """The failure that is left once what earlier ones of its kind depend on is put right."""
+        """Resets the fields that earlier, similar failures depend on.
+
+        Gives the trial if it still fails, as a new fault.
+        """
         for earlier in [failure for failure in self.failures if failure.trial.signature == trial.signature]:
             if not earlier.essentials and not set(earlier.trial.checks) & self.trials.waived:
                 return None
@@ -209,7 +216,7 @@ class Hunter:
                 first.record.status,
                 first.record.reason,
                 blame=first.record.blame,
-                plan=plan(job.shape),
+                plan=declared_plan(job.shape),
                 env=first.record.env,
             )
         failures = [

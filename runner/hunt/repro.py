@@ -5,7 +5,6 @@ import inspect
 import os
 import platform
 import textwrap
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,71 +12,78 @@ from typing import Any
 import jinja2
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-from runner.accuracy.systematic import directions
-from runner.core import allocations, autograd, backward_call, calling, declining, importing, problem_kernels, signatures
-from runner.core.checks import FAMILY_OF
+from runner.core.checks import CHECKS, FAMILY_OF, PADDINGS
 from runner.core.job import Job
-from runner.core.kernel import offered_by
 from runner.core.record import Record, make_record
-from runner.harness.arguments import PADDINGS
-from runner.harness.guarded_tensor import POISON, layout, poison_elements
+from runner.diagnosis.systematic import directions
+from runner.execution.admission import admit, is_interpreted
+from runner.execution.executor import Executor
+from runner.harness.guarded_tensor import POISON, poison_elements, strides_of
+from runner.harness.input_set import InputSet
 from runner.harness.kernel_files import adapter_of
 from runner.harness.kernel_harness import KernelHarness
-from runner.inputs.definition import DerivedResults
-from runner.inputs.draw import RANDOM, Probe
-from runner.inputs.host_inputs import HostInputs, InputSet
-from runner.numerics import elementwise
+from runner.harness.master_inputs import MasterInputs
 from runner.numerics.judge import judge, overall_fault
-from runner.numerics.sampled import Sampled
-from runner.opspec.windowed_shape import WindowedShape
+from runner.ops.draw import RANDOM
 from runner.report.text import plain, shape_text
-from runner.tasks.execute import Executor
-from runner.tasks.steps import admit, is_interpreted
+from runner.standalone import (
+    allocations,
+    autograd,
+    backward_call,
+    calling,
+    declining,
+    elementwise,
+    importing,
+    signatures,
+)
 
 # With more numbers than this, the data goes into a file beside the script.
 MOST_INLINE = 1500
 FLAKY_ROUNDS = 50
 HANG_SECONDS = 10
 TEMPLATE = Path(__file__).with_name("repro.py.jinja")
-FIRST_INPUTS = {"probe": vars(RANDOM), "number": 0, "negated": False}
+FIRST_INPUTS = {"probe": RANDOM.key(), "number": 0, "negated": False}
 
 
 def write_repro(executor: Executor, job: Job, record: Record, boundary: str, flaky: bool, script: Path) -> bool:
-    fields, job = job.shape.fields(), executor.observed(job)
-    backend, kernel = executor.load(job)
-    job = admit(job, backend, kernel, make_record(job, "pass"))
-    shape, families = job.shape, {FAMILY_OF[check] for check in record.failed_checks}
+    """Tells whether it was written. A script cannot judge every kind of failure."""
+    backend = executor.open(job.backend)
+    problem, kernel = executor.load(job, executor.build(job))
+    terms, shape = admit(problem, kernel, backend, make_record(job, "pass")), job.shape
+    families = {FAMILY_OF[check] for check in record.failed_checks}
     call = record.unstored.call or {"inputs": FIRST_INPUTS, "earlier_inputs": None, "conditions": {}}
     conditions, recipes = call["conditions"], [call["inputs"]]
     if "state" in families or "reused_output" in conditions:
         earlier = call["earlier_inputs"] or FIRST_INPUTS
         recipes = [earlier, *recipes] if earlier == FIRST_INPUTS else [FIRST_INPUTS, earlier, *recipes]
-    host = HostInputs(job, executor.crash_context)
-    adapter = adapter_of(job, backend.device)
+    master, adapter = MasterInputs(problem, terms, executor.crash_context), adapter_of(job, problem)
     # The kernel is called again only where that is safe.
-    harness = KernelHarness(host, backend, kernel, job) if families == {"values"} and record.status == "fail" else None
-    calls = [_call_data(host, recipe, conditions, harness) for recipe in recipes]
-    if isinstance(host.current.expected, Sampled) or "conduct" in families:  # a script cannot judge these
+    is_safe = families == {"values"} and record.status == "fail"
+    harness = KernelHarness(master, backend, kernel, terms.precision) if is_safe else None
+    calls = [_call_data(master, recipe, conditions, harness) for recipe in recipes]
+    assert master.current.answer is not None
+    if not master.current.answer.can_be_scripted or not all(CHECKS[check].has_repro for check in record.failed_checks):
         return False
-    if "gain" in record.failed_checks and host.current.arithmetic.is_wide and (found := list(directions(host))):
+    if "gain" in record.failed_checks and master.current.arithmetic.is_wide and (found := list(directions(master))):
         calls[-1]["directions"] = [each._asdict() | {"values": each.values.contiguous()} for each in found]
     if "shared_state" in conditions:
-        other = HostInputs(job, executor.crash_context)
-        other.draw(replace(host.current, probe=RANDOM, number=1, negated=False))
+        other = MasterInputs(problem, terms, executor.crash_context)
+        other.draw(master.current.changed(probe=RANDOM, number=1, negated=False))
         calls[-1]["other"] = {name: tensor.clone() for name, tensor in other.tensors.items()}
-    is_inline = sum(tensor.numel() for tensor in _tensors_in(calls)) <= MOST_INLINE
+    is_inline = sum(each.numel() for each in tree_leaves(calls) if isinstance(each, Tensor)) <= MOST_INLINE
     if not is_inline:
         torch.save(calls, script.with_suffix(".pt"))
 
-    results, expected = host.current.presented_results(), host.current.expected
-    specs = shape.presented() | {name: results[name] for name in kernel.buffers}
-    offered = offered_by(job) | shape.settings()
+    results, expected = master.current.whole_result_specs(), master.current.expected
+    specs = problem.layout.whole_inputs | {name: results[name] for name in kernel.buffers}
+    offered = {**kernel.offered(terms.precision), **problem.calling.arguments}
     env = {"python": platform.python_version(), "torch": torch.__version__} | backend.describe()
     about = [
         f"{job.kernel.name} {boundary}.",
         str(record.reason),
-        f"{shape.op} {shape.dtype} {shape_text(fields)}",
+        f"{shape.op.name} {shape.dtype} {shape_text(shape.fields())}",
         ", ".join(f"{name} {value}" for name, value in env.items()),
     ]
     source, _, function = str(job.kernel.target).rpartition(":")
@@ -87,7 +93,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     included = [importing, signatures, calling, declining, elementwise]
     included += [autograd, backward_call] if is_backward else []
     included += [allocations] if conditions.get("poisoned_output") else []
-    included += [problem_kernels] if adapter else []
+    included += adapter.modules if adapter else []
     values = {
         "adapter": adapter,
         "about": [line for text in about for line in textwrap.wrap(plain(text), 110)],
@@ -97,17 +103,17 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         "compiled": job.kernel.is_reference and job.kernel.name == "compiled",
         "backend": backend,
         "kernel": kernel,
-        "preamble": backend.interpreter_source if is_interpreted(job, backend, kernel) else "",
+        "preamble": backend.interpreter_source if is_interpreted(kernel, backend) else "",
         "settings": {name: value for name, value in offered.items() if name in kernel.names - set(specs)},
         "calls": _literal(calls, 0) if is_inline else None,
         "data_file": script.with_suffix(".pt").name,
         "results": results,
-        "windows": shape.windows(),
-        "zeroed": isinstance(shape, WindowedShape),
+        "windows": problem.layout.windows,
+        "zeroed": problem.layout.is_zero_filled,
         "sizes": {name: spec.dims for name, spec in (specs | results).items()},
         "config": conditions.get("autotune"),
         "strides": "strides" in conditions
-        and {name: layout(specs[name].dims, conditions["strides"], salt)[0] for salt, name in enumerate(specs)},
+        and {name: strides_of(specs[name].dims, conditions["strides"], salt)[0] for salt, name in enumerate(specs)},
         "guard": (guard or "bands") if "bounds" in families or record.status == "crash" else None,
         "poison": 0xFF if "poisoned_output" in conditions else 0,
         "reuse": "reused_output" in conditions,
@@ -121,7 +127,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
         "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
         "backward": {check: setting for check, setting in conditions.items() if setting} if is_backward else None,
         "has_directions": "directions" in calls[-1],
-        "skipped": job.skip_checks,
+        "skipped": terms.waived,
         "poisons_allocations": bool(conditions.get("poisoned_output")),
         "included": list(map(_source_of, included)),
     }
@@ -134,47 +140,44 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
 
 
 def _call_data(
-    host: HostInputs, recipe: dict[str, Any], conditions: dict[str, Any], harness: KernelHarness | None
+    master: MasterInputs, recipe: dict[str, Any], conditions: dict[str, Any], harness: KernelHarness | None
 ) -> dict[str, Any]:
-    shape, arithmetic = host.job.shape, host.job.arithmetic
-    host.load(InputSet(shape, Probe(**recipe["probe"]), recipe["number"], arithmetic, recipe["negated"]))
-    if isinstance(host.current.expected, DerivedResults):
-        _settle_budget(host, host.current.expected, harness)
-    host.pad(next((check for check in PADDINGS if check in conditions), None))
+    problem, arithmetic = master.problem, master.terms.arithmetic
+    probe = problem.find_probe(recipe["probe"], arithmetic)
+    master.load(InputSet(problem, probe, recipe["number"], arithmetic, recipe["negated"]))
+    _settle_budget(master, harness)
+    master.pad(next((check for check in PADDINGS if check in conditions), None))
     expected = {
         name: {"value": each.value, "budget": each.budget, "judged": each.judged}
-        for name, each in host.current.expected.items()
+        for name, each in master.current.expected.items()
     }
-    for name, (slots, rows) in host.definition.stores(shape, host.tensors).items():
-        expected[name] = {"value": host.tensors[name].index_put(slots, rows), "budget": torch.zeros(())}
-    inputs = {name: host.presented(name).clone() for name in host.tensors}
-    for name, unread in host.unread().items() if "poisoned_output" in conditions else ():
-        poison_elements(inputs[name], unread, POISON)
+    for name, (slots, rows) in master.stores().items():
+        expected[name] = {"value": master.tensors[name].index_put(slots, rows), "budget": torch.zeros(())}
+    inputs = {name: master.for_kernel(name).clone() for name in master.tensors}
+    if "poisoned_output" in conditions:
+        for name, unread in master.unread().items():
+            poison_elements(inputs[name], unread, POISON)
     return {"inputs": inputs, "expected": expected}
 
 
-def _settle_budget(host: HostInputs, expected: DerivedResults, harness: KernelHarness | None) -> None:
+def _settle_budget(master: MasterInputs, harness: KernelHarness | None) -> None:
     """A script cannot refine a budget, so it gets one that holds for every right kernel, with ties left open.
 
     If that would hide the fault, it gets the budget that this kernel failed, with the ties as this kernel chose them.
     """
-    expected.update(expected.derived.for_any_kernel(host.tensors))
-    if harness:
+    answer = master.current.answer
+    assert answer is not None
+    if answer.widen_for_any_kernel(master.tensors) and harness:
+        expected = answer.expected
         results = harness.call({}, "random", rules=False).results
         if judge(results, expected).right and not any(overall_fault(results[name], expected[name]) for name in results):
-            host.load(replace(host.current, expected={}))
-            host.judge(results)
-            host.overall_faults(results)
-
-
-def _tensors_in(data: Any) -> list[Tensor]:
-    if isinstance(data, dict | list):
-        return [tensor for item in (data.values() if isinstance(data, dict) else data) for tensor in _tensors_in(item)]
-    return [data] if isinstance(data, Tensor) else []
+            master.load(master.current.changed())
+            master.judge(results)
+            master.overall_faults(results)
 
 
 def _literal(data: Any, indent: int) -> str:
-    """As Python source, with enough digits that each number comes back exactly."""
+    """Writes Python source, with enough digits that each number comes back exactly."""
     inner = " " * (indent + 4)
     if isinstance(data, Tensor):
         digits, numbers = {1: 5, 2: 5, 4: 9, 8: 17}[data.element_size()], data.flatten().tolist()
@@ -188,7 +191,7 @@ def _literal(data: Any, indent: int) -> str:
 
 
 def _source_of(module: ModuleType) -> str:
-    """Without the docstring at its top, and without imports of the other included modules."""
+    """Gives its source, without the docstring at its top and without imports of the other included modules."""
     source = inspect.getsource(module)
     lines = source.splitlines()[ast.parse(source).body[0].end_lineno :]
     return "\n".join(line for line in lines if not line.startswith("from runner")).strip()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from runner.core.checks import FAMILIES
+from runner.core.checks import FAMILY_OF
 from runner.hunt.space import MODEST, Space, differences, effort
 from runner.hunt.trials import Trial, Trials
 from runner.opspec.boundaries import Changes, around
@@ -21,6 +21,7 @@ from runner.report.text import shape_text, value_text
 # Failures are often periodic, so these are tried from below before the last gap is bisected.
 SMALL_VALUES = sorted({*range(1, 10), 12, 24, 48, 96, 192, *around(2**power for power in range(4, 18))})
 SCANNED_ONE_BY_ONE = 40
+SPECIAL_VALUES = tuple(check for check, family in FAMILY_OF.items() if family == "values" and check != "random")
 LONGEST_LIST_SHRUNK_BY_ELEMENT = 6
 
 
@@ -33,9 +34,9 @@ class Shrinker:
         self._check = next(iter(found.checks), None) if same_check else None
         self._tried: dict[Shape, Trial] = {found.shape: found}
         # A fault that is not one of values, and that plain inputs show, is shrunk without the value probes.
-        plain = (found.record.unstored.call or {}).get("inputs", {}).get("probe", {}).get("check") == "random"
+        plain = (found.record.unstored.call or {}).get("inputs", {}).get("probe", [None])[0] == "random"
         self._showed_at_once = (found.record.unstored.call or {}).get("earlier_inputs", True) is None
-        self._needless = FAMILIES["values"][1:] if plain and "values" not in found.signature else ()
+        self._needless = SPECIAL_VALUES if plain and "values" not in found.signature else ()
 
     def shrink(self) -> None:
         before = None
@@ -55,7 +56,7 @@ class Shrinker:
 
     def _lowest(self, name: str) -> int:
         """Never zero: nothing at all is a case of its own, with faults of its own."""
-        return max(1, int(self._space.least.get(name, 1)))
+        return max(1, int(self._space.min.get(name, 1)))
 
     def _numeric_axes(self) -> Iterator[tuple[str, ...]]:
         shape = self.best.shape
@@ -86,13 +87,14 @@ class Shrinker:
         while (lists := self._lists()) and self._take_first(self._simpler_lists(lists)):
             pass
         for name, values in self._lists().items():
-            for index in range(len(values)) if len(values) <= LONGEST_LIST_SHRUNK_BY_ELEMENT else ():
+            if len(values) <= LONGEST_LIST_SHRUNK_BY_ELEMENT:
+                for index in range(len(values)):
 
-                def changed(value: int, name: str = name, index: int = index) -> Changes:
-                    now = self.best.shape[name]
-                    return {name: (*now[:index], value, *now[index + 1 :])}
+                    def changed(value: int, name: str = name, index: int = index) -> Changes:
+                        now = self.best.shape[name]
+                        return {name: (*now[:index], value, *now[index + 1 :])}
 
-                self._lower(self.best.shape[name][index], changed)
+                    self._lower(self.best.shape[name][index], changed)
 
     def _simpler_lists(self, lists: dict[str, tuple[int, ...]]) -> Iterator[Changes]:
         entries = list(zip(*lists.values(), strict=True))

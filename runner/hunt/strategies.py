@@ -106,7 +106,7 @@ class Strategies:
 
     def _options(self) -> Iterator[tuple[str, Iterator[Shape]]]:
         """Each field that is no size, at one value. One that needs another, as a window does, comes with that."""
-        shapes, fields = [self._base], self._base.spec.fields
+        shapes, fields = [self._base], self._base.op.fields
         for name in (name for name, field in fields.items() if field.values and not (field.hunt or field.usual)):
             for base in shapes:
                 values = self._space.boundaries(base).get(name, [])
@@ -118,7 +118,7 @@ class Strategies:
 
     def _usual(self) -> Iterator[Shape | None]:
         """The commonest pairs first."""
-        fields, base = self._base.spec.fields, self._base
+        fields, base = self._base.op.fields, self._base
         usual = {name: field.usual(base) for name, field in fields.items() if field.usual and name in self._boundaries}
         ranked = [(rank, name, value) for name, values in usual.items() for rank, value in enumerate(values)]
         changes: list[tuple[int, Changes]] = [(rank, {name: value}) for rank, name, value in ranked]
@@ -177,8 +177,8 @@ class Strategies:
             yield from self._by_effort(changes, [self._base])
 
     def _plain_number(self, name: str) -> int:
-        least = int(self._space.least.get(name, 1))
-        return self._random.randint(least, max(least, int(min(least + 600, self._space.most.get(name, math.inf)))))
+        least = int(self._space.min.get(name, 1))
+        return self._random.randint(least, max(least, int(min(least + 600, self._space.max.get(name, math.inf)))))
 
     def _at_random(self) -> Iterator[Shape | None]:
         """Boundary values in pairs and threes, now and then on top of a corner, or with a plain number instead."""

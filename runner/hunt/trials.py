@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import counted
-from runner.core.job import Case, Job
+from runner.core.job import Case, Job, TrialLimit
 from runner.core.record import INCONCLUSIVE, NOT_RUN, Record
 from runner.hunt.space import effort, tensors_past_32_bits
+from runner.opspec.live_part import live_part
 from runner.opspec.shape import Shape
-from runner.opspec.windowed_shape import windowed
 from runner.workers.exits import exit_record
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
@@ -24,6 +24,9 @@ from runner.workers.requests import Request, WorkerExit
 # A call counts as hung once it has taken this many times longer than its size can explain.
 HUNG_FACTOR = 10
 SECONDS_FOR_ONE_CALL = 20.0
+# A trial wraps its checks up after this share of its timeout.
+USUAL_SHARE, THOROUGH_SHARE = 0.25, 0.6
+NO_LIMIT = TrialLimit()
 # Until one hang is certain, a call that seems hung is run again for this long, as it may be compiling.
 SECONDS_TO_BUILD = 30.0
 # No timeout counts while a compiler's process runs, up to this.
@@ -117,10 +120,10 @@ class Trials:
         """Estimates how long so many shapes take, from those so far."""
         return count * fmean(self._trial_seconds) / max(1, self.width)
 
-    def job_for(self, shape: Shape, hurry_after: float = math.inf, without: Iterable[str] = ()) -> Job:
+    def job_for(self, shape: Shape, limit: TrialLimit = NO_LIMIT, without: Iterable[str] = ()) -> Job:
         skipped = tuple(check for check in CHECKS if check in {*self.waived, *self.job.skip_checks, *without})
         case = Case(self.job.case.name, shape)
-        return replace(self.job, case=case, task="accuracy", hunt=None, hurry_after=hurry_after, skip_checks=skipped)
+        return replace(self.job, case=case, task="accuracy", hunt=None, trial=limit, skip_checks=skipped)
 
     def request(
         self,
@@ -134,11 +137,12 @@ class Trials:
 
         With `once`, or at a huge shape, there is only one call, on plain inputs.
         """
-        timeout, once = timeout or self.timeout, once or windowed(shape) is not shape
+        timeout, once = timeout or self.timeout, once or live_part(shape) is not None
         if once and effort(shape) > 1:
             timeout = max(timeout, SECONDS_FOR_ONE_CALL)
-        hurry_after = 0 if once else self.build_seconds + timeout * (0.6 if thorough else 0.25)
-        request = Request("run", self.job_for(shape, hurry_after, without), self.log)
+        seconds = self.build_seconds + timeout * (THOROUGH_SHARE if thorough else USUAL_SHARE)
+        limit = TrialLimit(0, is_one_call=True) if once else TrialLimit(seconds)
+        request = Request("run", self.job_for(shape, limit, without), self.log)
         return self._timed(request, timeout + 2 * self.build_seconds)
 
     def _timed(self, request: Request, timeout: float) -> Request:
@@ -156,11 +160,11 @@ class Trials:
         return self.deadline + (SECONDS_TO_BUILD + 1 if self._in_doubt or self.certain_hang else 0)
 
     def run(self, requests: Iterable[Request]) -> Iterator[Trial]:
-        """As they end. More may be urged on the pool meanwhile."""
+        """As they end. More may be submitted to the pool meanwhile."""
         for request, answer in self.pool.map(requests, self._end):
             trial = self._trial(request, answer)
             if self._may_be_building(trial, request):
-                self.pool.urge(self._timed(request, SECONDS_TO_BUILD))
+                self.pool.submit_first(self._timed(request, SECONDS_TO_BUILD))
                 continue
             if self.kinds.get(trial.shape) != "failed":
                 self.kinds[trial.shape] = trial.kind
@@ -207,7 +211,7 @@ class Trials:
             return Trial(shape, "passed", record, seconds - built)
         # A kernel that copies a whole pool runs out of memory on a huge one, and is merely big.
         too_big = record.unstored.too_big or (
-            status == "oom" and bool(shape.idle_rows() or tensors_past_32_bits(shape))
+            status == "oom" and bool(shape.tensor_layout.windows or tensors_past_32_bits(shape))
         )
         is_slow = status == "timeout" and not self._hung(shape, answer, timeout)
         if too_big or record.blame or is_slow or status == INCONCLUSIVE:

@@ -16,12 +16,12 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from runner.config.overrides import is_for_hydra, key_of
-from runner.config.readers.library import Library
 from runner.config.sweep_points import SweepPoints
 from runner.core.errors import UsageError
 from runner.core.host import BUNDLED
 from runner.core.job import as_override
 from runner.launchers.plugins import UsersFolder, composing, is_ours, library_of, register_plugins
+from runner.reading.library import Library
 from runner.sweep.batches import Launch, Submitted
 
 NO_LOGGING = ("hydra/hydra_logging=none", "hydra/job_logging=none")

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import HydraException, MissingConfigException
@@ -20,11 +21,12 @@ from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.keys import DEFAULTS
 from runner.config.overrides import assignment, expand, key_of
-from runner.config.readers.files import check_size_for_omegaconf, read_yaml
-from runner.config.readers.library import Library
-from runner.config.sweep_points import SweepPoint, SweepPoints, defaults, make_point
+from runner.config.sweep_points import SweepPoint, SweepPoints, make_point
 from runner.core.errors import UsageError, describe
+from runner.reading.files import check_size_for_omegaconf, read_yaml
+from runner.reading.library import Library
 
 # Hydra takes plugins only from the package hydra_plugins.
 PLUGIN_MODULE = "hydra_plugins.shape_matrix"
@@ -33,6 +35,7 @@ EXTRAS = {"hydra/launcher/submitit": "slurm", "hydra/launcher/ray": "ray"}
 
 
 def register_plugins() -> None:
+    ConfigStore.instance().store("shape_matrix_keys", DEFAULTS)
     for plugin in (MatrixSweeper, PoolLauncher, UsersFolder):
         plugin.__module__ = PLUGIN_MODULE
         Plugins.instance().register(plugin)
@@ -57,7 +60,7 @@ def composing() -> Iterator[None]:
         raise
     except Exception as error:
         missing = str(error.missing_cfg_file) if isinstance(error, MissingConfigException) else ""
-        for extra in (extra for start, extra in EXTRAS.items() if missing.startswith(start)):
+        if extra := next((extra for start, extra in EXTRAS.items() if missing.startswith(start)), None):
             raise UsageError(f"{missing} is not installed: install shape-matrix with its extra [{extra}].") from error
         if not isinstance(error, HydraException | OmegaConfBaseException) or not str(error):
             raise UsageError(f"Hydra cannot use this config ({describe(error.__cause__ or error)}).") from error
@@ -93,7 +96,7 @@ class MatrixSweeper(Sweeper):
             raise UsageError("hydra.sweeper.params must be a mapping of keys to their values.")
         with composing():
             arguments = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
-            max_jobs = self.config.get("max_jobs", defaults()["max_jobs"])
+            max_jobs = self.config.get("max_jobs", DEFAULTS["max_jobs"])
         axes = expand(arguments, library_of(self.hydra_context), max_jobs)
         swept = [key_of(axis[0]) for axis in axes if len(axis) > 1]
         if swept and self.config.hydra.mode != RunMode.MULTIRUN:

@@ -57,11 +57,6 @@ class Expected:
         known = ~self.value.isnan() & ~(self.budget.isinf() & self.value.isfinite())
         return known if self.judged is None else known & self.judged
 
-    def unless_nan(self) -> "Expected":
-        """For a reference that marks undefined elements with NaN."""
-        undefined = self.value.isnan()
-        return replace(self, judged=~undefined) if self.judged is None and undefined.any() else self
-
     @classmethod
     def unjudged(cls, dims: Sequence[int], value: float, gain: float | None = None) -> "Expected":
         return cls(

@@ -13,7 +13,7 @@ class Format:
 FLOAT32 = Format(2.0**-24, 2.0**-126, 3.4e38)
 BFLOAT16 = Format(2.0**-8, 2.0**-126, 3.3e38)
 FLOAT16 = Format(2.0**-11, 2.0**-25, 65504.0)
-TF32 = Format(2.0**-10, 2.0**-126, 3.4e38)  # a whole last place, as hardware may truncate
+TF32 = Format(2.0**-10, 2.0**-126, 3.4e38)  # a whole ulp, as hardware may truncate
 E4M3 = Format(2.0**-4, 2.0**-10, 448.0)
 EXACT = Format(0.0, 0.0, float("inf"))
 
@@ -77,14 +77,13 @@ class Arithmetic:
     declared: tuple[str, ...]
     exp_error: float = 0.0  # relative, on a device whose functions are less exact than float32
     log_error: float = 0.0
-    least_first: bool = False  # whether a derived budget starts at its lower bound, which spoils `budget_share`
     transforms: bool = False  # whether a convolution may go through Winograd's or Fourier's transform
 
     @classmethod
     def of(
         cls, dtype: str, out_dtype: str, precision: tuple[str, ...] = (), function_errors: tuple[float, float] = (0, 0)
     ) -> "Arithmetic":
-        """`function_errors` are those of exp and log, in last places."""
+        """`function_errors` are those of exp and log, in ulps."""
         storage = CASE_FORMATS.get(dtype, FLOAT32)
         # A float32 case does not say which half format the kernel means.
         half = coarsest(BFLOAT16, FLOAT16) if storage is FLOAT32 else storage
@@ -124,10 +123,15 @@ class Arithmetic:
         return coarsest(self.storage, self.result, self.operands).largest
 
     @property
+    def has_float32_range(self) -> bool:
+        """Tells whether no stage is float16 or FP8."""
+        return self.largest >= BFLOAT16.largest
+
+    @property
     def large(self) -> float:
         """A magnitude for probes: near the top of a narrow format, and beyond float16 for a wide one."""
-        return 2.0**20 if self.largest > 1e30 else 2.0**14 if self.largest > 1e4 else 2.0**7
+        return 2.0**20 if self.has_float32_range else 2.0**14 if self.largest > 1e4 else 2.0**7
 
     @property
     def small(self) -> float:
-        return 2.0**-30 if self.largest > 1e30 else 2.0**-8 if self.largest > 1e4 else 2.0**-4
+        return 2.0**-30 if self.has_float32_range else 2.0**-8 if self.largest > 1e4 else 2.0**-4

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import Expected
-from runner.numerics.elementwise import budget_shares, gain_and_rms, overall_sums
 from runner.numerics.tiles import at_a_time
+from runner.standalone.elementwise import budget_shares, gain_and_rms, overall_sums
 
 ELEMENTS_AT_A_TIME = 2**21
 CACHED_ELEMENTS = 2**18  # pieces of this size stay in the processor's cache

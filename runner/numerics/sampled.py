@@ -1,37 +1,64 @@
-"""The expected result of an op that draws one index for each row."""
+"""The answer of an op that draws one index for each row."""
 
 import math
 
 import torch
 from torch import Tensor
 
+from runner.numerics.answer import Answer, BorrowInputs, DistributionTest, Tensors
 from runner.numerics.budget import Expected
+from runner.numerics.judge import Verdict
 
-FALSE_ALARM = 1e-7
+# So many draws show a distribution that is off by 15%, at this rate of false alarms.
+SAMPLES, FALSE_ALARM = 400, 1e-7
 
 
-class Sampled(dict[str, Expected]):
+class SampledAnswer(Answer):
+    can_be_scripted = False
+
     def __init__(self, name: str, chances: Tensor, allowed: Tensor, dtype: torch.dtype) -> None:
-        self.name, self._chances, self._allowed = name, chances, allowed
+        self._name, self._chances, self._allowed = name, chances, allowed
         self._likeliest = chances.argmax(1).to(dtype)
-        self._generator = torch.Generator().manual_seed(0)
         super().__init__({name: Expected(self._likeliest, torch.zeros(len(chances)))})
 
-    def follow(self, indices: Tensor) -> None:
-        """Expect the kernel's own index, wherever the reference could have drawn it."""
+    def judge(self, results: Tensors, inputs: BorrowInputs) -> Verdict:
+        """Expects the kernel's own index, wherever the reference could have drawn it."""
+        indices = results[self._name]
         inside = indices.long().clamp(0, self._allowed.shape[1] - 1)
         is_valid = (inside == indices) & self._allowed.gather(1, inside[:, None])[:, 0]
-        self[self.name].value = indices.where(is_valid, self._likeliest)
+        self.expected[self._name].value = indices.where(is_valid, self._likeliest)
+        return super().judge(results, inputs)
 
-    def ranks(self, indices: Tensor) -> Tensor:
-        """The chance of drawing a likelier index than each of these. For a right kernel it is uniform in [0, 1]."""
-        own = self._chances.gather(1, indices.long()[:, None])
+    def take_results_as_written(self, inputs: BorrowInputs, checks_repeat: bool) -> Tensors:
+        return {self._name: self._likeliest}
+
+    def distribution_test(self) -> DistributionTest:
+        return _KolmogorovSmirnov(self._name, self._chances)
+
+
+class _KolmogorovSmirnov:
+    """Ranks each draw by the chance of a likelier one. For a right kernel the ranks are uniform in [0, 1]."""
+
+    def __init__(self, name: str, chances: Tensor) -> None:
+        self._name, self._chances = name, chances
+        self._generator = torch.Generator().manual_seed(0)
+        self._ranks = torch.empty(0, dtype=torch.float64)
+
+    def wants_more(self) -> bool:
+        return len(self._ranks) < SAMPLES
+
+    def add(self, results: Tensors) -> None:
+        own = self._chances.gather(1, results[self._name].long()[:, None])
         above, level = (self._chances.where(mask, 0).sum(1) for mask in (self._chances > own, self._chances == own))
-        return above + level * torch.rand(len(indices), generator=self._generator, dtype=torch.float64)
+        ranks = above + level * torch.rand(len(own), generator=self._generator, dtype=torch.float64)
+        self._ranks = torch.cat([self._ranks, ranks])
 
-
-def distance_from_uniform(ranks: Tensor) -> tuple[float, float]:
-    """The Kolmogorov-Smirnov statistic, and the most that chance explains."""
-    count = len(ranks)
-    distance = (ranks.sort().values - (torch.arange(count) + 0.5) / count).abs().max() + 0.5 / count
-    return float(distance), math.sqrt(math.log(2 / FALSE_ALARM) / (2 * count))
+    def fault(self) -> tuple[str, str] | None:
+        if not (count := len(self._ranks)):
+            return None
+        distance = float((self._ranks.sort().values - (torch.arange(count) + 0.5) / count).abs().max() + 0.5 / count)
+        allowed = math.sqrt(math.log(2 / FALSE_ALARM) / (2 * count))
+        if distance <= allowed:
+            return None
+        what = f"{self._name} does not follow the reference's probabilities"
+        return what, f"{distance:.0%} of the draws are off; chance explains {allowed:.0%}"

@@ -1,1 +1,1 @@
-"""One module for each bundled op, in a folder for each family. The ops' descriptions are in conf/op."""
+"""What an op is in a worker, a Problem, with the code that builds one, and the built-in ops."""

@@ -10,56 +10,34 @@ from runner.opspec.shape import Shape
 
 
 class SearchSpace:
-    counts: tuple[str, ...] = ()  # fields that count equal pieces of work, such as the batch
-    extents: tuple[str, ...] = ()  # fields that a kernel walks in tiles
-    breadths: tuple[str, ...] = ()  # other fields that are 1 in a thin shape, such as the heads
+    """The one that an op's fields describe. An op may name a subclass, for its corners."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self._fields, self._hints = shape, shape.op.fields, shape.op.hunt
+        self.counts = self._with_role("count")  # of equal pieces of work, such as the batch
+        self.extents = self._with_role("extent")  # that a kernel walks in tiles
+        # Other fields that are 1 in a thin shape. A divisor is declared after its multiple, and must become 1 first.
+        self.breadths = self._with_role("breadth")[::-1]
+
+    def _with_role(self, role: str) -> tuple[str, ...]:
+        return tuple(name for name, field in self._fields.items() if field.hunt == role)
 
     def boundaries(self) -> dict[str, Sequence[Any]]:
-        """For each field that a hunt may vary, the values to try."""
-        return {**dict.fromkeys(self.counts, COUNTS), **dict.fromkeys(self.extents, LENGTHS)}
+        """Gives the values to try, for each field that a hunt may vary."""
+        found: dict[str, Sequence[Any]] = {**dict.fromkeys(self.counts, COUNTS), **dict.fromkeys(self.extents, LENGTHS)}
+        found |= {name: field.values(self.shape) for name, field in self._fields.items() if field.values}
+        return {name: values for name, values in found.items() if values}
 
     def axes(self) -> list[tuple[str, ...]]:
-        """The fields to vary singly, and those to vary as one."""
-        return [(name,) for name in self.boundaries()]
+        """Lists the fields to vary singly, and those to vary as one."""
+        return [*((name,) for name in self.boundaries()), *self._hints.together]
 
     def corners(self) -> Iterator[Changes]:
-        """Awkward shapes that no single boundary value gives."""
+        """Yields awkward shapes that no single boundary value gives."""
         yield from ()
 
     def huge_pools(self) -> Iterator[Changes]:
         yield from ()
-
-    def emptied(self) -> Changes:
-        return {}
-
-    def tight(self) -> Changes:
-        return {}
-
-    def slimmed(self) -> Changes:
-        return {}
-
-    def following(self, changes: Changes) -> Changes:
-        """The changes, with those that must go with them."""
-        return changes
-
-
-class OpSearch(SearchSpace):
-    """The search space that an op's file describes."""
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape, self._fields, self._hints = shape, shape.spec.fields, shape.spec.hunt
-        self.counts, self.extents, breadths = (
-            tuple(name for name, field in self._fields.items() if field.hunt == role)
-            for role in ("count", "extent", "breadth")
-        )
-        self.breadths = breadths[::-1]  # a divisor is declared after its multiple, and must become 1 first
-
-    def boundaries(self) -> dict[str, Sequence[Any]]:
-        own = {name: field.values(self.shape) for name, field in self._fields.items() if field.values}
-        return {name: values for name, values in (super().boundaries() | own).items() if values}
-
-    def axes(self) -> list[tuple[str, ...]]:
-        return [*super().axes(), *self._hints.together]
 
     def emptied(self) -> Changes:
         return dict(self._hints.empty)
@@ -71,7 +49,10 @@ class OpSearch(SearchSpace):
         return dict(self._hints.slim)
 
     def following(self, changes: Changes) -> Changes:
-        """A new list sets the field that is its length, other lists get that length, and multiples stay multiples."""
+        """Adds the changes that must go with these.
+
+        A new list sets the field that is its length, other lists get that length, and multiples stay multiples.
+        """
         shape, changes = self.shape, dict(changes)
         lists = {name: field.one_for_each for name, field in self._fields.items() if field.one_for_each}
         for name, count in lists.items():
@@ -89,7 +70,7 @@ class OpSearch(SearchSpace):
 
 
 def search_space(shape: Shape) -> SearchSpace:
-    if shape.spec.shape_class:
-        return shape.spec.shape_class(**shape.values)
-    module, _, name = (shape.spec.hunt.search or f"{__name__}.OpSearch").rpartition(".")
+    if not shape.op.hunt.search:
+        return SearchSpace(shape)
+    module, _, name = shape.op.hunt.search.rpartition(".")
     return getattr(importlib.import_module(module), name)(shape)

@@ -11,14 +11,14 @@ from runner.report.labels import Labels
 from runner.report.notes import MOST_NAMED, Note, gates_met, notes, summary
 from runner.report.pivot import asked_pivot, usual_pivot
 from runner.report.rankings import Rankings
-from runner.report.selection import Selection, field_named, matching, metric_named
+from runner.report.selection import RecordFilter, field_named, matching, metric_named
 from runner.report.tables import Table, jobs_table, shapes_table
 from runner.report.time_shares import TimeShares
 
 
 class Report:
-    def __init__(self, runs: Runs, selection: Selection | None = None) -> None:
-        self.runs, self.selection = list(runs), selection or Selection()
+    def __init__(self, runs: Runs, selection: RecordFilter | None = None) -> None:
+        self.runs, self.selection = list(runs), selection or RecordFilter()
         self.entries = merged(runs)
         self.frame, lacking = to_frame(self.entries), jobs_lacking(self.entries)
         self.gaps = []

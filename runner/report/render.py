@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from runner.benchmarks.flashinfer.traces import traces
 from runner.report.contents import Report
-from runner.report.flashinfer import traces
 from runner.report.prose import for_terminal, in_markdown
 from runner.report.tables import Table
 from runner.report.text import spreadsheet

@@ -21,7 +21,7 @@ ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operat
 
 
 @dataclass(frozen=True)
-class Selection:
+class RecordFilter:
     rows: Sequence[str] = ()
     columns: Sequence[str] = ()
     metric: str | None = None

@@ -53,8 +53,9 @@ class TimeShares:
         jobs: Any = frame[[*FIELDS, "suspect", "busy"]].itertuples()
         for job, group, case in zip(jobs, labels.groups(self._apart), cases, strict=True):
             weights = job.steps if job.steps is not None else {"": job.calls} if job.calls else {}
-            for step, calls in weights.items() if job.task in ("all", "perf", "plan") else ():
-                steps[group, step].setdefault(case, _Case(calls)).jobs.append(job)
+            if job.task in ("all", "perf", "plan"):
+                for step, calls in weights.items():
+                    steps[group, step].setdefault(case, _Case(calls)).jobs.append(job)
         self._steps = {key: list(cases.values()) for key, cases in steps.items()}
         self._coverage = list(frame["coverage"].dropna().unique())
 

@@ -92,8 +92,9 @@ class LoadedFiles:
         for name, found in lists.items():
             if change := self._change_in(found, elsewhere) if found else f"{self._folder / name}.json":
                 changed[name] = change
-            for earlier in found.before if found else []:
-                later.setdefault(earlier, []).append(name)
+            if found:
+                for earlier in found.before:
+                    later.setdefault(earlier, []).append(name)
         waiting = list(changed)
         for name in waiting:
             for each in set(later.get(name, [])) - changed.keys():

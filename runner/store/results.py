@@ -1,6 +1,5 @@
 """A results file: one record on each line, as JSON."""
 
-import contextlib
 import io
 import json
 import logging
@@ -17,22 +16,16 @@ _log = logging.getLogger(__name__)
 
 RESULTS_FILE = "results.jsonl"
 DEEPEST, LONGEST_INTEGER = 100, 120
-
-_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-
-
-def _decode(line: str) -> Any:
-    """msgspec is faster, but it refuses lone surrogates in users' text, and the NaN that a user's script may write."""
-    content = line.encode(errors="surrogatepass")
-    if b"0" * LONGEST_INTEGER not in content.translate(_DIGITS_TO_ZEROS):
-        with contextlib.suppress(ValueError, msgspec.DecodeError):
-            return msgspec.json.decode(content)
-    return json.loads(line, parse_constant=lambda _: None, parse_int=_integer)
+_STORED_FIELDS = frozenset(Record.__struct_fields__) - {"unstored"}
 
 
 def _integer(text: str) -> float:
     """A very long one is read as a float, so that its field refuses it by name."""
     return int(text) if len(text) <= LONGEST_INTEGER else float(text)
+
+
+# A user's script may write NaN, which is no figure.
+_decode = json.JSONDecoder(parse_constant=lambda _: None, parse_int=_integer).decode
 
 
 def as_dict(record: Record) -> dict[str, Any]:
@@ -126,26 +119,22 @@ def _checked(fields: Any, line: str) -> Record:
         raise UsageError("not a shape-matrix record, as it has no schema number.")
     if schema > SCHEMA:
         raise UsageError(f"schema {schema} is newer than this release reads; upgrade shape-matrix.")
-    if line.count("[") + line.count("{") > DEEPEST:
-        for name in (name for name, value in fields.items() if _is_deeper(value, DEEPEST)):
-            raise UsageError(f"the record's {name!r} is nested too deeply.")
+    may_be_deep = line.count("[") + line.count("{") > DEEPEST
+    if may_be_deep and (deep := [name for name, value in fields.items() if _is_deeper(value, DEEPEST)]):
+        raise UsageError(f"the record's {deep[0]!r} is nested too deeply.")
     # Null counts as absent, as that is how pandas writes a field that only some records have.
-    given = {name: value for name, value in fields.items() if value is not None and name != "unstored"}
+    given = {name: value for name, value in fields.items() if value is not None and name in _STORED_FIELDS}
     try:
-        record = _converted(given)
+        record = msgspec.convert(given, Record)
+    except UnicodeEncodeError as error:
+        name = next(name for name, value in given.items() if ascii(error.object)[1:-1] in ascii(value))
+        raise UsageError(f"not a valid record: `{name}` has broken text in place of a key or a number.") from error
     except msgspec.ValidationError as error:
         raise UsageError(f"not a valid record: {str(error).replace('`$.', '`')}.") from error
     if not isinstance(record.env.get("device"), str | None):
         raise UsageError("not a valid record: `env.device` must be text.")
     record.unstored.line = line
     return record
-
-
-def _converted(fields: dict[str, Any]) -> Record:
-    try:
-        return msgspec.convert(fields, Record)
-    except UnicodeEncodeError:  # msgspec takes a lone surrogate only in a text, not in a key or in place of a number
-        return msgspec.convert(json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace")), Record)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

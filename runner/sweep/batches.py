@@ -26,7 +26,7 @@ from runner.core.record import Record
 from runner.store.results import from_dict
 from runner.store.run_folder import RunFolder, lock
 from runner.sweep.devices import pin_devices
-from runner.sweep.grouping import dealt
+from runner.sweep.grouping import split_evenly
 from runner.sweep.machine import Hunt, run_here
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
@@ -107,7 +107,7 @@ def run_in_batches(
     if not jobs:
         return
     count = min(len(jobs), settings.batches or min(math.ceil(math.sqrt(len(jobs)) / 2), MOST_BATCHES))
-    batches = [batch for batch in dealt(jobs, count) if batch]
+    batches = [batch for batch in split_evenly(jobs, count) if batch]
     (run.path / BATCHES_FOLDER).mkdir(exist_ok=True)
     stamp = time.strftime("%Y-%m-%d_%H-%M-%S_")
     folder = Path(tempfile.mkdtemp(prefix=stamp, dir=run.path / BATCHES_FOLDER)).absolute()

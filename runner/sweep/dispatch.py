@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.core.checks import FAMILY_OF
 from runner.core.job import Job
-from runner.core.record import NOT_RUN, Record, Sanitizer, fail, make_record
+from runner.core.record import NOT_RUN, Record, SanitizerReport, fail, make_record
 from runner.store.run_folder import RunFolder
 from runner.sweep.devices import HEALTH_CHECKS, health_check, needs_health_check, retirement
 from runner.sweep.grouping import in_windows, inputs_of
@@ -73,7 +73,9 @@ class Dispatch:
         inputs = inputs_of(job)
         if self._left[inputs] > 1:
             self._references.setdefault(inputs, self._pool.server.scratch / job.id)
-        request = Request("run", job, self._folder.log_for(job), details={"references": self._references.get(inputs)})
+        request = Request(
+            "run", job, self._folder.log_for(job), details={"shared_answers": self._references.get(inputs)}
+        )
         self._open[job.id] = _Open(request)
         return request
 
@@ -94,7 +96,7 @@ class Dispatch:
         self._left[inputs] -= 1
         if inputs in self._references and (not self._left[inputs] or _may_have_overrun(record)):
             shutil.rmtree(self._references[inputs], ignore_errors=True)
-        self._pool.urge(*map(self._request, self._awaiting.pop(job.id, [])))
+        self._pool.submit_first(*map(self._request, self._awaiting.pop(job.id, [])))
 
     # Each of these says whether the job has ended.
 
@@ -106,7 +108,7 @@ class Dispatch:
             # The baseline may be to blame, or the two may clash.
             entry.warnings.append(f"Timed apart from the baseline, as together they failed: {entry.record.reason}")
             entry.request = replace(entry.request, job=replace(request.job, against=None))
-            self._pool.urge(entry.request)
+            self._pool.submit_first(entry.request)
             return False
         if needs_health_check(request, entry.record):
             if entry.record.status == "crash":
@@ -131,20 +133,20 @@ class Dispatch:
         if entry.moved or not self._pool.placement.width(backend):
             return True
         entry.moved, entry.failed_health_checks = entry.record.status != "unavailable", 0
-        self._pool.urge(entry.request)
+        self._pool.submit_first(entry.request)
         return False
 
     def _sanitized(self, entry: _Open) -> bool:
         job = entry.request.job
         if not job.sanitize or job.task == "plan" or entry.record.status in NOT_RUN:
             return True
-        self._pool.urge(replace(entry.request, action="sanitize", details=None))
+        self._pool.submit_first(replace(entry.request, action="sanitize", details=None))
         return False
 
     def _after_sanitizer(self, entry: _Open, request: Request, findings: list[str] | str | WorkerExit) -> bool:
         record, tool = entry.record, request.job.sanitize
         if isinstance(findings, list):
-            record.sanitizer = Sanitizer(str(tool), findings)
+            record.sanitizer = SanitizerReport(str(tool), findings)
             if findings:
                 fail(record, "sanitizer", f"{tool} found: {findings[0]}")
             return True

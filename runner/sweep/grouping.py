@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from runner.core.job import Job
-from runner.tasks.plan import JUDGING_BYTES
+from runner.opspec.code import JUDGING_BYTES
 
 # A job's references wait on disk for the others of its group. This many groups are open at a time, or as many as
 # have this many bytes in one reference each.
@@ -30,7 +30,7 @@ def in_windows(jobs: Sequence[Job]) -> Iterator[list[Job]]:
     yield sorted(window, key=lambda job: order[job.id])
 
 
-def dealt(jobs: Sequence[Job], parts: int) -> list[list[Job]]:
+def split_evenly(jobs: Sequence[Job], parts: int) -> list[list[Job]]:
     """Group by group in turn, or more finely if there are too few. A job always stays with its baseline."""
     groups = _grouped(jobs, inputs_of)
     if len(groups) < parts:

@@ -7,11 +7,11 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from runner.config.readers.own_reference import OP_KEYS
-from runner.config.sweep_points import defaults
+from runner.config.keys import DEFAULTS
 from runner.core.errors import UsageError, unknown
 from runner.core.host import core_count
 from runner.core.job import Job, KernelRef, as_override
+from runner.ops.files.own_reference import OP_KEYS
 from runner.store.digests import short_digest
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, Signature, WorkerExit
@@ -22,8 +22,8 @@ _log = logging.getLogger(__name__)
 RESERVED = ("out", "scratch", "declared_precision", "out_dtype")
 MOST_FITTING = 8  # workers at a time
 # By name, as they import torch.
-CHECK_REFERENCE, CHECK_FORM = "runner.tasks.case_code:check_reference", "runner.tasks.case_code:check_form"
-FIT = "runner.tasks.fit:fitted"
+INSPECT_CODE, CHECK_FORM = "runner.execution.case_code:inspect_code", "runner.execution.case_code:check_form"
+FIT = "runner.execution.fit:fitted"
 # A reference that takes longer at a small size is left to its jobs.
 SECONDS_FOR_FORM = 10
 
@@ -34,8 +34,8 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
     jobs = _fitted(jobs, pool)
     _check_forms(jobs, pool)
     signatures: dict[KernelRef, Signature] = {}
-    samples = {job.kernel: job for job in jobs if job.kernel.target and not job.shape.spec.problem}
-    signatures |= {job.kernel: Signature() for job in jobs if job.shape.spec.problem}
+    samples = {job.kernel: job for job in jobs if job.kernel.target and job.shape.op.code.has_kernels_to_inspect}
+    signatures |= {job.kernel: Signature() for job in jobs if not job.shape.op.code.has_kernels_to_inspect}
     for request, answer in pool.map(Request("inspect", replace(job, against=None)) for job in samples.values()):
         signature = signatures[request.job.kernel] = Signature() if isinstance(answer, WorkerExit) else answer
         if signature.usage_error:
@@ -52,14 +52,14 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
             given.update(set(options) - set(job.case.option_names))
             offered.update(options)
             named = signatures[job.kernel].names if job.kernel.target else frozenset()
-            own = (set(options) if named is None else named) - {*RESERVED, *job.shape.inputs(), *job.shape.settings()}
+            own = (set(options) if named is None else named) - {*RESERVED, *job.shape.inputs(), *job.shape.arguments()}
             taken.update(own)
             options_json = json.dumps({name: value for name, value in options.items() if name in own})
         against = job.against and narrowed(job.against)
         # A speed-up is out of date when either side has changed.
         source = "+".join(digests.get(each.kernel, "") for each in (job, against) if each)
-        if job.shape.spec.case_keys:  # so is any verdict when the case describes another op
-            source += f"{'' if against else '+'}+{job.shape.spec.digest}"
+        if job.shape.op.code.case_keys():  # so is any verdict when the case describes another op
+            source += f"{'' if against else '+'}+{job.shape.op.digest}"
         return replace(job, options_json=options_json, against=against, source=source or None)
 
     unique: dict[str, Job] = {}
@@ -74,16 +74,16 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
 
 
 def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
-    samples = {job.shape.spec.digest: job for job in jobs if job.shape.spec.reference and not job.shape.spec.problem}
-    for request, answer in pool.map(Request(CHECK_REFERENCE, replace(job, against=None)) for job in samples.values()):
+    samples = {job.shape.op.digest: job for job in jobs if job.shape.op.code.inspector}
+    for request, answer in pool.map(Request(INSPECT_CODE, replace(job, against=None)) for job in samples.values()):
         name = request.job.case.name
         if isinstance(answer, WorkerExit | UsageError):
             why = answer if isinstance(answer, UsageError) else "reference: importing it crashes or hangs."
             raise UsageError(f"case {name}: {why}")
         for field in answer:
-            for key in get_close_matches(field, (*OP_KEYS, "dtype", "strided"), 1, 0.8):
-                raise UsageError(f"case {name}: nothing uses the field '{field}'. Did you mean '{key}'?")
-            if field in defaults():
+            if keys := get_close_matches(field, (*OP_KEYS, "dtype", "strided"), 1, 0.8):
+                raise UsageError(f"case {name}: nothing uses the field '{field}'. Did you mean '{keys[0]}'?")
+            if field in DEFAULTS:
                 _log.warning(
                     f"case {name}: {field} is only a field here. To set the key, give {field}= in the command."
                 )
@@ -95,8 +95,8 @@ def _check_forms(jobs: Sequence[Job], pool: Pool) -> None:
     """Once for each of the user's own references, with the first of its jobs."""
     samples: dict[str, Job] = {}
     for job in jobs:
-        op = job.shape.spec
-        if op.reference and not (op.problem or op.is_bundled or job.case.impossible):
+        op = job.shape.op
+        if op.code.needs_trial_run and not job.case.impossible:
             samples.setdefault(op.digest, replace(job, against=None))
     timeout = min(SECONDS_FOR_FORM, pool.timeout)
     for request, fault in pool.map(Request(CHECK_FORM, job, timeout=timeout) for job in samples.values()):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cache
 from time import monotonic
 
+from runner.config.known import mark_known
 from runner.config.overrides import can_be_spelt
-from runner.config.readers.known import mark_known
 from runner.config.settings import RunSettings
 from runner.core.host import core_count, describe_host, processor_name
 from runner.core.job import Job
@@ -37,7 +37,7 @@ def run_here(
     # The files that define an op were read before any worker started.
     definitions = {
         paths: folder.loaded.add([], [Load(path, modified_ns(path), False) for path in map(str, paths)])
-        for paths in {job.shape.spec.files for job in jobs}
+        for paths in {job.shape.op.files for job in jobs}
     }
     joined = cache(folder.loaded.add)
     find_peaks = cache(lambda device, on_host: settings.peaks.find(device, host_peaks if on_host else None))
@@ -46,7 +46,7 @@ def run_here(
         # A hunt has the pool to itself, and its trials have ids of their own.
         ids = list(pool.loaded) if job.hunt else [job.id]
         lists = [name for each in ids for name in pool.loaded.pop(each, ())]
-        record.loaded = joined(frozenset([*lists, definitions[job.shape.spec.files]]))
+        record.loaded = joined(frozenset([*lists, definitions[job.shape.op.files]]))
         record.env |= host
         record.seconds = round(record.seconds or 0.0, 4)
         # A plan opens no device.
@@ -58,7 +58,7 @@ def run_here(
         add_roofline(record, peaks)
         apply_gate(job, record, statuses.get(job.against.id) if job.against else None)
         statuses[job.id] = record.status
-        can_be_typed = job.kernel.can_be_typed and can_be_spelt(job.options) and not job.shape.spec.samples
+        can_be_typed = job.kernel.can_be_typed and can_be_spelt(job.options) and job.shape.op.code.can_be_typed
         if record.status != "pass" and can_be_typed:
             record.rerun = job.command()
         if record.status == "timeout" and record.rerun and settings.timeout:
@@ -76,7 +76,7 @@ def _records(
         if job.case.impossible:
             yield job, make_record(job, "unsupported", f"This shape is impossible: {job.case.impossible}.")
         elif job.kernel.target is None:
-            reason = f"The {job.backend.name} backend has no {job.kernel.name} kernel for {job.shape.op}."
+            reason = f"The {job.backend.name} backend has no {job.kernel.name} kernel for {job.shape.op.name}."
             yield job, make_record(job, "unsupported", reason if job.kernel.builtin else "The problem has no solution.")
         elif job.hunt:
             usual = min(core_count(), MOST_HUNT_WORKERS) if job.backend.on_cores else 1

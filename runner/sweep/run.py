@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from runner.config.readers.known import mark_known
+from runner.config.known import mark_known
 from runner.config.settings import RunSettings
 from runner.core.job import Job
 from runner.core.record import FAILED, Sweep
@@ -20,7 +20,7 @@ from runner.store.results import as_dict, from_dict
 from runner.store.run_folder import CannotWrite, RunFolder, refuse_existing_run
 from runner.sweep.batches import Launch, collect_leftovers, run_in_batches
 from runner.sweep.devices import pin_devices
-from runner.sweep.grouping import dealt
+from runner.sweep.grouping import split_evenly
 from runner.sweep.inspection import inspected
 from runner.sweep.machine import Hunt, run_here
 from runner.sweep.progress import progress
@@ -49,7 +49,7 @@ def run_jobs(
         jobs = inspected(jobs, pool)
         sweep = Sweep(short_digest("".join(sorted(job.id for job in jobs)).encode()), len(jobs))
         if settings.shard:
-            jobs = dealt(jobs, settings.shard[1])[settings.shard[0] - 1]
+            jobs = split_evenly(jobs, settings.shard[1])[settings.shard[0] - 1]
         if not launch:
             pin_devices(jobs, settings.devices, pool)
         with contextlib.closing(RunFolder(settings.out, settings.resume)) as folder:

@@ -40,11 +40,12 @@ def add_roofline(record: Record, peaks: Peaks | None) -> None:
     for what, (timing, flops, nbytes) in passes.items():
         if timing:
             timing.intensity, timing.suspect = flops / nbytes, False
-        for limit in _compare(timing, flops, nbytes, rate, peaks) if timing and peaks else ():
-            record.warnings.append(
-                f"The {what} is suspect: it beats the {limit}. "
-                "Work is skipped or escapes the timer, or that peak is wrong."
-            )
+        if timing and peaks:
+            for limit in _compare(timing, flops, nbytes, rate, peaks):
+                record.warnings.append(
+                    f"The {what} is suspect: it beats the {limit}. "
+                    "Work is skipped or escapes the timer, or that peak is wrong."
+                )
 
 
 def _floors_ms(flops: float, nbytes: float, rate: float, peaks: Peaks) -> dict[str, float]:

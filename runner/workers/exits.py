@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.core.backend import decode_fault
 from runner.core.record import Accuracy, Record, Unstored, make_record
-from runner.tasks.plan import plan
+from runner.execution.plan import declared_plan
 from runner.workers.deadline import step_seconds
 from runner.workers.requests import Request, WorkerExit
 
@@ -39,7 +39,7 @@ def exit_record(request: Request, ended: WorkerExit, timeout: float) -> Record:
     accuracy = Accuracy(failed_checks=failed, severity="ordinary") if failed else None
     record = make_record(job, status, reason, accuracy=accuracy, unstored=Unstored.from_note(note))
     record.seconds = ended.seconds
-    record.plan = plan(job.shape) if request.action == "run" else None
+    record.plan = declared_plan(job.shape) if request.action == "run" else None
     # A kernel that has been called may have damaged memory, and so be the cause of any later crash.
     if note.get("in_reference") and (status != "crash" or "call" not in note):
         record.blame = "reference"

@@ -33,8 +33,7 @@ sys.path[:] = sys.argv[3:]
 from runner.workers.fork_server import serve
 serve(int(sys.argv[1]), sys.argv[2])
 """
-# What the server imports when a worker first needs it: for torch's decompositions, and for tensors without data.
-LATE_IMPORTS = {b"d": "torch.fx.experimental.symbolic_shapes", b"m": "torch._dynamo"}
+LONGEST_MESSAGE = 256
 
 
 class ForkServer:
@@ -59,16 +58,16 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, crash_context: int, output: int, needs: bytes = b".") -> tuple[int, Connection, Connection]:
-        """A worker's id, the line to it, and a line on which its exit code will come.
+    def fork(self, crash_context: int, output: int, module: str | None = None) -> tuple[int, Connection, Connection]:
+        """Gives a new worker's id, the line to it, and a line on which its exit code will come.
 
-        `needs` is a key of LATE_IMPORTS. The server then imports that module, once for all workers.
+        The server imports `module` first, once for all workers.
         """
         (ours, theirs), (ended, announce) = socket.socketpair(), socket.socketpair()
         with theirs, announce, contextlib.suppress(OSError):
             socket.send_fds(
                 self._control,
-                [needs],
+                [f"{module or ''}\n".encode()],
                 [theirs.fileno(), announce.fileno(), crash_context, output],
             )
         exit_line = Connection(ended.detach())
@@ -129,12 +128,12 @@ def serve(descriptor: int, scratch: str) -> NoReturn:
                 _announce_exits(exit_lines)
             if control not in ready:
                 continue
-            message, descriptors, _, _ = socket.recv_fds(control, 1, 4)
+            message, descriptors, _, _ = socket.recv_fds(control, LONGEST_MESSAGE, 4)
             if not message:
                 break
             line, announce, crash_context, output = descriptors
-            if message in LATE_IMPORTS:
-                importlib.import_module(LATE_IMPORTS[message])
+            if module := message.decode().strip():
+                importlib.import_module(module)
                 gc.freeze()
             exit_line = Connection(announce)
             if (pid := os.fork()) == 0:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.core.host import core_count, free_host_memory
-from runner.opspec.windowed_shape import windowed
-from runner.tasks.plan import host_bytes
+from runner.execution.plan import declared_host_bytes
 from runner.workers.requests import Request
 
 # A worker's own memory and a kernel's temporaries come on top of what a shape tells.
@@ -57,9 +56,7 @@ class Placement:
 def _memory_of(request: Request) -> int:
     job = request.job
     allocates = request.action == "run" and job.task != "plan"
-    return WORKER_BYTES + (
-        host_bytes(windowed(job.shape) if job.is_trial else job.shape, job.backend.on_cores) if allocates else 0
-    )
+    return WORKER_BYTES + (declared_host_bytes(job.shape, job.backend.on_cores, job.is_trial) if allocates else 0)
 
 
 def _kind(request: Request) -> str | None:

@@ -69,7 +69,7 @@ class Pool:
                 if not self._tries_again(worker):
                     yield worker.request, answer
 
-    def urge(self, *requests: Request) -> None:
+    def submit_first(self, *requests: Request) -> None:
         self._waiting.extendleft(reversed(requests))
 
     def start(self, request: Request) -> None:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.job import Job
-from runner.opspec.shape import Shape
 
 
 @dataclass(frozen=True)
@@ -30,34 +29,20 @@ class Request:
         jobs = [self.job, *filter(None, [self.job.against])]
         sources = {str(job.kernel.target).rpartition(":")[0]: None for job in jobs if not job.kernel.builtin}
         kind = self.job.interpret, bool(self.job.task == "plan" and self.job.backend.plan_environment)
-        return self.job.backend.name, self.device, kind, *sources, self.reference_file
+        return self.job.backend.name, self.device, kind, *sources, self.job.shape.op.code.source
 
     @property
     def users_files(self) -> tuple[str, ...]:
         """Names the user's code that it may run, in a way that stays the same from run to run."""
         jobs = [self.job, *filter(None, [self.job.against])]
         names = [job.kernel.name.rpartition(":")[0] or job.kernel.name for job in jobs if not job.kernel.builtin]
-        shape = self.job.case.shape
-        has_own_reference = isinstance(shape, Shape) and shape.spec.reference and not shape.spec.is_bundled
-        return tuple(names or ([shape.op] if has_own_reference else []))
+        op = self.job.shape.op
+        return tuple(names or ([op.name] if op.code.is_users else []))
 
     @property
     def place(self) -> tuple[str, str | None] | None:
         """The device that it may open. A plan opens none."""
         return None if self.job.task == "plan" else (self.job.backend.hardware, self.device)
-
-    @property
-    def reference_file(self) -> str | None:
-        shape = self.job.case.shape
-        return shape.spec.reference.rpartition(":")[0] if isinstance(shape, Shape) and shape.spec.reference else None
-
-    @property
-    def needs(self) -> bytes:
-        """The module that the fork server should import for it."""
-        if not self.reference_file:
-            return b"."
-        problem = self.job.shape.spec.problem
-        return b"m" if problem and problem.format == "kernelbench" else b"d"
 
     @property
     def gives_record(self) -> bool:

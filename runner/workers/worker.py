@@ -12,7 +12,7 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
-from pkgutil import iter_modules, resolve_name
+from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import torch
@@ -22,9 +22,11 @@ from runner.core.crash_context import SIZE, CrashContext
 from runner.core.errors import Unavailable, UsageError, describe
 from runner.core.job import Job
 from runner.core.openmp_waiting import WAITING
+from runner.execution.executor import Executor
+from runner.execution.sanitize import sanitize
 from runner.harness.kernel_files import load_kernel, source_files
-from runner.tasks.execute import Executor
-from runner.tasks.sanitize import sanitize
+from runner.ops.build import import_builders
+from runner.opspec.outline import outline_of
 from runner.timing.host_peaks import measure_host_peaks
 from runner.timing.roofline import Peaks
 from runner.workers.build_folder import claim_build_folder
@@ -35,14 +37,11 @@ from runner.workers.requests import Signature
 PR_SET_PDEATHSIG = 1
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LIBC = ctypes.CDLL(None)
-PRELOADED_OPS = ("runner.ops.attention", "runner.ops.deepseek_v4", "runner.ops.products")
 
 
 def preload() -> None:
-    """What a fresh worker would otherwise import for its first job."""
-    for package in map(importlib.import_module, PRELOADED_OPS):
-        for module in iter_modules(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+    """Imports what a fresh worker would otherwise import for its first job."""
+    import_builders()
     # Also so that no package of the caller's can take the place of the bundled backends'.
     sys.path.insert(0, str(Path(__file__).parents[2]))
     importlib.import_module("backends")
@@ -97,10 +96,10 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
 
 
 def _inspect(executor: Executor, job: Job) -> Signature:
-    if job.shape.spec.problem:  # a solution is first imported under watch, in its job
+    if not job.shape.op.code.has_kernels_to_inspect:
         return Signature()
     try:
-        return Signature(load_kernel(job).option_names, files=source_files(job))
+        return Signature(load_kernel(job, outline_of(job.shape)).option_names, files=source_files(job))
     except UsageError as error:
         return Signature(usage_error=str(error))
     except BaseException:
@@ -109,7 +108,7 @@ def _inspect(executor: Executor, job: Job) -> Signature:
 
 def _count_devices(executor: Executor, job: Job) -> int | str:
     try:
-        return load_backend(job.backend).count_devices()
+        return load_backend(job.backend).device_count()
     except Unavailable:
         return 0
     except Exception as error:

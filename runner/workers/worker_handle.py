@@ -39,7 +39,7 @@ class Worker:
         with open(theirs, "wb"):
             os.ftruncate(self._shared, SIZE)
             self._crash_context = CrashContext(self._shared)
-            self.pid, self._line, self._exit_line = server.fork(self._shared, theirs, request.needs)
+            self.pid, self._line, self._exit_line = server.fork(self._shared, theirs, request.job.shape.op.code.preload)
 
     def start(self, request: Request, threads: int, timeout: float) -> None:
         self.read_output()  # what came between jobs goes into no log

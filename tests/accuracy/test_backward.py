@@ -5,14 +5,10 @@ import torch
 import torch.nn.functional as F
 
 import runner
-from runner.core.crash_context import CrashContext
-from runner.inputs.draw import RANDOM
-from runner.inputs.host_inputs import HostInputs, InputSet
-from runner.numerics.formats import Arithmetic
-from runner.tasks.execute import Executor
+from runner.execution.executor import Executor
 from tests.benchmarks.references import BACKWARD, job_for
 from tests.hunt.test_hunt import run_script
-from tests.jobs import OPS, make_job, run_job
+from tests.jobs import OPS, loaded, make_job, run_job
 from tests.zoo.references import backward as zoo
 
 HERE = "tests.accuracy.test_backward"
@@ -92,7 +88,7 @@ def zeros_and_ones(rows, width):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_the_torch_kernel_of_every_op_has_a_right_backward_pass(op, monkeypatch):
-    monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 1)  # so that the probes share one input
+    monkeypatch.setattr("runner.checks.effort.COST_REPLAYED_ELEMENTS", 1)  # so that the probes share one input
     small = {"batch": 2, "num_heads": 2, "context_len": 20} if op.startswith(("paged", "ragged", "dsv4")) else {}
     record = run_job(op, small | ({"normalize": True} if op == "dsv4_swa" else {}), grad=True)
     if op in ("quantize", "scaled_gemm", "kv_cache_write"):
@@ -200,12 +196,10 @@ def test_the_diagnosis_names_the_cause(kernel, says):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_a_large_case_is_derived_in_blocks_whose_gradients_are_summed(dtype, monkeypatch):
     monkeypatch.setattr("runner.numerics.derived.blocks.BLOCK_ELEMENTS", 2**11)
-    monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 2**12)
+    monkeypatch.setattr("runner.checks.effort.COST_REPLAYED_ELEMENTS", 2**12)
     case = NORM | {"rows": 256, "width": 64, "dtype": dtype}
-    job = Executor().observed(make_job(case, grad=True))
-    host = HostInputs(job, CrashContext())
-    host.load(InputSet(job.shape, RANDOM, 0, Arithmetic.of(dtype, dtype)))
-    assert [block.summed for block in host.current.expected.derived._blocks] == [("grad_weight",)] * 8
+    host = loaded(make_job(case, grad=True))
+    assert [block.summed for block in host.current.answer.derived._blocks] == [("grad_weight",)] * 8
     for kernel, status in (("weight_gradient_by_atomics", "pass"), ("last_row_missing_from_grad_weight", "fail")):
         assert run_job(case, kernel=f"{zoo.__name__}:{kernel}", grad=True)["status"] == status
 

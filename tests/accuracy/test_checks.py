@@ -1,22 +1,19 @@
 """The calling convention, waivers, known failures, and the reduced schedule of costly cases."""
 
-import math
-from dataclasses import replace
-
 import pytest
 import yaml
 
-from runner.accuracy import accuracy_check
-from runner.config.readers.known import load_known, mark_known
+from runner.checks import effort
+from runner.config.known import load_known, mark_known
 from runner.core.checks import CHECKS
 from runner.core.errors import UsageError
 from runner.core.exit_status import exit_status
+from runner.execution.executor import Executor
 from runner.store.results import as_dict, from_dict
-from runner.tasks.execute import Executor
 from tests import made_up
 from tests.accuracy.test_zoo import RIGHT, WRONG, job_for
 from tests.conftest import ROOT
-from tests.jobs import make_job, run_job
+from tests.jobs import as_trial, make_job, run_job
 
 NEEDS_ZEROS = "tests.zoo.wrong_paged:zero_weight_times_tail"
 
@@ -133,14 +130,14 @@ def test_known_failures_stay_visible_and_are_flagged_once_fixed(cli, tmp_path):
 def test_a_known_failure_hides_no_new_one(tmp_path, entry, failed, known):
     (tmp_path / "k.yaml").write_text(yaml.safe_dump([entry | {"reason": "r"}]))
     record = from_dict(made_up.record(case="c", status="fail", accuracy={"failed_checks": failed}))
-    mark_known(record, load_known(str(tmp_path / "k.yaml")))
+    mark_known(record, load_known(tmp_path / "k.yaml"))
     assert record.known == known and exit_status([record]) == (not known)
 
 
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("- {case: c}", "needs a reason"),
+        ("- {case: c}", "needs the key reason"),
         ("- {reason: r, kernal: k}", "'kernel'"),
         ("- {reason: r, check: x}", "unknown check"),
         ("a: b", "a list"),
@@ -149,7 +146,7 @@ def test_a_known_failure_hides_no_new_one(tmp_path, entry, failed, known):
 def test_a_bad_known_file_is_refused(tmp_path, text, said):
     (tmp_path / "k.yaml").write_text(text)
     with pytest.raises(UsageError, match=said):
-        load_known(str(tmp_path / "k.yaml"))
+        load_known(tmp_path / "k.yaml")
 
 
 def test_every_check_is_documented():
@@ -160,7 +157,7 @@ def test_every_check_is_documented():
 @pytest.fixture
 def as_if_costly(monkeypatch):
     """Runs in this process with the fewest calls that any case gets."""
-    monkeypatch.setattr(accuracy_check, "COST_BYTES", 1e-3)
+    monkeypatch.setattr(effort, "COST_BYTES", 1e-3)
     return lambda specimen, **keys: as_dict(Executor().run(job_for(specimen, **keys)))
 
 
@@ -190,5 +187,5 @@ def test_a_wrong_kernel_cannot_bow_out_later(source):
 
 
 def test_a_merge_whose_weights_underflow_raises_no_false_alarm():
-    job = replace(make_job("dsv4_hca", {"context_len": 4097}), hurry_after=math.inf)  # blended, as in a hunt
+    job = as_trial(make_job("dsv4_hca", {"context_len": 4097}))  # blended, as in a hunt
     assert Executor().run(job).status == "pass"

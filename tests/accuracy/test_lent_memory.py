@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.inputs.host_inputs import HostInputs
+from runner.harness.input_memory import InputMemory
 from tests.jobs import run_job
 
 KERNELS = """
@@ -47,10 +47,12 @@ def test_the_verdict_is_the_same_as_with_a_copy(kernel, checks, m, tmp_path, mon
         record = run_job("gemm", {"m": m, "n": 64, "k": 64}, kernel=f"{file}:{kernel}", dtype="fp32")
         return set(record["accuracy"]["failed_checks"])
 
-    lent, use_memory = [], HostInputs.use_memory
+    lent, use_kernels_buffer = [], InputMemory.use_kernels_buffer
     with monkeypatch.context() as change:
-        change.setattr("runner.inputs.lent_memory.LEAST_BYTES", 1)
-        change.setattr(HostInputs, "use_memory", lambda *given: lent.append(given[1]) or use_memory(*given))
+        change.setattr("runner.harness.input_memory.SMALLEST_LENT_BYTES", 1)
+        change.setattr(
+            InputMemory, "use_kernels_buffer", lambda *given: lent.append(given[1]) or use_kernels_buffer(*given)
+        )
         without_copy = failed()
     assert lent == (["b"] if m == 3 else ["a", "b"])
     assert without_copy >= checks and bool(without_copy) == bool(checks)

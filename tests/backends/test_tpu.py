@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from runner.tasks.execute import Executor
+from runner.execution.executor import Executor
 from tests.conftest import ROOT, environment
 from tests.jobs import make_job
 

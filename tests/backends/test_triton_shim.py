@@ -61,9 +61,17 @@ def test_the_source_for_a_repro_stands_alone():
 
 
 def test_the_source_for_a_repro_shares_no_name_with_the_script():
-    from runner.core import allocations, autograd, backward_call, calling, declining, importing, signatures
     from runner.hunt.repro import TEMPLATE
-    from runner.numerics import elementwise
+    from runner.standalone import (
+        allocations,
+        autograd,
+        backward_call,
+        calling,
+        declining,
+        elementwise,
+        importing,
+        signatures,
+    )
 
     def defined_in(source):
         body = ast.parse(source).body

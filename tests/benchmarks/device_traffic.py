@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import torch
 
-from runner.tasks.execute import Executor
+from runner.execution.executor import Executor
 from tests.jobs import make_job
 
 PREFILL = {"batch": 1, "num_heads": 32, "num_kv_heads": 8, "head_dim": 128, "q_len": 8192, "kv_len": 8192}

@@ -12,7 +12,7 @@ from pathlib import Path
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from runner.config.models.layer_reader import LayerReader
+from runner.importers.models.layer_reader import LayerReader
 from tests.model_weights import built, in_cases
 
 

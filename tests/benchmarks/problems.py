@@ -16,8 +16,8 @@ from pathlib import Path
 
 import torch
 
-from runner.config.readers.problems.kernelbench import kernelbench_op
-from runner.core.problem_kernels import built, made_ready, run_file
+from runner.benchmarks.kernelbench.modules import built, made_ready, run_file
+from runner.benchmarks.kernelbench.reader import kernelbench_op
 from runner.store.results import read_records
 from tests.benchmarks.problem_rewrites import FAULTS, Faulty, solution
 

@@ -15,19 +15,15 @@ from dataclasses import replace
 import torch
 from tabulate import tabulate
 
-from runner.core.autograd import torch_vjp
-from runner.core.backward_call import BackwardCall
-from runner.core.crash_context import CrashContext
-from runner.core.kernel import offered_by
+from runner.harness.input_set import InputSet
 from runner.harness.kernel_files import load_kernel
-from runner.inputs.draw import RANDOM, torch_dtype
-from runner.inputs.host_inputs import HostInputs, InputSet
-from runner.numerics.formats import Arithmetic
-from runner.tasks.execute import Executor
+from runner.ops.draw import RANDOM, torch_dtype
+from runner.standalone.autograd import torch_vjp
+from runner.standalone.backward_call import BackwardCall
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
-from tests.jobs import make_job
+from tests.jobs import make_job, master_of, problem_of
 from tests.zoo.references import specimens
 
 RULES = ("shape-matrix", "assert_close", "allclose 1e-2")
@@ -40,9 +36,11 @@ def job_for(specimen, seed=0):
 
 
 def one_call(job, tensors):
-    kernel, offered = load_kernel(job), offered_by(job) | job.shape.settings()
+    problem = problem_of(job)
+    kernel = load_kernel(job, problem)
+    offered = kernel.offered(()) | problem.calling.arguments
     offered |= {name: tensor.clone() for name, tensor in tensors.items()}
-    specs = job.shape.outputs()
+    specs = problem.layout.outputs
     offered |= {name: torch.empty(specs[name].dims, dtype=torch_dtype(specs[name])) for name in kernel.buffers}
     if not job.grad:
         return kernel.named_results(kernel.main.function(**kernel.arguments(offered)), offered)
@@ -51,9 +49,9 @@ def one_call(job, tensors):
 
 
 def usual_rules_reject(specimen, seed):
-    job, plain = (Executor().observed(job_for(each, seed)) for each in (specimen, replace(specimen, kernel="default")))
-    host = HostInputs(job, CrashContext())
-    host.draw(InputSet(job.shape, RANDOM, 0, Arithmetic.of(job.shape.dtype, job.shape.dtype)))
+    job, plain = (job_for(each, seed) for each in (specimen, replace(specimen, kernel="default")))
+    host = master_of(job)
+    host.draw(InputSet(host.problem, RANDOM, 0, host.terms.arithmetic))
     found, wanted = one_call(job, host.tensors), one_call(plain, host.tensors)
     if any(each is None for each in found.values()):
         return True, True

@@ -13,9 +13,9 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from runner.inputs.draw import RANDOM, Draw
-from runner.inputs.general_probes import general_probes, vary
-from runner.numerics.derived import derive
+from runner.numerics.derived import Derived
+from runner.ops.draw import RANDOM, Draw
+from runner.ops.general_probes import general_probes
 from tests.numerics.checking import arithmetic_of, copies, fault, named
 
 DTYPES = (torch.float32, torch.bfloat16)
@@ -183,7 +183,7 @@ def _arguments(operator, dtype, draw):
         else:
             tensor = torch.empty(sample.shape).uniform_(sample.low, sample.high, generator=draw.generator).to(dtype)
         tensors[str(position)] = tensor
-    vary(free, draw)
+    draw.probe.apply(free, draw)
     return tensors
 
 
@@ -213,9 +213,9 @@ def is_only_itself(operator):
 def alarm(operator, dtype, seed=0):
     """What the check says is wrong with the operator, or None."""
     arithmetic = arithmetic_of(dtype)
-    for number, probe in enumerate([RANDOM, *general_probes(arithmetic, blended=False)]):
+    for number, probe in enumerate([RANDOM, *general_probes(2, blended=False)]):
         tensors = _arguments(operator, dtype, Draw(probe, arithmetic, seed, number))
-        derived = derive(_caller(operator.reference, operator, dtype), tensors, arithmetic, seed)
+        derived = Derived(_caller(operator.reference, operator, dtype), tensors, arithmetic, seed)
         finite = all(result.isfinite().all() for result in derived.as_written.values())
         if probe is not RANDOM and (not finite or fault(derived, derived.as_written, tensors)):
             continue

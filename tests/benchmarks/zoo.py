@@ -13,16 +13,13 @@ from collections import Counter
 import torch
 from tabulate import tabulate
 
-from runner.core.crash_context import CrashContext
-from runner.core.kernel import offered_by
 from runner.harness.kernel_files import load_kernel
-from runner.inputs.draw import RANDOM, bits
-from runner.inputs.host_inputs import HostInputs, InputSet
-from runner.numerics.formats import Arithmetic
+from runner.numerics.bits import bits
 from runner.workers.fork_server import ForkServer
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
 from tests.accuracy.test_zoo import RIGHT, WRONG, job_for
+from tests.jobs import loaded
 from tests.zoo.parts import by_group, decode, mqa_logits, spread, visible
 from tests.zoo.ragged_parts import DEFINITIONS
 from tests.zoo.registry import KINDS
@@ -33,17 +30,17 @@ SLACK = 2**14
 
 def plain(shape, x):
     """The op in the case's own dtype, which flash-attention's rule takes its yardstick from."""
-    if shape.op == "gemm":
+    if shape.op.name == "gemm":
         return x["a"] @ x["b"]
-    if shape.op == "grouped_gemm":
+    if shape.op.name == "grouped_gemm":
         return by_group(x["a"], x["b"], x["group_sizes"], torch.matmul)
-    if shape.op == "paged_mqa_logits":
+    if shape.op.name == "paged_mqa_logits":
         return mqa_logits(**x)
-    if shape.op in DEFINITIONS:
-        defined = DEFINITIONS[shape.op](**shape.settings() | x, wide=getattr(torch, shape.dtype))
+    if shape.op.name in DEFINITIONS:
+        defined = DEFINITIONS[shape.op.name](**shape.arguments() | x, wide=getattr(torch, shape.dtype))
         return defined[0] if isinstance(defined, tuple) else defined
     scale = shape.softmax_scale
-    if shape.op == "paged_decode":
+    if shape.op.name == "paged_decode":
         return decode(**x, scale=scale, attend=lambda q, k, v, scale: torch.softmax(q * scale @ k.mT, -1) @ v)
     arrange = (lambda tensor: tensor.transpose(1, 2)) if shape.layout == "NHD" else (lambda tensor: tensor)
     q, k, v = (arrange(x[name]) for name in "qkv")
@@ -62,14 +59,16 @@ def roomy(tensor):
 
 
 def usual_rules_reject(job):
-    shape, kernel, host_inputs = job.shape, load_kernel(job), HostInputs(job, CrashContext())
-    host_inputs.load(InputSet(shape, RANDOM, 0, Arithmetic.of(shape.dtype, shape.result_dtype)))
-    for name, unused in host_inputs.definition.padding(shape, host_inputs.tensors).items():
+    shape, host_inputs = job.shape, loaded(job)
+    kernel = load_kernel(job, host_inputs.problem)
+    for name, unused in host_inputs.problem.inputs.padding(host_inputs.tensors).items():
         tensor = host_inputs.tensors[name]
         if tensor.is_floating_point():
             bits(tensor)[unused] = bits(torch.randn(tensor.shape).to(tensor.dtype))[unused]
     expected = host_inputs.current.expected
-    offered = offered_by(job) | shape.settings() | {name: roomy(tensor) for name, tensor in host_inputs.tensors.items()}
+    offered = (
+        kernel.offered(()) | shape.arguments() | {name: roomy(tensor) for name, tensor in host_inputs.tensors.items()}
+    )
     offered["out"] = roomy(torch.zeros_like(expected["out"].value, dtype=getattr(torch, shape.result_dtype)))
     offered["scratch"] = lambda count: roomy(torch.zeros(count, dtype=torch.uint8))
     returned = kernel.main.function(**kernel.arguments(offered))

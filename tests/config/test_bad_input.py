@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from runner.config.readers.files import read_text
+from runner.reading.files import read_text
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -69,7 +69,7 @@ def test_a_bad_root_config(refusal, write, content, said):
         ("c.yaml", "op: gemm\0", "+case=c.yaml", "NUL bytes"),
         ("c.yaml", GEMM + 'm: "1\\n2\\n3"', "+case=c.yaml", "not '1\\n2\\n3'"),
         ("s.yaml", "- {case: gemm, options: {1: 2, a: 3}}", "+suite=s.yaml", "'1' cannot be an option"),
-        ("backend/b.yaml", "{_target_: a.B, faults: [1]}", "+case=gemm", "faults must be text"),
+        ("backend/b.yaml", "{_target_: a.B, faults: [1]}", "+case=gemm", "faults: expected `str | null`"),
         ("m.json", "[" * 40 + "]" * 40, "+model=m.json", "nested more than 32 deep"),
     ],
     ids=short,

@@ -123,10 +123,10 @@ def test_a_variable_that_one_kernel_sets_reaches_no_other(cli, tmp_path):
 
 
 COUNTING = """
-from runner.inputs import reference_cache
-from runner.ops.products import gemm as op
+from runner.harness import answer_cache
+from runner.ops.matmul import gemm as op
 
-reference_cache.STORING_SECONDS = -1
+answer_cache.STORING_SECONDS = -1
 product = op.multiply
 
 def counted(*arguments, **keys):

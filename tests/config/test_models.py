@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from runner.config.readers.library import Library
+from runner.reading.library import Library
 from tests.model_weights import ONE_STEP_SUITE
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

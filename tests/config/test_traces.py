@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from runner.config.traces import events, trace_suite
+from runner.importers.traces import events, trace_suite
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from runner.config.models.config_keys import ConfigKeys
-from runner.config.models.key_parts import KNOWN, parts_from_keys
-from runner.config.models.quantisation import quantised
+from runner.importers.models.config_keys import ConfigKeys
+from runner.importers.models.key_parts import KNOWN, parts_from_keys
+from runner.importers.models.quantisation import quantised
 from tests.model_weights import ONE_STEP, ONE_STEP_SUITE, built, in_cases
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

@@ -1,15 +1,14 @@
 """A kernel declines a shape only on purpose. Any other exception at a shape of the hunt's is a finding."""
 
 import math
-from dataclasses import replace
 
 import numpy
 import pytest
 import torch
 
-from runner.tasks.execute import Executor
+from runner.execution.executor import Executor
 from tests.hunt.test_hunt import RIGHT, UNTIL_FOUND, run_script
-from tests.jobs import make_job
+from tests.jobs import as_trial, make_job
 
 ALONG_M = ["+case=gemm", "case.m=64", "case.n=16", "case.k=16", "kernel=k.py:f", "hunt.fix=[n,k,out_dtype,strided]"]
 
@@ -67,7 +66,7 @@ def kernel(a, b):
 def is_declined(monkeypatch, first_step):
     monkeypatch.setitem(globals(), "step", first_step)
     job = make_job("gemm", {"m": 5, "n": 4, "k": 8}, kernel=f"{__name__}:kernel")
-    record = Executor().run(replace(job, hurry_after=math.inf))
+    record = Executor().run(as_trial(job))
     assert record.status != "pass"
     return record.status == "unsupported" or record.unstored.is_refusal
 
@@ -84,7 +83,7 @@ def test_a_bug_or_a_refused_launch_is_no_decline(monkeypatch, name):
 
 def test_objecting_to_poison_is_no_decline(isolated, write, tmp_path):
     write("k.py", f"def f(a, b, out):\n    assert not out.isnan().any()\n{RIGHT}")
-    record = isolated(replace(make_job("gemm", {"m": 5}, kernel=f"{tmp_path}/k.py:f"), hurry_after=math.inf))
+    record = isolated(as_trial(make_job("gemm", {"m": 5}, kernel=f"{tmp_path}/k.py:f")))
     assert record["status"] in ("error", "fail")
 
 

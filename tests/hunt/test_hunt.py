@@ -8,11 +8,12 @@ import pytest
 
 from runner.core.job import HuntSettings, as_override
 from runner.core.record import Accuracy, Unstored, make_record
+from runner.execution.executor import Executor
 from runner.hunt.candidates import Candidates
 from runner.hunt.repro import write_repro
 from runner.hunt.space import Space
 from runner.hunt.strategies import cheap_version
-from runner.tasks.execute import Executor
+from runner.ops.draw import RANDOM
 from tests.backends.test_sage import THIN
 from tests.conftest import environment
 from tests.jobs import OPS, make_job
@@ -205,7 +206,7 @@ def test_every_op_offers_valid_seeded_shapes_of_every_kind(op):
     numbers = {value for shape in shapes for value in shape.fields().values() if type(value) is int}
     assert {1, 63, 64, 65, 97, 32769, 65537} <= numbers
     if hasattr(shapes[0], "context_len"):
-        assert max(spec.numel for shape in shapes for spec in shape.presented().values()) > 2**32
+        assert max(spec.numel for shape in shapes for spec in shape.tensor_layout.whole_inputs.values()) > 2**32
         assert any(shape.batch == 96 and shape.longest == 0 for shape in shapes)
 
 
@@ -243,7 +244,7 @@ TINY = {"batch": 1, "num_heads": 2, "num_kv_heads": 1, "head_dim": 4, "context_l
     ],
 )
 def test_every_form_of_repro_passes_a_right_kernel(tmp_path, case, fields, kernel, check, conditions):
-    inputs = {"probe": {"check": "random"}, "number": 1, "negated": True}
+    inputs = {"probe": RANDOM.key(), "number": 1, "negated": True}
     call = {"inputs": inputs, "earlier_inputs": inputs | {"negated": False}, "conditions": conditions}
     job = make_job(case, fields, kernel=kernel)
     record = make_record(job, "fail", "None.", accuracy=Accuracy(failed_checks=[check]), unstored=Unstored(call))

@@ -3,7 +3,6 @@
 import itertools
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 import torch
@@ -12,10 +11,10 @@ from runner.core.job import HuntSettings
 from runner.hunt.candidates import Candidates
 from runner.hunt.space import Space, tensors_past_32_bits
 from runner.hunt.strategies import Strategies
-from runner.opspec.windowed_shape import windowed
+from runner.opspec.live_part import live_part
 from tests.conftest import environment
 from tests.hunt.test_hunt import RIGHT, UNTIL_FOUND, run_script
-from tests.jobs import make_job
+from tests.jobs import as_trial, make_job
 
 NORM = {"reference": "tests.zoo.references.norms:rms_norm", "dtype": "bf16", "rows": 4, "width": 64, "eps": 1e-6}
 NORM["inputs"] = {"x": ["rows", "width"], "weight": ["width"]}
@@ -78,7 +77,7 @@ def test_each_tensor_passes_32_bits_while_little_of_it_is_drawn(case, names):
     shapes = shapes_of(case, "inputs and results past 2^31")
     in_elements = {name for shape in shapes for name, size in tensors_past_32_bits(shape).items() if "elements" in size}
     assert in_elements >= set(names.split())
-    assert all(sum(spec.nbytes for spec in windowed(shape).tensors().values()) <= 2**24 for shape in shapes)
+    assert all(sum(spec.nbytes for spec in live_part(shape).shape.tensors().values()) <= 2**24 for shape in shapes)
 
 
 def wraps_at_a_row(x, weight, eps, limit=2**20):
@@ -90,7 +89,7 @@ def wraps_at_a_row(x, weight, eps, limit=2**20):
 @pytest.mark.parametrize(("rows", "status"), [(2**20, "pass"), (2**20 + 1, "fail")])
 def test_only_the_last_rows_of_a_huge_shape_are_judged(isolated, rows, status):
     job = make_job(NORM | {"rows": rows, "width": 1024}, kernel=f"{__name__}:wraps_at_a_row")
-    assert isolated(replace(job, hurry_after=0))["status"] == status
+    assert isolated(as_trial(job, seconds=0, is_one_call=True))["status"] == status
 
 
 def test_a_reference_whose_rows_depend_on_each_other_gets_no_huge_shape(isolated):
@@ -101,7 +100,7 @@ def test_a_reference_whose_rows_depend_on_each_other_gets_no_huge_shape(isolated
         "width": 64,
         "inputs": {"x": ["rows", "width"]},
     }
-    record = isolated(replace(make_job(case), hurry_after=0))
+    record = isolated(as_trial(make_job(case), seconds=0, is_one_call=True))
     assert record["blame"] == "reference" and "rows depend on each other" in record["reason"]
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runner.inputs.flop_count import FlopCount
+from runner.ops.builders.flop_count import FlopCount
 
 X = torch.randn(1, 2, 8, 4)
 

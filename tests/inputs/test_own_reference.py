@@ -405,7 +405,7 @@ def test_it_runs_on_the_stand_in_devices(case, on_stand_in, backend):
 def test_a_costly_case_shares_one_input_among_the_probes_that_its_reference_takes(
     case, tmp_path, monkeypatch, body, blended
 ):
-    monkeypatch.setattr("runner.accuracy.accuracy_check.DERIVED_COST_ELEMENTS", 1)
+    monkeypatch.setattr("runner.checks.effort.COST_REPLAYED_ELEMENTS", 1)
     case(ONE, f"ref = lambda x: {body}\nclamps = lambda x: ref(x.clamp(-99, 99))", rows=40)
     right, wrong = (
         run_job(str(tmp_path / "cases/mine.yaml"), kernel=f"{tmp_path}/cases/code.py:{name}")

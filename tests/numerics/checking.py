@@ -2,7 +2,7 @@
 
 import torch
 
-from runner.numerics.derived import derive
+from runner.numerics.derived import Derived
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge, overall_fault
 
@@ -43,5 +43,5 @@ def copies(tensors):
 
 def check(kernel, reference, dtype, precision=(), updates=(), **tensors):
     """One call on the given values."""
-    derived = derive(wrapped(reference, updates), tensors, arithmetic_of(dtype, precision), 0)
+    derived = Derived(wrapped(reference, updates), tensors, arithmetic_of(dtype, precision), 0)
     return fault(derived, wrapped(kernel, updates)(copies(tensors)), tensors)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runner.numerics.derived import RandomReference, blocks, derive
+from runner.numerics.derived import Derived, RandomReference, blocks
 from tests.numerics.checking import arithmetic_of, check, fault, wrapped
 
 BF16 = torch.bfloat16
@@ -18,7 +18,7 @@ def seeded():
 
 
 def derived_from(reference, dtype=BF16, **tensors):
-    return derive(wrapped(reference), tensors, arithmetic_of(dtype), 0)
+    return Derived(wrapped(reference), tensors, arithmetic_of(dtype), 0)
 
 
 def norm(x, weight):

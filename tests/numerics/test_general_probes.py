@@ -2,18 +2,18 @@ import pytest
 import torch
 
 from runner.core.checks import CHECKS
-from runner.inputs.draw import RANDOM, Draw
-from runner.inputs.general_probes import general_probes, vary
+from runner.ops.draw import RANDOM, Draw
+from runner.ops.general_probes import general_probes
 from tests.numerics.checking import arithmetic_of
 
 ARITHMETIC = arithmetic_of("bfloat16")
-PROBES = general_probes(ARITHMETIC, blended=False)
-(BLENDED,) = general_probes(ARITHMETIC, blended=True)
+PROBES = general_probes(1, blended=False)
+(BLENDED,) = general_probes(2, blended=True)
 
 
 def varied(tensor, probe, waived=()):
     tensor = tensor.clone()
-    vary([tensor], Draw(probe, ARITHMETIC, 0, 1, frozenset(waived)))
+    probe.apply([tensor], Draw(probe, ARITHMETIC, 0, 1, frozenset(waived)))
     return tensor
 
 

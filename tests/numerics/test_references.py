@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runner.numerics.derived import derive
+from runner.numerics.derived import Derived
 from tests.numerics.checking import arithmetic_of, copies, fault, wrapped
 
 with torch.random.fork_rng():
@@ -159,7 +159,7 @@ REFERENCES = [each for name, each in list(vars().items()) if getattr(each, "__mo
 def test_a_reference_passes_its_own_budget_and_a_scaled_one_fails(reference, dtype):
     tensors = {"x": torch.randn(16, 32, generator=torch.Generator().manual_seed(1)).to(dtype)}
     before = copies(tensors)
-    derived = derive(wrapped(reference), tensors, arithmetic_of(dtype), 0)
+    derived = Derived(wrapped(reference), tensors, arithmetic_of(dtype), 0)
     assert fault(derived, derived.as_written, tensors) is None
     assert derived.expected["out"].informative().float().mean() > 0.9
     assert fault(derived, derived.as_written | {"out": derived.as_written["out"] * 1.1}, tensors)
@@ -169,7 +169,7 @@ def test_a_reference_passes_its_own_budget_and_a_scaled_one_fails(reference, dty
 @pytest.mark.slow
 def test_a_compiled_reference_runs_eagerly():
     tensors = {"x": torch.randn(4, 8).bfloat16()}
-    derived = derive(wrapped(torch.compile(default_eps_of_8)), tensors, arithmetic_of("bfloat16"), 0)
+    derived = Derived(wrapped(torch.compile(default_eps_of_8)), tensors, arithmetic_of("bfloat16"), 0)
     assert fault(derived, {"out": default_eps_of_8(**tensors)}, tensors) is None
 
 

@@ -6,15 +6,16 @@ from pkgutil import resolve_name
 
 import pytest
 
-from runner.cli.op_pages import field_names, signature
-from runner.config.readers.library import Library
-from runner.config.readers.op_files import op_named
+from runner.ops.files.kinds import PlainReference
+from runner.ops.files.op_files import op_named
+from runner.ops.files.op_pages import field_names, signature
+from runner.reading.library import Library
 from tests.benchmarks.llm_ops import fault_in_verdict
 from tests.conftest import ROOT
 from tests.jobs import OPS, make_job, run_job
 from tests.zoo.llm_ops.registry import specimens
 
-PLAIN = [op for op in OPS if op_named(Library(), op).reference]
+PLAIN = [op for op in OPS if isinstance(op_named(Library(), op).code, PlainReference)]
 OPTIONS = {"softcap": 5.0, "alibi": True, "sinks": True, "head_dim_v": 40, "kv_dtype": "fp8", "window": 20}
 
 
@@ -108,7 +109,9 @@ def test_the_manual_and_the_list_show_each_op_as_it_is(cli, name):
     op = op_named(Library(), name)
     assert f"| `{name}` | {field_names(op)} | `{signature(op)}` |" in (ROOT / "docs" / "ops.md").read_text()
     shown = cli("list", "ops", name).out
-    assert signature(op) in shown and all(f"\n  {each} " in shown for each in (*op.inputs, *op.probes))
+    assert signature(op) in shown and all(
+        f"\n  {each} " in shown for each in (*op.formulas.inputs, *getattr(op.code, "special_inputs", ()))
+    )
 
 
 def test_the_suite_has_every_op_at_a_valid_size(jobs):
@@ -118,4 +121,4 @@ def test_the_suite_has_every_op_at_a_valid_size(jobs):
 @pytest.mark.parametrize("name", PLAIN)
 def test_a_reference_names_every_argument_of_its_op(name):
     op = op_named(Library(), name)
-    assert set(op.arguments) <= set(inspect.signature(resolve_name(op.reference)).parameters)
+    assert set(op.formulas.arguments) <= set(inspect.signature(resolve_name(op.code.reference)).parameters)

@@ -8,13 +8,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runner.core.crash_context import CrashContext
-from runner.inputs.definition import definition_of
-from runner.inputs.draw import RANDOM, Draw
-from runner.inputs.host_inputs import HostInputs, InputSet
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge
-from runner.ops.products import reference as product_reference
+from runner.ops.draw import RANDOM, Draw
+from runner.ops.matmul import reference as product_reference
+from tests import jobs
 from tests.jobs import make_job, run_job
 from tests.zoo.ragged_parts import DEFINITIONS
 
@@ -56,9 +54,7 @@ def cases(draw):
 
 
 def loaded(job, probe=RANDOM, number=1):
-    host = HostInputs(job, CrashContext())
-    host.load(InputSet(job.shape, probe, number, Arithmetic.of(job.shape.dtype, job.shape.result_dtype)))
-    return host
+    return jobs.loaded(job, probe, number)
 
 
 def one_row(query, keys, values, scale, bias=0.0):
@@ -75,14 +71,14 @@ def by_definition(shape, tensors):
         for name, tensor in tensors.items()
     }
     out = np.zeros(shape.outputs()["out"].dims)
-    if shape.op.endswith("gemm"):
+    if shape.op.name.endswith("gemm"):
         weights = (
             x["b"][np.repeat(np.arange(len(x["b"])), x["group_sizes"])] if "group_sizes" in x else [x["b"]] * shape.m
         )
         for row, column in np.ndindex(out.shape):
             out[row, column] = math.fsum(x["a"][row] * weights[row][:, column])
         return {"out": out}, out.size * shape.k
-    if shape.op == "paged_mqa_logits":
+    if shape.op.name == "paged_mqa_logits":
         for b, t, j in np.ndindex(out.shape):
             slot = x["block_table"][b, j // shape.block_size], j % shape.block_size
             logit = math.fsum(
@@ -91,7 +87,7 @@ def by_definition(shape, tensors):
             out[b, t, j] = logit * x["k_scale"][slot] if j <= x["context_lens"][b] - shape.next_n + t else np.nan
         return {"out": out}, int(x["context_lens"].sum()) * x["q"][0].size
     work, group = 0, shape.num_heads // shape.num_kv_heads
-    if shape.op == "paged_decode":
+    if shape.op.name == "paged_decode":
         for b, h in np.ndindex(out.shape[:2]):
             slots = [
                 (x["block_table"][b, j // shape.block_size], j % shape.block_size, h // group)
@@ -148,9 +144,9 @@ def test_references_and_flops_follow_the_definition(case, tiny_tiles):
 @given(cases(), st.booleans())
 def test_every_probe_is_representable_and_mirrors(case, blended):
     job = make_job(*case)
-    definition = definition_of(job.shape.spec)
+    problem = jobs.problem_of(job)
     arithmetic = Arithmetic.of(job.shape.dtype, job.shape.result_dtype)
-    for probe in definition.probes(job.shape, arithmetic, blended):
+    for probe in problem.inputs.probes(arithmetic, blended):
         host = loaded(job, probe)
         host.negate()
         expected = host.current.expected
@@ -158,7 +154,7 @@ def test_every_probe_is_representable_and_mirrors(case, blended):
             name: each.value.to(getattr(torch, job.shape.outputs()[name].dtype)) for name, each in expected.items()
         }
         assert all(tensor.float().isfinite().all() for tensor in host.tensors.values()), probe
-        assert judge(rounded, definition.expected(job.shape, host.tensors, arithmetic, "cpu")).right, probe
+        assert judge(rounded, problem.reference.answer(host.tensors, arithmetic, "cpu").expected).right, probe
 
 
 @pytest.mark.slow
@@ -186,9 +182,7 @@ def test_one_lost_key_exceeds_the_budget_wherever_it_is(length, dtype, data):
     )
     lost = data.draw(st.integers(0, length))
     arithmetic = Arithmetic.of(job.shape.dtype, job.shape.dtype)
-    probes = [
-        each for each in definition_of(job.shape.spec).probes(job.shape, arithmetic, False) if each.check == "needles"
-    ]
+    probes = [each for each in jobs.problem_of(job).inputs.probes(arithmetic, False) if each.check == "needles"]
     host = loaded(job, probes[lost // 32 % len(probes)])
     q, k, v = (host.tensors[name].double() for name in "qkv")
     scores = q @ k.mT * job.shape.softmax_scale
@@ -254,7 +248,7 @@ def ragged_cases(draw):
 def test_the_ragged_references_follow_the_definition(case):
     job = make_job(*case)
     host = loaded(job)
-    defined = DEFINITIONS[job.shape.op](**job.shape.settings() | host.tensors, wide=torch.float64)
+    defined = DEFINITIONS[job.shape.op.name](**job.shape.arguments() | host.tensors, wide=torch.float64)
     for expected, value in zip(
         host.current.expected.values(), defined if isinstance(defined, tuple) else [defined], strict=False
     ):

@@ -29,7 +29,7 @@ class Mine(Shape):
     def flops(self):
         return self.rows * self.width
 
-INPUTS = plain_inputs(probed="x", mirrored=["x"])
+INPUTS = plain_inputs(probed="x")
 
 def reference(shape, tensors, arithmetic, device):
     x = tensors["x"].double()

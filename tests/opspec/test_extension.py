@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from runner.core.importing import import_source
+from runner.standalone.importing import import_source
 from tests.conftest import ROOT
 
 WRONG = """

@@ -76,6 +76,8 @@ def test_the_example_suites_open(cli, suite):
 
 @pytest.mark.slow
 def test_the_python_examples_pass(tmp_path):
+    op = tmp_path / "extension" / "rms_norm.py"
+    op.write_text(op.read_text().replace(', mirrored=["weight"]', ""))  # the changelog's upgrade step
     command = [sys.executable, "-m", "pytest", "-q", "test_python.py", "extension"]
     done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
     assert "12 passed" in done.stdout, done.stdout

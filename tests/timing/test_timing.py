@@ -6,9 +6,9 @@ from statistics import median
 
 import pytest
 
-from runner.config.readers.library import Library
-from runner.config.readers.peaks import PeakBook
+from runner.config.peaks import PeakBook
 from runner.core.backend import Stopwatch
+from runner.reading.library import Library
 from runner.timing import sampling
 from runner.timing.intervals import median_of
 from runner.timing.roofline import Peaks
@@ -100,7 +100,7 @@ def test_the_roofline(m, ms, cache, bound, suspect):
     [("NVIDIA H100 80GB HBM3", 989, 3350), ("NVIDIA A100-SXM4-40GB", 312, 1555), ("TPU v5 lite", 197, 819)],
 )
 def test_chips_are_known_by_their_runtimes_names(device, bfloat16, gb_per_s):
-    peaks = PeakBook.of(Library(), dict.fromkeys(("chip", "tflops", "gb_per_s"))).find(device, None)
+    peaks = PeakBook.of(Library()).find(device, None)
     assert (peaks.tflops["bfloat16"], peaks.gb_per_s) == pytest.approx((bfloat16, gb_per_s), rel=0.005)
 
 
@@ -244,5 +244,5 @@ def test_the_profiler_names_the_kernels_or_says_why_it_was_not_used(on_stand_in,
     ],
 )
 def test_each_device_gets_its_own_peaks_and_a_slice_none(device, chip):
-    peaks = PeakBook.of(Library(), dict.fromkeys(("chip", "tflops", "gb_per_s"))).find(device, None)
+    peaks = PeakBook.of(Library()).find(device, None)
     assert (peaks and peaks.chip) == chip

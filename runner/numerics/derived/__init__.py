@@ -12,7 +12,7 @@
 A large case is worked in blocks of rows, if the reference gives the same result block by block.
 """
 
-from runner.numerics.derived.derivation import Derived, derive
+from runner.numerics.derived.derivation import Derived, LowerBound
 from runner.numerics.derived.wide_mode import RandomReference
 
-__all__ = ["Derived", "RandomReference", "derive"]
+__all__ = ["Derived", "LowerBound", "RandomReference"]

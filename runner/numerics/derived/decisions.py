@@ -39,7 +39,7 @@ class Decision:
         return (self.squares.get(rule, torch.zeros(())) / runs).sqrt() * REACH
 
 
-class Record:
+class Decisions:
     def __init__(self, keep_operands: bool, choices: dict[int, tuple[Tensor, Tensor]]) -> None:
         """`choices` has, for some selections by number, the kernel's indices and the rows where they are valid."""
         self.keep_operands, self.choices = keep_operands, choices
@@ -65,7 +65,7 @@ class Record:
 
 
 class Follow:
-    def __init__(self, record: Record, rule: object, numbers_too: bool = False) -> None:
+    def __init__(self, record: Decisions, rule: object, numbers_too: bool = False) -> None:
         """With `numbers_too`, `.item()` also gives what it gave in float64."""
         self.rule, self.numbers_too = rule, numbers_too
         self.decisions, self.answers = iter(record.decisions), iter(record.answers)
@@ -97,7 +97,7 @@ class Follow:
 
 
 class Push:
-    def __init__(self, record: Record, rule: object, runs: int, selections: bool, number: int) -> None:
+    def __init__(self, record: Decisions, rule: object, runs: int, selections: bool, number: int) -> None:
         """Pushes either the selections or the other decisions. Runs 2n and 2n + 1 push opposite ways."""
         self.record, self.rule, self.runs, self.selections = record, rule, runs, selections
         self.decisions = enumerate(record.decisions)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy
 import torch
@@ -10,7 +10,7 @@ import torch
 from runner.numerics.budget import Expected
 from runner.numerics.derived.block_sum import BlockSum
 from runner.numerics.derived.blocks import Block, blocks_for, run_as_written
-from runner.numerics.derived.decisions import Record
+from runner.numerics.derived.decisions import Decisions
 from runner.numerics.derived.spread import Spread, rules_for
 from runner.numerics.derived.ties import Ties, kernel_choices, traced
 from runner.numerics.derived.wide_mode import RandomReference
@@ -28,15 +28,33 @@ RUNS_FOR_TIES = 16
 RUNS_FOR_SUMS = 32
 # The stage of this size also looks for rare, large errors, before any kernel is given up.
 RUNS_FOR_JUMPS = 16
-_LEAST = {"tried": 0, "failed": 0}
+
+
+@dataclass
+class LowerBound:
+    """Counts how often a budget's lower bound has sufficed in one job. It takes one run, but spoils `budget_share`."""
+
+    tried: int = 0
+    failed: int = 0
+
+    def is_worth_trying(self) -> bool:
+        """It is given up once it has failed on more than a third of the inputs, and twice."""
+        return 3 * (self.failed - 1) <= self.tried
 
 
 class Derived:
     """What a reference gives for one set of inputs. It does not keep the inputs."""
 
     def __init__(
-        self, call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int, gradients: Mapping[str, str]
+        self,
+        call: Call,
+        tensors: Tensors,
+        arithmetic: Arithmetic,
+        seed: int,
+        gradients: Mapping[str, str] = {},
+        lower_bound: LowerBound | None = None,
     ) -> None:
+        """`call` runs the reference on the tensors that it is given, and returns every result by name."""
         self._call, self._seed = call, seed
         before = _random_state()
         self.as_written = run_as_written(call, tensors)
@@ -46,17 +64,15 @@ class Derived:
         self._rules = rules_for(self._dtypes, tensors, arithmetic)
         self._blocks = blocks_for(call, tensors, self.as_written, gradients)
         self.expected: dict[str, Expected] = {}
-        # The lower bound is tried only while it mostly suffices for this worker's kernel.
-        self._is_least = (
-            arithmetic.least_first and len(self._blocks) == 1 and _LEAST["failed"] * 3 <= _LEAST["tried"] + 3
-        )
-        _LEAST["tried"] += self._is_least
+        self._lower_bound = lower_bound or LowerBound()
+        self._is_least = lower_bound is not None and len(self._blocks) == 1 and lower_bound.is_worth_trying()
+        self._lower_bound.tried += self._is_least
         self._first_runs(tensors)
 
     def _first_runs(self, tensors: Tensors) -> None:
         sums: dict[str, BlockSum] = {}
         for block in self._blocks:
-            spread = self._spread(block, tensors, Record(keep_operands=False, choices={}))
+            spread = self._spread(block, tensors, Decisions(keep_operands=False, choices={}))
             spread.sample(1 if self._is_least else FIRST_RUNS, self._seed + block.start)
             self._store(block, parts := spread.expected(self._is_least))
             for name in block.summed:
@@ -79,7 +95,8 @@ class Derived:
     def reconsider(self, results: Tensors, tensors: Tensors) -> dict[str, Expected]:
         """Update `expected` where `results` fail it, with more noisy runs and with the ties as the kernel chose."""
         if self._is_least:
-            self._is_least, _LEAST["failed"] = False, _LEAST["failed"] + 1
+            self._is_least = False
+            self._lower_bound.failed += 1
             self._first_runs(tensors)
         for block in self._blocks:
             part = block.results(results)
@@ -99,7 +116,7 @@ class Derived:
         """Update `expected` so that it needs no further look: with all noisy runs, and with every tie left open."""
         self._is_least = False
         for block in self._blocks:
-            spread, smooth = self._spread(block, tensors, Record(keep_operands=True, choices={})), None
+            spread, smooth = self._spread(block, tensors, Decisions(keep_operands=True, choices={})), None
             spread.sample_jumps(RUNS_FOR_JUMPS, self._seed + block.start)
             for runs, _, _ in STAGES:
                 spread.sample(runs, self._seed + block.start, against=smooth)
@@ -108,16 +125,18 @@ class Derived:
             self._store(block, ties.allow_all(spread.expected(), None))
         return self.expected
 
-    def _spread(self, block: Block, tensors: Tensors, record: Record) -> Spread:
+    def _spread(self, block: Block, tensors: Tensors, record: Decisions) -> Spread:
         return Spread(self._call, block.inputs(tensors), self._dtypes, self._rules, record)
 
     def _refine(self, block: Block, results: Tensors, tensors: Tensors, least_runs: int = 0) -> bool:
         """Whether each of the block's elements is right in the end."""
         seed = self._seed + block.start
-        spread = self._spread(block, tensors, Record(keep_operands=True, choices={}))
+        spread = self._spread(block, tensors, Decisions(keep_operands=True, choices={}))
         if any(traced(spread)):
             spread.sample(RUNS_FOR_TIES, seed)
-            spread = self._spread(block, tensors, Record(keep_operands=True, choices=kernel_choices(spread, results)))
+            spread = self._spread(
+                block, tensors, Decisions(keep_operands=True, choices=kernel_choices(spread, results))
+            )
         smooth, ties = None, Ties(spread)
         for runs, tie_runs, hopeless in STAGES:
             if runs == RUNS_FOR_JUMPS:
@@ -157,13 +176,6 @@ class Derived:
                 block.of(whole.judged).copy_(torch.tensor(True) if part.judged is None else part.judged)
             if whole.gain and whole.rms and part.gain and part.rms:
                 whole.gain, whole.rms = max(whole.gain, part.gain), max(whole.rms, part.rms)
-
-
-def derive(
-    call: Call, tensors: Tensors, arithmetic: Arithmetic, seed: int, gradients: Mapping[str, str] = {}
-) -> Derived:
-    """`call` runs the reference on the tensors that it is given, and returns every result by name."""
-    return Derived(call, tensors, arithmetic, seed, gradients)
 
 
 def _random_state() -> object:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import REACH, TRUNCATION_STEPS, Expected
-from runner.numerics.derived.decisions import Follow, Record
+from runner.numerics.derived.decisions import Decisions, Follow
 from runner.numerics.derived.noise import ONE_ROUNDING, Noise, Rule, format_of
 from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Call, Tensors, is_continuous
@@ -45,7 +45,7 @@ def rules_for(dtypes: dict[str, torch.dtype], tensors: Tensors, arithmetic: Arit
 
 class Spread:
     def __init__(
-        self, call: Call, tensors: Tensors, dtypes: dict[str, torch.dtype], rules: dict[str, Rule], record: Record
+        self, call: Call, tensors: Tensors, dtypes: dict[str, torch.dtype], rules: dict[str, Rule], record: Decisions
     ) -> None:
         self.call, self.tensors, self.dtypes, self.rules, self.record = call, tensors, dtypes, rules, record
         run = WideRun(record)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import Expected
-from runner.numerics.derived.decisions import Decision, Push, Record
+from runner.numerics.derived.decisions import Decision, Decisions, Push
 from runner.numerics.derived.spread import Spread
 from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Tensors, is_continuous
@@ -159,18 +159,21 @@ class Ties:
         """Where a function has a kink, as ReLU has at 0, the slope of either side is right."""
         spread = self.spread
         gradients = [name for name in spread.truth if name.startswith("grad_")]
-        for number in numbers if gradients else ():
-            with contextlib.suppress(Exception):  # the reference may refuse a nudged value
-                results = WideRun(Record(False, spread.record.choices)).results(spread.call, spread.tensors, number)
-                others = spread.truth.keys() - gradients
-                # A jump in a forward result is no kink: the input was a mask or a count.
-                if all(
-                    torch.allclose(results[name].double(), spread.truth[name].double(), 1e-6, 1e-9, True)
-                    for name in others
-                ):
-                    for name in gradients:
-                        low, high = self.rounded.get(name, (spread.truth[name],) * 2)
-                        self.rounded[name] = low.fmin(results[name]), high.fmax(results[name])
+        if gradients:
+            for number in numbers:
+                with contextlib.suppress(Exception):  # the reference may refuse a nudged value
+                    results = WideRun(Decisions(False, spread.record.choices)).results(
+                        spread.call, spread.tensors, number
+                    )
+                    others = spread.truth.keys() - gradients
+                    # A jump in a forward result is no kink: the input was a mask or a count.
+                    if all(
+                        torch.allclose(results[name].double(), spread.truth[name].double(), 1e-6, 1e-9, True)
+                        for name in others
+                    ):
+                        for name in gradients:
+                            low, high = self.rounded.get(name, (spread.truth[name],) * 2)
+                            self.rounded[name] = low.fmin(results[name]), high.fmax(results[name])
 
 
 def _distance(value: Tensor, low: Tensor, high: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from runner.numerics.derived.decisions import Follow, Push, Record
+from runner.numerics.derived.decisions import Decisions, Follow, Push
 from runner.numerics.derived.noise import Noise, format_of
 from runner.numerics.derived.operators import COMPOSITE, formula_of, kind_of, name_of
 from runner.numerics.derived.wide_tensor import (
@@ -34,7 +34,7 @@ class RandomReference(ValueError):
 class WideMode(TorchDispatchMode):
     """Each kind of step in `operators.py` has a method of its name, here or in a subclass."""
 
-    def __init__(self, decisions: Record | Follow | Push, noise: Noise | None = None) -> None:
+    def __init__(self, decisions: Decisions | Follow | Push, noise: Noise | None = None) -> None:
         super().__init__()
         self.decisions, self.noise = decisions, noise
         self.dtype = noise.dtype if noise else torch.float64
@@ -76,9 +76,10 @@ class WideMode(TorchDispatchMode):
         result = getattr(self, f"_{kind}")(func, args, kwargs)
         if kind != "view" and any(map(is_varying, operands)):
             each(mark_varying, result)
-        for bits, owner in self._bit_views if func._schema.is_mutable and operands else ():
-            if held(operands[0]).untyped_storage() is bits.untyped_storage():
-                owner.wide.copy_(bits)
+        if func._schema.is_mutable and operands:
+            for bits, owner in self._bit_views:
+                if held(operands[0]).untyped_storage() is bits.untyped_storage():
+                    owner.wide.copy_(bits)
         return result
 
     def _expanded(self, func: Any, formula: Callable[..., Any], args: Any, kwargs: Any) -> Any:

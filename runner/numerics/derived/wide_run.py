@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from runner.numerics.derived.decisions import Follow, Push, Record
+from runner.numerics.derived.decisions import Decisions, Follow, Push
 from runner.numerics.derived.discrete_steps import DiscreteSteps
 from runner.numerics.derived.noise import Noise, Products, format_of
 from runner.numerics.derived.operators import factors_of, name_of, terms_of
@@ -29,7 +29,7 @@ TRANSFORM_FACTOR, TRANSFORM_TERMS = 1.5, 16
 
 
 class WideRun(DiscreteSteps):
-    def __init__(self, decisions: Record | Follow | Push, noise: Noise | None = None) -> None:
+    def __init__(self, decisions: Decisions | Follow | Push, noise: Noise | None = None) -> None:
         super().__init__(decisions, noise)
         self.products = Products()
         self.computes = False  # whether any step was more than a move

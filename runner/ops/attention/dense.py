@@ -3,21 +3,23 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Mistake, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
 from runner.numerics.tiles import at_a_time
 from runner.ops.attention.mistakes import MOST_ELEMENTS, usual_mistakes
 from runner.ops.attention.options import dequantised, drawing, option_mistakes, option_probes, softmax_of
 from runner.ops.attention.softmax_gradients import Gradient, attention_gradients
-from runner.ops.attention.softmax_probes import Recipe, softmax_probes
-from runner.ops.attention.softmax_reference import TILE, Softmax
+from runner.ops.attention.softmax_probes import MASKED_KEYS, Recipe, softmax_probes
+from runner.ops.attention.softmax_reference import TILE, Softmax, stalled_denominator
+from runner.ops.builders.hand_derived import HandDefinition
+from runner.ops.builders.shared import ShapeMistake
+from runner.ops.draw import BLEND, Draw, Probe, Tensors
 from runner.opspec.shape import Shape
 
 
@@ -28,7 +30,7 @@ def heads_first(shape: Shape, tensor: Tensor) -> Tensor:
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
     found = softmax_probes(shape, shape.kv_len, arithmetic, blended) + option_probes(shape, blended)
     if (shape.causal or shape.window) and not blended:
-        found.append(Probe("masked_keys", note="when masked keys have overwhelming logits"))
+        found.append(MASKED_KEYS)
     return found
 
 
@@ -53,7 +55,7 @@ def _fill_wide(shape: Shape, tensors: Tensors, draw: Draw) -> None:
         tensors["bias"].mul_(recipe.bias_gain)
 
 
-def mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
+def mistakes(shape: Shape, tensors: Tensors) -> Iterator[ShapeMistake]:
     if shape.bias:
         yield "bias added before scaling", shape, tensors | {"bias": tensors["bias"].double() * shape.softmax_scale}
         yield "no bias", shape.changed(bias=False), tensors
@@ -79,7 +81,10 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
         part, part_lse, _, _ = softmax.attend(*tile.arguments(tensors), tile.by_row(tensors.get("sinks")))
         for target, values in zip(targets, (part.value, part.budget, part_lse.value, part_lse.budget), strict=True):
             tile.rows_of(target)[:] = values.unflatten(2, (shape.group_size, -1)).to(target.device)
-    return {"out": out, "lse": lse.unless_nan()} if shape.return_lse else {"out": out}
+    if not shape.return_lse:
+        return {"out": out}
+    has_no_keys = lse.value.isnan()  # libraries differ on such a row's lse
+    return {"out": out, "lse": replace(lse, judged=~has_no_keys) if has_no_keys.any() else lse}
 
 
 def has_gradients(shape: Shape) -> bool:
@@ -105,8 +110,12 @@ def gradients(
 def partial_sums(shape: Shape, dims: torch.Size, result: str) -> Iterator[tuple[str, Tensor]]:
     if result in ("grad_k", "grad_v"):
         heads, rows = torch.arange(shape.num_heads)[:, None, None], torch.arange(shape.q_len)[:, None]
-        for words, head in (("first", 0), ("last", shape.group_size - 1)) if shape.group_size > 1 else ():
-            yield f"the {words} query head of each group", heads_first(shape, (heads % shape.group_size == head)[None])
+        if shape.group_size > 1:
+            for words, head in (("first", 0), ("last", shape.group_size - 1)):
+                yield (
+                    f"the {words} query head of each group",
+                    heads_first(shape, (heads % shape.group_size == head)[None]),
+                )
         for count in (count for count in (16, 32, 64, 128) if count < shape.q_len):
             yield f"the first {count} query rows", heads_first(shape, (rows < count)[None, None])
 
@@ -184,3 +193,15 @@ def _tiles(shape: Shape, device: str) -> Iterator[Tile]:
         stop = rows.stop + offset if shape.causal else shape.kv_len
         if start < stop:
             yield Tile(shape, (sequences, heads, rows), slice(start, stop), device)
+
+
+DEFINITION = HandDefinition(
+    probes=probes,
+    fill=fill,
+    expected=expected,
+    mistakes=mistakes,
+    gain_slack=stalled_denominator,
+    gradients=gradients,
+    has_gradients=has_gradients,
+    partial_sums=partial_sums,
+)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import Mistake, Tensors
 from runner.ops.attention.options import option_mistakes
 from runner.ops.attention.ragged import places
+from runner.ops.builders.shared import ShapeMistake
+from runner.ops.draw import Tensors
 from runner.opspec.shape import Shape
 
 MOST_ELEMENTS = 2**23
@@ -41,7 +42,7 @@ def usual_mistakes(
         yield f"an accumulator that is not rescaled when the maximum rises, in tiles of {tile} keys", attend(tile=tile)
 
 
-def paged_mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
+def paged_mistakes(shape: Shape, tensors: Tensors) -> Iterator[ShapeMistake]:
     """Each query becomes a sequence of its own. One key too many is the slot after its end."""
     yield from option_mistakes(shape, tensors)
     q, lengths = tensors["q"], tensors["context_lens"]

@@ -8,18 +8,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Mistake, Probe, Tensors
 from runner.numerics.formats import E4M3, Arithmetic, coarsest
 from runner.ops.attention.softmax_reference import Softmax
+from runner.ops.builders.shared import ShapeMistake
+from runner.ops.draw import Draw, Probe, Tensors
 from runner.opspec.shape import Shape
 
 SINK_RISES = (12.0, -12.0, 3.0, 100.0)  # over the LSE of plain scores
 
 
 def option_probes(shape: Shape, blended: bool) -> list[Probe]:
-    return (
-        [Probe("sinks", note="when sinks take all, much or none of the weight")] if shape.sinks and not blended else []
-    )
+    return [Probe("sinks", "when sinks take all, much or none of the weight")] if shape.sinks and not blended else []
 
 
 @contextmanager
@@ -56,7 +55,7 @@ def softmax_of(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, keys: str
     return replace(softmax, softcap=shape.softcap, shifts_bias=bool(shape.alibi))
 
 
-def option_mistakes(shape: Shape, tensors: Tensors) -> Iterator[Mistake]:
+def option_mistakes(shape: Shape, tensors: Tensors) -> Iterator[ShapeMistake]:
     if shape.softcap:
         yield "no softcap", shape.changed(softcap=None), tensors
         yield "a softcap before the scale", shape.changed(softcap=shape.softcap * abs(shape.softmax_scale)), tensors

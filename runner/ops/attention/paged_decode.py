@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
 from runner.numerics.tiles import at_a_time
@@ -15,6 +14,7 @@ from runner.ops.attention.mistakes import paged_mistakes
 from runner.ops.attention.options import option_probes
 from runner.ops.attention.pages import (
     Gatherer,
+    context_lengths,
     fill_kv_caches,
     fill_page_table,
     kv_padding,
@@ -24,8 +24,10 @@ from runner.ops.attention.pages import (
 )
 from runner.ops.attention.ragged import ragged_probes
 from runner.ops.attention.softmax_probes import Recipe, softmax_probes
-from runner.ops.attention.softmax_reference import TILE, Softmax
+from runner.ops.attention.softmax_reference import TILE, Softmax, stalled_denominator
 from runner.ops.attention.threads import share_out
+from runner.ops.builders.hand_derived import HandDefinition
+from runner.ops.draw import BLEND, Draw, Probe, Tensors
 from runner.opspec.shape import Shape
 
 
@@ -46,9 +48,6 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
             tensors["context_lens"].repeat_interleave(shape.num_heads) - 1, False, shape.window
         )
     fill_kv_caches(shape, tensors, recipe)
-
-
-padding, mistakes = kv_padding, paged_mistakes
 
 
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
@@ -81,3 +80,14 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
     else:
         share_out(attend_by_length, list(sequence_batches(tensors, most_tokens)))
     return {"out": out}
+
+
+DEFINITION = HandDefinition(
+    probes=probes,
+    fill=fill,
+    expected=expected,
+    padding=kv_padding,
+    row_lengths=context_lengths,
+    mistakes=paged_mistakes,
+    gain_slack=stalled_denominator,
+)

@@ -7,7 +7,6 @@ New tokens lie as in ragged_paged_attention.
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Store, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.attention.pages import apply_by_position, page_positions
@@ -20,7 +19,10 @@ from runner.ops.attention.ragged import (
     slots_before_update,
     with_new_tokens,
 )
-from runner.ops.attention.softmax_reference import Softmax
+from runner.ops.attention.softmax_reference import Softmax, stalled_denominator
+from runner.ops.builders.hand_derived import HandDefinition
+from runner.ops.draw import Draw, Tensors
+from runner.ops.problem import Store
 from runner.opspec.shape import Shape
 
 
@@ -50,9 +52,6 @@ def stores(shape: Shape, tensors: Tensors) -> dict[str, Store]:
     return {"kv_cache": (new_slots(shape, tensors), new_rows(tensors))}
 
 
-probes = ragged_probes
-
-
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     q, new = torch.cat([tensors["q_nope"], tensors["q_pe"]], -1), new_rows(tensors)
     patched = with_new_tokens(shape, tensors, new)
@@ -63,3 +62,13 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
 
     softmax = Softmax.of(arithmetic, shape.softmax_scale, q, tensors["kv_cache"], new)
     return {"out": attend_ragged(shape, tensors, q, read, causal(tensors, None), softmax, device)[0]}
+
+
+DEFINITION = HandDefinition(
+    probes=ragged_probes,
+    fill=fill,
+    expected=expected,
+    padding=padding,
+    stores=stores,
+    gain_slack=stalled_denominator,
+)

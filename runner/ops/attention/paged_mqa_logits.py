@@ -9,12 +9,21 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Probe, Tensors, bits
+from runner.numerics.bits import bits
 from runner.numerics.budget import REACH, Expected, with_result_rounding
 from runner.numerics.float8 import decode_e4m3
 from runner.numerics.formats import E4M3, FLOAT32, Arithmetic
 from runner.numerics.tiles import at_a_time
-from runner.ops.attention.pages import Gatherer, fill_page_table, length_probes, sequence_batches, unused_slots
+from runner.ops.attention.pages import (
+    Gatherer,
+    context_lengths,
+    fill_page_table,
+    length_probes,
+    sequence_batches,
+    unused_slots,
+)
+from runner.ops.builders.hand_derived import HandDefinition
+from runner.ops.draw import BLEND, Draw, Probe, Tensors
 from runner.opspec.shape import Shape
 
 # A key that was scaled to fill e4m3 has about this deviation.
@@ -38,7 +47,7 @@ NOTES = {
 
 
 def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    values = [Probe(BLEND)] if blended else [Probe(check, note=note) for check, note in NOTES.items()]
+    values = [Probe(BLEND)] if blended else [Probe(check, note) for check, note in NOTES.items()]
     return length_probes(blended) + values
 
 
@@ -48,7 +57,7 @@ def fill(shape: Shape, tensors: Tensors, draw: Draw) -> None:
     checks = {"mixed_scales", "zero_channel"} - draw.waived if draw.probe.check == BLEND else {draw.probe.check}
     change = next((VALUES[check] for check in checks if check in VALUES), None)
     q, k_cache, k_scale, weights = (tensors[name] for name in ("q", "k_cache", "k_scale", "weights"))
-    narrow = draw.arithmetic.largest < 1e30
+    narrow = not draw.arithmetic.has_float32_range
     # A kernel that declares half precision must be able to hold its scores.
     calm = 2.0**-10 if narrow and checks & {"large_values", "mixed_scales"} else 1.0
     draw.fill_normal(q, (lambda noise: change(noise) * calm) if change else lambda noise: noise)
@@ -117,3 +126,12 @@ def _logits(q: Tensor, weights: Tensor, k: Tensor, scales: Tensor, arithmetic: A
     )
     value = value * scales
     return value, with_result_rounding(arithmetic, value.abs(), error * scales).float()
+
+
+DEFINITION = HandDefinition(
+    probes=probes,
+    fill=fill,
+    expected=expected,
+    padding=padding,
+    row_lengths=context_lengths,
+)

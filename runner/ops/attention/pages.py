@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.tiles import at_a_time
 from runner.ops.attention.options import drawing
 from runner.ops.attention.softmax_probes import Pattern, Recipe
+from runner.ops.draw import BLEND, Draw, Probe, Tensors
 from runner.opspec.expressions import ceil_div
 from runner.opspec.shape import Shape
 
@@ -43,7 +43,7 @@ def _lengths(shape: Shape, draw: Draw, least: Tensor | int) -> Tensor:
 
 
 def length_probes(blended: bool) -> list[Probe]:
-    return [] if blended else [Probe("lengths", note="when some sequences are shorter than declared")]
+    return [] if blended else [Probe("lengths", "when some sequences are shorter than declared")]
 
 
 def fill_kv_caches(shape: Shape, tensors: Tensors, recipe: Recipe) -> None:
@@ -145,3 +145,7 @@ def _by_page(shape: Shape, tensors: Tensors, by_entry: Tensor) -> Tensor:
     values = torch.zeros(shape.pages, dtype=torch.int64)
     values[tensors["block_table"][used].long()] = by_entry[used]
     return values
+
+
+def context_lengths(shape: Shape, tensors: Tensors) -> tuple[int, ...]:
+    return tuple(tensors["context_lens"].tolist())

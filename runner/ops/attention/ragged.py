@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Probe, Tensors
 from runner.numerics.budget import Expected, common_gain
 from runner.numerics.formats import Arithmetic
 from runner.numerics.tiles import at_a_time
 from runner.ops.attention.pages import fill_page_table, length_probes, unused_slots
-from runner.ops.attention.softmax_probes import Recipe, softmax_probes
+from runner.ops.attention.softmax_probes import MASKED_KEYS, Recipe, softmax_probes
 from runner.ops.attention.softmax_reference import TILE, Attended, Softmax
+from runner.ops.draw import BLEND, Draw, Probe, Tensors
 from runner.opspec.shape import Shape
 
 # (slots [n]) → keys [G, n, D] and values [G, n, V]. A slot is page × block_size + offset.
@@ -22,7 +22,7 @@ Select = Callable[[slice], tuple[Tensor, Tensor]]
 
 
 def ragged_probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    loud = [] if blended else [Probe("masked_keys", note="when masked keys have overwhelming logits")]
+    loud = [] if blended else [MASKED_KEYS]
     return length_probes(blended) + softmax_probes(shape, shape.longest, arithmetic, blended) + loud
 
 

@@ -6,13 +6,15 @@ b has those from cu_q_lens[b] up to cu_q_lens[b + 1]. A token at position p sees
 
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Probe, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.attention.mistakes import paged_mistakes
 from runner.ops.attention.options import dequantised, option_probes, softmax_of
 from runner.ops.attention.pages import fill_kv_caches, kv_padding
 from runner.ops.attention.ragged import attend_ragged, begin_draw, causal, ragged_probes
+from runner.ops.attention.softmax_reference import stalled_denominator
+from runner.ops.builders.hand_derived import HandDefinition
+from runner.ops.draw import Draw, Probe, Tensors
 from runner.opspec.shape import Shape
 
 
@@ -24,9 +26,6 @@ def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
     return ragged_probes(shape, arithmetic, blended) + option_probes(shape, blended)
 
 
-padding, mistakes = kv_padding, paged_mistakes
-
-
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     def read(slots: Tensor) -> tuple[Tensor, Tensor]:
         rows = {name: tensors[name].flatten(0, 1).index_select(0, slots) for name in ("k_cache", "v_cache")}
@@ -35,3 +34,13 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
 
     softmax = softmax_of(shape, tensors, arithmetic, "k_cache")
     return {"out": attend_ragged(shape, tensors, tensors["q"], read, causal(tensors, shape.window), softmax, device)[0]}
+
+
+DEFINITION = HandDefinition(
+    probes=probes,
+    fill=fill,
+    expected=expected,
+    padding=kv_padding,
+    mistakes=paged_mistakes,
+    gain_slack=stalled_denominator,
+)

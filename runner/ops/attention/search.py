@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from runner.opspec.boundaries import Changes, around, uneven_lengths
-from runner.opspec.search_space import OpSearch
+from runner.opspec.search_space import SearchSpace
 
 RECTANGLES = ((1, 300), (2, 257), (8, 260), (17, 64), (64, 17), (33, 129), (129, 33), (200, 1), (300, 300))
 
 
-class DenseSearch(OpSearch):
+class DenseSearch(SearchSpace):
     def corners(self) -> Iterator[Changes]:
         masks: list[Changes] = [{}, {"causal": True}, *({"causal": True, "window": window} for window in (1, 10, 65))]
         for q_len, kv_len in RECTANGLES:
@@ -17,7 +17,7 @@ class DenseSearch(OpSearch):
                 yield {"q_len": q_len, "kv_len": kv_len} | mask
 
 
-class PagedSearch(OpSearch):
+class PagedSearch(SearchSpace):
     def corners(self) -> Iterator[Changes]:
         shape = self.shape
         yield from ({"context_len": lengths} for lengths in uneven_lengths())
@@ -29,7 +29,7 @@ class PagedSearch(OpSearch):
 
     def huge_pools(self) -> Iterator[Changes]:
         """Every page in use lies past 2^31 or 2^32 elements, or has an id past 2^16."""
-        pool = next(name for name, operand in self.shape.spec.inputs.items() if operand.idle_rows)
+        pool = next(name for name, operand in self.shape.op.formulas.inputs.items() if operand.idle_rows)
         page = math.prod(self.shape.inputs()[pool].dims[1:])
         for idle in (2**31 // page, 2**32 // page, 2**16):
             yield {"num_blocks": idle + 1 + 4 * self.shape.least_pages, "strided": False}

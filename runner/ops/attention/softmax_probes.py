@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, Draw, Probe
-from runner.inputs.patterns import NEEDLES_PER_SUM, absorbed_tail, balanced_needles, needle_phases
 from runner.numerics.formats import Arithmetic
+from runner.ops.draw import BLEND, Draw, Probe
+from runner.ops.patterns import NEEDLES_PER_SUM, absorbed_tail, balanced_needles, needle_phases
 from runner.opspec.shape import Shape
 
 # Past exp's range in float16 and float32, and past the finite stand-ins for -inf (-1e4, -5e4, -65504).
@@ -39,8 +39,9 @@ class Pattern:
 
     def apply(self, tensor: Tensor, *leading: int) -> None:
         """Apply to a tensor that ends in the axes `leading`, which together count the rows, and D."""
-        for table, update in self.steps(tensor.dtype) if tensor.numel() else ():
-            update(tensor, table if len(table) == 1 else table.view(*leading, -1))
+        if tensor.numel():
+            for table, update in self.steps(tensor.dtype):
+                update(tensor, table if len(table) == 1 else table.view(*leading, -1))
 
 
 def _value_dim(shape: Shape) -> int:
@@ -50,32 +51,34 @@ def _value_dim(shape: Shape) -> int:
 def softmax_probes(shape: Shape, keys: int, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
     note = "on sparse ±1 values, which show a dropped, repeated or extra key"
     phases = needle_phases(keys, _value_dim(shape), arithmetic, blended)
-    needles = [Probe("needles", phase, note, phases) for phase in range(phases)]
+    needles = [Probe("needles", note, Recipe.needles, phase, phases) for phase in range(phases)]
     if blended:
-        return [Probe(BLEND), *(needles if keys > _value_dim(shape) // 2 * NEEDLES_PER_SUM else [])]
+        return [Probe(BLEND, apply=Recipe.blend), *(needles if keys > _value_dim(shape) // 2 * NEEDLES_PER_SUM else [])]
     shifts = [
         Probe(
             "logit_shift",
-            variant,
             f"when all logits of a row are shifted far {'up' if shift > 0 else 'down'}",
+            Recipe.logit_shift,
+            variant,
+            varies="logits",
         )
         for variant, (shift, _) in enumerate(SHIFTS)
     ]
     return [
         *needles,
         *shifts,
-        Probe("peaked", note="when a few keys take all the weight"),
-        Probe("biased_keys", note="when the keys share a large bias"),
-        Probe("large_values", note="when V is large and of one sign"),
-        Probe("small_values", note="when the inputs are small"),
-        Probe("mixed_scales", note="when channels and keys differ widely in scale"),
+        Probe("peaked", "when a few keys take all the weight", Recipe.peaked),
+        Probe("biased_keys", "when the keys share a large bias", Recipe.biased_keys),
+        Probe("large_values", "when V is large and of one sign", Recipe.large_values),
+        Probe("small_values", "when the inputs are small", Recipe.small_values),
+        Probe("mixed_scales", "when channels and keys differ widely in scale", Recipe.mixed_scales),
         *(
             []
             if arithmetic.sums.unit_roundoff
-            else [Probe("long_sum", note="when many small terms follow a large one")]
+            else [Probe("long_sum", "when many small terms follow a large one", Recipe.long_sum)]
         ),
-        Probe("zeros", note="when the inputs are all zero"),
-        Probe("zero_channel", note="when a channel, a key or a query is all zero"),
+        Probe("zeros", "when the inputs are all zero", Recipe.zeros),
+        Probe("zero_channel", "when a channel, a key or a query is all zero", Recipe.zero_channel),
     ]
 
 
@@ -92,8 +95,7 @@ class Recipe:
         self.shifts = torch.zeros(1, 1)  # of each row's logits
         # The gain on Q that gives the logits a deviation of one, where a large scale would give more.
         self.calm = min(1.0, 1 / (abs(self.scale) * math.sqrt(self.channels)))
-        if draw.probe.check not in ("random", "lengths"):
-            getattr(self, draw.probe.check)()
+        draw.probe.apply(self)
 
     def needles(self) -> None:
         self._flatten()
@@ -123,7 +125,7 @@ class Recipe:
     def mixed_scales(self) -> None:
         outliers = self.draw.powers_of_two(2, 1, self.channels)
         self.q.gain, self.k.gain = outliers * self.calm, 1 / outliers
-        reach = 12 if self.arithmetic.largest > 1e30 else 3
+        reach = 12 if self.arithmetic.has_float32_range else 3
         self.v.gain = self.draw.powers_of_two(reach, 1, self.v_channels) * self.draw.powers_of_two(2, self.keys, 1)
 
     def long_sum(self) -> None:
@@ -142,9 +144,6 @@ class Recipe:
     def masked_keys(self) -> None:
         """The op, which knows its mask, goes on to call `make_masked_keys_loud`."""
         self.q.gain = self.q.gain * self.calm
-
-    def sinks(self) -> None:
-        """The op sets them."""
 
     def make_masked_keys_loud(self, positions: Tensor, causal: bool, window: int | None) -> None:
         """Each of a few channels cuts the keys in two, and is loud on one side for the rows that see only the other."""
@@ -239,3 +238,6 @@ class Recipe:
         key_part = 2.0 ** round(math.log2(min(room / 2, max(1.0, float(products.abs().max()) ** 0.5))))
         query_room = room / max(1.0, abs(self.scale))
         return key_part, (products / key_part).clamp(-query_room, query_room).float()
+
+
+MASKED_KEYS = Probe("masked_keys", "when masked keys have overwhelming logits", Recipe.masked_keys, varies="logits")

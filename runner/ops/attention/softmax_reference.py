@@ -11,6 +11,7 @@ from torch import Tensor
 from runner.numerics.budget import REACH, Expected, accumulation, term_rounding, with_result_rounding
 from runner.numerics.formats import FLOAT32, Arithmetic
 from runner.numerics.tiles import at_a_time
+from runner.opspec.shape import Shape
 
 # Elements of scores, and of keys or values, that are held in float64 at a time.
 TILE = 2**20
@@ -269,3 +270,10 @@ def _key_tiles(keys: Tensor) -> Iterator[slice]:
     count = keys.shape[-2]
     size = max(1, at_a_time(TILE, keys.device) * count // keys.numel())
     return (slice(start, start + size) for start in range(0, count, size))
+
+
+def stalled_denominator(shape: Shape, arithmetic: Arithmetic) -> float:
+    """Bounds the gain that comes of a denominator in half precision, which stops growing in a long row."""
+    sizes = [max(value) if isinstance(value, list) else value for value in shape.fields().values()]
+    longest = max(size for size in sizes if type(size) is int)
+    return min(0.5, (longest * arithmetic.sums.unit_roundoff / 16) ** 2)

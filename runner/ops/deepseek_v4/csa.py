@@ -13,13 +13,15 @@ nope_cache holds a row's first head_dim − 64 values in e4m3, then a byte e for
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.attention.pages import unused_slots
 from runner.ops.attention.ragged import begin_draw, places
+from runner.ops.attention.softmax_reference import stalled_denominator
+from runner.ops.builders.hand_derived import HandDefinition
 from runner.ops.deepseek_v4.latent import attend_latent, fill_latent, fill_merged, latent_probes, merge
-from runner.ops.deepseek_v4.packed_caches import ROPE_DIM, SIGN, pack_sparse, unpack_sparse
+from runner.ops.deepseek_v4.packed_caches import PADDING_BYTES, ROPE_DIM, SIGN, pack_sparse, unpack_sparse
+from runner.ops.draw import Draw, Tensors
 from runner.opspec.shape import Shape
 
 CACHES = ("nope_cache", "rope_cache")
@@ -44,9 +46,6 @@ def padding(shape: Shape, tensors: Tensors) -> Tensors:
     return dict.fromkeys(CACHES, unused_slots(shape, tensors))
 
 
-probes = latent_probes
-
-
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     def rows(slots: Tensor) -> Tensor:
         return unpack_sparse(*(tensors[name].flatten(0, 1).index_select(0, slots) for name in CACHES))
@@ -59,3 +58,14 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
 
     out, lse, _, _ = attend_latent(shape, tensors, rows, select, arithmetic, device)
     return {"out": merge(out, lse, tensors, arithmetic)}
+
+
+DEFINITION = HandDefinition(
+    probes=latent_probes,
+    fill=fill,
+    expected=expected,
+    padding=padding,
+    packed_padding=PADDING_BYTES,
+    sign_bits=sign_bits,
+    gain_slack=stalled_denominator,
+)

@@ -11,13 +11,15 @@ kv_cache holds, for each 128 bfloat16 values of a row, their low bytes and then 
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.attention.pages import unused_slots
 from runner.ops.attention.ragged import begin_draw, between, places
+from runner.ops.attention.softmax_reference import stalled_denominator
+from runner.ops.builders.hand_derived import HandDefinition
 from runner.ops.deepseek_v4.latent import attend_latent, fill_latent, fill_merged, latent_probes, merge
-from runner.ops.deepseek_v4.packed_caches import join_bytes, split_bytes, split_sign_bits
+from runner.ops.deepseek_v4.packed_caches import PADDING_BYTES, join_bytes, split_bytes, split_sign_bits
+from runner.ops.draw import Draw, Tensors
 from runner.opspec.shape import Shape
 
 
@@ -40,9 +42,6 @@ def sign_bits(shape: Shape) -> Tensors:
     return {"kv_cache": split_sign_bits(shape.head_dim)}
 
 
-probes = latent_probes
-
-
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     def rows(slots: Tensor) -> Tensor:
         return join_bytes(tensors["kv_cache"].flatten(0, 1).index_select(0, slots))
@@ -50,3 +49,14 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
     ends = tensors["lens_to_attend"]
     out, lse, _, _ = attend_latent(shape, tensors, rows, between(torch.zeros_like(ends), ends), arithmetic, device)
     return {"out": merge(out, lse, tensors, arithmetic)}
+
+
+DEFINITION = HandDefinition(
+    probes=latent_probes,
+    fill=fill,
+    expected=expected,
+    padding=padding,
+    packed_padding=PADDING_BYTES,
+    sign_bits=sign_bits,
+    gain_slack=stalled_denominator,
+)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from runner.inputs.draw import BLEND, POOL, Probe, Tensors
 from runner.numerics.budget import Expected, with_result_rounding
 from runner.numerics.formats import FLOAT32, Arithmetic
 from runner.ops.attention.pages import apply_by_position, page_positions
 from runner.ops.attention.ragged import Select, attend_ragged, ragged_probes
 from runner.ops.attention.softmax_probes import Recipe
 from runner.ops.attention.softmax_reference import Attended, Softmax, weight_drift
+from runner.ops.draw import BLEND, POOL, Probe, Tensors
 from runner.opspec.shape import Shape
 
 MOST_KEYS = 2**24
@@ -20,7 +20,7 @@ Pack = Callable[[Tensor], dict[str, Tensor]]
 
 
 def latent_probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-    sinks = Probe("sinks", note="when a sink or the window's partial result outweighs every key")
+    sinks = Probe("sinks", "when a sink or the window's partial result outweighs every key")
     probes = ragged_probes(shape, arithmetic, blended)
     return [*probes, sinks] if "sinks" in shape.inputs() and not blended else probes
 

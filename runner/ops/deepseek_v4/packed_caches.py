@@ -9,6 +9,8 @@ from runner.numerics.formats import E4M3
 ROPE_DIM = SCALE_BLOCK = 64  # of DeepSeek-V4's FP8 cache
 LANES = 128
 SIGN = 0x80
+# The bytes that make a bfloat16 NaN, and about 1e18.
+PADDING_BYTES = {"nan_padding": 0xFF, "huge_padding": 0x5D}
 
 
 def split_bytes(rows: Tensor) -> Tensor:

@@ -7,13 +7,16 @@ kv_cache holds, for each 128 bfloat16 values of a row, their low bytes and then 
 
 from torch import Tensor
 
-from runner.inputs.draw import Draw, Store, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.attention.pages import slots_behind_window
 from runner.ops.attention.ragged import begin_draw, causal, new_slots, places, slots_before_update, with_new_tokens
+from runner.ops.attention.softmax_reference import stalled_denominator
+from runner.ops.builders.hand_derived import HandDefinition
 from runner.ops.deepseek_v4.latent import attend_latent, fill_latent, fill_merged, latent_probes, merge
-from runner.ops.deepseek_v4.packed_caches import join_bytes, split_bytes, split_sign_bits
+from runner.ops.deepseek_v4.packed_caches import PADDING_BYTES, join_bytes, split_bytes, split_sign_bits
+from runner.ops.draw import Draw, Tensors
+from runner.ops.problem import Store
 from runner.opspec.shape import Shape
 
 
@@ -37,9 +40,6 @@ def sign_bits(shape: Shape) -> Tensors:
     return {"kv_cache": split_sign_bits(shape.head_dim)}
 
 
-probes = latent_probes
-
-
 def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str) -> dict[str, Expected]:
     patched = with_new_tokens(shape, tensors, tensors["new_kv"])
 
@@ -52,3 +52,15 @@ def expected(shape: Shape, tensors: Tensors, arithmetic: Arithmetic, device: str
     total.budget = (total.value * total.budget.expm1()).clamp(max=shape.window).float()
     budget = (total.value + total.budget)[..., None] * out.budget + total.budget[..., None] * out.value.abs()
     return {"out": Expected(out.value * total.value[..., None], budget.float()), "l": total, "m": top}
+
+
+DEFINITION = HandDefinition(
+    probes=latent_probes,
+    fill=fill,
+    expected=expected,
+    padding=padding,
+    packed_padding=PADDING_BYTES,
+    sign_bits=sign_bits,
+    stores=stores,
+    gain_slack=stalled_denominator,
+)

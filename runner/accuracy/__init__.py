@@ -1,1 +1,0 @@
-"""Chooses which calls to make, and explains a failure."""

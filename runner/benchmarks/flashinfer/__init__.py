@@ -1,0 +1,1 @@
+"""FlashInfer Trace, and SOL-ExecBench, which extends it."""

@@ -1,0 +1,172 @@
+"""Builds the problem of a KernelBench file.
+
+Its weights are constants of the reference, and its arguments the inputs.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
+
+from runner.benchmarks.kernelbench import modules
+from runner.benchmarks.kernelbench.modules import UPSTREAM_SEED, built, made_ready, run_file, solution_class
+from runner.benchmarks.kernelbench.reader import KernelBenchCode
+from runner.benchmarks.kernelbench.tracing import ForwardTrace, changed_sizes, names_at, stateless, trace
+from runner.benchmarks.plain_draws import drawn
+from runner.benchmarks.rules import PublicRules, UpstreamCheck, as_public_problem, loading
+from runner.core.job import Job
+from runner.core.kernel import Kernel
+from runner.numerics.derived.wide_tensor import each, tensors_in
+from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
+from runner.ops.draw import Draw, Tensors
+from runner.ops.problem import Adapter, BuildContext, Problem
+from runner.opspec.outline import Outline, outline_of
+from runner.opspec.shape import Shape
+from runner.standalone import by_position
+from runner.standalone.signatures import Callee
+
+# KernelBench's own check: its number of draws, and its tolerance in float32 and in half precision.
+UPSTREAM_DRAWS, UPSTREAM_TOLERANCE, UPSTREAM_HALF_TOLERANCE = 5, 1e-4, 1e-2
+MOST_NAMED_WEIGHTS = 3
+
+
+def from_kernelbench(shape: Shape, context: BuildContext) -> Problem:
+    with loading(context):
+        model = _Model(shape, trace(shape), context.seed)
+    function = PlainFunction(
+        callee=Callee(model.reference), draw=model.draw, outline=model.outline, finish=model.finish
+    )
+    return problem_of_function(function, shape, context)
+
+
+class _Model:
+    def __init__(self, shape: Shape, traced: ForwardTrace, seed: int) -> None:
+        assert isinstance(shape.op.code, KernelBenchCode)
+        self._shape, self._trace, self._seed, self._fixed = shape, traced, seed, dict(shape.op.code.fixed_weights)
+        self.reference = by_position.by_position(self._forward, traced.order)
+
+    def outline(self, shape: Shape) -> Outline:
+        declared, traced = outline_of(shape), self._trace
+        arguments = {name: value for name, value in declared.calling.arguments.items() if name not in traced.inputs}
+        calling = replace(declared.calling, arguments=arguments | traced.plain_arguments, needed=tuple(traced.inputs))
+        return replace(declared, layout=replace(declared.layout, inputs=traced.inputs), calling=calling)
+
+    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> list[Tensor]:
+        """The first draw is the problem's own.
+
+        In later ones, plain noise is standard normal if the model takes that.
+        """
+        given, plain = self._given(int(draw.randint(0, 2**31)))
+        for name, tensor in tensors.items():
+            tensor.copy_(given[name])
+        free = [tensors[name] for name in plain]
+        if draw.number and free and self._takes_any_values:
+            for tensor in free:
+                draw.fill_normal(tensor)
+        return free
+
+    def finish(self, problem: Problem, observed: Observed) -> Problem:
+        traced, neutral = self._trace, [name for name, is_neutral in self._fixed.items() if is_neutral]
+        problem = as_public_problem(problem, observed, _Rules(self._shape, traced), list(self._notes()))
+        steps = max(traced.steps, observed.steps)  # with data, a fused recurrence is one step
+        cost = replace(problem.cost, bytes_moved=traced.tensor_bytes + traced.weight_bytes, replayed_steps=steps)
+        remedy = "give each the model's name, and read it in forward"
+        doubt = f"Forgetting {_named(neutral)} would pass, as they stay all 0 or 1: {remedy}." if neutral else None
+        return replace(problem, cost=cost, doubt=doubt)
+
+    def _forward(self, *arguments: Any) -> Any:
+        with _disable_current_modes():
+            module = _module(self._shape, self._seed, self._trace.is_random, tuple(self._fixed))
+        return stateless(module, tensors_in(arguments)[0].is_meta, {})(*arguments)
+
+    def _given(self, seed: int) -> tuple[dict[str, Any], list[str]]:
+        """Gives what get_inputs does, and the names of those that are plain noise."""
+        values, is_plain = drawn(names_at(self._shape)["get_inputs"], seed)
+        given = dict(zip(self._trace.order, values, strict=True))
+        return given, [name for name, value in given.items() if is_plain(value)]
+
+    @cached_property
+    def _takes_any_values(self) -> bool:
+        """Tells whether the results stay finite on standard-normal values."""
+        (given, plain), dtype = self._given(0), getattr(torch, self._shape.dtype)
+        generator = torch.Generator().manual_seed(0)
+        given |= {name: torch.randn(given[name].shape, generator=generator) for name in plain}
+        arguments = each(
+            lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, list(given.values())
+        )
+        with suppress(Exception), torch.no_grad():  # it may assert the range of its inputs
+            return all(bool(result.isfinite().all()) for result in tensors_in(self.reference(*arguments)))
+        return False
+
+    def _notes(self) -> Iterator[str]:
+        if self._trace.is_random:
+            yield "Dropout is off: the model and the solution are in eval mode, except for their batch norm layers."
+        if self._trace.has_batch_norm:
+            yield "Batch norm uses the batch's statistics, as in KernelBench. Its running statistics are not judged."
+        if self._fixed:
+            why = "the solution lacks their names, or holds further tensors that are made from them"
+            yield f"These weights keep their first values, as {why}: {_named(list(self._fixed))}."
+
+
+class _Rules(PublicRules):
+    def __init__(self, shape: Shape, traced: ForwardTrace) -> None:
+        self._shape, self._trace = shape, traced
+
+    def adapter(self, job: Job, device: str) -> Adapter:
+        source, _, name = str(job.kernel.target).rpartition(":")
+        arguments = {
+            "source": source,
+            "name": name,
+            "problem": self._shape.op.files[0],
+            "sizes": changed_sizes(self._shape),
+            "order": self._trace.order,
+            "dtype": self._shape.dtype,
+            "device": device,
+            "seed": job.seed,
+            "without_dropout": self._trace.is_random,
+        }
+        is_triton = source.endswith(".py") and b"@triton." in Path(source).read_bytes()
+        return Adapter((by_position, modules), modules.module_kernel, arguments, is_triton)
+
+    def shape_for(self, kernel: Kernel) -> Shape | None:
+        op, fixed = self._shape.op, tuple(getattr(kernel.function, "fixed_weights", {}).items())
+        assert isinstance(op.code, KernelBenchCode)
+        return Shape(replace(op, code=replace(op.code, fixed_weights=fixed)), self._shape.values) if fixed else None
+
+    def upstream_check(self, job: Job, kernel: Kernel, device: str) -> UpstreamCheck:
+        """Casts every tensor, varies nothing, leaves dropout on, and gives both sides the very same tensors."""
+        dtype, sizes = getattr(torch, self._shape.dtype), changed_sizes(self._shape)
+        source, _, name = str(job.kernel.target).rpartition(":")
+        names = run_file(self._shape.op.files[0], sizes)
+        model, solution = built(names["Model"], names).to(device, dtype), solution_class(names, source, name, sizes)
+        solution = built(solution, names).to(device, dtype) if isinstance(solution, type) else solution
+        tolerance, worst = UPSTREAM_TOLERANCE if dtype == torch.float32 else UPSTREAM_HALF_TOLERANCE, 0.0
+        generator = torch.Generator().manual_seed(UPSTREAM_SEED)
+        for seed in torch.randint(0, 2**32 - 1, (UPSTREAM_DRAWS,), generator=generator).tolist():
+            torch.manual_seed(seed)
+            arguments = each(lambda tensor: tensor.to(device, dtype), list(names["get_inputs"]()))
+            torch.manual_seed(seed)
+            wanted, found = model(*arguments), solution(*arguments)
+            if wanted.shape != found.shape:
+                return UpstreamCheck(False)
+            worst = max(worst, float((wanted.double() - found.double()).abs().max()))
+            if not torch.allclose(wanted, found, tolerance, tolerance):
+                return UpstreamCheck(False, worst)
+        return UpstreamCheck(True, worst, None, (partial(solution, *arguments), partial(model, *arguments)))
+
+
+@lru_cache(1)
+def _module(shape: Shape, seed: int, is_random: bool, fixed: tuple[str, ...]) -> nn.Module:
+    model = built(names_at(shape)["Model"], names_at(shape))
+    varied = {name: name for name, _ in model.named_parameters() if name not in fixed}
+    return made_ready(model, varied, seed, is_random).to(getattr(torch, shape.dtype))
+
+
+def _named(weights: list[str]) -> str:
+    return ", ".join(weights[:MOST_NAMED_WEIGHTS]) + (" and more" if len(weights) > MOST_NAMED_WEIGHTS else "")

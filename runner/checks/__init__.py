@@ -1,0 +1,1 @@
+"""Decides which calls of a kernel to make, and collects what they show."""

@@ -1,0 +1,78 @@
+"""Finds the `precision=` under which a kernel's wrong values would be right."""
+
+from runner.checks.checker import Checker
+from runner.core.checks import FAMILY_OF
+from runner.diagnosis.systematic import systematic_fault
+from runner.harness.input_set import InputSet
+from runner.harness.terms import arithmetic_for
+from runner.harness.vetting import NothingToJudge
+from runner.numerics.formats import PRECISIONS, Arithmetic
+from runner.numerics.judge import shares
+from runner.ops.draw import RANDOM, Tensors
+
+# The mildest first, so that the hint admits no more than it must. Each comes with the checks that such a
+# kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
+CANDIDATES = {
+    ("tf32",): {"random", "needles", "rms"},
+    ("bf16_operands",): {"random", "needles", "rms"},
+    ("half_scores",): {"logit_shift", "random"},
+    ("half_accumulate",): {"long_sum", "large_values"},
+    ("half_scores", "half_accumulate"): {"long_sum", "large_values"},
+    ("int8_qk",): {"random", "biased_keys"},
+    ("fp8",): {"random"},
+}
+OF_FLOAT32 = [("tf32",), ("bf16_operands",)]
+# For normal errors that ratio is about 7, and budgets do not follow every element's deviation exactly.
+MOST_OVER_MEDIAN = 30
+
+
+def precision_to_declare(checker: Checker) -> tuple[str, ...] | None:
+    """Runs the value probes again under each candidate, so a hint that is given will work."""
+    findings = [finding for finding in checker.findings.values() if FAMILY_OF[finding.check] == "values"]
+    scaled = any(finding.factor is not None for finding in findings if finding.check in ("random", "gain"))
+    if not findings or scaled or any(finding.is_explained for finding in findings):
+        return None
+    problem, terms = checker.problem, checker.master.terms
+    for candidate, signs in CANDIDATES.items():
+        # A costly case stops at its first failure.
+        seen = signs & {*checker.findings, *terms.waived}
+        if not (seen or (checker.effort.blended and "random" in checker.findings)):
+            continue
+        if set(candidate) <= set(terms.precision) or not set(candidate) <= set(problem.reference.precisions):
+            continue
+        if candidate in OF_FLOAT32 and problem.shape.dtype != "float32":
+            continue
+        precision = tuple(name for name in PRECISIONS if name in terms.precision + candidate)
+        if _passes(checker, arithmetic_for(problem, precision, checker.harness.backend.function_errors)):
+            return precision
+    return None
+
+
+def _passes(checker: Checker, arithmetic: Arithmetic) -> bool:
+    probes = [RANDOM, *checker.problem.inputs.probes(arithmetic, checker.effort.blended)]
+    # What failed before is the likeliest to fail again.
+    for number, probe in sorted(enumerate(probes), key=lambda item: item[1].check not in checker.findings):
+        if probe.check in checker.master.terms.waived:
+            continue
+        try:
+            checker.master.load(InputSet(checker.problem, probe, number, arithmetic))
+            results = checker.harness.call({}, probe.check, rules=False).results
+            if not checker.master.judge(results).right or checker.master.overall_faults(results):
+                return False
+            if probe is RANDOM and (systematic_fault(checker.master, results) or _is_local(checker, results)):
+                return False
+        except NothingToJudge:
+            continue
+        except Exception:  # the job has failed already, and a hint must not replace that finding
+            return False
+    return True
+
+
+def _is_local(checker: Checker, results: Tensors) -> bool:
+    """Tells whether the error stands out in a few elements. That of a format is spread over all."""
+    finding = checker.findings.get("random")
+    if not finding or finding.result not in results:
+        return False
+    expected = checker.master.current.expected[finding.result]
+    found = shares(results[finding.result], expected)[expected.informative() & (expected.value != 0)]
+    return bool(found.numel() and found.max() > MOST_OVER_MEDIAN * found.median())

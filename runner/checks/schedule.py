@@ -1,0 +1,165 @@
+"""The order of the judged calls that make up an accuracy job."""
+
+from time import monotonic
+
+from runner.checks.checker import Checker, StopChecking
+from runner.checks.half_size import make_half_size_call
+from runner.core.checks import TABLE, Situation
+from runner.diagnosis.findings import Finding, describe
+from runner.ops.draw import RANDOM
+from runner.standalone.calling import WrongResultType
+
+
+def run_checks(checker: Checker) -> None:
+    checker.harness.backend.use_config(None)
+    try:
+        _first_call(checker)
+        if not checker.effort.is_brief:
+            for stage in (_check_state, _check_variants, _check_configs, _check_values, _check_distribution):
+                stage(checker)
+        elif not checker.effort.is_hurried:
+            _probe_until_decided(checker)
+    except WrongResultType as error:
+        checker.failing_call = checker.harness.last_call
+        checker.report(Finding("result_type", str(error), result=error.result, aspect=error.aspect))
+    except StopChecking:
+        pass
+
+
+def _first_call(checker: Checker) -> None:
+    """Calls on plain inputs. On a device, a costly case is then called again, to learn what it really costs."""
+    backend, effort, is_on_device = checker.harness.backend, checker.effort, checker.master.device != "cpu"
+    start = monotonic()
+    checker.master.load(checker.plain)
+    if is_on_device:
+        backend.synchronize()
+    load_seconds, compiled_before = monotonic() - start, backend.compile_ms()
+    checker.call()
+    if compiled_before is not None:
+        checker.compile_ms = (backend.compile_ms() or 0.0) - compiled_before
+    if is_on_device and effort.blended and not (effort.is_brief or effort.is_hurried or checker.findings):
+        start = monotonic()
+        checker.call()
+        effort.price_by_time(load_seconds, monotonic() - start)
+
+
+def _probe_until_decided(checker: Checker) -> None:
+    """Goes on to the probes only if the first inputs could not tell a wrong kernel from a right one."""
+    for probe in checker.probes(checker.effort.blended):
+        if checker.weak.has_doubts and checker.load_probe(checker.new_inputs(probe)):
+            checker.call()
+
+
+def _check_state(checker: Checker) -> None:
+    """Calls with new values in the same buffers, with the same values twice, and after a call of half the size."""
+    can_poison = not (checker.harness.backend.immutable or checker.problem.layout.windows)
+    allocations = "allocations" if can_poison else None
+    if not checker.effort.blended:
+        checker.change_values()
+        checker.call(reuse_output=True)
+        checker.call()
+        checker.call(poisoned_output=allocations)
+        if checker.master.current is not checker.second:
+            checker.master.load(checker.second)
+            checker.call()
+    blame = "resize" if make_half_size_call(checker) else None
+    if checker.effort.blended and not checker.problem.inputs.negation:
+        _use_blend_as_second_draw(checker)
+    else:
+        checker.change_values()
+    if checker.effort.blended:  # it has no calls to spare for these conditions
+        checker.call(reuse_output=True, blame=blame, guard_pages=_guard(checker, "before"), poisoned_output=allocations)
+    else:
+        checker.call(reuse_output=True, blame=blame)
+
+
+def _use_blend_as_second_draw(checker: Checker) -> None:
+    """Saves one costly reference. If the reference can take no blend, the probes run one by one."""
+    if probes := checker.probes(blended=True):
+        for blend in (probes[-1], *checker.problem.inputs.milder_blends):
+            if checker.load_probe(inputs := checker.second.changed(probe=blend)):
+                checker.second = inputs
+                return
+        checker.effort.blended = False
+        checker.weak.left_out.clear()
+    checker.master.load(checker.second)
+
+
+def _check_variants(checker: Checker) -> None:
+    """Makes one call for each variant of each check in the table."""
+    master, harness, upstream = checker.master, checker.harness, checker.problem.calling.upstream
+    if "random" in checker.findings:
+        return
+    if upstream:
+        master.draw(checker.second.changed(probe=RANDOM))
+        harness.other_inputs = {name: tensor.clone() for name, tensor in master.tensors.items()}
+        master.load(checker.plain)
+    situation = Situation(
+        is_strided=checker.problem.layout.is_strided,
+        has_backward=bool(upstream),
+        has_mutable_arrays=not harness.backend.immutable,
+        may_clobber_inputs=bool(set(harness.kernel.convention.clobbers) - set(upstream.values())),
+    )
+    for check in TABLE:
+        for setting in check.variants(situation):
+            if checker.wants(check.name) and not checker.effort.is_out_of_time():
+                checker.call(False, None, **{check.name: setting})
+
+
+def _check_configs(checker: Checker) -> None:
+    """Gives an autotuned kernel's other configs plain inputs and a blend. Only its first gets every check."""
+    count = checker.harness.backend.config_count()
+    if count == 1 or "random" in checker.findings:
+        return
+    for inputs in [checker.plain, *map(checker.new_inputs, checker.probes(blended=True))]:
+        if checker.wants("autotune") and checker.load_probe(inputs):
+            for number in range(1, count):
+                if checker.wants("autotune") and not checker.effort.is_out_of_time():
+                    checker.call(autotune=str(number))
+
+
+def _check_values(checker: Checker) -> None:
+    """Calls on each probe, then repeats, and at the end places the guard pages, as an overrun kills the process."""
+    effort = checker.effort
+    probes, last = checker.probes(effort.blended), checker.second
+    if last.probe in checker.problem.inputs.milder_blends:
+        probes.clear()
+    elif effort.blended and last.probe in probes:
+        probes.remove(last.probe)
+    elif effort.blended and probes:  # to save a call, the last probe is also the one that is repeated
+        last = last.changed(probe=probes.pop())
+    for probe in probes:
+        is_worth_it = checker.weak.has_doubts or not effort.is_out_of_time()
+        if is_worth_it and checker.load_probe(checker.new_inputs(probe)):
+            checker.call()
+
+    checker.master.load(last)
+    calls = effort.calls if checker.wants("repeat") else 0
+    sides = ["after"] if effort.blended else ["after", "before"]
+    while checker.tally.calls + len(sides) < calls and not effort.is_out_of_time():
+        checker.call(reuse_output=checker.tally.calls % 2 == 0)
+        checker.change_values()
+    for side in sides:
+        checker.call(guard_pages=_guard(checker, side))
+
+
+def _check_distribution(checker: Checker) -> None:
+    """Tests many draws together, as each may be possible and yet too many be alike."""
+    test = checker.plain.answer and checker.plain.answer.distribution_test()
+    if not test or checker.findings or not checker.wants("distribution"):
+        return
+    checker.master.load(checker.plain)
+    while test.wants_more() and not checker.effort.is_out_of_time():
+        outcome = checker.harness.call({}, "distribution", rules=False)
+        if not (verdict := checker.judged(outcome)).right:
+            checker.report(describe("distribution", verdict, checker.plain, "in a later draw"))
+            return
+        test.add(outcome.results)
+    if fault := test.fault():
+        what, how_far = fault
+        checker.report(Finding("distribution", what, [how_far]))
+
+
+def _guard(checker: Checker, side: str) -> str | None:
+    """Gives the side for a guard page. None is needed once the bands have shown an overrun."""
+    return side if checker.harness.backend.shares_host_memory and "guard_bands" not in checker.findings else None

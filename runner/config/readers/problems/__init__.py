@@ -1,1 +1,0 @@
-"""Reads the problems of KernelBench, FlashInfer Trace and SOL-ExecBench as ops. It runs none of their code."""

@@ -1,0 +1,1 @@
+"""The path of a job in a worker."""

@@ -1,0 +1,62 @@
+"""The status and the reason that an exception gives a job."""
+
+import sys
+import traceback
+from typing import Any
+
+from runner.core.backend import Fault, decode_fault
+from runner.core.errors import ReferenceFault, RuleBroken, TooBig, Unavailable, describe, first_line, is_out_of_memory
+from runner.core.job import Job
+from runner.core.record import Record, Unstored, fail
+from runner.standalone.backward_call import NoBackward
+
+
+def record_exception(job: Job, record: Record, error: BaseException, note: dict[str, Any]) -> None:
+    """Sets the status and the reason. `note` is the last one in the crash context."""
+    if isinstance(error, RuleBroken):
+        fail(record, error.check, str(error))
+        return
+    record.status, record.reason = _status_and_reason(job, error, note.get("doing", "in the worker"))
+    record.error_type = type(error).__name__ if record.status == "error" else None
+    record.blame = "reference" if isinstance(error, ReferenceFault) and record.status == "error" else None
+    is_refusal, record.unstored = record.unstored.is_refusal, Unstored.from_note(note)
+    record.unstored.is_refusal = is_refusal
+    record.unstored.raised = first_line(error.__cause__ or error) if record.status == "error" else ""
+    record.unstored.too_big = isinstance(error, TooBig)
+    record.unstored.no_backward = isinstance(error, NoBackward)
+
+
+def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str, str]:
+    if lacking := job.shape.op.code.missing_requirement(error):
+        return "unavailable", f"{lacking}."
+    if isinstance(error, Unavailable):
+        return "unavailable", f"{first_line(error)}."
+    if isinstance(error, NotImplementedError):
+        return "unsupported", _sentence(first_line(error) or "the kernel does not support this case")
+    if type(error).__name__ == "OutOfResources" and job.kernel.builtin and not job.is_trial:  # Triton's
+        return "unsupported", f"The kernel needs more than this device has ({first_line(error)})."
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return "unavailable", f"The kernel needs the module {error.name}, which is not installed."
+    traceback.print_exception(error, file=sys.stderr)
+    if isinstance(error, ReferenceFault) and (fault := _device_fault(job, error)):
+        return fault.status, f"{fault.meaning}, {doing}."
+    if isinstance(error, ReferenceFault):
+        return "error", f"The fault is in the case, not the kernel: {first_line(error)}."
+    usual = (
+        Fault("oom", f"Out of memory ({describe(error)})")
+        if is_out_of_memory(error)
+        else Fault("error", describe(error))
+    )
+    fault = decode_fault(job.backend, str(error)) or usual
+    return fault.status, f"{fault.meaning}, {doing}."
+
+
+def _device_fault(job: Job, error: BaseException) -> Fault | None:
+    """Finds a fault that the reference only met: a kernel has broken the device, or filled it."""
+    fault = decode_fault(job.backend, str(error.__cause__))
+    return fault if fault and fault.status != "error" else None
+
+
+def _sentence(text: str) -> str:
+    capital = text.split(" ")[0] in ("the", "a", "it", "this", "only", "no")
+    return f"{text[0].upper() + text[1:] if capital else text}."

@@ -1,0 +1,1 @@
+"""Makes cases from the rows of a spreadsheet."""

@@ -1,1 +1,0 @@
-"""Draws an op's inputs, and gets their expected results from its reference."""

@@ -1,0 +1,110 @@
+"""Draws the inputs of an op that has a plain reference, as its description declares them."""
+
+import random
+from collections.abc import Mapping
+
+import numpy
+import torch
+from torch import Tensor
+
+from runner.core.errors import MalformedCase, ReferenceFault, describe
+from runner.ops.builders.function import named_values
+from runner.ops.draw import OTHER_RANDOM, Draw, Probe, Tensors
+from runner.ops.general_probes import general_probes
+from runner.opspec.outline import outline_of
+from runner.opspec.shape import Shape
+from runner.standalone.calling import kind_of
+from runner.standalone.signatures import Callee
+
+# For integers of more than one byte that have no `low` and `high`. Their products and sums then do not overflow.
+USUAL_INTEGER_RANGE = 100
+SPECIAL = "special_inputs"
+# Without floats to vary, so many further plain draws take the place of the probes.
+PLAIN_DRAWS = 3
+
+
+class DeclaredInputs:
+    def __init__(self, make: Callee | None, special_inputs: Mapping[str, str]) -> None:
+        self._make, self._special_inputs = make, special_inputs
+
+    def probes(self, free_inputs: int, blended: bool) -> list[Probe]:
+        """`make` itself gives the values of the special probes."""
+        special = [Probe(SPECIAL, words, variant=number) for number, words in enumerate(self._special_inputs.values())]
+        return special + (general_probes(free_inputs, blended) or [OTHER_RANDOM] * (1 if blended else PLAIN_DRAWS))
+
+    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> list[Tensor]:
+        """Fills the tensors, and gives those that are standard normal."""
+        made, free = self._made(shape, tensors, draw), []
+        for name, tensor in tensors.items():
+            low, high = shape.op.formulas.inputs[name].bounds(shape)
+            if name in made:
+                tensor.copy_(made[name])
+            elif not tensor.is_floating_point():
+                _fill_integers(tensor, low, high, draw)
+            elif low is None and high is None:
+                draw.fill_normal(tensor)
+                free.append(tensor)
+            else:
+                _fill_range(tensor, low, high, draw)
+        return free
+
+    def _made(self, shape: Shape, tensors: Tensors, draw: Draw) -> Tensors:
+        if not self._make:
+            return {}
+        probe = list(self._special_inputs)[draw.probe.variant] if draw.probe.check == SPECIAL else None
+        seed = int(draw.randint(0, 2**31))
+        random.seed(seed)
+        numpy.random.seed(seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            try:
+                returned = self._make({"probe": probe} | named_values(outline_of(shape)))
+            except Exception as error:
+                raise ReferenceFault(f"make raised {describe(error)}") from error
+        if not isinstance(returned, Mapping):
+            raise MalformedCase(f"make must return a dict of inputs, not {kind_of(returned)}")
+        made = {name: _as_tensor(name, value) for name, value in returned.items()}
+        made = {name: value for name, value in made.items() if name in tensors or name not in shape.op.formulas.inputs}
+        for name, value in made.items():
+            if name not in tensors:
+                raise MalformedCase(f"make returns {name}, which is not under inputs")
+            if value.shape != tensors[name].shape or value.is_floating_point() != tensors[name].is_floating_point():
+                found, wanted = (f"{each.dtype} {list(each.shape)}" for each in (value, tensors[name]))
+                raise MalformedCase(f"make returns {name} as {found}, but inputs declares {wanted}")
+        return made
+
+
+def _as_tensor(name: str, value: object) -> Tensor:
+    try:
+        return torch.as_tensor(value).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise MalformedCase(f"make returns {kind_of(value)} for {name}, not a tensor") from error
+
+
+def _fill_integers(tensor: Tensor, low: float | None, high: float | None, draw: Draw) -> None:
+    smallest, largest = (
+        (0, 1) if tensor.dtype == torch.bool else (torch.iinfo(tensor.dtype).min, torch.iinfo(tensor.dtype).max)
+    )
+    reach = 256 if tensor.element_size() == 1 else USUAL_INTEGER_RANGE
+    first = (
+        int(low) if low is not None else 0 if high is not None and high > 0 else max(smallest, int(high or 0) - reach)
+    )
+    last = int(high) - 1 if high is not None else min(largest, max(first, 0) + reach - 1)
+    values = draw.randint(first, min(last + 1, 2**63 - 1), tensor.numel())
+    # Both ends of the range occur, as faults are likeliest there.
+    if len(values) > 2:
+        values[draw.randperm(min(len(values), 2**16))[:2]] = torch.tensor([first, min(last, 2**63 - 1)])
+    tensor.copy_(values.view(tensor.shape))
+
+
+def _fill_range(tensor: Tensor, low: float | None, high: float | None, draw: Draw) -> None:
+    """Draws uniformly between two bounds. With one bound, it draws half of a normal distribution beside that bound."""
+    if low is not None and high is not None:
+        values = low + (high - low) * torch.rand(tensor.shape, generator=draw.generator).double()
+    else:
+        spread = draw.randn(*tensor.shape).abs().double()
+        values = low + spread if low is not None else (high or 0) - spread
+    # Rounding may carry a value across its bound. Those take a value of the draw that has stayed inside.
+    rounded = values.to(tensor.dtype).double()
+    inside = (rounded >= (-torch.inf if low is None else low)) & (rounded <= (torch.inf if high is None else high))
+    tensor.copy_(rounded.where(inside, rounded[inside][0]) if inside.any() else rounded)

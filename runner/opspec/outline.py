@@ -1,0 +1,67 @@
+"""The part of a problem that is plain data: its tensors, its costs, and how a kernel is called on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.opspec.shape import Shape
+from runner.opspec.tensors import Layout
+
+# In clobbers=, this name stands for every upstream gradient.
+UPSTREAM = "grad"
+
+
+@dataclass(frozen=True)
+class Cost:
+    flops: int
+    bytes_moved: int
+    backward_flops: int | None = None
+    backward_bytes: int | None = None
+    # What each run of a reference goes through, if its budget takes many runs.
+    replayed_elements: int = 0
+    replayed_steps: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calling:
+    """What a kernel is offered beside its tensors, and what it may do."""
+
+    arguments: Mapping[str, Any]
+    extras: Mapping[str, Any]  # these are offered to a built-in kernel's hooks too
+    needed: tuple[str, ...]  # the arguments that a kernel must name
+    implicit: tuple[str, ...] = ()  # those that only a built-in kernel must name
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for parameters that have no default of their own
+    order: tuple[str, ...] = ()  # the reference's parameters, for a call by position
+    aliases: Mapping[str, str] = field(default_factory=dict)  # results that are updated inputs
+    may_return_updates: bool = False
+    clobbers: tuple[str, ...] = ()  # inputs that any kernel may overwrite, though they are no results
+    reference_clobbers: tuple[str, ...] = ()  # those that the reference overwrites
+    # For a backward pass: the name of each input's gradient, and of each result's upstream gradient.
+    gradients: Mapping[str, str] = field(default_factory=dict)
+    upstream: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outline:
+    shape: Shape
+    layout: Layout
+    cost: Cost
+    calling: Calling
+
+
+def outline_of(shape: Shape) -> Outline:
+    """Outlines a shape as its op declares it."""
+    formulas, layout = shape.op.formulas, shape.tensor_layout
+    calling = Calling(
+        arguments=shape.arguments(),
+        extras={} if formulas.fields_are_arguments else {"out_dtype": shape["result_dtype"]},
+        needed=tuple(shape.needed_arguments()),
+        implicit=tuple(name for name in formulas.implicit if shape[name]),
+        defaults=dict.fromkeys(formulas.keep_default),
+        may_return_updates=formulas.may_return_updates,
+    )
+    return Outline(shape=shape, layout=layout, cost=declared_cost(shape), calling=calling)
+
+
+def declared_cost(shape: Shape) -> Cost:
+    return Cost(shape.flops(), shape.op.formulas.traffic(shape, shape.tensor_layout))

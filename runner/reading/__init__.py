@@ -1,0 +1,1 @@
+"""Reads users' files and values as plain data, however they were saved or spelt."""

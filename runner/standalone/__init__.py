@@ -1,0 +1,1 @@
+"""What a repro script includes: loading, calling and judging a kernel. It imports nothing else of ours."""

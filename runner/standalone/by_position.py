@@ -1,0 +1,20 @@
+"""Gives a function the parameter names of a problem. Repro scripts include this file, so it stands alone."""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
+import torch
+
+
+def by_position(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+    """Makes the function take these names, whatever its own are. A Python number among its results becomes a tensor."""
+
+    def call(*arguments: Any) -> Any:
+        returned = function(*arguments)
+        if isinstance(returned, tuple | list):
+            return [torch.tensor(each) if isinstance(each, int | float) else each for each in returned]
+        return torch.tensor(returned) if isinstance(returned, int | float) else returned
+
+    vars(call)["__signature__"] = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
+    return call
