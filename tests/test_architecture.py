@@ -35,8 +35,7 @@ HOMONYMS = {
     ],
     "scale": ["report/html/charts.py"],  # of an axis
     "sinks": ["core/checks.py"],  # a check
-    "softmax": ["numerics/derived/operators.py"],  # torch's operator
-    "sorted": ["numerics/derived/discrete_steps.py"],  # an argument of torch.topk
+    "sorted": ["numerics/derived/recording.py"],  # an argument of torch.topk
     "target": ["cli/jaxbench.py"],  # a function to call
 }
 

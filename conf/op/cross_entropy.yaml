@@ -12,8 +12,8 @@ inputs:
   logits: [rows, vocab]
   target: {shape: [rows], dtype: int64}
 probes:
-  some_ignored: when every other target is ignore_index
-  all_ignored: when all targets are ignore_index
+  some_ignored: {words: when every other target is ignore_index, argument: ignore_index}
+  all_ignored: {words: when all targets are ignore_index, argument: ignore_index}
   ends: when the targets are the last class and the first
 hunt:
   far: {rows: end}

@@ -1,11 +1,8 @@
 about: The softmax of each row.
 reference: runner.ops.rowwise.softmax:reference
-make: runner.ops.rowwise.softmax:make
 like: [_rows]
 inputs:
   x: [rows, width]
-probes:
-  masked: when each row starts with entries of minus infinity
 example: {dtype: bfloat16, rows: 8, width: 300}
 kernels:
   cpu, cuda, ascend: {torch: "backends.libraries.torch_fused:softmax"}

@@ -1,6 +1,7 @@
 about: Attention over sequences of different lengths that lie end to end. A mask is aligned to the bottom right.
 reference: runner.ops.serving.varlen_attention:reference
 make: runner.ops.serving.varlen_attention:make
+undefined: runner.ops.serving.varlen_attention:undefined
 like: [_heads]
 fields:
   tokens: {hunt: extent}
@@ -18,6 +19,7 @@ inputs:
 probes:
   uneven: when the sequences have different lengths
   empty: when every other sequence is empty
+  padded: when the last sequence ends before the tensors do
 flops: >-
   4 * batch * num_heads * head_dim * tokens / batch
   * min(window or tokens + past_tokens, past_tokens / batch + ((tokens / batch + 1) / 2 if causal else tokens / batch))

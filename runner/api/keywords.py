@@ -14,6 +14,7 @@ from runner.core.host import BUNDLED, cache_folder
 from runner.core.job import KernelRef
 from runner.ops.files.field_names import meanings
 from runner.ops.files.op_files import fields_of_any_op
+from runner.ops.files.own_reference import FUNCTION_KEYS
 from runner.opspec.op import Op
 from runner.reading.library import Library
 
@@ -61,7 +62,7 @@ def _with_targets(case: Any, scratch: Path, is_hunt: bool) -> Any:
     if not isinstance(case, Mapping):
         return case
     folder = cache_folder() / "kernels" if is_hunt else scratch
-    sent = {key: reference_to(case[key], folder, is_hunt) for key in ("reference", "make") if callable(case.get(key))}
+    sent = {key: reference_to(case[key], folder, is_hunt) for key in FUNCTION_KEYS if callable(case.get(key))}
     names = {"op": sent["reference"].name.rpartition(":")[2]} if "reference" in sent else {}
     return names | dict(case) | {key: each.target for key, each in sent.items()}
 

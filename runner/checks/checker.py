@@ -11,6 +11,7 @@ from runner.core.errors import ReferenceFault
 from runner.core.errors import describe as describe_error
 from runner.diagnosis.attribution import Attribution
 from runner.diagnosis.findings import Finding, describe, describe_overall
+from runner.diagnosis.large_error import large_error
 from runner.diagnosis.severity import EXTREME, onset
 from runner.diagnosis.systematic import systematic_fault
 from runner.harness.arguments import Conditions
@@ -48,6 +49,7 @@ class Checker:
         self.refusal: str | None = None  # of that call, if the kernel raised what may also be a fault
         self.compile_ms: float | None = None  # for the first call
         self._numbers = itertools.count()
+        self.paddings_tried: set[str] = set()
         self._config = ""  # of the last judged call, if its kernel is autotuned
         self._last: _LastCall | None = None
         # Ops vary what they leave open, such as which pages are in use, between even and odd draws.
@@ -61,7 +63,8 @@ class Checker:
         return self.tally.wants(check)
 
     def probes(self, blended: bool) -> list[Probe]:
-        return [probe for probe in self.problem.inputs.probes(self.arithmetic, blended) if self.wants(probe.check)]
+        probes, named = self.problem.inputs.probes(self.arithmetic, blended), (None, *self.harness.kernel.names)
+        return [probe for probe in probes if self.wants(probe.check) and probe.argument in named]
 
     def new_inputs(self, probe: Probe, problem: Problem | None = None) -> InputSet:
         return InputSet(problem or self.problem, probe, next(self._numbers), self.arithmetic)
@@ -71,14 +74,15 @@ class Checker:
         try:
             self.master.load(inputs)
         except NothingToJudge as error:
-            self.weak.left_out.append(str(error))
+            why = str(error)
         except ReferenceFault as error:
             if not self.problem.reference.may_refuse_probes:
                 raise
-            cause = describe_error(error.__cause__ or error)
-            self.weak.left_out.append(f"the reference raises {cause} {inputs.probe.note}")
+            why = f"the reference raises {describe_error(error.__cause__ or error)} {inputs.probe.note}"
         else:
             return True
+        if not inputs.probe.is_optional:
+            self.weak.left_out.append(why)
         return False
 
     def change_values(self) -> None:
@@ -123,6 +127,7 @@ class Checker:
         inputs, conditions = self.master.current, self.conditions(reuse_output, **more)
         check = next(iter(more), blame or ("mixed_scales" if inputs.probe.check == BLEND else inputs.probe.check))
         outcome = self.harness.call(conditions, check)
+        self.paddings_tried.update(conditions.keys() & PADDINGS)
         self.failing_call = self.harness.last_call  # if any, since a hunt's trial ends at its first finding
         self._config, shares_before = self.harness.config_in_use(), dict(self.tally.worst_shares)
         verdict, results = self.judged(outcome), outcome.results
@@ -175,13 +180,18 @@ class Checker:
 
     def _check_overall(self, results: Tensors, inputs: InputSet) -> None:
         if not self.problem.reference.is_vetted:
+            if self.weak.has_doubts:
+                self.master.settle()
             self.weak.observe()
-        if inputs.arithmetic.is_wide and inputs is self.plain and (found := systematic_fault(self.master, results)):
+        if inputs is self.plain and (found := systematic_fault(self.master, results, self.effort.explains_fully)):
+            self.report(found)
+        if self.wants("rms") and (found := large_error(self.master, results)):
             self.report(found)
         if inputs.probe.check not in WITH_KNOWN_GAIN:
             results = {name: each for name, each in results.items() if inputs.expected[name].rms}
         for name, fault in self.master.overall_faults(results).items():
-            self.report(describe_overall(name, fault, inputs.probe.note))
+            cause = self.master.cause(name, results) if self.effort.explains_fully and not self.findings else None
+            self.report(describe_overall(name, fault, inputs, cause))
 
     def _explain(self, verdict: Verdict, conditions: Conditions, previous: Tensors | None, blame: str | None) -> None:
         inputs, effort = self.master.current, self.effort

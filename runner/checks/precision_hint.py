@@ -1,7 +1,8 @@
-"""Finds the `precision=` under which a kernel's wrong values would be right."""
+"""Finds the `precision=` under which a kernel's wrong values would be right, and the one that changes nothing."""
 
 from runner.checks.checker import Checker
 from runner.core.checks import FAMILY_OF
+from runner.diagnosis.large_error import large_error
 from runner.diagnosis.systematic import systematic_fault
 from runner.harness.input_set import InputSet
 from runner.harness.terms import arithmetic_for
@@ -21,7 +22,7 @@ CANDIDATES = {
     ("int8_qk",): {"random", "biased_keys"},
     ("fp8",): {"random"},
 }
-OF_FLOAT32 = [("tf32",), ("bf16_operands",)]
+OF_FLOAT32 = ("tf32", "bf16_operands")
 # For normal errors that ratio is about 7, and budgets do not follow every element's deviation exactly.
 MOST_OVER_MEDIAN = 30
 
@@ -35,12 +36,13 @@ def precision_to_declare(checker: Checker) -> tuple[str, ...] | None:
     problem, terms = checker.problem, checker.master.terms
     for candidate, signs in CANDIDATES.items():
         # A costly case stops at its first failure.
-        seen = signs & {*checker.findings, *terms.waived}
+        # So does one with a derived budget, which may be any of the value checks.
+        seen = signs & {*checker.findings, *terms.waived} or not problem.reference.has_fixed_budgets
         if not (seen or (checker.effort.blended and "random" in checker.findings)):
             continue
         if set(candidate) <= set(terms.precision) or not set(candidate) <= set(problem.reference.precisions):
             continue
-        if candidate in OF_FLOAT32 and problem.shape.dtype != "float32":
+        if any(_why_idle(checker, name) for name in candidate):
             continue
         precision = tuple(name for name in PRECISIONS if name in terms.precision + candidate)
         if _passes(checker, arithmetic_for(problem, precision, checker.harness.backend.function_errors)):
@@ -48,16 +50,30 @@ def precision_to_declare(checker: Checker) -> tuple[str, ...] | None:
     return None
 
 
+def idle_precisions(checker: Checker) -> list[str]:
+    """Warns of each value of `precision=` that leaves every budget of this job as it is."""
+    reasons = {name: _why_idle(checker, name) for name in checker.job.precision}
+    return [f"precision={name} changes nothing: {why}." for name, why in reasons.items() if why]
+
+
+def _why_idle(checker: Checker, name: str) -> str | None:
+    if name in OF_FLOAT32 and checker.problem.shape.dtype != "float32":
+        return "it applies only to a float32 case"
+    return checker.plain.answer and checker.plain.answer.ignores(name, checker.problem.reference.precisions)
+
+
 def _passes(checker: Checker, arithmetic: Arithmetic) -> bool:
     probes = [RANDOM, *checker.problem.inputs.probes(arithmetic, checker.effort.blended)]
     # What failed before is the likeliest to fail again.
     for number, probe in sorted(enumerate(probes), key=lambda item: item[1].check not in checker.findings):
-        if probe.check in checker.master.terms.waived:
+        if probe.check in checker.master.terms.waived or probe.argument not in (None, *checker.harness.kernel.names):
             continue
         try:
             checker.master.load(InputSet(checker.problem, probe, number, arithmetic))
             results = checker.harness.call({}, probe.check, rules=False).results
             if not checker.master.judge(results).right or checker.master.overall_faults(results):
+                return False
+            if large_error(checker.master, results):
                 return False
             if probe is RANDOM and (systematic_fault(checker.master, results) or _is_local(checker, results)):
                 return False

@@ -28,7 +28,7 @@ def is_refusal(error: Exception, harness: KernelHarness) -> bool:
     It makes the call again, without poison. A kernel that objects only to the poison has read it.
     """
     check = harness.master.context.read().get("check")
-    if not check or is_out_of_memory(error) or decode_fault(harness.job.backend, str(error)):
+    if not check or is_fault(error, harness):
         return False
     is_own = is_deliberate(error)
     may_be_compiled_check = type(error) in (RuntimeError, ValueError) and not error.__cause__
@@ -39,6 +39,11 @@ def is_refusal(error: Exception, harness: KernelHarness) -> bool:
     if type(again) is not type(error):
         return False
     return is_own or _is_compiled_check(error, function)
+
+
+def is_fault(error: Exception, harness: KernelHarness) -> bool:
+    """Tells whether the device has faulted or run out of memory."""
+    return is_out_of_memory(error) or bool(decode_fault(harness.job.backend, str(error)))
 
 
 def _call_again(harness: KernelHarness, check: str) -> tuple[Exception | None, Any]:

@@ -4,10 +4,14 @@ from time import monotonic
 
 from runner.checks.checker import Checker, StopChecking
 from runner.checks.half_size import make_half_size_call
-from runner.core.checks import TABLE, Situation
+from runner.checks.refusals import is_fault
+from runner.core.checks import PADDINGS, TABLE, Situation
+from runner.core.errors import ReferenceFault
+from runner.core.errors import describe as describe_error
 from runner.diagnosis.findings import Finding, describe
 from runner.ops.draw import RANDOM
 from runner.standalone.calling import WrongResultType
+from runner.standalone.declining import DEVICE_ERROR
 
 
 def run_checks(checker: Checker) -> None:
@@ -31,6 +35,8 @@ def _first_call(checker: Checker) -> None:
     backend, effort, is_on_device = checker.harness.backend, checker.effort, checker.master.device != "cpu"
     start = monotonic()
     checker.master.load(checker.plain)
+    if not effort.is_hurried:  # the record's error figures, and the first guesses, need more than a lower bound
+        checker.master.settle()
     if is_on_device:
         backend.synchronize()
     load_seconds, compiled_before = monotonic() - start, backend.compile_ms()
@@ -131,7 +137,7 @@ def _check_values(checker: Checker) -> None:
     for probe in probes:
         is_worth_it = checker.weak.has_doubts or not effort.is_out_of_time()
         if is_worth_it and checker.load_probe(checker.new_inputs(probe)):
-            checker.call()
+            _call_on_probe(checker)
 
     checker.master.load(last)
     calls = effort.calls if checker.wants("repeat") else 0
@@ -141,6 +147,23 @@ def _check_values(checker: Checker) -> None:
         checker.change_values()
     for side in sides:
         checker.call(guard_pages=_guard(checker, side))
+
+
+def _call_on_probe(checker: Checker) -> None:
+    """A kernel may insist on tensors without padding, if the op's plain inputs have none. It must do so loudly."""
+    is_newly_padded = checker.master.padded and not checker.paddings_tried
+    try:
+        checker.call()
+    except Exception as error:
+        is_ours = isinstance(error, StopChecking | WrongResultType | ReferenceFault)
+        if not is_newly_padded or is_ours or is_fault(error, checker.harness) or DEVICE_ERROR.search(str(error)):
+            raise
+        checker.weak.left_out.append(f"the kernel raises {describe_error(error)} {checker.master.current.probe.note}")
+        return
+    # Calls take turns among the paddings, and these inputs may be the only ones that have any.
+    for check in PADDINGS if is_newly_padded else ():
+        if checker.wants(check) and check not in checker.paddings_tried:
+            checker.call()
 
 
 def _check_distribution(checker: Checker) -> None:

@@ -66,7 +66,7 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, 
     found = verdict.actual.double() if verdict.actual.element_size() == 8 else verdict.actual.float()
     factor = _only_factor(found, expected)
     kind = cause or _kind_of_error(found, expected, wrong, factor) or _narrowed(verdict.actual, expected)
-    patterns = [circumstance, kind]
+    patterns = [circumstance, kind, expected.remark]
     if verdict.share > CLEARLY_WRONG and not cause:
         lengths = inputs.row_lengths
         for number, axis in enumerate(axes):
@@ -90,14 +90,13 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, 
     )
 
 
-def describe_overall(name: str, fault: OverallFault, circumstance: str) -> Finding:
+def describe_overall(name: str, fault: OverallFault, inputs: InputSet, cause: str | None) -> Finding:
+    patterns = list(filter(None, [inputs.probe.note, cause, inputs.expected[name].remark]))
     if fault.kind == "gain":
         what, why = f"{name} is {uniformly(fault.measured)}", f"rounding explains {fault.allowed:.2g} at most"
-        return Finding(
-            "gain", what, [why, circumstance], allowed_gain=fault.allowed, result=name, factor=fault.measured
-        )
+        return Finding("gain", what, [why, *patterns], allowed_gain=fault.allowed, result=name, factor=fault.measured)
     what = f"the error of {name} is {fault.measured / fault.allowed:.2g}× what rounding explains, on average"
-    return Finding("rms", what, ["no single element is far off", circumstance], result=name)
+    return Finding("rms", what, ["no single element is far off", *patterns], result=name, is_explained=bool(cause))
 
 
 def _number(element: Tensor) -> str:

@@ -34,7 +34,7 @@ def usual_mistake(master: MasterInputs, name: str, results: Tensors) -> str | No
         return f"the result matches {best}"
     if reference.parameter and reference.parameter.factor.result == name and master.current.probe.check == "random":
         return wrong_factor(master, reference.parameter, actual)
-    return None
+    return master.cause(name, results)
 
 
 def wrong_factor(master: MasterInputs, parameter: Parameter, actual: Tensor) -> str | None:

@@ -29,7 +29,6 @@ from runner.harness.blame import blaming_the_reference
 from runner.harness.kernel_files import adapter_of, load_kernel
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.master_inputs import MasterInputs
-from runner.numerics.derived import LowerBound
 from runner.numerics.tiles import tiles_within
 from runner.ops.build import build
 from runner.ops.problem import BuildContext, Problem
@@ -129,7 +128,6 @@ class Executor:
             grad=job.grad,
             without_data=job.task == "plan",
             may_window=job.is_trial,
-            lower_bound=LowerBound() if job.is_trial else None,
             reserve=partial(self._reserve, job),
             step=partial(blaming_the_reference, self.crash_context),
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runner.checks.checker import Checker
-from runner.checks.precision_hint import precision_to_declare
+from runner.checks.precision_hint import idle_precisions, precision_to_declare
 from runner.checks.refusals import is_refusal
 from runner.core.errors import Unavailable, describe
 from runner.core.job import as_override
@@ -29,7 +29,7 @@ def recording_findings(checker: Checker, record: Record) -> Iterator[None]:
         raise
     finally:
         record.unstored.build_seconds = checker.harness.build_s
-        record.warnings += checker.weak.sentences()
+        record.warnings += checker.weak.sentences() + idle_precisions(checker)
         if checker.refusal:
             record.warnings.append(f"The kernel refused a call of half the size ({checker.refusal}).")
         record.warnings += [f"Tolerated {finding.sentence()}." for finding in tally.tolerated.values()]

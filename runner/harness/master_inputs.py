@@ -19,6 +19,7 @@ from runner.harness.unread_inputs import overwritten_unread
 from runner.harness.vetting import Vetting
 from runner.numerics.answer import Answer
 from runner.numerics.bits import bits
+from runner.numerics.budget import Direction
 from runner.numerics.judge import OverallFault, Verdict
 from runner.ops.draw import Draw, Tensors
 from runner.ops.problem import AnswerFor, Problem, Store
@@ -140,6 +141,18 @@ class MasterInputs:
     def overall_faults(self, results: Tensors) -> dict[str, OverallFault]:
         assert self.current.answer is not None
         return self.current.answer.overall_faults(results, self._borrowed)
+
+    def settle(self) -> None:
+        assert self.current.answer is not None
+        self.current.answer.settle(self._borrowed)
+
+    def directions(self, results: Tensors) -> list[Direction]:
+        assert self.current.answer is not None
+        return self.current.answer.directions(results, self._borrowed)
+
+    def cause(self, name: str, results: Tensors) -> str | None:
+        assert self.current.answer is not None
+        return self.current.answer.cause(name, results, self._borrowed)
 
     def answer_of(self, answer_for: AnswerFor, tensors: Tensors | None = None) -> Answer:
         """Runs a reference on these tensors, or else on the current ones."""

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from runner.core.checks import CHECKS, FAMILY_OF, PADDINGS
 from runner.core.job import Job
 from runner.core.record import Record, make_record
-from runner.diagnosis.systematic import directions
+from runner.diagnosis.systematic import directions, systematic_fault
 from runner.execution.admission import admit, is_interpreted
 from runner.execution.executor import Executor
 from runner.harness.guarded_tensor import POISON, poison_elements, strides_of
@@ -25,6 +25,7 @@ from runner.harness.input_set import InputSet
 from runner.harness.kernel_files import adapter_of
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.master_inputs import MasterInputs
+from runner.numerics.budget import Direction
 from runner.numerics.judge import judge, overall_fault
 from runner.ops.draw import RANDOM
 from runner.report.text import plain, shape_text
@@ -66,7 +67,7 @@ def write_repro(executor: Executor, job: Job, record: Record, boundary: str, fla
     assert master.current.answer is not None
     if not master.current.answer.can_be_scripted or not all(CHECKS[check].has_repro for check in record.failed_checks):
         return False
-    if "gain" in record.failed_checks and master.current.arithmetic.is_wide and (found := list(directions(master))):
+    if harness and "gain" in record.failed_checks and (found := _failed_directions(master, harness)):
         calls[-1]["directions"] = [each._asdict() | {"values": each.values.contiguous()} for each in found]
     if "shared_state" in conditions:
         other = MasterInputs(problem, terms, executor.crash_context)
@@ -174,6 +175,11 @@ def _settle_budget(master: MasterInputs, harness: KernelHarness | None) -> None:
             master.load(master.current.changed())
             master.judge(results)
             master.overall_faults(results)
+
+
+def _failed_directions(master: MasterInputs, harness: KernelHarness) -> list[Direction]:
+    results = harness.call({}, "random", rules=False).results
+    return list(directions(master, results, is_thorough=True)) if systematic_fault(master, results) else []
 
 
 def _literal(data: Any, indent: int) -> str:

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from runner.numerics.bits import bits
-from runner.numerics.budget import Expected
+from runner.numerics.budget import Direction, Expected
 from runner.numerics.derived import Derived
+from runner.numerics.derived.directions import tested_directions
+from runner.numerics.derived.wide_tensor import is_continuous
+from runner.numerics.derived.wrong_knob import wrong_knob
 from runner.numerics.judge import OverallFault, Verdict, judge, overall_fault
 
 Tensors = dict[str, Tensor]
@@ -53,6 +56,21 @@ class Answer:
         """Hands over, once, what the reference gives in its own dtypes, if that is known."""
         return {}
 
+    def settle(self, inputs: BorrowInputs) -> None:
+        """Replaces any budget that is only a lower bound by an estimate."""
+
+    def directions(self, results: Tensors, inputs: BorrowInputs) -> list[Direction]:
+        """Lists the ways in which these results could be systematically wrong, as far as the reference's steps tell."""
+        return []
+
+    def cause(self, name: str, results: Tensors, inputs: BorrowInputs) -> str | None:
+        """Says which change to the reference would give this wrong result."""
+        return None
+
+    def ignores(self, precision: str, known: tuple[str, ...]) -> str | None:
+        """Says why declaring this precision would change no budget. `known` are those that the op lists."""
+        return None if precision in known else "this op's budget has no term for it"
+
     def distribution_test(self) -> DistributionTest | None:
         """Starts a test over many calls, if a right kernel draws its results."""
         return None
@@ -69,7 +87,8 @@ class DerivedAnswer(Answer):
 
     def judge(self, results: Tensors, inputs: BorrowInputs) -> Verdict:
         verdict = super().judge(results, inputs)
-        return super().judge(results, inputs) if not verdict.right and self._refine(results, inputs) else verdict
+        is_open = not verdict.right or self.derived.large_errors(self._own(results))
+        return super().judge(results, inputs) if is_open and self._refine(results, inputs) else verdict
 
     def overall_faults(self, results: Tensors, inputs: BorrowInputs) -> dict[str, OverallFault]:
         faults = super().overall_faults(results, inputs)
@@ -94,9 +113,39 @@ class DerivedAnswer(Answer):
                 self.derived.check_repeatable(as_written, tensors)
         return as_written
 
+    def settle(self, inputs: BorrowInputs) -> None:
+        with inputs() as tensors:
+            self.derived.settle(tensors)
+        self.expected.update(self.derived.expected)
+        self._refined_for = None
+
+    def directions(self, results: Tensors, inputs: BorrowInputs) -> list[Direction]:
+        """A result that is as near as its own rounding lets it be needs none."""
+        if not (names := self.derived.beyond_one_rounding(self._own(results))):
+            return []
+        block = self.derived.first_block
+        with inputs() as tensors:
+            expected = {name: self.expected[name].mapped(block.of) for name in names if name not in block.summed}
+            found = tested_directions(self.derived.spread(tensors, block), expected, expected)
+        return [each._replace(values=block.within(each.values, results[each.result].shape)) for each in found]
+
+    def cause(self, name: str, results: Tensors, inputs: BorrowInputs) -> str | None:
+        block = self.derived.first_block
+        if name not in self.derived.expected or name in block.summed or not is_continuous(results[name].dtype):
+            return None
+        with inputs() as tensors:
+            spread = self.derived.spread(tensors, block)
+            return wrong_knob(spread, name, block.of(results[name]), self.expected[name].mapped(block.of))
+
+    def ignores(self, precision: str, known: tuple[str, ...]) -> str | None:
+        return self.derived.ignores(precision)
+
+    def _own(self, results: Tensors) -> Tensors:
+        return {name: each for name, each in results.items() if name in self.derived.expected}
+
     def _refine(self, results: Tensors, inputs: BorrowInputs) -> bool:
         """Refines the budgets for these results. False if the last refinement was for the very same."""
-        own = {name: each for name, each in results.items() if name in self.derived.expected}
+        own = self._own(results)
         if self._refined_for is not None and _are_identical(own, self._refined_for):
             return False
         with inputs() as tensors:

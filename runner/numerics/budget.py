@@ -20,7 +20,7 @@ Sinks and window partials join a row as two more terms. A softcap scales a score
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -44,6 +44,7 @@ class Expected:
     # The root mean square of error over deviation that is allowed. Only a derived budget has one, and its `gain`
     # already includes what the elements of a row have in common.
     rms: float | None = None
+    remark: str | None = None  # on why the budget is as it is, for the diagnosis of a kernel that fails it
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Expected":
         judged = None if self.judged is None else change(self.judged)
@@ -64,6 +65,16 @@ class Expected:
             torch.full(tuple(dims), math.inf, dtype=torch.float32),
             gain,
         )
+
+
+class Direction(NamedTuple):
+    """A way in which a result can be systematically wrong."""
+
+    kind: str  # gain, offset, or words for the constant or the step that moves it so
+    result: str
+    values: Tensor
+    allowed: float  # in multiples of `values`
+    includes_chance: bool = False  # if not, what the kernel's own noise could put there comes on top
 
 
 def term_rounding(steps: Sequence[float | Tensor], total: Tensor, rss: Tensor, mass: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ TF32 = Format(2.0**-10, 2.0**-126, 3.4e38)  # a whole ulp, as hardware may trunc
 E4M3 = Format(2.0**-4, 2.0**-10, 448.0)
 EXACT = Format(0.0, 0.0, float("inf"))
 
+INT8_ROUNDOFF = 1 / 254  # as a share of the largest value that has the same scale
 CASE_FORMATS = {"bfloat16": BFLOAT16, "float16": FLOAT16, "float32": FLOAT32}
 FORMATS = CASE_FORMATS | {
     "float64": Format(2.0**-53, 2.0**-126, 1.7e308),  # budgets are float32, so nothing smaller can be held

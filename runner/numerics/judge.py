@@ -13,6 +13,8 @@ from runner.numerics.tiles import at_a_time
 from runner.standalone.elementwise import budget_shares, gain_and_rms, overall_sums
 
 ELEMENTS_AT_A_TIME = 2**21
+# A result that is off by more than this gets no allowance for roundings that the reference does not make.
+LARGE_ERROR = 0.05
 CACHED_ELEMENTS = 2**18  # pieces of this size stay in the processor's cache
 
 
@@ -116,6 +118,18 @@ def error_figures(actual: Tensor, expected: Expected) -> dict[str, float]:
         "rel_l1": ratio(error1, value1),
         "cosine": ratio(product, math.sqrt(value2 * found2)) if error2 else 1.0,
     }
+
+
+def relative_error(actual: Tensor, expected: Expected) -> float:
+    """Measures the error's norm against the result's, over the elements that have one finite right value."""
+    sums = actual.new_zeros(2, dtype=torch.float64)
+    for found, part in _parts(actual, expected):
+        value = (part.value * (part.budget < torch.inf)).double().nan_to_num_(0, 0, 0)
+        error = ((found.double() - part.value) * (part.budget < torch.inf)).nan_to_num_(0, 0, 0)
+        both = torch.stack([error, value]) if part.judged is None else torch.stack([error, value]) * part.judged
+        sums += both.square_().view(2, -1).sum(1)
+    error2, value2 = sums.tolist()
+    return math.sqrt(error2 / value2) if value2 else math.inf if error2 else 0.0
 
 
 def _parts(actual: Tensor, expected: Expected) -> Iterator[tuple[Tensor, Expected]]:

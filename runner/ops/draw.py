@@ -47,11 +47,13 @@ class Probe:
     check: str
     note: str = ""  # completes "wrong ..."
     # Turns a plain draw into these values. It takes what the op's own `fill` gives it.
-    apply: Callable[..., None] = field(default=_change_nothing, repr=False, compare=False)
+    apply: Callable[..., object] = field(default=_change_nothing, repr=False, compare=False)
     variant: int = 0  # tells the probes of one check apart
     phases: int = 1  # how many draws share out the positions
     condition: tuple[str, str] | None = None  # a check that needs these values, and its setting
     varies: str = "values"  # what it makes large, for a diagnosis
+    is_optional: bool = False  # whether it is left out without a word where the reference cannot take it
+    argument: str | None = None  # that a kernel must name to be given these values
 
     def key(self) -> list[Any]:
         """Gives plain data by which the probe can be found again."""

@@ -1,17 +1,66 @@
-"""Value probes for the float inputs of any reference. Each reworks the free inputs of a plain draw in place."""
+"""Value probes for the float inputs of any reference. Each reworks a plain draw in place, within its bounds."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
-from runner.ops.draw import BLEND, Draw, Probe
+from runner.ops.draw import BLEND, Draw, Probe, Tensors
+from runner.ops.patterns import OUTLIER, edge_positions
 
 # Gives new values for some rows of a tensor.
 Change = Callable[[Tensor, Draw], Tensor]
 # exp overflows float32 above 88.7.
 SHIFT = 128.0
+
+Bounds = tuple[float | None, float | None]
+FREE: Bounds = (None, None)
+
+
+@dataclass(frozen=True)
+class Probed:
+    """The tensors of one draw, and the bounds of those that a probe may change. The main input comes first there."""
+
+    tensors: Tensors
+    bounds: dict[str, Bounds]
+
+    def put(self, name: str, values: Tensor) -> None:
+        """Stores values, within the input's bounds and finite in its dtype.
+
+        A sample's infinities are masks, and stay.
+        """
+        tensor = self.tensors[name]
+        old = tensor if tensor.element_size() > 1 else tensor.float()
+        tensor.copy_(values.clamp(*inner_bounds(self.bounds[name], tensor.dtype)).where(old.isfinite(), old))
+
+    def copy(self, wide: bool = False) -> "Probed":
+        dtypes = dict.fromkeys(self.bounds, torch.float64 if wide else None)
+        copies = {name: tensor.to(dtype=dtypes.get(name), copy=True) for name, tensor in self.tensors.items()}
+        return Probed(copies, self.bounds)
+
+
+def probed(tensors: Tensors, bounds: dict[str, Bounds]) -> Probed:
+    """Puts the inputs without bounds first, and leaves out the empty ones."""
+    names = sorted((name for name in bounds if tensors[name].numel()), key=lambda name: bounds[name] != FREE)
+    return Probed(tensors, {name: bounds[name] for name in names})
+
+
+@cache
+def inner_bounds(bounds: Bounds, dtype: torch.dtype) -> tuple[float, float]:
+    """Gives the smallest and the largest value of the dtype that lie within the bounds."""
+    limits = torch.finfo(dtype)
+
+    def inward(bound: float | None, sign: int) -> float:
+        if bound is None:
+            return -sign * limits.max
+        rounded = float(torch.tensor(bound, dtype=torch.float64).to(dtype))
+        if (rounded - bound) * sign >= 0:
+            return rounded
+        return float(torch.tensor(rounded + sign * max(abs(rounded) * limits.eps, limits.tiny)).to(dtype))
+
+    return inward(bounds[0], 1), inward(bounds[1], -1)
 
 
 def _small(rows: Tensor, draw: Draw) -> Tensor:
@@ -82,44 +131,86 @@ CHANGES: list[tuple[str, str, Change | None, Change | None]] = [
 ]
 
 
-def general_probes(free_inputs: int, blended: bool) -> list[Probe]:
-    """Lists the probes for so many free float inputs. With `blended`, one draw holds them all."""
-    if not free_inputs:
+def general_probes(bounds: dict[str, Bounds], blended: bool) -> list[Probe]:
+    """Lists the probes for inputs with these bounds. With `blended`, one draw holds them all."""
+    if not bounds:
         return []
     if blended:
         return [FULL_BLEND]
-    return [
+    probes = [
         Probe(check, note, partial(_change_each, first, others))
         for check, note, first, others in CHANGES
-        if first or free_inputs > 1
+        if first or len(bounds) > 1
     ]
+    probes.append(Probe("peaked", "when every input has outliers at its ends and at the edges of tiles", _outliers))
+    for side, (check, words) in enumerate([("small_values", "low"), ("large_values", "high")]):
+        if names := [name for name, own in bounds.items() if own[side] is not None]:
+            note = f"when {subject(names)} at `{words}`"
+            probes.append(Probe(check, note, partial(_at_bound, names, side)))
+    # A declared range may well hold values on which the reference overflows.
+    return [replace(probe, is_optional=True) for probe in probes] if set(bounds.values()) != {FREE} else probes
 
 
-def _change_each(first: Change | None, others: Change | None, free: list[Tensor], draw: Draw) -> None:
-    for position, tensor in enumerate(tensor for tensor in free if tensor.numel()):
+def subject(names: list[str]) -> str:
+    """Begins a sentence about these inputs, with its verb."""
+    return f"{' and '.join(names)} {'is' if len(names) == 1 else 'are'}"
+
+
+def zero_edges(names: list[str], inputs: Probed, draw: Draw | None = None) -> None:
+    """Zeroes some columns, and the first and the last row. Most of each input stays as it is."""
+    for name in names:
+        rows = _rows_of(inputs.tensors[name])
+        rows[:, edge_positions(rows.shape[1])[: max(1, rows.shape[1] // 4)]] = 0
+        if len(rows) > 3:
+            rows[[0, -1]] = 0
+        inputs.put(name, rows.view(inputs.tensors[name].shape))
+
+
+def _rows_of(tensor: Tensor) -> Tensor:
+    """Gives a wide copy, with two axes."""
+    wide = tensor.to(torch.float64 if tensor.dtype == torch.float64 else torch.float32, copy=True)
+    return wide.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
+
+
+def _change_each(first: Change | None, others: Change | None, inputs: Probed, draw: Draw) -> None:
+    for position, name in enumerate(inputs.bounds):
         if change := others if position else first:
-            _change_rows(tensor, [change], draw)
+            _change_rows(inputs, name, [change], draw)
 
 
-def _blend(left_out: tuple[Change, ...], free: list[Tensor], draw: Draw) -> None:
+def _outliers(inputs: Probed, draw: Draw) -> None:
+    """Each row has one. The inputs take turns among the places, so that one's outlier does not hide another's."""
+    if draw.arithmetic.sums.unit_roundoff:  # a running sum in half precision loses all that follows an outlier
+        return
+    for number, name in enumerate(inputs.bounds):
+        rows = _rows_of(inputs.tensors[name])
+        positions, turns = torch.tensor(edge_positions(rows.shape[1])), torch.arange(len(rows))
+        at = turns, positions[(turns + number) % len(positions)]
+        rows[at] = (rows[at].sign() + rows[at]) * OUTLIER * rows.nan_to_num(0, 0, 0).square().mean().sqrt()
+        inputs.put(name, rows.view(inputs.tensors[name].shape))
+
+
+def _at_bound(names: list[str], side: int, inputs: Probed, draw: Draw) -> None:
+    for name in names:
+        inputs.put(name, torch.full_like(inputs.tensors[name], (-torch.inf, torch.inf)[side], dtype=torch.float64))
+
+
+def _blend(left_out: tuple[Change, ...], inputs: Probed, draw: Draw) -> None:
     changes = [first for check, _, first, _ in CHANGES if first and first not in left_out and check not in draw.waived]
-    if filled := [tensor for tensor in free if tensor.numel()]:
-        _change_rows(filled[0], changes, draw)
+    if inputs.bounds:
+        _change_rows(inputs, next(iter(inputs.bounds)), changes, draw)
 
 
-def _change_rows(tensor: Tensor, changes: list[Change], draw: Draw) -> None:
-    """Lets the rows take turns among the changes. Values stay finite in the tensor's dtype."""
-    dense = tensor.contiguous()
-    rows = dense.view(-1, tensor.shape[-1] if tensor.dim() else 1)
-    largest, wide = torch.finfo(tensor.dtype).max, torch.float64 if tensor.dtype == torch.float64 else torch.float32
+def _change_rows(inputs: Probed, name: str, changes: list[Change], draw: Draw) -> None:
+    """Lets the rows take turns among the changes."""
+    tensor = inputs.tensors[name]
+    rows = _rows_of(tensor)
     for turn, change in enumerate(changes):
         own = rows[turn :: len(changes)]
         if changes == [_zero_rows] and tensor.dim() == 1:  # or its only row would be all zeros
             own = own.mT
-        values = own.to(wide)
-        # A sample's infinities are masks, and stay.
-        own.copy_(torch.where(values.isfinite(), change(values, draw).clamp(-largest, largest), values))
-    tensor.copy_(dense)
+        own.copy_(change(own, draw))
+    inputs.put(name, rows.view(tensor.shape))
 
 
 FULL_BLEND = Probe(BLEND, "when rows of the first input are small, large, shifted or zero", partial(_blend, ()))

@@ -10,6 +10,22 @@ from runner.opspec.expressions import ceil_div
 # With this many terms of one size in a sum, each is over twice the budget in bfloat16.
 NEEDLES_PER_SUM = 128
 MOST_PHASES = 64
+TILES = (32, 64, 128, 16, 256)  # the likeliest first
+OUTLIER = 32.0  # times the usual size
+# A winner leads by so much that exp overflows float32 if a kernel has missed it.
+WINNING_LEAD = 192.0
+
+
+def edge_positions(length: int) -> list[int]:
+    """Lists the ends of an axis, and the places on both sides of a tile's edge, the likeliest to be missed first."""
+    edges = [place for tile in TILES for place in ((length - 1) // tile * tile, tile - 1, tile)]
+    return [place for place in dict.fromkeys([length - 1, 0, *edges, length - 2, length // 2]) if 0 <= place < length]
+
+
+def hiding_masks(length: int) -> Tensor:
+    """[4, length]: hides all but the last logit of a row, all but the first, the first half, and every other one."""
+    places = torch.arange(length)
+    return torch.stack([places < length - 1, places > 0, places < length // 2, places % 2 == 0])
 
 
 def needle_phases(length: int, sums: int, arithmetic: Arithmetic, blended: bool) -> int:

@@ -16,7 +16,6 @@ from runner.core.kernel import Kernel
 from runner.core.record import Record
 from runner.numerics.answer import Answer
 from runner.numerics.budget import Expected
-from runner.numerics.derived import LowerBound
 from runner.numerics.formats import Arithmetic
 from runner.ops.draw import RANDOM, Draw, Probe, Tensors
 from runner.ops.files.hints import Factor, Negation
@@ -95,6 +94,7 @@ class Differentiation:
     """What the backward wrapper needs of a forward problem."""
 
     as_written: Callable[[Tensors], Tensors] | None = None  # a reference that autograd can follow
+    undefined: Callable[[Tensors], Tensors] = nothing  # masks of its inputs and results, for slots that hold nothing
     # (inputs, their expected results, upstream gradients, arithmetic, device) → the gradient of each input.
     # With neither of these two, the float64 values of the answer are differentiated.
     by_hand: Callable[..., dict[str, Expected]] | None = None
@@ -171,7 +171,6 @@ class BuildContext:
     grad: bool = False
     without_data: bool = False  # whether to try tensors that have no memory first, as for a plan
     may_window: bool = False  # whether a small part may stand for a huge shape
-    lower_bound: LowerBound | None = None  # if given, derived budgets start at their lower bound
     # Raises TooBig before the op's code first runs, or gives the bytes that the run may allocate.
     reserve: Callable[[Outline], int | None] = lambda outline: None
     # Wraps each run of the op's own code. It takes a phrase such as "while running the reference".

@@ -256,7 +256,12 @@ def test_torchs_own_backward_passes(dtype):
     sdpa = run_job("attention", {"causal": True}, kernel="sdpa", dtype=dtype, grad=True)
     loss = verdict("cross_entropy", logits=[16, 300], target={"shape": [16], "dtype": "int64", "low": 0, "high": 300})
     norm = verdict("layer_norm", x=[256, 64], weight=[64], bias=[64])
-    assert (sdpa["status"], loss["status"]) == ("pass", "pass")
+    assert sdpa["status"] == "pass"
+    # Some versions of torch round a softmax's sum to bfloat16, and so lose the gradient of a confident class.
+    logits = torch.tensor([[6.0, 0.0]], dtype=getattr(torch, dtype), requires_grad=True)
+    fused_cross_entropy(logits, torch.tensor([0])).backward()
+    keeps_doubt = bool(logits.grad[0, 0] < -0.002)
+    assert loss["status"] == ("pass" if keeps_doubt else "fail") and (keeps_doubt or "certain" in loss["reason"])
     # Some versions of torch keep the running sum for the bias in bfloat16, where it stops growing at 256.
     bias = torch.zeros(8, dtype=getattr(torch, dtype), requires_grad=True)
     fused_layer_norm(torch.randn(2**15, 8).to(bias.dtype), torch.ones_like(bias), bias).sum().backward()

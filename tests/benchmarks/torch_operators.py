@@ -13,9 +13,10 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from runner.numerics.derived import Derived
+from runner.numerics.derived import Derived, Recorded
 from runner.ops.draw import RANDOM, Draw
-from runner.ops.general_probes import general_probes
+from runner.ops.general_probes import FREE, general_probes, probed
+from runner.ops.step_probes import step_probes
 from tests.numerics.checking import arithmetic_of, copies, fault, named
 
 DTYPES = (torch.float32, torch.bfloat16)
@@ -23,7 +24,7 @@ DTYPES = (torch.float32, torch.bfloat16)
 
 @dataclass(frozen=True)
 class Sample:
-    """A tensor argument. Without a range it is standard normal, and is probed."""
+    """A tensor argument. Without a range it is standard normal."""
 
     shape: tuple
     low: float | None = None
@@ -171,20 +172,22 @@ OPERATORS = [
 
 
 def _arguments(operator, dtype, draw):
-    tensors, free = {}, []
+    tensors, bounds = {}, {}
     for position, sample in enumerate(operator.args):
         if not isinstance(sample, Sample):
             continue
         if sample.low is None:
             tensor = draw.randn(*sample.shape).to(dtype)
-            free.append(tensor)
+            bounds[str(position)] = FREE
         elif sample.dtype:
             tensor = draw.randint(sample.low, sample.high, *sample.shape).to(sample.dtype)
         else:
             tensor = torch.empty(sample.shape).uniform_(sample.low, sample.high, generator=draw.generator).to(dtype)
+            bounds[str(position)] = sample.low, sample.high
         tensors[str(position)] = tensor
-    draw.probe.apply(free, draw)
-    return tensors
+    inputs = probed(tensors, bounds)
+    draw.probe.apply(inputs, draw)
+    return inputs
 
 
 def _caller(function, operator, dtype):
@@ -204,7 +207,7 @@ def is_only_itself(operator):
             seen.add(func.overloadpacket.__name__)
             return func(*args, **(kwargs or {}))
 
-    tensors = _arguments(operator, torch.float32, Draw(RANDOM, arithmetic_of(torch.float32), 0, 0))
+    tensors = _arguments(operator, torch.float32, Draw(RANDOM, arithmetic_of(torch.float32), 0, 0)).tensors
     with Names():
         _caller(operator.reference, operator, torch.float32)(tensors)
     return operator.name.partition(".")[0] in seen
@@ -212,10 +215,12 @@ def is_only_itself(operator):
 
 def alarm(operator, dtype, seed=0):
     """What the check says is wrong with the operator, or None."""
-    arithmetic = arithmetic_of(dtype)
-    for number, probe in enumerate([RANDOM, *general_probes(2, blended=False)]):
-        tensors = _arguments(operator, dtype, Draw(probe, arithmetic, seed, number))
-        derived = Derived(_caller(operator.reference, operator, dtype), tensors, arithmetic, seed)
+    arithmetic, reference = arithmetic_of(dtype), Recorded(_caller(operator.reference, operator, dtype))
+    plain = _arguments(operator, dtype, Draw(RANDOM, arithmetic, seed, 0))
+    probes = [RANDOM, *general_probes(plain.bounds, blended=False), *step_probes(reference, plain)]
+    for number, probe in enumerate(probes):
+        tensors = _arguments(operator, dtype, Draw(probe, arithmetic, seed, number)).tensors
+        derived = Derived(reference, tensors, arithmetic, seed)
         finite = all(result.isfinite().all() for result in derived.as_written.values())
         if probe is not RANDOM and (not finite or fault(derived, derived.as_written, tensors)):
             continue

@@ -2,7 +2,7 @@
 
 import torch
 
-from runner.numerics.derived import Derived
+from runner.numerics.derived import Derived, Recorded
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge, overall_fault
 
@@ -16,7 +16,7 @@ def named(result):
 
 
 def wrapped(function, updates=(), **fields):
-    return lambda tensors: named(function(**tensors, **fields)) | {name: tensors[name] for name in updates}
+    return Recorded(lambda tensors: named(function(**tensors, **fields)) | {name: tensors[name] for name in updates})
 
 
 def arithmetic_of(dtype, precision=()):

@@ -21,6 +21,12 @@ def derived_from(reference, dtype=BF16, **tensors):
     return Derived(wrapped(reference), tensors, arithmetic_of(dtype), 0)
 
 
+def settled(reference, gradients=None, **tensors):
+    derived = Derived(wrapped(reference), tensors, arithmetic_of(BF16), 0, gradients or {})
+    derived.settle(tensors)
+    return derived
+
+
 def norm(x, weight):
     return (x.float() * x.float().square().mean(-1, keepdim=True).rsqrt() * weight).to(x.dtype)
 
@@ -77,7 +83,7 @@ def test_a_sum_has_a_budget_even_where_its_dtype_holds_it_exactly():
 
 def test_nearly_equal_weights_have_errors_that_do_not_cancel():
     weights, values = 1.5 + torch.randn(64, 2) * 1e-6, torch.tensor([[1.0], [-1.0]])
-    derived = derived_from(lambda weights: (weights * 0.7 * values.T).sum(-1).to(BF16), weights=weights)
+    derived = settled(lambda weights: (weights * 0.7 * values.T).sum(-1).to(BF16), weights=weights)
     assert derived.expected["out"].budget.median() > 2**-8
 
 
@@ -87,7 +93,7 @@ def test_what_the_reference_never_writes_is_not_judged():
         out[:2], ids[:2] = x[:2] * 2, 1
         return out, ids
 
-    expected = derived_from(reference, x=torch.randn(3, 1).to(BF16)).expected
+    expected = settled(reference, x=torch.randn(3, 1).to(BF16)).expected
     assert [each.judged.flatten().tolist() for each in expected.values()] == [[True, True, False]] * 2
 
 
@@ -119,9 +125,11 @@ def test_the_inputs_are_not_kept():
     assert derived.expected and alive() is None
 
 
-def test_a_gradient_has_twice_the_deviation():
-    expected = derived_from(lambda x: dict.fromkeys(["out", "grad_x"], x.exp()), x=torch.randn(99).to(BF16)).expected
+def test_a_gradient_has_twice_the_deviation_and_a_name_changes_nothing():
+    names, x = ["out", "grad_x", "grad_norm"], torch.randn(99).to(BF16)
+    expected = settled(lambda x: dict.fromkeys(names, x.exp()), {"x": "grad_x"}, x=x).expected
     assert (expected["grad_x"].budget / expected["out"].budget).min() > 1.6
+    assert torch.equal(expected["grad_norm"].budget, expected["out"].budget)
 
 
 def top_two(x):

@@ -3,17 +3,17 @@ import torch
 
 from runner.core.checks import CHECKS
 from runner.ops.draw import RANDOM, Draw
-from runner.ops.general_probes import general_probes
+from runner.ops.general_probes import FREE, general_probes, probed
 from tests.numerics.checking import arithmetic_of
 
 ARITHMETIC = arithmetic_of("bfloat16")
-PROBES = general_probes(1, blended=False)
-(BLENDED,) = general_probes(2, blended=True)
+PROBES = general_probes({"x": FREE}, blended=False)
+(BLENDED,) = general_probes({"x": FREE, "y": FREE}, blended=True)
 
 
 def varied(tensor, probe, waived=()):
     tensor = tensor.clone()
-    probe.apply([tensor], Draw(probe, ARITHMETIC, 0, 1, frozenset(waived)))
+    probe.apply(probed({"x": tensor}, {"x": FREE}), Draw(probe, ARITHMETIC, 0, 1, frozenset(waived)))
     return tensor
 
 

@@ -17,6 +17,7 @@ from runner.benchmarks.plain_draws import drawn
 from runner.core.errors import ReferenceFault, Unavailable, first_line
 from runner.core.users_code import find_function
 from runner.ops.draw import Draw, Probe, Tensors, spec_of
+from runner.ops.general_probes import FREE, Bounds
 from runner.opspec.shape import Shape
 from runner.standalone.calling import kind_of
 
@@ -40,7 +41,7 @@ def drawn_numbers(code: DefinitionCode, shape: Shape, seed: int) -> dict[str, An
     return {name: made[name].item() if torch.is_tensor(made[name]) else made[name] for name in lacking}
 
 
-def draw_inputs(code: DefinitionCode, shape: Shape, tensors: Tensors, draw: Draw) -> list[Tensor]:
+def draw_inputs(code: DefinitionCode, shape: Shape, tensors: Tensors, draw: Draw) -> dict[str, Bounds]:
     """Fills the tensors, and gives those that are plain noise."""
     given, is_plain = _custom(code, shape, int(draw.randint(0, 2**31))) if code.custom else ({}, bool)
     axes, made, free = _axes(code, shape), dict[str, Tensor](), []
@@ -57,13 +58,13 @@ def draw_inputs(code: DefinitionCode, shape: Shape, tensors: Tensors, draw: Draw
                 raise ReferenceFault(f"{code.custom} does not give {name} the shape {list(tensor.shape)}")
             tensor.copy_(given[name])
             if is_plain(given[name]):
-                free.append(tensor)
+                free.append(name)
         elif (values := named_values(wanted, description, is_sol and as_upstream)) is not None:
             tensor.copy_(values)
         elif tensor.is_floating_point():
             is_matrix = tensor.dim() > 1 and WEIGHT_MATRIX.fullmatch(name) and (is_sol or not as_upstream)
             _fill_noise(tensor, tensor.shape[-1] ** -0.5 if is_matrix else 1, draw)
-            free.append(tensor)
+            free.append(name)
         else:
             reach = 128 if tensor.element_size() == 1 else UPSTREAM_INTEGERS
             tensor.copy_(draw.randint(*((0, 2) if tensor.dtype == torch.bool else (-reach, reach)), *tensor.shape))
@@ -76,7 +77,7 @@ def draw_inputs(code: DefinitionCode, shape: Shape, tensors: Tensors, draw: Draw
         lasts = {f"{name}__last": tensors[name].flatten()[-1].item() for name in tensors if f"{name}__last" in formula}
         if not formula(axes | lasts):
             raise ReferenceFault(f"the inputs break the constraint {text}")
-    return free
+    return dict.fromkeys(free, FREE)
 
 
 def function_of(code: DefinitionCode, name: str) -> Callable[..., Any]:

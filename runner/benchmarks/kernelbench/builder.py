@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from runner.benchmarks.kernelbench import modules
@@ -25,6 +25,7 @@ from runner.core.kernel import Kernel
 from runner.numerics.derived.wide_tensor import each, tensors_in
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
 from runner.ops.draw import Draw, Tensors
+from runner.ops.general_probes import FREE, Bounds
 from runner.ops.problem import Adapter, BuildContext, Problem
 from runner.opspec.outline import Outline, outline_of
 from runner.opspec.shape import Shape
@@ -57,7 +58,7 @@ class _Model:
         calling = replace(declared.calling, arguments=arguments | traced.plain_arguments, needed=tuple(traced.inputs))
         return replace(declared, layout=replace(declared.layout, inputs=traced.inputs), calling=calling)
 
-    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> list[Tensor]:
+    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> dict[str, Bounds]:
         """The first draw is the problem's own.
 
         In later ones, plain noise is standard normal if the model takes that.
@@ -65,11 +66,10 @@ class _Model:
         given, plain = self._given(int(draw.randint(0, 2**31)))
         for name, tensor in tensors.items():
             tensor.copy_(given[name])
-        free = [tensors[name] for name in plain]
-        if draw.number and free and self._takes_any_values:
-            for tensor in free:
-                draw.fill_normal(tensor)
-        return free
+        if draw.number and plain and self._takes_any_values:
+            for name in plain:
+                draw.fill_normal(tensors[name])
+        return dict.fromkeys(plain, FREE)
 
     def finish(self, problem: Problem, observed: Observed) -> Problem:
         traced, neutral = self._trace, [name for name, is_neutral in self._fixed.items() if is_neutral]

@@ -1,18 +1,17 @@
-"""An error budget for each element, derived from a plain PyTorch reference.
+"""An error budget for each element, derived from a plain PyTorch reference. docs/budget.md explains the method.
 
-1. The reference runs with every float held in float64, while `x.dtype` still shows the declared dtype. Fused operators
-   are first split into their steps. This gives the expected value.
-2. It runs four more times, and each step makes at random the roundings that it may. The spread of these runs is the
-   element's deviation. A gradient's is doubled.
-3. Each element must lie within half a last place plus six deviations. Over the whole result, the RMS of error over
-   deviation must stay under about 1.5, and there must be no common factor.
-4. Before a kernel fails, up to 64 runs are drawn, and ties are resolved. Sixteen more runs with twice the noise find
-   elements whose error is rare but large, as when the winner of a sharp softmax changes.
+1. The reference is recorded with every float held in float64, while `x.dtype` still shows the declared dtype. That
+   gives the expected values, and a tape of plain steps (recording.py).
+2. How values flow between the steps tells where a kernel may round to half precision (dataflow.py).
+3. Replays of the tape make those roundings at random (noisy_replay.py). Their spread gives the budgets (spread.py).
+4. A budget starts at its lower bound, and gets as many replays as it takes to pass or fail a kernel (derivation.py).
+   Before one fails, ties are resolved (ties.py), and constants may have been rounded (directions.py).
 
-A large case is worked in blocks of rows, if the reference gives the same result block by block.
+A large case is worked in blocks of rows, if the reference gives the same result block by block (blocks.py).
 """
 
-from runner.numerics.derived.derivation import Derived, LowerBound
-from runner.numerics.derived.wide_mode import RandomReference
+from runner.numerics.derived.derivation import Derived
+from runner.numerics.derived.recorded import Recorded
+from runner.numerics.derived.recording import RandomReference
 
-__all__ = ["Derived", "LowerBound", "RandomReference"]
+__all__ = ["Derived", "RandomReference", "Recorded"]

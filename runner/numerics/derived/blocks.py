@@ -27,6 +27,14 @@ class Block:
     def of(self, result: Tensor) -> Tensor:
         return result.narrow(self.axis, self.start, self.rows) if self.split else result
 
+    def within(self, part: Tensor, shape: torch.Size) -> Tensor:
+        """Puts zeros around the block's part of a result."""
+        if not self.split:
+            return part
+        whole = part.new_zeros(shape, dtype=torch.float32)
+        self.of(whole).copy_(part)
+        return whole
+
     def results(self, results: Tensors) -> Tensors:
         return {name: self.of(result) for name, result in results.items() if name not in self.summed}
 

@@ -1,12 +1,11 @@
 """Steps with a discrete outcome: roundings to a few bits, comparisons and selections.
 
-The float64 run records each outcome. Noisy runs follow the record, so that their spread is smooth. Runs that look for
+The exact run notes each outcome. Noisy replays follow it, so that their spread is smooth. Replays that look for
 ties push each operand as far as rounding could have moved it.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,15 +15,22 @@ from runner.numerics.formats import FLOAT32
 
 # Gives the outcome for an operand that is changed in the given way.
 Choose = Callable[[Callable[[Tensor], Tensor]], Tensor]
+# For some selections, by their number: the kernel's indices, and the rows where they are valid.
+Choices = dict[int, tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class Selection:
     """A top-k, sort or argmax. Its operand and its indices have the axis `dim` moved to the end."""
 
-    dim: int
+    axis: int | None  # None if it selects among all elements
     ordered: bool
     stable: bool
+    keepdim: bool
+
+    @property
+    def dim(self) -> int:
+        return self.axis or 0
 
 
 @dataclass
@@ -35,27 +41,21 @@ class Decision:
     squares: dict[object, Tensor] = field(default_factory=dict)  # for each rule, the sum of squared noise
 
     def reach(self, rule: object, runs: int) -> Tensor:
-        """How far rounding can move each element of the operand."""
+        """Gives how far rounding can move each element of the operand."""
         return (self.squares.get(rule, torch.zeros(())) / runs).sqrt() * REACH
 
 
 class Decisions:
-    def __init__(self, keep_operands: bool, choices: dict[int, tuple[Tensor, Tensor]]) -> None:
-        """`choices` has, for some selections by number, the kernel's indices and the rows where they are valid."""
-        self.keep_operands, self.choices = keep_operands, choices
+    def __init__(self, choices: Choices | None = None) -> None:
+        """With `choices`, even none, it also keeps each operand."""
+        self._keeps_operands, self.choices = choices is not None, choices or {}
         self.decisions: list[Decision] = []
-        self.answers: list[Any] = []
 
     def decide(self, operand: Callable[[], Tensor], choose: Choose, selection: Selection | None = None) -> Tensor:
         outcome = self.chosen(len(self.decisions), choose(lambda values: values))
-        kept = operand().to(torch.float64, copy=True) if self.keep_operands else None
-        self.decisions.append(Decision(outcome.clone(), kept, selection))
+        kept = operand().to(torch.float64, copy=True) if self._keeps_operands else None
+        self.decisions.append(Decision(outcome.detach().clone(), kept, selection))
         return outcome
-
-    def answer(self, value: Any) -> Any:
-        """A value that leaves torch for Python."""
-        self.answers.append(value)
-        return value
 
     def chosen(self, number: int, own: Tensor) -> Tensor:
         if number not in self.choices:
@@ -65,24 +65,20 @@ class Decisions:
 
 
 class Follow:
-    def __init__(self, record: Decisions, rule: object, numbers_too: bool = False) -> None:
-        """With `numbers_too`, `.item()` also gives what it gave in float64."""
-        self.rule, self.numbers_too = rule, numbers_too
-        self.decisions, self.answers = iter(record.decisions), iter(record.answers)
+    def __init__(self, record: Decisions, rule: object, dtype: torch.dtype) -> None:
+        """It notes how far each operand has moved, under the `rule`, unless that is None."""
+        self.rule, self.dtype, self.decisions = rule, dtype, iter(record.decisions)
         self._operand: Tensor | None = None  # of the last decision, in float64
 
     def decide(self, operand: Callable[[], Tensor], choose: Choose, selection: Selection | None = None) -> Tensor:
-        own, decision = choose(lambda values: values), next(self.decisions, None)
-        self._operand = None
-        if decision is None or decision.outcome.shape != own.shape:  # a Python branch went the other way
-            return own
-        self._operand = decision.operand
-        if decision.operand is not None:
-            error = (operand() - decision.operand).nan_to_num_(0, 0, 0)
+        decision = next(self.decisions)
+        self._operand = None if self.rule is None else decision.operand
+        if self._operand is not None:
+            error = (operand() - self._operand).nan_to_num_(0, 0, 0)
             # The square of an error far below float32's range would vanish.
             squares = error.add(error.sign(), alpha=FLOAT32.underflow_error).square_()
             decision.squares[self.rule] = squares + decision.squares.get(self.rule, 0)
-        return decision.outcome.to(own.dtype, copy=True)
+        return decision.outcome.to(dtype=self.dtype if decision.outcome.dtype == torch.float64 else None, copy=True)
 
     def worse(self, indices: Tensor, followed: Tensor, own: Callable[[], Tensor]) -> Tensor:
         """Of the last selection's values. Near a tie a loser can be chosen, whose error may be far larger."""
@@ -90,10 +86,6 @@ class Follow:
             return followed
         exact, selected = self._operand.gather(-1, indices), own()
         return torch.where((selected - exact).abs() > (followed - exact).abs(), selected, followed)
-
-    def answer(self, value: Any) -> Any:
-        recorded = next(self.answers, value)
-        return recorded if isinstance(value, bool) or self.numbers_too else value
 
 
 class Push:
@@ -116,6 +108,3 @@ class Push:
             return choose(lambda values: values + push)
         # Exactly equal values, zeros and infinities among them, must also come in every order.
         return choose(lambda values: (values.double().clamp(-1e300, 1e300) + push) * (1 + draw * 1e-12) + draw * 1e-300)
-
-    def answer(self, value: Any) -> Any:
-        return value

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 
 COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
+
 NAMES = {
     # Exact: these move, select or make values.
     "move": """clone cat stack index _unsafe_index index_select gather take embedding where masked_fill masked_select
@@ -21,38 +22,45 @@ NAMES = {
         nonzero max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d complex
         _unique2 unique_dim unique_consecutive repeat_interleave im2col _conj_physical""",
     "empty": "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
-    "step": """add sub rsub mul div reciprocal pow sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh
-        sigmoid erf erfc arange""",
-    "product": "mm bmm mv dot addmm baddbmm addmv convolution convolution_backward",
+    "cast": "_to_copy",
+    "copy": "copy",
+    # Arithmetic. Any operator that is not listed, and has no decomposition, is a function.
+    "add": "add sub rsub",
+    "multiply": "mul div reciprocal sqrt rsqrt",
+    "function": "pow exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sigmoid erf erfc arange",
+    "matmul": "mm bmm mv dot convolution convolution_backward",
     "sum": "sum nansum mean cumsum avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d prod cumprod",
     "scatter_sum": "index_add scatter_add scatter_reduce",
-    "softmax": "_softmax _safe_softmax _log_softmax",
-    "softmax_backward": "_softmax_backward_data",
+    # These have a discrete outcome.
     "rounding": "round floor ceil trunc sign sgn bucketize",
     "comparison": "lt le gt ge eq ne",
     "selection": "topk sort argmax argmin kthvalue",
+    # Their result leaves torch.
     "answer": "equal allclose _local_scalar_dense",
-    "cast": "_to_copy",
-    "copy": "copy",
 }
+MOVES = frozenset({"move", "copy", "cast"})
+ARITHMETIC = frozenset({"add", "multiply", "function", "matmul", "sum", "scatter_sum"})
+EXPONENTIALS = ("exp", "exp2")
+
 KINDS = {name: kind for kind, names in NAMES.items() for name in names.split()}
 OVERLOADS = dict.fromkeys(["max.dim", "min.dim", "median.dim"], "selection") | {
     "view.dtype": "bit_cast",
-    "lift_fresh.default": "constant",
+    "lift_fresh.default": "literal",
     "copy_.default": "copy",
-    "scatter.reduce": "step",
-    "scatter.value_reduce": "step",
+    "scatter.reduce": "function",
+    "scatter.value_reduce": "function",
 }
 
 
 @cache
 def name_of(func: Any) -> str:
-    """The same for an operator and its in-place form."""
+    """Gives the same name for an operator and its in-place form."""
     return func.overloadpacket.__name__.removesuffix("_")
 
 
 @cache
 def kind_of(func: Any) -> str:
+    """Beside the keys of NAMES, it gives kinds that only the recording knows, such as "view" and "in_place"."""
     if func.namespace != "prim" and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), COMPOSITE):
         return "composite"
     if func.namespace != "aten":
@@ -71,30 +79,38 @@ def kind_of(func: Any) -> str:
     return kind
 
 
-def factors_of(name: str) -> slice:
-    """Which of a product's arguments are multiplied."""
-    return slice(1, 3) if "add" in name else slice(0, 3 if name == "convolution_backward" else 2)
+def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    given = {each.name: each.default_value for each in func._schema.arguments}
+    return given | dict(zip(given, args, strict=False)) | kwargs
 
 
 def terms_of(name: str, args: Any, result: Tensor) -> float:
-    """How many terms each element of a sum or a product's result has."""
+    """Counts the terms in each element of a sum or a matmul."""
     if name == "convolution":
         return math.prod(args[1].shape[1:])
     if name == "convolution_backward":
         return args[0].numel() * math.prod(args[2].shape[1:]) / max(1, result.numel())
-    if KINDS[name] == "product":
-        return args[factors_of(name)][0].shape[-1]
+    if KINDS[name] == "matmul":
+        return args[0].shape[-1]
     if name in ("cumsum", "cumprod"):
         return args[0].shape[args[1]] if args[0].dim() else 1
     return max(1, args[0].numel() / max(1, result.numel()))
 
 
+def _wide(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def _var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    mean = wide.mean(dim, keepdim=True)
-    squares = (wide - mean).abs().square().sum(dim, keepdim=keepdim)
+    mean = _wide(x).mean(dim, keepdim=True)
+    squares = (_wide(x) - mean).abs().square().sum(dim, keepdim=keepdim)
     count = x.numel() // max(1, mean.numel()) - (1 if correction is None else correction)
     return (squares / max(0, count)).to(x.dtype), mean.reshape(squares.shape).to(x.dtype)
+
+
+def _add_matmul(start: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = _wide(a) @ _wide(b) if alpha == 1 else alpha * (_wide(a) @ _wide(b))
+    return (product + (_wide(start) if beta == 1 else beta * _wide(start)) if beta else product).to(a.dtype)
 
 
 def _scaled_mm(
@@ -112,6 +128,7 @@ aten = torch.ops.aten
 FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.var_mean.correction: _var_mean,
     aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
+    **dict.fromkeys([aten.addmm.default, aten.baddbmm.default, aten.addmv.default], _add_matmul),
     aten._conj.default: aten._conj_physical.default,
     aten._scaled_mm.default: _scaled_mm,
     aten.div.Tensor_mode: _divide,
@@ -123,7 +140,7 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
 
 @cache
 def formula_of(func: Any) -> Callable[..., Any] | None:
-    """The operator in terms of simpler ones."""
+    """Gives the operator in terms of simpler ones."""
     if func.namespace == "prims":
         return func.impl_aten
     if func in FORMULAS or kind_of(func) != "other":

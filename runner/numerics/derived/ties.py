@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import Expected
-from runner.numerics.derived.decisions import Decision, Decisions, Push
+from runner.numerics.derived.decisions import Choices, Decision, Decisions, Push
 from runner.numerics.derived.spread import Spread
-from runner.numerics.derived.wide_run import WideRun
 from runner.numerics.derived.wide_tensor import Tensors, is_continuous
 from runner.numerics.judge import shares
 
@@ -21,11 +20,11 @@ RUNS_FOR_KINKS = 16
 
 
 def traced(spread: Spread) -> Iterator[tuple[str, int, int]]:
-    """Results that are a selection's first indices: the result's name, the selection's number, and how many."""
+    """Yields each result that is a selection's first indices: its name, the selection's number, and how many."""
     for name, result in spread.truth.items():
         if result.is_floating_point() or result.dtype == torch.bool or not result.numel():
             continue
-        for number, decision in reversed(list(enumerate(spread.record.decisions))):
+        for number, decision in reversed(list(enumerate(spread.decisions.decisions))):
             if decision.selection and decision.outcome.numel():
                 count, rest = divmod(result.numel(), decision.outcome[..., 0].numel())
                 first = decision.outcome[..., :count].movedim(-1, decision.selection.dim)
@@ -34,16 +33,16 @@ def traced(spread: Spread) -> Iterator[tuple[str, int, int]]:
                     break
 
 
-def kernel_choices(spread: Spread, results: Tensors) -> dict[int, tuple[Tensor, Tensor]]:
-    """For each selection that shows in a result: the kernel's indices, and the rows where they are valid."""
+def kernel_choices(spread: Spread, results: Tensors) -> Choices:
+    """Gives, for each selection that shows in a result, the kernel's indices, and the rows where they are valid."""
     choices = {}
     for name, number, count in traced(spread):
-        decision = spread.record.decisions[number]
+        decision = spread.decisions.decisions[number]
         assert decision.selection
         shape = decision.outcome[..., :count].movedim(-1, decision.selection.dim).shape
         if name in results:
             indices = results[name].long().reshape(shape).movedim(decision.selection.dim, -1)
-            choices[number] = _checked(decision, indices, decision.reach(spread.rules[name], spread.runs))
+            choices[number] = _checked(decision, indices, decision.reach(spread.results[name].rule, spread.runs))
     return choices
 
 
@@ -87,7 +86,7 @@ class Ties:
         self.runs = runs
 
     def allow_all(self, expected: dict[str, Expected], results: Tensors | None) -> dict[str, Expected]:
-        """The budgets with the ties allowed. Without `results`, they hold for any kernel."""
+        """Gives the budgets with the ties allowed. Without `results`, they hold for any kernel."""
         allowed = {name: self._allow(name, each, (results or {}).get(name)) for name, each in expected.items()}
         if self.runs < RUNS_FOR_WIDE_TIES and self._may_explain(allowed, results):
             self.sample(RUNS_FOR_WIDE_TIES)
@@ -110,7 +109,7 @@ class Ties:
         return allowed
 
     def _may_explain(self, expected: dict[str, Expected], results: Tensors | None) -> bool:
-        """Whether something is wrong, and all of it lies in rows that a tie changes."""
+        """Tells whether something is wrong, and all of it lies in rows that a tie changes."""
         moved = {
             name: moves.any(-1, keepdim=True) for name, moves in self._moves.items() if moves.dim() and moves.any()
         }
@@ -128,7 +127,7 @@ class Ties:
             moved = _distance(value, *self.selected[name])
             judged = (moved <= budget) if judged is None else judged & (moved <= budget)
             budget = budget + moved * judged
-        if name in self.rounded and (actual is None or is_continuous(self.spread.dtypes[name])):
+        if name in self.rounded and (actual is None or is_continuous(self.spread.results[name].dtype)):
             budget = budget + 1.5 * _distance(value, *self.rounded[name])
         elif name in self.rounded and actual is not None:
             low, high = self.rounded[name]
@@ -137,18 +136,18 @@ class Ties:
         return replace(expected, value=value, budget=budget, judged=None if judged is None or judged.all() else judged)
 
     def _extend(self, ranges: Ranges, selections: bool, numbers: range) -> None:
-        spread, record = self.spread, self.spread.record
+        spread, record = self.spread, self.spread.decisions
         hidden = [each for number, each in enumerate(record.decisions) if number not in record.choices]
         own = [each for each in hidden if (each.selection is not None) == selections]
-        for rule in dict.fromkeys(spread.rules.values()):
+        for rule in spread.rules:
             if not any(each.selection or each.reach(rule, spread.runs).any() for each in own):
                 continue
             for number in numbers:
-                run = WideRun(Push(record, rule, spread.runs, selections, number))
+                push = Push(record, rule, spread.runs, selections, number)
                 with contextlib.suppress(Exception):  # the reference may refuse a pushed value
-                    for name, result in run.results(spread.call, spread.tensors).items():
+                    for name, result in spread.reference.decided_by(push, spread.tape, spread.tensors).items():
                         truth = spread.truth[name]
-                        if spread.rules[name] == rule and result.shape == truth.shape:
+                        if spread.results[name].rule == rule and result.shape == truth.shape:
                             low, high = ranges.get(name, (truth, truth))
                             ranges[name] = low.fmin(result.to(truth.dtype)), high.fmax(result.to(truth.dtype))
                             if selections:
@@ -158,22 +157,22 @@ class Ties:
     def _extend_over_kinks(self, numbers: range) -> None:
         """Where a function has a kink, as ReLU has at 0, the slope of either side is right."""
         spread = self.spread
-        gradients = [name for name in spread.truth if name.startswith("grad_")]
-        if gradients:
-            for number in numbers:
-                with contextlib.suppress(Exception):  # the reference may refuse a nudged value
-                    results = WideRun(Decisions(False, spread.record.choices)).results(
-                        spread.call, spread.tensors, number
-                    )
-                    others = spread.truth.keys() - gradients
-                    # A jump in a forward result is no kink: the input was a mask or a count.
-                    if all(
-                        torch.allclose(results[name].double(), spread.truth[name].double(), 1e-6, 1e-9, True)
-                        for name in others
-                    ):
-                        for name in gradients:
-                            low, high = self.rounded.get(name, (spread.truth[name],) * 2)
-                            self.rounded[name] = low.fmin(results[name]), high.fmax(results[name])
+        gradients = [name for name, result in spread.results.items() if result.is_gradient]
+        if not gradients:
+            return
+        for number in numbers:
+            with contextlib.suppress(Exception):  # the reference may refuse a nudged value
+                decisions = Decisions(spread.decisions.choices)
+                results = spread.reference.decided_by(decisions, spread.tape, spread.tensors, nudge=number)
+                # A jump in a forward result is no kink: the input was a mask or a count.
+                if all(_is_unmoved(results[name], spread.truth[name]) for name in spread.truth.keys() - gradients):
+                    for name in gradients:
+                        low, high = self.rounded.get(name, (spread.truth[name],) * 2)
+                        self.rounded[name] = low.fmin(results[name]), high.fmax(results[name])
+
+
+def _is_unmoved(result: Tensor, truth: Tensor) -> bool:
+    return torch.allclose(result.double(), truth.double(), 1e-6, 1e-9, equal_nan=True)
 
 
 def _distance(value: Tensor, low: Tensor, high: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class WideTensor(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """Reached only if the reference keeps a tensor beyond its call."""
-        return func(*each(narrow, args), **each(narrow, kwargs or {}))
+        return func(*each(_narrow, args), **each(_narrow, kwargs or {}))
 
     def take_shape(self) -> None:
         """Follow an in-place change to the shape of `wide`."""
@@ -39,7 +39,7 @@ class WideTensor(Tensor):
 
     def numpy(self, *, force: bool = False) -> Any:
         with no_dispatch():
-            return narrow(self).numpy()
+            return _narrow(self).numpy()
 
     def __float__(self) -> float:
         return float(self.wide)
@@ -49,7 +49,7 @@ class WideTensor(Tensor):
 
     def __repr__(self) -> str:  # type: ignore[override]
         with no_dispatch():
-            return repr(narrow(self))
+            return repr(_narrow(self))
 
 
 def eager() -> AbstractContextManager[Any]:
@@ -57,7 +57,7 @@ def eager() -> AbstractContextManager[Any]:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
-def narrow(tensor: Tensor) -> Tensor:
+def _narrow(tensor: Tensor) -> Tensor:
     return tensor.wide.to(tensor.dtype) if isinstance(tensor, WideTensor) else tensor
 
 
@@ -68,15 +68,6 @@ def held(tensor: Tensor) -> Tensor:
 def is_continuous(dtype: torch.dtype) -> bool:
     """False for integers and for floats of 8 bits or fewer: rounding to those is part of the op."""
     return (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
-
-
-def mark_varying(tensor: Tensor) -> None:
-    """Note that the values depend on a float input. The mark is on the memory, so that views share it."""
-    vars(held(tensor).untyped_storage())["varying"] = True
-
-
-def is_varying(tensor: Tensor) -> bool:
-    return "varying" in vars(held(tensor).untyped_storage())
 
 
 def each(change: Callable[[Tensor], Any], tree: Any) -> Any:

@@ -20,7 +20,10 @@ from runner.ops.attention.softmax_reference import TILE, Softmax, stalled_denomi
 from runner.ops.builders.hand_derived import HandDefinition
 from runner.ops.builders.shared import ShapeMistake
 from runner.ops.draw import BLEND, Draw, Probe, Tensors
+from runner.ops.patterns import hiding_masks
 from runner.opspec.shape import Shape
+
+MASKING_BIAS = Probe("masked_keys", "when whole tiles of the bias are minus infinity", variant=1)
 
 
 def heads_first(shape: Shape, tensor: Tensor) -> Tensor:
@@ -31,6 +34,8 @@ def probes(shape: Shape, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
     found = softmax_probes(shape, shape.kv_len, arithmetic, blended) + option_probes(shape, blended)
     if (shape.causal or shape.window) and not blended:
         found.append(MASKED_KEYS)
+    if shape.bias and not blended:
+        found.append(MASKING_BIAS)
     return found
 
 
@@ -45,8 +50,13 @@ def _fill_wide(shape: Shape, tensors: Tensors, draw: Draw) -> None:
     if not shape.kv_len:
         return
     recipe = Recipe(shape, shape.batch * shape.num_heads * shape.q_len, shape.kv_len, draw)
-    if draw.probe.check in ("masked_keys", BLEND):
-        positions = torch.arange(shape.kv_len - shape.q_len, shape.kv_len).repeat(shape.batch * shape.num_heads)
+    positions = torch.arange(shape.kv_len - shape.q_len, shape.kv_len).repeat(shape.batch * shape.num_heads)
+    if draw.probe == MASKING_BIAS:
+        # Each row keeps the key at its own position, which no other mask hides.
+        masks, others = hiding_masks(shape.kv_len), torch.arange(shape.kv_len) != positions.clamp(min=0)[:, None]
+        hidden = masks[torch.arange(len(positions)) % len(masks)] & others
+        tensors["bias"].masked_fill_(hidden.view(tensors["bias"].shape), -math.inf)
+    elif draw.probe.check in ("masked_keys", BLEND):
         recipe.make_masked_keys_loud(positions, shape.causal, shape.window)
     recipe.q.apply(heads_first(shape, tensors["q"]), shape.batch, shape.num_heads, shape.q_len)
     recipe.k.apply(heads_first(shape, tensors["k"]), shape.kv_len)
@@ -162,7 +172,11 @@ class Tile:
         )
         if (slopes := self.by_row(tensors.get("alibi_slopes"))) is not None:
             bias = -slopes.double() * (positions - keys).abs() + (0 if bias is None else bias)
-        return self.part("q", tensors["q"]), k, v, _visible(shape, positions, keys), bias
+        visible = _visible(shape, positions, keys)
+        if bias is not None:  # minus infinity is a mask, and has no rounding error
+            is_hidden = bias.isneginf()
+            visible, bias = ~is_hidden if visible is None else visible & ~is_hidden, bias.masked_fill(is_hidden, 0)
+        return self.part("q", tensors["q"]), k, v, visible, bias
 
     def by_row(self, by_head: Tensor | None) -> Tensor | None:
         """[g, R, 1], from one value for each query head."""

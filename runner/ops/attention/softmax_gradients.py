@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import REACH, Expected, accumulation, common_gain, with_result_rounding
-from runner.numerics.formats import FLOAT32, Arithmetic
+from runner.numerics.formats import FLOAT32, INT8_ROUNDOFF, Arithmetic
 from runner.ops.attention.softmax_reference import LEAST_LOG_WEIGHT, Softmax, weight_drift
 
 # Errors are squared in float32. These keep the squares out of its slow subnormal range.
@@ -125,4 +125,4 @@ def _flushed(rows: Tensor) -> Tensor:
 
 
 def _unit(arithmetic: Arithmetic) -> float:
-    return max(arithmetic.storage.unit_roundoff, arithmetic.operands.unit_roundoff, arithmetic.int8_qk / 254)
+    return max(arithmetic.storage.unit_roundoff, arithmetic.operands.unit_roundoff, arithmetic.int8_qk * INT8_ROUNDOFF)

@@ -9,13 +9,23 @@ from torch import Tensor
 
 from runner.numerics.formats import Arithmetic
 from runner.ops.draw import BLEND, Draw, Probe
-from runner.ops.patterns import NEEDLES_PER_SUM, absorbed_tail, balanced_needles, needle_phases
+from runner.ops.patterns import (
+    NEEDLES_PER_SUM,
+    WINNING_LEAD,
+    absorbed_tail,
+    balanced_needles,
+    edge_positions,
+    needle_phases,
+)
 from runner.opspec.shape import Shape
 
 # Past exp's range in float16 and float32, and past the finite stand-ins for -inf (-1e4, -5e4, -65504).
 SHIFTS = ((200.0, 20.0), (-200.0, -20.0), (2.0**17, 2e4), (-(2.0**17), -2e4))
 LOUD_LOGIT = 2.0**17
 MOST_LOUD_CHANNELS = 8
+# The leads of a winner and of a runner-up. The modest ones lie below the growth at which a lazy kernel rescales, which
+# is 8 powers of two, so weights that it has scaled up for FP8 then saturate.
+LEADS = ((WINNING_LEAD, 0.0), (5.0, 3.5))
 NEEDLE = 128.0  # keeps one key's share of a long average above the subnormals of float16 and FP8
 
 
@@ -68,6 +78,8 @@ def softmax_probes(shape: Shape, keys: int, arithmetic: Arithmetic, blended: boo
         *needles,
         *shifts,
         Probe("peaked", "when a few keys take all the weight", Recipe.peaked),
+        Probe("peaked", "when the winning key is first, last or at the edge of a tile", Recipe.winners, 0),
+        Probe("peaked", "when two keys at the ends or at the edges of tiles lead the others", Recipe.winners, 1),
         Probe("biased_keys", "when the keys share a large bias", Recipe.biased_keys),
         Probe("large_values", "when V is large and of one sign", Recipe.large_values),
         Probe("small_values", "when the inputs are small", Recipe.small_values),
@@ -110,6 +122,18 @@ class Recipe:
     def peaked(self) -> None:
         self.q.gain = self._by_row((8.0, 32.0, 4.0, 64.0)) * self.calm
 
+    def winners(self) -> None:
+        """Each of a few channels marks one key, and the rows take turns at those channels."""
+        self._flatten()
+        places = edge_positions(self.keys)[: self.channels // 2]
+        key_part, leads = self._factors(torch.tensor(LEADS[self.draw.probe.variant]))
+        for pattern, rows in ((self.k, self.keys), (self.q, self.rows)):
+            pattern.widen(rows, self.channels)
+            pattern.gain[:, : len(places)] = 0
+        self.k.offset[places, range(len(places))] = key_part
+        for rank, lead in reversed(list(enumerate(leads)) if places else []):
+            self.q.offset[range(self.rows), (torch.arange(self.rows) + rank) % len(places)] = lead
+
     def biased_keys(self) -> None:
         self.q.gain = self.q.gain * self.calm
         self.k.offset = 8 * self.draw.randn(1, self.channels)
@@ -138,8 +162,10 @@ class Recipe:
 
     def zero_channel(self) -> None:
         self.q.gain = self._by_row((1.0, 1.0, 0.0))
-        for pattern, count in ((self.k, self.channels), (self.v, self.v_channels)):
-            pattern.gain = ((torch.arange(count) != count // 2) & (torch.arange(self.keys)[:, None] != 1)).float()
+        for turn, (pattern, count) in enumerate([(self.k, self.channels), (self.v, self.v_channels)]):
+            pattern.gain = torch.ones(self.keys, count)
+            pattern.gain[edge_positions(self.keys)[: self.keys // 4]] = pattern.gain[1:2] = 0
+            pattern.gain[:, [count // 2, *edge_positions(count)[turn : count // 4 : 2]]] = 0
 
     def masked_keys(self) -> None:
         """The op, which knows its mask, goes on to call `make_masked_keys_loud`."""

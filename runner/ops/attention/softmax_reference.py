@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from runner.numerics.budget import REACH, Expected, accumulation, term_rounding, with_result_rounding
-from runner.numerics.formats import FLOAT32, Arithmetic
+from runner.numerics.formats import FLOAT32, INT8_ROUNDOFF, Arithmetic
 from runner.numerics.tiles import at_a_time
 from runner.opspec.shape import Shape
 
@@ -56,7 +56,7 @@ class Softmax:
         if not arithmetic.int8_qk:
             return cls(arithmetic, scale)
         q_error, *k_errors = (
-            max(abs(float(end)) for end in x.aminmax()) / 254 if x.numel() else 0.0 for x in (q, *keys)
+            max(abs(float(end)) for end in x.aminmax()) * INT8_ROUNDOFF if x.numel() else 0.0 for x in (q, *keys)
         )
         return cls(arithmetic, scale, (q_error, max(k_errors)))
 

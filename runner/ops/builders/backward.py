@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pkgutil import resolve_name
 
 import torch
 
 from runner.core.errors import ReferenceFault
 from runner.numerics.answer import Answer, DerivedAnswer
-from runner.numerics.derived import Derived
+from runner.numerics.derived import Derived, Recorded
 from runner.numerics.derived.wide_tensor import eager, is_continuous
 from runner.numerics.formats import FORMATS, ITEM_BYTES, Arithmetic
 from runner.ops.builders.flop_count import FlopCount
@@ -96,7 +96,10 @@ class _BothPasses:
         own = copy(draw)
         own.probe = RANDOM if is_for_upstream(draw.probe) else draw.probe
         self.forward.inputs.fill(self.forward_inputs(tensors), own)
-        fill_upstream(self._upstream_of_results(tensors), draw)
+        fill_upstream(upstream := self._upstream_of_results(tensors), draw)
+        for name, mask in self.forward.differentiation.undefined(self.forward_inputs(tensors)).items():
+            if name in upstream:
+                upstream[name][mask] = 0
 
     def negation(self) -> Negation | None:
         """With each upstream gradient following its result, the gradients of the negated inputs change sign."""
@@ -113,10 +116,11 @@ class _BothPasses:
                 tensors[own].masked_fill_(~answer.expected[name].informative(), 0)
 
     def answer(self, tensors: Tensors, arithmetic: Arithmetic, device: str) -> Answer:
-        how, inputs, lower_bound = self.forward.differentiation, self.forward_inputs(tensors), self.context.lower_bound
+        how, inputs = self.forward.differentiation, self.forward_inputs(tensors)
         if how.as_written:
-            both = partial(self._with_gradients, how.as_written)
-            return DerivedAnswer(Derived(both, tensors, arithmetic, 0, self.gradients, lower_bound))
+            masks = how.undefined(inputs)
+            masks |= {own: masks[name] for name, own in self.gradients.items() if name in masks}
+            return DerivedAnswer(Derived(self._recorded, tensors, arithmetic, 0, self.gradients, masks))
         forward = self.forward.reference.answer(inputs, arithmetic, device)
         self.zero_undefined_upstream(tensors, forward)
         if how.by_hand:
@@ -132,8 +136,15 @@ class _BothPasses:
             return {own: found[own] for own in self.gradients.values()}
 
         strict = replace(arithmetic, declared=(*arithmetic.declared, "as_written"))
-        derived = Derived(gradients, tensors, strict if how.rounds_as_kernels_may else arithmetic, 0, {}, lower_bound)
+        derived = Derived(
+            Recorded(gradients), tensors, strict if how.rounds_as_kernels_may else arithmetic, 0, self.gradients
+        )
         return DerivedAnswer(derived, forward.expected)
+
+    @cached_property
+    def _recorded(self) -> Recorded:
+        assert self.forward.differentiation.as_written is not None
+        return Recorded(partial(self._with_gradients, self.forward.differentiation.as_written))
 
     def _with_gradients(self, call: Call, tensors: Tensors) -> Tensors:
         results, pullback = _reference_vjp(call, self.forward_inputs(tensors), list(self.gradients))

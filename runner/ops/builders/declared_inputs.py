@@ -9,8 +9,9 @@ from torch import Tensor
 
 from runner.core.errors import MalformedCase, ReferenceFault, describe
 from runner.ops.builders.function import named_values
-from runner.ops.draw import OTHER_RANDOM, Draw, Probe, Tensors
-from runner.ops.general_probes import general_probes
+from runner.ops.draw import Draw, Probe, Tensors
+from runner.ops.files.hints import SpecialInputs
+from runner.ops.general_probes import FREE, Bounds
 from runner.opspec.outline import outline_of
 from runner.opspec.shape import Shape
 from runner.standalone.calling import kind_of
@@ -19,34 +20,35 @@ from runner.standalone.signatures import Callee
 # For integers of more than one byte that have no `low` and `high`. Their products and sums then do not overflow.
 USUAL_INTEGER_RANGE = 100
 SPECIAL = "special_inputs"
-# Without floats to vary, so many further plain draws take the place of the probes.
-PLAIN_DRAWS = 3
 
 
 class DeclaredInputs:
-    def __init__(self, make: Callee | None, special_inputs: Mapping[str, str]) -> None:
+    def __init__(self, make: Callee | None, special_inputs: Mapping[str, SpecialInputs]) -> None:
         self._make, self._special_inputs = make, special_inputs
 
-    def probes(self, free_inputs: int, blended: bool) -> list[Probe]:
-        """`make` itself gives the values of the special probes."""
-        special = [Probe(SPECIAL, words, variant=number) for number, words in enumerate(self._special_inputs.values())]
-        return special + (general_probes(free_inputs, blended) or [OTHER_RANDOM] * (1 if blended else PLAIN_DRAWS))
+    def probes(self) -> list[Probe]:
+        """`make` itself gives the values of these."""
+        return [
+            Probe(SPECIAL, each.words, variant=number, argument=each.argument)
+            for number, each in enumerate(self._special_inputs.values())
+        ]
 
-    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> list[Tensor]:
-        """Fills the tensors, and gives those that are standard normal."""
-        made, free = self._made(shape, tensors, draw), []
+    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> dict[str, Bounds]:
+        """Fills the tensors, and gives the bounds of the floats that `make` leaves to it."""
+        made, bounds = self._made(shape, tensors, draw), {}
         for name, tensor in tensors.items():
             low, high = shape.op.formulas.inputs[name].bounds(shape)
             if name in made:
                 tensor.copy_(made[name])
             elif not tensor.is_floating_point():
                 _fill_integers(tensor, low, high, draw)
-            elif low is None and high is None:
-                draw.fill_normal(tensor)
-                free.append(tensor)
             else:
-                _fill_range(tensor, low, high, draw)
-        return free
+                bounds[name] = low, high
+                if bounds[name] == FREE:
+                    draw.fill_normal(tensor)
+                else:
+                    _fill_range(tensor, low, high, draw)
+        return bounds
 
     def _made(self, shape: Shape, tensors: Tensors, draw: Draw) -> Tensors:
         if not self._make:

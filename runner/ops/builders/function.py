@@ -1,8 +1,8 @@
 """Builds a problem around any plain PyTorch function: it learns the results from one run, and derives their budgets."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from inspect import Parameter
 from typing import Any
 
@@ -11,17 +11,18 @@ from torch import Tensor
 
 from runner.core.errors import MalformedCase
 from runner.numerics.answer import Answer, DerivedAnswer
-from runner.numerics.derived import Derived
+from runner.numerics.derived import Derived, Recorded
 from runner.numerics.derived.blocks import run_as_written
 from runner.numerics.derived.wide_tensor import eager
-from runner.numerics.formats import ITEM_BYTES, Arithmetic
+from runner.numerics.formats import FORMATS, ITEM_BYTES, Arithmetic
 from runner.ops.builders.flop_count import FlopCount
 from runner.ops.builders.observation import observe
-from runner.ops.builders.shared import half_of, other_conventions, parameter_of
-from runner.ops.draw import OTHER_RANDOM, Draw, Probe, Tensors, spec_of
+from runner.ops.builders.shared import half_of, other_conventions
+from runner.ops.draw import OTHER_RANDOM, RANDOM, Draw, Probe, Tensors, empty_tensors, spec_of
 from runner.ops.files.kinds import FunctionCode
-from runner.ops.general_probes import general_probes
+from runner.ops.general_probes import Bounds, general_probes, probed
 from runner.ops.problem import BuildContext, Differentiation, Inputs, Mistake, Problem, Reference
+from runner.ops.step_probes import step_probes
 from runner.opspec.outline import Cost, Outline, outline_of
 from runner.opspec.shape import Shape
 from runner.opspec.tensors import Specs, total_elements
@@ -31,7 +32,11 @@ from runner.standalone.signatures import Callee
 # A repro script can spell values of these types.
 PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype)
 # For an unknown op, any wider budget could excuse a fault that has nothing to do with precision.
-HINTED_PRECISIONS = ("tf32", "bf16_operands")
+HINTED_PRECISIONS = ("tf32", "bf16_operands", "half_scores", "half_accumulate")
+# Without floats to vary, so many further plain draws take the place of the probes.
+PLAIN_DRAWS = 3
+# The probes that steer values hold the whole reference under autograd.
+MOST_ELEMENTS_TO_STEER = 2**22
 
 
 @dataclass(frozen=True)
@@ -52,26 +57,26 @@ class PlainFunction:
     """A reference, with the way to draw its inputs."""
 
     callee: Callee
-    # Fills the tensors with a plain draw. It gives the floats that are mere noise, which probes may vary.
-    draw: Callable[[Shape, Tensors, Draw], list[Tensor]]
-    probes: Callable[[int, bool], list[Probe]] = general_probes  # for so many of those
+    # Fills the tensors with a plain draw. It gives the bounds of the floats that are mere noise, which probes may vary.
+    draw: Callable[[Shape, Tensors, Draw], dict[str, Bounds]]
+    special_probes: Sequence[Probe] = ()  # whose values `draw` itself gives
+    undefined: Callee | None = None  # gives masks of the inputs and the results, for the slots that hold nothing
     outline: Callable[[Shape], Outline] = outline_of  # without the results
     finds_updates: bool = False  # whether all inputs that it changes are results
     finish: Callable[[Problem, Observed], Problem] = lambda problem, observed: problem  # at every shape
 
     def fill(self, shape: Shape, tensors: Tensors, draw: Draw) -> None:
-        draw.probe.apply(self.draw(shape, tensors, draw), draw)
+        draw.probe.apply(probed(tensors, self.draw(shape, tensors, draw)), draw)
 
 
 def problem_of_function(function: PlainFunction, shape: Shape, context: BuildContext) -> Problem:
-    outline, free_inputs = function.outline(shape), 1
+    outline, bounds = function.outline(shape), dict[str, Bounds]()
 
     def fill(tensors: Tensors, draw: Draw) -> None:
-        nonlocal free_inputs
-        free_inputs = len(function.draw(shape, tensors, draw))
+        bounds.update(probed(tensors, function.draw(shape, tensors, draw)).bounds)
 
     observed = observe(outline, fill, partial(_observed, function, outline), context)
-    return _problem_at(function, observed, free_inputs, context, shape)
+    return _problem_at(function, observed, bounds, context, shape)
 
 
 def caller(callee: Callee, outline: Outline) -> Callable[[Tensors], Tensors]:
@@ -118,43 +123,76 @@ def _observed(function: PlainFunction, outline: Outline, tensors: Tensors) -> Ob
 
 
 def _problem_at(
-    function: PlainFunction, observed: Observed, free_inputs: int, context: BuildContext, shape: Shape
+    function: PlainFunction, observed: Observed, bounds: dict[str, Bounds], context: BuildContext, shape: Shape
 ) -> Problem:
     """At another shape than the observed one, each answer has the true sizes of the results."""
-    problem_at = partial(_problem_at, function, observed, free_inputs, context)
+    problem_at = partial(_problem_at, function, observed, bounds, context)
     outline, code = _completed(function.outline(shape), function.callee, observed), shape.op.code
     assert isinstance(code, FunctionCode)
-    call = caller(function.callee, outline)
+    recorded = Recorded(call := caller(function.callee, outline))
+
+    def undefined(tensors: Tensors) -> Tensors:
+        return _masks(function.undefined(named_values(outline) | tensors), outline) if function.undefined else {}
+
+    def padding(tensors: Tensors) -> Tensors:
+        return {name: mask for name, mask in undefined(tensors).items() if name in tensors}
 
     def answer(tensors: Tensors, arithmetic: Arithmetic, device: str) -> Answer:
-        return DerivedAnswer(Derived(call, tensors, arithmetic, 0, lower_bound=context.lower_bound))
+        return DerivedAnswer(Derived(recorded, tensors, arithmetic, 0, undefined=undefined(tensors)))
 
     def mistakes(tensors: Tensors, result: str) -> Iterator[Mistake]:
         for words, other, _ in other_conventions(shape, tensors):
             yield Mistake(words, problem_at(other).reference.answer if other else None, tensors)
 
+    @cache
+    def own_probes(arithmetic: Arithmetic) -> list[Probe]:
+        if not bounds or total_elements(outline.layout.inputs) > MOST_ELEMENTS_TO_STEER:
+            return []
+        tensors = empty_tensors(outline.layout.inputs)
+        with context.step("while running the reference"):
+            plain = probed(tensors, function.draw(shape, tensors, Draw(RANDOM, arithmetic, context.seed, 0)))
+            return step_probes(recorded, plain)
+
+    def probes(arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+        general = general_probes(bounds, blended) or [OTHER_RANDOM] * (1 if blended else PLAIN_DRAWS)
+        return [*function.special_probes, *general, *([] if blended else own_probes(arithmetic))]
+
     inputs = Inputs(
-        fill=partial(function.fill, shape),
-        probes=lambda arithmetic, blended: function.probes(free_inputs, blended),
-        plain_probes=(OTHER_RANDOM, OTHER_RANDOM),
-        negation=code.negation,
+        fill=partial(function.fill, shape), probes=probes, plain_probes=(OTHER_RANDOM, OTHER_RANDOM), padding=padding
     )
     reference = Reference(
         answer=answer,
         values=lambda tensors, arithmetic, device: run_as_written(call, tensors),
         may_refuse_probes=True,
         mistakes=mistakes,
-        parameter=parameter_of(shape, code.factor, problem_at),
         precisions=tuple(name for name in HINTED_PRECISIONS if name in (code.precisions or HINTED_PRECISIONS)),
     )
     problem = Problem(
         **vars(outline),
         inputs=inputs,
         reference=reference,
-        differentiation=Differentiation(as_written=call),
+        differentiation=Differentiation(as_written=call, undefined=undefined),
         half=partial(half_of, shape, problem_at),
     )
     return function.finish(problem, observed)
+
+
+def _masks(returned: Any, outline: Outline) -> Tensors:
+    """Checks what a case's `undefined` gives, and leaves out the masks that hide nothing."""
+    if not isinstance(returned, Mapping):
+        raise MalformedCase(f"undefined must return a dict of masks, not {kind_of(returned)}")
+    for name, mask in returned.items():
+        if not (spec := outline.layout.tensors.get(name)):
+            raise MalformedCase(f"undefined returns {name}, which is neither an input nor a result")
+        if not isinstance(mask, Tensor) or mask.dtype != torch.bool or not 0 < mask.dim() <= len(spec.dims):
+            raise MalformedCase(f"undefined must give {name} a bool tensor over its first axes, not {kind_of(mask)}")
+        if name in outline.layout.inputs and mask.shape != spec.dims[: mask.dim()]:
+            raise MalformedCase(
+                f"undefined masks {name} with the shape {list(mask.shape)}, but it is {list(spec.dims)}"
+            )
+        if name in outline.layout.inputs and spec.dtype not in FORMATS:
+            raise MalformedCase(f"undefined masks {name}, but only an input of floats can be poisoned")
+    return {name: mask for name, mask in returned.items() if mask.any()}
 
 
 def _completed(outline: Outline, callee: Callee, observed: Observed) -> Outline:

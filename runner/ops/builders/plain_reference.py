@@ -1,5 +1,6 @@
 """Builds the problem of an op or a case that names a plain reference, and declares its inputs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,28 +20,30 @@ def from_reference(shape: Shape, context: BuildContext) -> Problem:
     code = shape.op.code
     assert isinstance(code, PlainReference)
     with context.step("while loading the reference"):
-        reference, make = _functions_of(shape.op, code)
+        reference, make, undefined = _functions_of(shape.op, code)
     inputs = DeclaredInputs(make, code.special_inputs)
     finish = partial(with_argument_warnings, options_are_off=code.is_bundled)
-    function = PlainFunction(callee=reference, draw=inputs.draw, probes=inputs.probes, finish=finish)
+    function = PlainFunction(
+        callee=reference, draw=inputs.draw, special_probes=inputs.probes(), undefined=undefined, finish=finish
+    )
     return problem_of_function(function, shape, context)
 
 
 def unused_fields(op: Op) -> list[str]:
     """Lists the fields of a case that neither its own keys nor its functions use."""
     assert isinstance(op.code, PlainReference)
-    reference, make = _functions_of(op, op.code)
+    functions = _functions_of(op, op.code)
     if not isinstance(op.code, CaseReference):  # an op's file may declare fields for its kernels alone
         return []
     expressions = [value for operand in op.formulas.inputs.values() for value in vars(operand).values()]
     expressions += [op.formulas.flops, *(condition.holds for condition in op.formulas.requires)]
     used = {name for expression in expressions for name in getattr(expression, "names", ())}
-    used |= {*reference.names, *(make.names if make else ()), *COMMON_FIELDS}
+    used |= {*COMMON_FIELDS, *(name for function in functions if function for name in function.names)}
     return [name for name in op.fields if name not in used]
 
 
-def load_checked(key: str, target: str, op: Op, tensors: list[str]) -> Callee:
-    """Loads a case's `reference` or `make` function. It must take all `tensors`, and need nothing that is lacking."""
+def load_checked(key: str, target: str, op: Op, tensors: list[str], optional: Sequence[str] = ()) -> Callee:
+    """Loads one of a case's functions. It must take all `tensors`, and need nothing that is lacking."""
     try:
         function = find_function(target)
     except UsageError as error:
@@ -52,9 +55,9 @@ def load_checked(key: str, target: str, op: Op, tensors: list[str]) -> Callee:
     name = target.rpartition(":")[2]
     if untaken := [each for each in tensors if each not in callee.names]:
         raise unknown("parameter", untaken[0], callee.defaults, f" under inputs: the {key} {name} does not take it")
-    offered = {*tensors, *op.fields, *op.formulas.arguments, *op.derived, "probe"}
+    offered = {*tensors, *optional, *op.fields, *op.formulas.arguments, *op.derived, "probe"}
     if lacking := [each for each in callee.required if each not in offered]:
-        kinds = "a field or an input" if tensors else "a field"
+        kinds = "a field or an input" if tensors or optional else "a field"
         raise UsageError(f"{key}: {name} needs '{lacking[0]}': add it to the case as {kinds}.")
     return callee
 
@@ -79,6 +82,8 @@ def with_argument_warnings(problem: Problem, observed: Observed, options_are_off
     return replace(problem, warnings=warnings)
 
 
-def _functions_of(op: Op, code: PlainReference) -> tuple[Callee, Callee | None]:
+def _functions_of(op: Op, code: PlainReference) -> tuple[Callee, Callee | None, Callee | None]:
     reference = load_checked("reference", code.reference, op, list(op.formulas.inputs))
-    return reference, load_checked("make", code.make, op, []) if code.make else None
+    make = load_checked("make", code.make, op, []) if code.make else None
+    undefined = load_checked("undefined", code.undefined, op, [], list(op.formulas.inputs)) if code.undefined else None
+    return reference, make, undefined

@@ -10,6 +10,7 @@ from runner.ops.builders.function import Observed, PlainFunction, caller, proble
 from runner.ops.builders.plain_reference import load_checked, with_argument_warnings
 from runner.ops.draw import OTHER_RANDOM, RANDOM, Draw, Probe, Tensors
 from runner.ops.files.kinds import Samples
+from runner.ops.general_probes import FREE, Bounds
 from runner.ops.problem import BuildContext, Problem
 from runner.opspec.op import Op
 from runner.opspec.shape import Shape
@@ -62,14 +63,14 @@ class _SampleInputs:
         ]
         self._redraw: Redraw | None = None
 
-    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> list[Tensor]:
+    def draw(self, shape: Shape, tensors: Tensors, draw: Draw) -> dict[str, Bounds]:
         """The first draw is the samples themselves."""
         redraw = REDRAWS[-1]
         if draw.number or draw.redraw:
             redraw = self._redraw = self._redraw or self._choose(Draw(RANDOM, draw.arithmetic, 0, 1))
         for name, tensor in tensors.items():
             tensor.copy_(redraw(self._samples[name], draw) if name in self._free else self._samples[name])
-        return [tensors[name] for name in self._free]
+        return dict.fromkeys(self._free, FREE)
 
     def _choose(self, draw: Draw) -> Redraw:
         def undefined(redraw: Redraw) -> float:

@@ -87,7 +87,7 @@ def is_for_upstream(probe: Probe) -> bool:
 
 def fill_upstream(upstream: Tensors, draw: Draw) -> None:
     """`upstream` has each gradient under the name of its result."""
-    apply: Callable[..., None] = draw.probe.apply if is_for_upstream(draw.probe) else _beside_a_forward_probe
+    apply: Callable[..., object] = draw.probe.apply if is_for_upstream(draw.probe) else _beside_a_forward_probe
     for name, tensor in upstream.items():
         draw.fill_normal(tensor)
         if tensor.numel():

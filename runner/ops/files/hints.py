@@ -22,3 +22,11 @@ class Factor:
     value: Expression  # the one in force, also while the field is unset
     result: str  # that shows it
     causes: Mapping[float, str] = field(default_factory=dict)  # by the factor, to two places
+
+
+@dataclass(frozen=True)
+class SpecialInputs:
+    """One value of `make`'s argument `probe`."""
+
+    words: str  # that follow "wrong"
+    argument: str | None = None  # that a kernel must name to be given these inputs

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 from runner.core.job import OF_REFERENCE
 from runner.numerics.formats import value_range
-from runner.ops.files.hints import Factor, Negation
+from runner.ops.files.hints import Factor, Negation, SpecialInputs
 from runner.opspec.code import JUDGING_BYTES, Code
 from runner.opspec.op import HuntHints
 from runner.opspec.shape import ImpossibleShape, Shape
 from runner.opspec.tensors import Layout, total_elements
 
 LARGEST_INPUT_BYTES = 2**40
-# A derived budget runs its reference six times, so a hunt gives all checks only to small shapes.
+# A derived budget may replay its reference many times, so a hunt gives all checks only to small shapes.
 DERIVED_HUNT = HuntHints(holds_other_fields=True, bytes_per_second=3e6, most_effort_in_full=0.15)
 
 
@@ -79,7 +79,8 @@ class PlainReference(FunctionCode):
     inspector = "runner.ops.builders.plain_reference:unused_fields"
 
     make: str | None = None
-    special_inputs: Mapping[str, str] = field(default_factory=dict)  # the values of make's `probe`, each in words
+    special_inputs: Mapping[str, SpecialInputs] = field(default_factory=dict)  # by the value of make's `probe`
+    undefined: str | None = None  # the function that masks the slots which hold nothing
     is_bundled: bool = False
 
     @property

@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from runner.core.errors import UsageError, blaming
 from runner.numerics.formats import PRECISIONS, TENSOR_DTYPES
-from runner.ops.files.hints import Factor, Negation
+from runner.ops.files.hints import Factor, Negation, SpecialInputs
 from runner.ops.files.kinds import DERIVED_HUNT, DescribedCode, HandDerived, PlainReference
 from runner.ops.files.op_keys import FieldKeys, OpKeys
 from runner.opspec.boundaries import NAMED_VALUES
@@ -102,9 +102,14 @@ class _Reader:
         }
         if not keys.reference:
             return HandDerived(module=str(keys.module), **hints)
-        special = self.each("probes", str)
+        special = self.each("probes", self._special_inputs)
         return PlainReference(
-            reference=keys.reference, result_names=names, make=keys.make, special_inputs=special, **hints
+            reference=keys.reference,
+            result_names=names,
+            make=keys.make,
+            undefined=keys.undefined,
+            special_inputs=special,
+            **hints,
         )
 
     def hunt_hints(self, fields: Mapping[str, Field]) -> HuntHints:
@@ -183,6 +188,12 @@ class _Reader:
         own = mapping(given, ("when", "set", "front"))
         changes = {name: self.expression(value) for name, value in mapping(own.get("set"), self._names).items()}
         return Halving(self.expression(own.get("when", True)), changes, boolean("front", own.get("front", False)))
+
+    def _special_inputs(self, given: Any) -> SpecialInputs:
+        own = mapping(given, ("words", "argument")) if isinstance(given, dict) else {"words": given}
+        return SpecialInputs(
+            str(own.get("words")), own.get("argument") and name_of("field", own["argument"], self._names)
+        )
 
     def _factor(self, given: Any, results: Collection[str]) -> Factor:
         own = mapping(given, ("name", "value", "result", "causes"))

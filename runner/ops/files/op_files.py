@@ -12,7 +12,7 @@ from runner.core.errors import UsageError, blaming, describe
 from runner.core.host import BUNDLED
 from runner.ops.files.kinds import PlainReference
 from runner.ops.files.op_description import described_op
-from runner.ops.files.own_reference import located
+from runner.ops.files.own_reference import FUNCTION_KEYS, located
 from runner.ops.files.shape_class import ShapeClass, op_of_class
 from runner.opspec.op import Op
 from runner.reading.files import DEEPEST, read_yaml
@@ -41,7 +41,7 @@ def op_named(library: Library, given: str) -> Op:
                 "an op needs inputs and a reference or a module, or must name the shape's class in _target_."
             )
         folder = library.folder_of(path)
-        content |= {key: located(key, content.get(key), folder or path.parent) for key in ("reference", "make")}
+        content |= {key: located(key, content.get(key), folder or path.parent) for key in FUNCTION_KEYS}
         # A worker notes the files of users that it loads, but not this package's own.
         module = content.get("module") or content["reference"].rpartition(":")[0]
         bundled = Path(__file__).parents[3] / f"{module.replace('.', '/')}.py"

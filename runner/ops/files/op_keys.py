@@ -42,8 +42,15 @@ class OpKeys(Struct):
     may_return_updates: Annotated[bool, meaning("Whether a kernel may return their new values instead")] = False
     reference: Annotated[str | None, meaning("A plain PyTorch function, from which the budget is derived")] = None
     make: Annotated[str | None, meaning("A function that gives inputs for which noise will not do")] = None
+    undefined: Annotated[
+        str | None, meaning("A function that masks unused slots, [as in a case](references.md#the-case-file)")
+    ] = None
     probes: Annotated[
-        dict[str, Text], meaning('Values for `make`\'s argument `probe`, each with words that follow "wrong"')
+        Names,
+        meaning(
+            'Values for `make`\'s argument `probe`, each with `words` that follow "wrong", and perhaps the `argument` '
+            "that a kernel must name to get them"
+        ),
     ] = {}
     module: Annotated[
         str | None, meaning("For a built-in op, in place of `reference`: the module with its `DEFINITION`")
@@ -65,12 +72,15 @@ class OpKeys(Struct):
     precisions: Annotated[Any, meaning("The values of `precision=` that a diagnosis may suggest")] = None
     negation: Annotated[
         Names | None,
-        meaning("`inputs` whose negation multiplies each result by its entry in `signs`. That saves references"),
+        meaning(
+            "With `module`: `inputs` whose negation multiplies each result by its entry in `signs`. "
+            "That saves references"
+        ),
     ] = None
     factor: Annotated[
         Names | None,
         meaning(
-            "A field that kernels get wrong by a factor: its `name`, its `value`, the `result` that "
+            "With `module`, a field that kernels get wrong by a factor: its `name`, its `value`, the `result` that "
             "shows it, and known `causes`"
         ),
     ] = None

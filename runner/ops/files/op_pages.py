@@ -49,11 +49,12 @@ def page(op: Op, kernels: Mapping[str, list[str]]) -> Iterator[str]:
     fields = {name: _field(field) for name, field in op.fields.items() if name not in COMMON_FIELDS}
     tensors = {name: _tensor(operand) for name, operand in {**op.formulas.inputs, **op.formulas.outputs}.items()}
     used = [name for operand in op.formulas.inputs.values() for name in (*operand.shape.names, *operand.dtype.names)]
+    special = op.code.special_inputs if isinstance(op.code, PlainReference) else {}
     sections: dict[str, Mapping[str, str]] = {
         "Fields": fields,
         "Tensors": tensors,
         "Where": {name: op.derived[name] for name in used if name in op.derived},
-        "Special inputs": op.code.special_inputs if isinstance(op.code, PlainReference) else {},
+        "Special inputs": {name: each.words for name, each in special.items()},
         "Kernels": {backend: ", ".join(names) for backend, names in kernels.items() if names},
     }
     for title, rows in ((title, rows) for title, rows in sections.items() if rows):

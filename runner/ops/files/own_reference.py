@@ -17,7 +17,8 @@ from runner.reading.files import existing_file
 from runner.reading.values import listed, mapping, untyped
 
 # They describe the op. Every other key of such a case is a field.
-OP_KEYS = ("reference", "inputs", "updates", "make", "requires", "outputs", "flops")
+OP_KEYS = ("reference", "inputs", "updates", "make", "undefined", "requires", "outputs", "flops")
+FUNCTION_KEYS = ("reference", "make", "undefined")
 
 
 def op_of_reference(content: Mapping[str, Any]) -> Op:
@@ -53,7 +54,7 @@ def op_of_reference(content: Mapping[str, Any]) -> Op:
 
 def located(key: str, value: Any, folder: Path) -> Any:
     """Gives the value of a key, with the path of a function's file made absolute."""
-    if key not in ("reference", "make") or value is None:
+    if key not in FUNCTION_KEYS or value is None:
         return value
     source, _, function = str(value).strip().rpartition(":")
     is_module = all(part.isidentifier() for part in source.split("."))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from runner.numerics.formats import Arithmetic
 from runner.ops.draw import BLEND, Draw, Probe
-from runner.ops.patterns import absorbed_tail, balanced_needles, needle_phases
+from runner.ops.patterns import OUTLIER, absorbed_tail, balanced_needles, edge_positions, needle_phases
 
 # The needles' pattern repeats after this many rows or columns, which keeps its table small.
 MOST_SUMS = 256
@@ -25,13 +25,15 @@ def matmul_probes(m: int, n: int, k: int, arithmetic: Arithmetic, blended: bool)
     needles.append(Probe("needles", "when only the steps of K at the ends of tiles are not zero", _needles, ENDS))
     if blended:
         return [*needles, Probe(BLEND, apply=_blend)]
-    same_sign = [
+    # A running sum in half precision loses the small terms of these.
+    absorbing = [
         Probe("large_values", "when the terms are of one sign and their sum is large", _large_values),
         Probe("long_sum", "when many small terms follow a large one", _long_sum),
+        Probe("peaked", "when both operands have outliers at their ends and at the edges of tiles", _outliers),
     ]
     return [
         *needles,
-        *([] if arithmetic.sums.unit_roundoff else same_sign),
+        *([] if arithmetic.sums.unit_roundoff else absorbing),
         Probe("small_values", "when the inputs are small", _small_values),
         Probe("mixed_scales", "when rows and columns differ widely in scale", _mixed_scales),
         Probe("zeros", "when the inputs are all zero", _zeros),
@@ -102,8 +104,16 @@ def _zeros(a: Tensor, b: Tensor, draw: Draw) -> None:
 def _zero_channel(a: Tensor, b: Tensor, draw: Draw) -> None:
     for operand in (a, b):
         rows, columns = operand.shape[-2:]
-        operand[..., rows // 2, :] = 0
-        operand[..., columns // 2] = 0
+        operand[..., [rows // 2, *edge_positions(rows)[: rows // 4]], :] = 0
+        operand[..., [columns // 2, *edge_positions(columns)[: columns // 4]]] = 0
+
+
+def _outliers(a: Tensor, b: Tensor, draw: Draw) -> None:
+    """Each row of a and each column of b has one. Where two meet, their product is still finite in float16."""
+    places = torch.tensor(edge_positions(a.shape[1]))
+    for operand in (a, b.mT):
+        rows = torch.arange(operand.shape[-2])
+        operand[..., rows, places[rows % len(places)]] *= OUTLIER
 
 
 def _blend(a: Tensor, b: Tensor, draw: Draw) -> None:

@@ -167,7 +167,7 @@ def from_log_softmax(logits, target, ignore_index):
 
 
 @wrong("cross_entropy", "ignore_index")
-def ignored_targets_count(logits, target):
+def ignored_targets_count(logits, target, ignore_index):
     return loss(logits, target, logits.float().logsumexp(-1))
 
 

@@ -113,12 +113,17 @@ def softmax(x):
 
 @right(softmax)
 @right(softmax, dtype="float32")
-def online_softmax(x):
-    top, total = torch.full((len(x), 1), -torch.inf), 0
+def online_softmax(x, lowest=-3e38):
+    top, total = torch.full((len(x), 1), lowest), 0
     for part in x.float().split(64, -1):
         new_top = torch.maximum(top, part.amax(-1, keepdim=True))
         total, top = total * (top - new_top).exp() + (part - new_top).exp().sum(-1, keepdim=True), new_top
     return ((x.float() - top).exp() / total).to(x.dtype)
+
+
+@wrong(softmax)
+def nan_after_a_masked_tile(x):
+    return online_softmax(x, -torch.inf)
 
 
 @right(softmax, dtype="float32")

@@ -29,7 +29,7 @@ def flash(q, k, v):
     return online(_masked(_scores(q, k)), v, 16, weights=q.dtype)[0].to(q.dtype)
 
 
-@right(causal_attention)
+@right(causal_attention, precision=["half_scores"])
 def eager_attention(q, k, v):
     return _masked(q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1) @ v
 
