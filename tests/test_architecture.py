@@ -26,11 +26,13 @@ ENGINE = {
 HOMONYMS = {
     "alpha": ["report/html/charts.py"],  # an opacity
     "batch": ["core/record.py", "sweep/batches.py"],  # a cluster's
+    # Torch's functions, in the lists of its autocast.
+    **dict.fromkeys(["cross_entropy", "layer_norm", "normalize", "softmax"], ["numerics/derived/placement.py"]),
     "gate": ["core/record.py", "execution/timing_step.py"],  # min_speedup's
     "hidden": ["cli/listing.py"],  # a column of the table of models
     # The key out=, torch's own argument, and the buffer that any kernel may name.
     "out": [
-        *("config/keys.py", "config/settings.py", "numerics/derived/operators.py"),
+        *("config/keys.py", "config/settings.py", "numerics/derived/as_written.py", "numerics/derived/operators.py"),
         *("standalone/calling.py", "standalone/signatures.py", "sweep/inspection.py"),
     ],
     "scale": ["report/html/charts.py"],  # of an axis

@@ -12,18 +12,16 @@ from runner.core.errors import ReferenceFault, UsageError, first_line
 from runner.core.job import KernelRef
 from runner.core.record import Benchmark
 from runner.ops.files.kinds import FunctionCode
-from runner.opspec.code import JUDGING_BYTES
+from runner.opspec.code import RESULT_COPIES
 from runner.opspec.expressions import Expression
 from runner.opspec.fields import COMMON_FIELDS, Dtype, Field
 from runner.opspec.formulas import Formulas
 from runner.opspec.op import Op
 from runner.opspec.shape import Shape
-from runner.opspec.tensors import Layout, total_elements
+from runner.opspec.tensors import Layout, total_bytes
 
 # Solutions are written for CUDA, and build or move their tensors without asking.
 NEEDS_CUDA = re.compile("CUDA_HOME|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|[Nn]inja is required")
-# A weight is held in float64, and often once more by the reference.
-BYTES_FOR_A_WEIGHT = 2 * 8
 
 # The solution files of a folder, each as a kernel, by whatever their format calls a problem.
 Solutions = Mapping[Hashable, list[tuple[Path, KernelRef]]]
@@ -49,8 +47,7 @@ class BenchmarkCode(FunctionCode):
 
     def judging_bytes(self, layout: Layout) -> int:
         """Makes no guess at the results before they are known, as the largest input is often a weight."""
-        wide_inputs = sum(spec.numel for spec in layout.inputs.values() if spec.nbytes > spec.numel)
-        return JUDGING_BYTES * total_elements(layout.results) + BYTES_FOR_A_WEIGHT * wide_inputs
+        return RESULT_COPIES * total_bytes(layout.results)
 
     def record_parts(self, shape: Shape, solution: str | None) -> dict[str, Any]:
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -11,14 +11,13 @@ import torch
 from runner.benchmarks.conduct import SolutionWatch, first_functions
 from runner.core.backend import Backend
 from runner.core.crash_context import CrashContext
-from runner.core.errors import ReferenceFault, Unavailable
+from runner.core.errors import ReferenceFault, Unavailable, is_out_of_memory
 from runner.core.job import Job, KernelRef
 from runner.core.kernel import Kernel
 from runner.core.openmp_waiting import WAITING
 from runner.core.process_state import AT_IMPORT, UserState
 from runner.core.record import Benchmark, Record, to_plain, typed
 from runner.ops.builders.function import Observed
-from runner.ops.general_probes import MILD_BLEND
 from runner.ops.problem import BenchmarkRules, BuildContext, Problem
 from runner.timing.sampling import measure
 
@@ -68,7 +67,11 @@ class PublicRules(BenchmarkRules):
         speedup = record.perf.speedup if record.perf and record.baseline == "reference" else None
         # For the benchmark too, a solution that raises is wrong.
         with suppress(Exception), UserState(AT_IMPORT).active(), torch.no_grad():
-            found = self.upstream_check(job, kernel, backend.device)
+            try:
+                found = self.upstream_check(job, kernel, backend.device)
+            except Exception as error:
+                found = None if is_out_of_memory(error) else found  # our own buffers may be what it lacks
+                raise
             if found and found.passed and job.timed and not speedup:
                 watch = partial(backend.stopwatch, cache=job.perf.cache or backend.usual_cache)
                 WAITING.spin()
@@ -88,12 +91,11 @@ def loading(context: BuildContext) -> AbstractContextManager[None]:
 
 def as_public_problem(problem: Problem, observed: Observed, rules: PublicRules, notes: Sequence[str]) -> Problem:
     # Layers and loops cost more than the inputs show.
-    elements = max(problem.cost.replayed_elements, observed.elements)
+    elements = max(problem.cost.replayed_elements, observed.count.elements)
     return replace(
         problem,
-        cost=replace(problem.cost, replayed_elements=elements, replayed_steps=observed.steps),
+        cost=replace(problem.cost, replayed_elements=elements),
         calling=replace(problem.calling, clobbers=observed.clobbers),
-        inputs=replace(problem.inputs, milder_blends=(MILD_BLEND,)),
         reference=replace(problem.reference, allows_transforms=True, must_depend_on_inputs=True),
         warnings=lambda names: list(notes),
         benchmark=rules,

@@ -18,6 +18,7 @@ from runner.harness.arguments import Conditions
 from runner.harness.input_set import InputSet
 from runner.harness.kernel_harness import KernelHarness, Outcome
 from runner.harness.vetting import NothingToJudge
+from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import Verdict
 from runner.ops.draw import BLEND, Probe, Tensors
 from runner.ops.problem import Problem
@@ -41,7 +42,7 @@ class Checker:
     def __init__(self, harness: KernelHarness) -> None:
         self.harness, self.master, self.job = harness, harness.master, harness.job
         self.problem, self.arithmetic = self.master.problem, self.master.terms.arithmetic
-        self.effort = Effort.of(self.job, self.problem)
+        self.effort = Effort.of(self.job, self.problem, self.master.device != "cpu")
         self.tally = Tally(self.job, self.master.terms.waived)
         self.weak = WeakChecks(self.master)
         self.failing_call: dict[str, Any] = {}
@@ -49,6 +50,7 @@ class Checker:
         self.refusal: str | None = None  # of that call, if the kernel raised what may also be a fault
         self.compile_ms: float | None = None  # for the first call
         self._numbers = itertools.count()
+        self.tried: list[Probe] = []  # those that the call of half the size has taken care of
         self.paddings_tried: set[str] = set()
         self._config = ""  # of the last judged call, if its kernel is autotuned
         self._last: _LastCall | None = None
@@ -63,8 +65,15 @@ class Checker:
         return self.tally.wants(check)
 
     def probes(self, blended: bool) -> list[Probe]:
-        probes, named = self.problem.inputs.probes(self.arithmetic, blended), (None, *self.harness.kernel.names)
-        return [probe for probe in probes if self.wants(probe.check) and probe.argument in named]
+        return [probe for probe in self.usable_probes(self.arithmetic, blended) if self.wants(probe.check)]
+
+    def usable_probes(self, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
+        """Lists those that are not waived, that the kernel takes, and that the job can afford."""
+        named, waived = (None, *self.harness.kernel.names), self.master.terms.waived
+        probes = self.problem.inputs.probes(arithmetic, blended)
+        probes = [probe for probe in probes if probe.argument in named and probe.check not in waived]
+        too_costly = [probe for probe in probes if probe.is_at_edges][self.effort.edge_calls :] if blended else []
+        return [probe for probe in probes if probe not in too_costly]
 
     def new_inputs(self, probe: Probe, problem: Problem | None = None) -> InputSet:
         return InputSet(problem or self.problem, probe, next(self._numbers), self.arithmetic)
@@ -81,9 +90,12 @@ class Checker:
             why = f"the reference raises {describe_error(error.__cause__ or error)} {inputs.probe.note}"
         else:
             return True
-        if not inputs.probe.is_optional:
-            self.weak.left_out.append(why)
+        self._leave_out(inputs, why)
         return False
+
+    def _leave_out(self, inputs: InputSet, why: str) -> None:
+        if not inputs.probe.is_optional and why not in self.weak.left_out:
+            self.weak.left_out.append(why)
 
     def change_values(self) -> None:
         """Changes to other values whose answer is known: the same ones negated, or else the other plain draw."""
@@ -108,8 +120,10 @@ class Checker:
             conditions["poisoned_output"] = None
         return {check: setting for check, setting in (conditions | more).items() if self.wants(check)}
 
-    def call(self, reuse_output: bool = False, blame: str | None = None, **more: Any) -> None:
+    def call(self, reuse_output: bool = False, blame: str | None = None, **more: Any) -> bool:
         """Makes one judged call on the current values. `more` are further conditions.
+
+        It gives False if the call does not count, because the reference itself fails on these values as well.
 
         `blame` names the check that a wrong value belongs to, in place of the plain inputs'.
         """
@@ -117,10 +131,17 @@ class Checker:
         if inputs.probe.condition:
             more |= dict([inputs.probe.condition])
         more = {check: setting for check, setting in more.items() if setting and self.wants(check)}
-        while self._call_once(reuse_output, blame, more):
-            pass
+        shares_before, counts = dict(self.tally.worst_shares), True
+        try:
+            while self._call_once(reuse_output, blame, more):
+                pass
+        except NothingToJudge as error:
+            self.tally.forget_call(shares_before)
+            self._leave_out(inputs, str(error))
+            self._last, counts = None, False
         if self.findings and self.effort.stops_at_first:
             raise StopChecking
+        return counts
 
     def _call_once(self, reuse_output: bool, blame: str | None, more: dict[str, Any]) -> bool:
         """Tells whether to call again: once a fault at the edge is left out, the same values may show another."""
@@ -131,11 +152,12 @@ class Checker:
         self.failing_call = self.harness.last_call  # if any, since a hunt's trial ends at its first finding
         self._config, shares_before = self.harness.config_in_use(), dict(self.tally.worst_shares)
         verdict, results = self.judged(outcome), outcome.results
-        self.tally.note_first_results(results, inputs.expected)
+        self.tally.note_first_results(results, self.master.answer)
         last, self._last = self._last, _LastCall(self.master.version, results, verdict.right, "no_grad" not in more)
         is_repeat = last is not None and last.version == self.master.version
 
         if not verdict.right:
+            self.master.examine_reference()
             at_the_edge = self._edge_conditions(inputs)
             self._explain(verdict, conditions, last.results if last and last.right and not is_repeat else None, blame)
             if not self.findings:
@@ -143,7 +165,7 @@ class Checker:
             is_over = self.findings and self.effort.is_hurried
             return self.tally.severity == "edge" and at_the_edge != self._edge_conditions(inputs) and not is_over
         if last and is_repeat and last.right and last.has_all_results and not more.keys() - {"guard_pages"}:
-            self.tally.note_repeat(results, last.results, inputs.expected)
+            self.tally.note_repeat(results, last.results, self.master.answer.first_part)
         elif not inputs.is_checked_overall or "autotune" in more:
             inputs.is_checked_overall = True
             self._check_overall(results, inputs)
@@ -181,16 +203,20 @@ class Checker:
     def _check_overall(self, results: Tensors, inputs: InputSet) -> None:
         if not self.problem.reference.is_vetted:
             if self.weak.has_doubts:
-                self.master.settle()
+                self.master.answer.settle()
             self.weak.observe()
         if inputs is self.plain and (found := systematic_fault(self.master, results, self.effort.explains_fully)):
             self.report(found)
         if self.wants("rms") and (found := large_error(self.master, results)):
             self.report(found)
         if inputs.probe.check not in WITH_KNOWN_GAIN:
-            results = {name: each for name, each in results.items() if inputs.expected[name].rms}
-        for name, fault in self.master.overall_faults(results).items():
-            cause = self.master.cause(name, results) if self.effort.explains_fully and not self.findings else None
+            expected = self.master.answer.first_part.expected
+            results = {name: each for name, each in results.items() if expected[name].rms}
+        for name, fault in self.master.answer.overall_faults(results).items():
+            self.master.examine_reference()
+            cause = (
+                self.master.answer.cause(name, results) if self.effort.explains_fully and not self.findings else None
+            )
             self.report(describe_overall(name, fault, inputs, cause))
 
     def _explain(self, verdict: Verdict, conditions: Conditions, previous: Tensors | None, blame: str | None) -> None:

@@ -11,20 +11,24 @@ from runner.opspec.tensors import total_bytes
 # A case's cost is its tensors or its FLOPs in these units, whichever is more. Above 1, the probes share one input.
 COST_BYTES, COST_FLOPS = 2**27, 4e9
 # A derived budget runs its reference several times, so its units are smaller.
-COST_REPLAYED_ELEMENTS, COST_REPLAYED_STEPS = 2**22, 200
+COST_REPLAYED_ELEMENTS, COST_REPLAYED_STEPS = 2**22, 1000
 # A hunt has hundreds of shapes to try, so there the probes share one input above 4 MiB or 125 MFLOP.
 HUNT_COST_FACTOR = 32
-# On a device, the unit is this long for new inputs with their reference and one judged call.
-COST_SECONDS = 0.1
+# A device that runs the reference too is taken to be so many times faster, except at launching steps. Measuring that
+# would make a job's checks depend on what had run before it.
+DEVICE_SPEEDUP = 32
 # A fault that shows in one call of five escapes 21 calls less than once in a hundred.
 CALLS = 21
 # A costly case repeats its calls only up to this many divided by its cost.
 CALLS_TIMES_COST = 42
+# The same for its calls with one probe in the first and last rows, if only their blocks need the reference, and if not.
+EDGE_CALLS_TIMES_COST = {True: 64, False: 8}
 
 
 @dataclass
 class Effort:
     cost: float
+    edge_calls: int
     blended: bool  # whether the probes share one input
     is_brief: bool  # whether it does only as much as it takes to keep a wrong kernel from being timed
     stops_at_first: bool  # finding
@@ -32,16 +36,17 @@ class Effort:
     deadline: float
 
     @classmethod
-    def of(cls, job: Job, outline: Outline) -> "Effort":
+    def of(cls, job: Job, outline: Outline, is_on_device: bool) -> "Effort":
         work, trial = outline.cost, job.trial
         cost = max(
             total_bytes(outline.layout.inputs) / COST_BYTES,
             (work.flops + (work.backward_flops or 0)) / COST_FLOPS,
             work.replayed_elements / COST_REPLAYED_ELEMENTS,
-            work.replayed_steps / COST_REPLAYED_STEPS,
-        ) * (HUNT_COST_FACTOR if trial else 1)
+        ) / (DEVICE_SPEEDUP if is_on_device else 1)
+        cost = max(cost, work.replayed_steps / COST_REPLAYED_STEPS) * (HUNT_COST_FACTOR if trial else 1)
         return cls(
             cost,
+            edge_calls=0 if trial else int(EDGE_CALLS_TIMES_COST[work.is_in_blocks] / max(1, cost)),
             blended=cost > 1,
             is_brief=job.task == "perf" or bool(trial and trial.is_one_call),
             stops_at_first=job.fail_fast or trial is not None,
@@ -61,8 +66,3 @@ class Effort:
 
     def is_out_of_time(self) -> bool:
         return monotonic() > self.deadline
-
-    def price_by_time(self, load_seconds: float, call_seconds: float) -> None:
-        """Lowers the cost of a case that would be costly on the host, but is cheap on its device."""
-        self.blended = load_seconds + call_seconds > COST_SECONDS
-        self.cost = min(self.cost, call_seconds / COST_SECONDS)

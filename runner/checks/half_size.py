@@ -9,6 +9,7 @@ from runner.diagnosis.attribution import Attribution
 from runner.diagnosis.findings import Finding, describe
 from runner.harness.input_set import InputSet
 from runner.ops.draw import RANDOM
+from runner.ops.problem import Problem
 from runner.standalone.calling import WrongResultType
 
 
@@ -27,12 +28,14 @@ def make_half_size_call(checker: Checker) -> bool:
         return False
 
     try:
-        switch_to(inputs)
+        if is_front or not _passes_with_a_probe(checker, half):
+            switch_to(inputs)
+            _call(checker, inputs)
         checker.half_size_call = "made"
-        _call(checker, inputs)
     except ReferenceFault:  # it need not be defined at other sizes
         checker.half_size_call = "not made"
     except WrongResultType as error:
+        checker.half_size_call = "made"
         checker.report(Finding("resize", str(error)))
     except Exception as error:
         if not is_refusal(error, harness):
@@ -45,6 +48,21 @@ def make_half_size_call(checker: Checker) -> bool:
         finding.patterns.insert(0, f"in a call of half the size ({size}) on the front of the same buffers")
     switch_to(whole)
     return checker.half_size_call == "made"
+
+
+def _passes_with_a_probe(checker: Checker, half: Problem) -> bool:
+    """Saves a costly case one reference. If the call is wrong, the size and the probe are each tried alone."""
+    probes = checker.probes(blended=True) if checker.effort.blended and half.calling.upstream else []
+    if not (probe := next((each for each in probes if each.condition and checker.wants(each.condition[0])), None)):
+        return False
+    assert probe.condition is not None
+    checker.master.load(checker.new_inputs(probe, half))
+    outcome = checker.harness.call(checker.conditions(False, **dict([probe.condition])), probe.condition[0])
+    is_right = checker.master.judge(outcome.results).right and not outcome.broken_rules
+    if is_right and not checker.master.answer.overall_faults(outcome.results):
+        checker.judged(outcome)
+        checker.tried.append(probe)
+    return probe in checker.tried
 
 
 def _call(checker: Checker, inputs: InputSet) -> None:

@@ -59,19 +59,19 @@ def idle_precisions(checker: Checker) -> list[str]:
 def _why_idle(checker: Checker, name: str) -> str | None:
     if name in OF_FLOAT32 and checker.problem.shape.dtype != "float32":
         return "it applies only to a float32 case"
-    return checker.plain.answer and checker.plain.answer.ignores(name, checker.problem.reference.precisions)
+    answer = checker.master.current.answer if checker.tally.calls else None
+    return answer.ignores(name, checker.problem.reference.precisions) if answer else None
 
 
 def _passes(checker: Checker, arithmetic: Arithmetic) -> bool:
-    probes = [RANDOM, *checker.problem.inputs.probes(arithmetic, checker.effort.blended)]
+    probes = [RANDOM, *checker.usable_probes(arithmetic, checker.effort.blended)]
     # What failed before is the likeliest to fail again.
     for number, probe in sorted(enumerate(probes), key=lambda item: item[1].check not in checker.findings):
-        if probe.check in checker.master.terms.waived or probe.argument not in (None, *checker.harness.kernel.names):
-            continue
         try:
             checker.master.load(InputSet(checker.problem, probe, number, arithmetic))
             results = checker.harness.call({}, probe.check, rules=False).results
-            if not checker.master.judge(results).right or checker.master.overall_faults(results):
+            if not checker.master.judge(results).right or checker.master.answer.overall_faults(results):
+                checker.master.examine_reference()
                 return False
             if large_error(checker.master, results):
                 return False
@@ -89,6 +89,9 @@ def _is_local(checker: Checker, results: Tensors) -> bool:
     finding = checker.findings.get("random")
     if not finding or finding.result not in results:
         return False
-    expected = checker.master.current.expected[finding.result]
-    found = shares(results[finding.result], expected)[expected.informative() & (expected.value != 0)]
+    part = checker.master.answer.first_part
+    expected = part.expected[finding.result]
+    found = shares(part.rows.of(finding.result, results[finding.result]), expected)[
+        expected.informative() & (expected.value != 0)
+    ]
     return bool(found.numel() and found.max() > MOST_OVER_MEDIAN * found.median())

@@ -1,6 +1,9 @@
 """The order of the judged calls that make up an accuracy job."""
 
-from time import monotonic
+import itertools
+from collections import ChainMap
+from collections.abc import Callable
+from functools import partial
 
 from runner.checks.checker import Checker, StopChecking
 from runner.checks.half_size import make_half_size_call
@@ -31,22 +34,16 @@ def run_checks(checker: Checker) -> None:
 
 
 def _first_call(checker: Checker) -> None:
-    """Calls on plain inputs. On a device, a costly case is then called again, to learn what it really costs."""
-    backend, effort, is_on_device = checker.harness.backend, checker.effort, checker.master.device != "cpu"
-    start = monotonic()
+    backend = checker.harness.backend
     checker.master.load(checker.plain)
-    if not effort.is_hurried:  # the record's error figures, and the first guesses, need more than a lower bound
-        checker.master.settle()
-    if is_on_device:
-        backend.synchronize()
-    load_seconds, compiled_before = monotonic() - start, backend.compile_ms()
+    if checker.effort.explains_fully:  # the record's share of the budget, and the first guesses, need more than a bound
+        checker.master.answer.settle()
+    if not checker.effort.blended:
+        checker.master.examine_reference()
+    compiled_before = backend.compile_ms()
     checker.call()
     if compiled_before is not None:
         checker.compile_ms = (backend.compile_ms() or 0.0) - compiled_before
-    if is_on_device and effort.blended and not (effort.is_brief or effort.is_hurried or checker.findings):
-        start = monotonic()
-        checker.call()
-        effort.price_by_time(load_seconds, monotonic() - start)
 
 
 def _probe_until_decided(checker: Checker) -> None:
@@ -69,26 +66,33 @@ def _check_state(checker: Checker) -> None:
             checker.master.load(checker.second)
             checker.call()
     blame = "resize" if make_half_size_call(checker) else None
-    if checker.effort.blended and not checker.problem.inputs.negation:
-        _use_blend_as_second_draw(checker)
-    else:
+    if not checker.effort.blended:
         checker.change_values()
-    if checker.effort.blended:  # it has no calls to spare for these conditions
-        checker.call(reuse_output=True, blame=blame, guard_pages=_guard(checker, "before"), poisoned_output=allocations)
-    else:
         checker.call(reuse_output=True, blame=blame)
+        return
+    # It has no calls to spare for these conditions.
+    guard = _guard(checker, "before")
+    call = partial(checker.call, reuse_output=True, blame=blame, guard_pages=guard, poisoned_output=allocations)
+    if checker.problem.inputs.negation:
+        checker.change_values()
+        call()
+    else:
+        _use_blend_as_second_draw(checker, call)
 
 
-def _use_blend_as_second_draw(checker: Checker) -> None:
+def _use_blend_as_second_draw(checker: Checker, call: Callable[[], bool]) -> None:
     """Saves one costly reference. If the reference can take no blend, the probes run one by one."""
+    plain = checker.second
     if probes := checker.probes(blended=True):
         for blend in (probes[-1], *checker.problem.inputs.milder_blends):
-            if checker.load_probe(inputs := checker.second.changed(probe=blend)):
-                checker.second = inputs
+            checker.second = plain.changed(probe=blend)
+            if checker.load_probe(checker.second) and call():
                 return
+            checker.weak.left_out.clear()
         checker.effort.blended = False
-        checker.weak.left_out.clear()
-    checker.master.load(checker.second)
+    checker.second = plain
+    checker.master.load(plain)
+    call()
 
 
 def _check_variants(checker: Checker) -> None:
@@ -106,10 +110,15 @@ def _check_variants(checker: Checker) -> None:
         has_mutable_arrays=not harness.backend.immutable,
         may_clobber_inputs=bool(set(harness.kernel.convention.clobbers) - set(upstream.values())),
     )
-    for check in TABLE:
-        for setting in check.variants(situation):
-            if checker.wants(check.name) and not checker.effort.is_out_of_time():
-                checker.call(False, None, **{check.name: setting})
+    variants = [(check, [{check.name: setting} for setting in check.variants(situation)]) for check in TABLE]
+    calls = [each for _, own in variants for each in own]
+    if checker.effort.blended:  # different checks then share their calls
+        shared = itertools.zip_longest(*(own for check, own in variants if check.shares_calls), fillvalue={})
+        calls = [dict(ChainMap(*reversed(each))) for each in shared]
+        calls += [each for check, own in variants if not check.shares_calls for each in own]
+    for conditions in calls:
+        if any(map(checker.wants, conditions)) and not checker.effort.is_out_of_time():
+            checker.call(False, None, **conditions)
 
 
 def _check_configs(checker: Checker) -> None:
@@ -117,7 +126,8 @@ def _check_configs(checker: Checker) -> None:
     count = checker.harness.backend.config_count()
     if count == 1 or "random" in checker.findings:
         return
-    for inputs in [checker.plain, *map(checker.new_inputs, checker.probes(blended=True))]:
+    blends = [probe for probe in checker.probes(blended=True) if not probe.is_at_edges]
+    for inputs in [checker.plain, *map(checker.new_inputs, blends)]:
         if checker.wants("autotune") and checker.load_probe(inputs):
             for number in range(1, count):
                 if checker.wants("autotune") and not checker.effort.is_out_of_time():
@@ -127,21 +137,28 @@ def _check_configs(checker: Checker) -> None:
 def _check_values(checker: Checker) -> None:
     """Calls on each probe, then repeats, and at the end places the guard pages, as an overrun kills the process."""
     effort = checker.effort
-    probes, last = checker.probes(effort.blended), checker.second
+    probes, last = [each for each in checker.probes(effort.blended) if each not in checker.tried], checker.second
+    calls, sides = effort.calls if checker.wants("repeat") else 0, ["after"] if effort.blended else ["after", "before"]
     if last.probe in checker.problem.inputs.milder_blends:
-        probes.clear()
+        probes = [probe for probe in probes if probe.is_at_edges]
     elif effort.blended and last.probe in probes:
         probes.remove(last.probe)
     elif effort.blended and probes:  # to save a call, the last probe is also the one that is repeated
         last = last.changed(probe=probes.pop())
+    # With no repeats to come, the call beside the guard page can try a probe too.
+    has_final = probes and last is checker.second and effort.blended and checker.tally.calls + len(probes) >= calls
+    final = probes.pop() if has_final and not checker.problem.reference.has_fixed_budgets else None
     for probe in probes:
         is_worth_it = checker.weak.has_doubts or not effort.is_out_of_time()
         if is_worth_it and checker.load_probe(checker.new_inputs(probe)):
             _call_on_probe(checker)
 
-    checker.master.load(last)
-    calls = effort.calls if checker.wants("repeat") else 0
-    sides = ["after"] if effort.blended else ["after", "before"]
+    if final and not effort.is_out_of_time() and checker.load_probe(checker.new_inputs(final)):
+        _call_on_probe(checker, guard_pages=_guard(checker, "after"))
+        return
+    has_repeats = checker.tally.calls + len(sides) < calls
+    if has_repeats or last is not checker.second or checker.master.current is not checker.plain:
+        checker.master.load(last)
     while checker.tally.calls + len(sides) < calls and not effort.is_out_of_time():
         checker.call(reuse_output=checker.tally.calls % 2 == 0)
         checker.change_values()
@@ -149,11 +166,11 @@ def _check_values(checker: Checker) -> None:
         checker.call(guard_pages=_guard(checker, side))
 
 
-def _call_on_probe(checker: Checker) -> None:
+def _call_on_probe(checker: Checker, **conditions: str | None) -> None:
     """A kernel may insist on tensors without padding, if the op's plain inputs have none. It must do so loudly."""
     is_newly_padded = checker.master.padded and not checker.paddings_tried
     try:
-        checker.call()
+        checker.call(False, None, **conditions)
     except Exception as error:
         is_ours = isinstance(error, StopChecking | WrongResultType | ReferenceFault)
         if not is_newly_padded or is_ours or is_fault(error, checker.harness) or DEVICE_ERROR.search(str(error)):

@@ -6,8 +6,8 @@ from typing import Any
 from runner.core.checks import CHECKS
 from runner.core.job import Job
 from runner.diagnosis.findings import Finding
-from runner.numerics.budget import Expected
-from runner.numerics.judge import Verdict, error_figures, variation
+from runner.numerics.answer import Answer, Part
+from runner.numerics.judge import Verdict, variation
 from runner.ops.draw import Tensors
 
 
@@ -39,14 +39,15 @@ class Tally:
         for name, share in verdict.shares.items():
             self.worst_shares[name] = max(share, self.worst_shares.get(name, 0.0))
 
-    def note_first_results(self, results: Tensors, expected: dict[str, Expected]) -> None:
+    def note_first_results(self, results: Tensors, answer: Answer) -> None:
         if not self.figures:
-            self.figures = {name: error_figures(result, expected[name]) for name, result in results.items()}
+            self.figures = {name: sums.figures() for name, sums in answer.errors(results).items()}
 
-    def note_repeat(self, results: Tensors, earlier: Tensors, expected: dict[str, Expected]) -> None:
+    def note_repeat(self, results: Tensors, earlier: Tensors, part: Part) -> None:
         """Notes how far two right calls on the same values differ."""
-        for name, result in results.items():
-            self._variation = max(self._variation, variation(result, earlier[name], expected[name]))
+        for name in results.keys() & part.expected.keys():
+            now, before = (part.rows.of(name, each[name]) for each in (results, earlier))
+            self._variation = max(self._variation, variation(now, before, part.expected[name]))
 
     def forget_call(self, shares_before: dict[str, float]) -> None:
         """Takes a tolerated call out of the figures."""

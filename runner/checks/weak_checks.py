@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from runner.core.errors import ReferenceFault
-from runner.harness.input_set import InputSet
 from runner.harness.master_inputs import MasterInputs
+from runner.numerics.answer import Part
 from runner.numerics.budget import Expected
 from runner.numerics.derived.wide_tensor import is_continuous
 from runner.numerics.judge import judge, overall_fault, shares
@@ -43,7 +43,7 @@ class WeakChecks:
         self._never_judged: Tensors = {}  # for each result, where every input set has left a defined value open
         self._guesses: list[_Guess] = []  # those that have always passed
         self.is_cut_short = False  # if so, later inputs might have refuted them
-        self._first: InputSet | None = None
+        self._first: Part | None = None  # of the first inputs' answer
         self._constant: list[str] | None = None  # results for which those of the first inputs have always passed
         self.left_out: list[str] = []  # a sentence for each probe
 
@@ -53,16 +53,17 @@ class WeakChecks:
 
     def observe(self) -> None:
         """Call it once for each input set. A guess is dropped at the first one that it fails on."""
-        inputs, tensors = self._master.current, self._master.tensors
-        if self._first is None:
-            self._first = inputs
-            self._guesses = [_Guess(name, source) for name in inputs.expected for source in (None, *tensors)]
-            self._never_judged = dict.fromkeys(inputs.expected, torch.tensor(True))
+        inputs, tensors, part = self._master.current, self._master.tensors, self._master.answer.first_part
+        if is_first := self._first is None:
+            self._first = part
+            self._guesses = [_Guess(name, source) for name in part.expected for source in (None, *tensors)]
+            self._never_judged = dict.fromkeys(part.expected, torch.tensor(True))
         self._guesses = [guess for guess in self._guesses if self._still_passes(guess, tensors)]
-        if inputs.problem.reference.must_depend_on_inputs and inputs is not self._first:
-            names = inputs.expected if self._constant is None else self._constant
-            self._constant = [name for name in names if self._passes(name, self._first.expected[name].value)]
-        for name, each in inputs.expected.items():
+        if inputs.problem.reference.must_depend_on_inputs and not is_first:
+            first = self._first.expected
+            names = part.expected if self._constant is None else self._constant
+            self._constant = [name for name in names if self._passes(name, first[name].value, part.expected[name])]
+        for name, each in part.expected.items():
             self._note_unjudged(name, each, is_plain=inputs.probe.check == "random")
 
     def conclude(self) -> str | None:
@@ -117,28 +118,32 @@ class WeakChecks:
             return None
         tensors = {name: _of_all_sizes(tensor) for name, tensor in self._master.tensors.items()}
         try:
-            results = self._master.answer_of(self._master.current.problem.reference.answer, tensors).expected
+            (answer := self._master.answer_of(self._master.current.problem.reference.answer, tensors)).settle()
+            part = answer.first_part
         except ReferenceFault:  # it asserts the range of its inputs, and has been tried within that
             return None
-        for guess in self._guesses:
-            expected = results[guess.result]
-            value = guess.value(tensors, expected.value).to(self._dtype(guess.result))
+        for guess in (guess for guess in self._guesses if guess.result in part.expected):
+            expected = part.expected[guess.result]
+            value = guess.value(part.rows.of_all(tensors), expected.value).to(self._dtype(guess.result))
             if value.shape != expected.value.shape or (shares(value, expected) > 1)[expected.value.isfinite()].any():
                 return guess
         return None
 
     def _still_passes(self, guess: _Guess, tensors: Tensors) -> bool:
-        expected = self._master.current.expected[guess.result]
-        value = guess.value(tensors, expected.value)
-        if not self._passes(guess.result, value):
-            return False
-        # A cast to integers or to 8 bits is part of the true result. One to a wider float is only its rounding.
-        value = value if is_continuous(self._dtype(guess.result)) else value.to(self._dtype(guess.result))
-        guess.is_exact &= judge({guess.result: value}, {guess.result: expected}).share <= EXACT_SHARE
+        name, is_exact = guess.result, guess.is_exact
+        for part in self._master.answer.parts():
+            expected = part.expected[name]
+            value = guess.value(part.rows.of_all(tensors), expected.value)
+            if not self._passes(name, value, expected):
+                return False
+            # A cast to integers or to 8 bits is part of the true result. One to a wider float is only its rounding.
+            value = value if is_continuous(self._dtype(name)) else value.to(self._dtype(name))
+            is_exact &= judge({name: value}, {name: expected}).share <= EXACT_SHARE
+        guess.is_exact = is_exact
         return True
 
-    def _passes(self, name: str, guess: Tensor) -> bool:
-        expected, dtype = self._master.current.expected[name], self._dtype(name)
+    def _passes(self, name: str, guess: Tensor, expected: Expected) -> bool:
+        dtype = self._dtype(name)
         if guess.shape != expected.value.shape or not guess.numel():
             return False
         front = (slice(max(1, FIRST_ELEMENTS * len(guess) // guess.numel())),) if guess.dim() else ()
@@ -156,6 +161,6 @@ def _of_all_sizes(tensor: Tensor) -> Tensor:
     if not tensor.is_floating_point():
         return tensor
     generator, limits = torch.Generator().manual_seed(0), torch.finfo(tensor.dtype)
-    uniform = torch.rand(tensor.shape, generator=generator, dtype=torch.float64) * 2 - 1
+    uniform = torch.rand(tensor.shape, generator=generator, dtype=torch.float64, device="cpu") * 2 - 1
     sizes = limits.tiny ** (1 - uniform.abs()) * limits.max ** uniform.abs()
-    return (sizes * uniform.sign()).to(tensor)
+    return (sizes * uniform.sign()).to(tensor.device, tensor.dtype)

@@ -37,6 +37,7 @@ class Check:
     purpose: str  # for the manual
     calls: Calls
     variants: Callable[[Situation], Sequence[str]] = lambda situation: ()  # each is a setting, for one call
+    shares_calls: bool = True  # whether a costly job may try its variants in the same calls as other checks'
     circumstance: str = ""  # completes "only when ...", if the check is a condition of a call
     for_setting: Mapping[str, str] = field(default_factory=dict)  # other such words, for some settings
     shows_setting: bool = False  # whether a diagnosis adds the setting
@@ -186,6 +187,7 @@ TABLE = (
         "With `grad=true`, the forward pass when no input requires a gradient",
         Calls.VARIANTS,
         variants=lambda situation: ("on",) if situation.has_backward else (),
+        shares_calls=False,
         circumstance="no input requires a gradient",
     ),
     Check(

@@ -44,8 +44,10 @@ class Attribution:
 
     def _is_unwritten(self, verdict: Verdict) -> bool:
         """Tells whether all that is wrong keeps whatever the buffer held. Poison could also have come from an input."""
-        wrong = shares(verdict.actual, self.inputs.expected[verdict.name]) > 1
-        if bits(verdict.actual)[wrong].any():
+        part = self.harness.master.answer.part_with_fault()
+        actual = part.rows.of(verdict.name, verdict.actual)
+        wrong = shares(actual, part.expected[verdict.name]) > 1
+        if bits(actual)[wrong].any():
             return False
         specs = self.inputs.result_specs()
         marked = {
@@ -53,7 +55,8 @@ class Attribution:
             for name in self.harness.kernel.buffers
         }
         found = self.harness.call({"reused_output": marked}, self.inputs.probe.check, rules=False).results[verdict.name]
-        return torch.equal(bits(found)[wrong], bits(marked[verdict.name])[wrong])
+        after, before = (bits(part.rows.of(verdict.name, each))[wrong] for each in (found, marked[verdict.name]))
+        return torch.equal(after, before)
 
     def _try(self, conditions: Conditions, harness: KernelHarness | None = None) -> Verdict:
         self._results = (harness or self.harness).call(conditions, self.inputs.probe.check, rules=False).results

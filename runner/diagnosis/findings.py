@@ -43,12 +43,17 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, 
 
     With a `cause`, the places of the others are left out, as they would only mislead.
     """
-    expected, axes = inputs.expected[verdict.name], inputs.result_specs()[verdict.name].axes
+    assert inputs.answer is not None
+    part, axes = inputs.answer.part_with_fault(), inputs.result_specs()[verdict.name].axes
+    expected, rows = part.expected[verdict.name], part.rows if verdict.name in part.rows.names else None
+    verdict = replace(verdict, actual=part.rows.of(verdict.name, verdict.actual))
     rank = verdict.actual.dim()
     axes = axes or USUAL_AXES.get(rank) or tuple(f"axis-{number} position" for number in range(rank))
     share = shares(verdict.actual, expected)
     index = tuple(int(i) for i in np.unravel_index(int(share.argmax()), share.shape))
     where = dict(zip(axes, index, strict=True))
+    if rows:
+        where[axes[rows.axis]] += rows.start
     actual, value = float(verdict.actual[index]), float(expected.value[index])
     place = ", ".join(f"{axis} {at}" for axis, at in where.items())
     wanted = (
@@ -59,7 +64,7 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, 
     excess = f" ({verdict.share:.3g}× the budget)" if math.isfinite(verdict.share) else ""
     element = f"{verdict.name} at {place}" if place else verdict.name
     if rank > len(USUAL_AXES) and not inputs.result_specs()[verdict.name].axes:
-        element = f"{verdict.name}{list(index)}"
+        element = f"{verdict.name}{list(where.values())}"
     what = f"{element} is {_number(verdict.actual[index])}, expected {wanted}{excess}"
 
     wrong = share > 1
@@ -71,11 +76,16 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, 
         lengths = inputs.row_lengths
         for number, axis in enumerate(axes):
             hit = wrong.movedim(number, 0).reshape(wrong.shape[number], -1).any(1).nonzero()[:, 0].tolist()
-            if len(hit) < wrong.shape[number]:
+            if len(hit) < wrong.shape[number] and not (rows and number == rows.axis):
                 by_length = _by_length(hit, lengths) if lengths and number == 0 and len(lengths) == len(wrong) else None
                 patterns.append(by_length or _by_position(axis, hit, wrong.shape[number], int(wrong.sum())))
     if rank:
-        patterns.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements")
+        within = (
+            f" in {axes[rows.axis]}s {rows.start} to {rows.start + rows.count - 1}, the first wrong block"
+            if rows
+            else ""
+        )
+        patterns.append(f"{int(wrong.sum()):,} of {wrong.numel():,} elements{within}")
     return Finding(
         check,
         what,
@@ -91,7 +101,8 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, 
 
 
 def describe_overall(name: str, fault: OverallFault, inputs: InputSet, cause: str | None) -> Finding:
-    patterns = list(filter(None, [inputs.probe.note, cause, inputs.expected[name].remark]))
+    assert inputs.answer is not None
+    patterns = list(filter(None, [inputs.probe.note, cause, inputs.answer.part_with_fault().expected[name].remark]))
     if fault.kind == "gain":
         what, why = f"{name} is {uniformly(fault.measured)}", f"rounding explains {fault.allowed:.2g} at most"
         return Finding("gain", what, [why, *patterns], allowed_gain=fault.allowed, result=name, factor=fault.measured)

@@ -23,7 +23,7 @@ def large_error(master: MasterInputs, results: Tensors) -> Finding | None:
     if arithmetic.scores.unit_roundoff or arithmetic.sums.unit_roundoff:  # these explain errors of any size
         return None
     for name, actual in results.items():
-        expected = inputs.expected[name]
+        expected = master.answer.first_part.expected[name]
         # A derived budget has this rule built in. A gradient may cancel to far less than the results it starts from.
         if expected.rms or name in gradients or not is_continuous(actual.dtype) or actual.numel() < FEWEST_ELEMENTS:
             continue

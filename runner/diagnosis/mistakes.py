@@ -25,7 +25,7 @@ def usual_mistake(master: MasterInputs, name: str, results: Tensors) -> str | No
     best, nearest = None, LEFT_OVER * distance(actual, expected.value, expected)
     with master.on_device():
         for words, answer_for, tensors in reference.mistakes(master.tensors, name):
-            values = master.answer_of(answer_for, tensors).values_near(results, tensors) if answer_for else tensors
+            values = master.answer_of(answer_for, tensors).values_near(results) if answer_for else tensors
             if name not in values or values[name].shape != actual.shape:
                 continue
             if (own := distance(actual, values[name], expected)) < nearest:
@@ -34,7 +34,7 @@ def usual_mistake(master: MasterInputs, name: str, results: Tensors) -> str | No
         return f"the result matches {best}"
     if reference.parameter and reference.parameter.factor.result == name and master.current.probe.check == "random":
         return wrong_factor(master, reference.parameter, actual)
-    return master.cause(name, results)
+    return master.answer.cause(name, results)
 
 
 def wrong_factor(master: MasterInputs, parameter: Parameter, actual: Tensor) -> str | None:

@@ -23,9 +23,15 @@ NUDGE = 2.0**-10
 
 
 def directions(master: MasterInputs, results: Tensors, is_thorough: bool) -> Iterator[Direction]:
-    """Yields the directions to test. Unless a precision is declared, the gain has its own test, and an offset shows."""
+    """Yields the directions to test, for the answer's first part.
+
+    Unless a precision is declared, the gain has its own test, and an offset shows."""
     inputs, problem = master.current, master.current.problem
-    own = {name: each for name, each in inputs.expected.items() if each.rms is None and each.value.dim() > 1}
+    own = {
+        name: each
+        for name, each in master.answer.first_part.expected.items()
+        if each.rms is None and each.value.dim() > 1
+    }
     own = {name: each for name, each in own.items() if each.value.is_floating_point()}
     terms = problem.cost.flops / 2 / max([1, *(each.value.numel() for each in own.values())])
     allowed = _bias(inputs.arithmetic, terms) + problem.reference.gain_slack(inputs.arithmetic)
@@ -41,7 +47,7 @@ def directions(master: MasterInputs, results: Tensors, is_thorough: bool) -> Ite
             yield Direction(parameter.factor.name, name, change / (FIRST_FACTOR - 1), 2 * allowed)
         elif is_thorough and relative_error(results[name], own[name]) > inputs.arithmetic.result.unit_roundoff / 2:
             yield _beside_gain(master, parameter, name)
-    yield from master.directions(results)
+    yield from master.answer.directions(results)
 
 
 def _beside_gain(master: MasterInputs, parameter: Parameter, name: str) -> Direction:
@@ -62,15 +68,15 @@ def _bias(arithmetic: Arithmetic, terms: float) -> float:
 
 def systematic_fault(master: MasterInputs, results: Tensors, is_thorough: bool = True) -> Finding | None:
     """Finds, of the directions in which a result is too far off, the one that explains most of its error."""
-    found = []
+    found, part = [], master.answer.first_part
     for each in directions(master, results, is_thorough):
         if each.result not in results:
             continue
-        actual, expected = results[each.result], master.current.expected[each.result]
+        actual, expected = part.rows.of(each.result, results[each.result]), part.expected[each.result]
         amount, chance = along(actual, each.values, expected)
         chance = 0.0 if each.includes_chance else chance
         if abs(amount) > each.allowed + chance:
-            left, whole = (distance(actual, expected.value + part * each.values, expected) for part in (amount, 0))
+            left, whole = (distance(actual, expected.value + times * each.values, expected) for times in (amount, 0))
             found.append((left / whole, amount, each.allowed + chance, each))
     if not found:
         return None
@@ -80,7 +86,7 @@ def systematic_fault(master: MasterInputs, results: Tensors, is_thorough: bool =
     elif kind == "offset":
         what = f"{name} has an offset of {amount:+.0%} of its usual size"
     elif not (parameter := master.current.problem.reference.parameter) or kind != parameter.factor.name:
-        cause = master.cause(name, results) or f"as if {kind} were {amount:+.1%} off"
+        cause = master.answer.cause(name, results) or f"as if {kind} were {amount:+.1%} off"
         what = f"{name} has a small systematic error, {cause}"
     else:
         what = (

@@ -22,7 +22,7 @@ def plan(layout: Layout, cost: Cost) -> Plan:
     return Plan(
         flops=cost.flops,
         bytes=cost.bytes_moved,
-        memory_bytes=total_bytes(tensors),
+        memory_bytes=total_bytes(tensors) + cost.intermediate_bytes,
         tensors={name: PlannedTensor(list(spec.dims), spec.dtype, spec.nbytes) for name, spec in tensors.items()},
         backward_flops=cost.backward_flops,
         backward_bytes=cost.backward_bytes,
@@ -53,17 +53,19 @@ def declared_host_bytes(shape: Shape, runs_there: bool, may_window: bool) -> int
 
 def check_fits(outline: Outline, backend: Backend) -> None:
     """Refuses a case for which the device, or the host that checks it, has too little memory."""
-    code, layout = outline.shape.op.code, outline.layout
+    code, layout, replays = outline.shape.op.code, outline.layout, outline.cost.replay_bytes
     if backend.shares_host_memory:
         what = "memory, with the copy that it is checked against,"
-        needs = [(what, host_bytes(code, layout, True), backend.free_memory())]
+        needs = [(what, host_bytes(code, layout, True) + replays, backend.free_memory())]
     else:
         on_device = _with_gaps(layout, layout.whole_tensors)
         staged = on_device if backend.immutable else 0
         needs = [
             ("device memory", on_device, backend.free_memory()),
-            ("host memory", host_bytes(code, layout, False) + staged, free_host_memory()),
+            ("host memory", host_bytes(code, layout, False) + replays + staged, free_host_memory()),
         ]
+        if replays and checking_devices(outline, backend).inputs != "cpu":
+            needs.pop()
     for what, needed, free in needs:
         if needed > free:
             raise TooBig(f"the case needs {_bytes(needed)} of {what} but {_bytes(free)} are free")
@@ -76,6 +78,7 @@ def checking_devices(outline: Outline, backend: Backend) -> CheckingDevices:
     layout = outline.layout
     spare = backend.free_memory() - 2 * _with_gaps(layout, layout.whole_tensors)
     inputs, checking = total_bytes(layout.inputs), host_bytes(outline.shape.op.code, layout, False)
+    checking += outline.cost.replay_bytes
     if backend.reference_device == backend.device and checking < spare:
         return CheckingDevices(backend.device, backend.device, backend.device, spare - checking)
     copy = backend.device if inputs < spare else None

@@ -11,30 +11,27 @@ from time import monotonic
 import torch
 from filelock import FileLock
 
-from runner.numerics.answer import Answer
 from runner.numerics.budget import Expected
 
 # What writing and reading one back costs. A reference that is quicker to compute is not stored.
 STORING_SECONDS, STORING_BYTES_PER_SECOND = 0.003, 1e9
 
 
-def shared(folder: Path | None, key: object, compute: Callable[[], Answer]) -> Answer:
-    """Reads or computes an answer with fixed budgets. `key` must show all that the inputs and the budget depend on."""
-    if folder is None:
-        return compute()
+def shared(folder: Path, key: object, compute: Callable[[], dict[str, Expected]]) -> dict[str, Expected]:
+    """Reads or computes expected results. `key` must show all that the inputs and the budgets depend on."""
     path = folder / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # a job waits for a reference that another one is computing
             stack.enter_context(FileLock(path.with_suffix(".lock")))
         with contextlib.suppress(OSError, RuntimeError, pickle.UnpicklingError):
             if path.exists():
-                return Answer({name: Expected(**parts) for name, parts in torch.load(path, weights_only=True).items()})
+                return {name: Expected(**parts) for name, parts in torch.load(path, weights_only=True).items()}
         start = monotonic()
-        answer = compute()
-        nbytes = sum(each.value.nbytes + each.budget.nbytes for each in answer.expected.values())
+        expected = compute()
+        nbytes = sum(each.value.nbytes + each.budget.nbytes for each in expected.values())
         if monotonic() - start > STORING_SECONDS + nbytes / STORING_BYTES_PER_SECOND:
-            _store(path, answer.expected, nbytes)
-        return answer
+            _store(path, expected, nbytes)
+        return expected
 
 
 def _store(path: Path, expected: dict[str, Expected], nbytes: int) -> None:

@@ -28,6 +28,7 @@ class InputSet:
     row_lengths: tuple[int, ...] | None = None
     unread: Tensors | None = None  # as MasterInputs.unread gives it, once that is known
     is_checked_overall: bool = False
+    is_examined: bool = False  # whether the reference, as it is written, is known to be usable on them
 
     @property
     def expected(self) -> dict[str, Expected]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,8 +20,7 @@ from runner.harness.unread_inputs import overwritten_unread
 from runner.harness.vetting import Vetting
 from runner.numerics.answer import Answer
 from runner.numerics.bits import bits
-from runner.numerics.budget import Direction
-from runner.numerics.judge import OverallFault, Verdict
+from runner.numerics.judge import Verdict
 from runner.ops.draw import Draw, Tensors
 from runner.ops.problem import AnswerFor, Problem, Store
 
@@ -48,10 +48,10 @@ class MasterInputs:
         self.vetting = Vetting()
         self.version = 0  # changes whenever the values do
         self._reference_device = devices.reference
-        # A budget that is refined for each kernel is not shared.
-        self._shared_answers = shared_answers if problem.reference.has_fixed_budgets and self.device == "cpu" else None
+        self._shared_answers = shared_answers if self.device == "cpu" else None
         self._padding: dict[str, tuple[Tensor, ...]] = {}  # the indices of each input's undefined slots
         self._padded_for: str | None = None
+        self._is_borrowed = False
 
     @property
     def tensors(self) -> Tensors:
@@ -61,9 +61,8 @@ class MasterInputs:
         """Draws the inputs, and makes sure that they have their answer."""
         self.draw(inputs)
         if inputs.answer is None:
-            key = inputs.key(), self.terms.seed, sorted(self.terms.waived)
-            answer = shared(self._shared_answers, key, lambda: self.answer_of(inputs.problem.reference.answer))
-            self.vetting.vet(inputs, answer, self._borrowed)
+            answer = self._answer_to(inputs)
+            self.vetting.vet(inputs, answer)
             inputs.answer = answer
         inputs.problem.inputs.fit_to_answer(self.tensors, inputs.answer)
 
@@ -71,9 +70,9 @@ class MasterInputs:
         self._drawn, rules, limit = inputs, inputs.problem.inputs, inputs.limit or math.inf
         self.view_as(inputs)
         self.memory.outdate_copy()
-        terms = self.terms
+        terms, number = self.terms, 0 if inputs.probe.is_at_edges else inputs.number
         draw = Draw(
-            inputs.probe, inputs.arithmetic, terms.seed, inputs.number, terms.waived, limit, self.device, inputs.redraw
+            inputs.probe, inputs.arithmetic, terms.seed, number, terms.waived, limit, self.device, inputs.redraw
         )
         with self.running_the_op("while drawing the inputs"):
             rules.fill(self.tensors, draw)
@@ -134,30 +133,37 @@ class MasterInputs:
             self.version = version
         return names
 
+    @property
+    def answer(self) -> Answer:
+        assert self.current.answer is not None
+        return self.current.answer
+
     def judge(self, results: Tensors) -> Verdict:
-        assert self.current.answer is not None
-        return self.current.answer.judge(results, self._borrowed)
+        return self.answer.judge(results)
 
-    def overall_faults(self, results: Tensors) -> dict[str, OverallFault]:
-        assert self.current.answer is not None
-        return self.current.answer.overall_faults(results, self._borrowed)
+    def examine_reference(self) -> None:
+        """Runs the reference as it is written.
 
-    def settle(self) -> None:
-        assert self.current.answer is not None
-        self.current.answer.settle(self._borrowed)
-
-    def directions(self, results: Tensors) -> list[Direction]:
-        assert self.current.answer is not None
-        return self.current.answer.directions(results, self._borrowed)
-
-    def cause(self, name: str, results: Tensors) -> str | None:
-        assert self.current.answer is not None
-        return self.current.answer.cause(name, results, self._borrowed)
+        Raises NothingToJudge if it fails on a probe, but not on plain inputs.
+        """
+        inputs, plain = self.current, self.vetting.unexamined_plain
+        if not inputs.is_examined:
+            faults = self.answer.own_faults(checks_repeat=inputs is plain)
+            if faults and plain and inputs is not plain:
+                version, padded_for = self.version, self._padded_for
+                self.load(plain)
+                self.examine_reference()
+                self.load(inputs)
+                self.pad(padded_for)
+                self.version = version
+            self.vetting.note_faults(inputs, faults)
 
     def answer_of(self, answer_for: AnswerFor, tensors: Tensors | None = None) -> Answer:
         """Runs a reference on these tensors, or else on the current ones."""
         with self.running_the_op("while computing the reference"):
-            return answer_for(tensors or self.tensors, self.current.arithmetic, self._reference_device)
+            answer = answer_for(tensors or self.tensors, self.current.arithmetic, self._reference_device)
+        answer.connect(partial(self._borrowed, tensors), None, self._note_progress)
+        return answer
 
     def stores(self) -> dict[str, Store]:
         with self.on_device():
@@ -192,10 +198,28 @@ class MasterInputs:
         with blaming_the_reference(self.context, doing), self.on_device():
             yield
 
+    def _answer_to(self, inputs: InputSet) -> Answer:
+        reference, folder = inputs.problem.reference, self._shared_answers
+        if not folder:
+            return self.answer_of(reference.answer)
+        key = inputs.key(), self.terms.seed, sorted(self.terms.waived)
+        if reference.has_fixed_budgets:
+            return Answer(shared(folder, key, lambda: self.answer_of(reference.answer).expected))
+        answer = self.answer_of(reference.answer)
+        answer.connect(self._borrowed, lambda part, compute: shared(folder, (key, part), compute), self._note_progress)
+        return answer
+
+    def _note_progress(self, words: str) -> None:
+        self.context.note(progress=words)
+
     @contextmanager
-    def _borrowed(self) -> Iterator[Tensors]:
-        with blaming_the_reference(self.context, "while computing the reference"):
-            yield self.tensors
+    def _borrowed(self, tensors: Tensors | None = None) -> Iterator[Tensors]:
+        with nullcontext() if self._is_borrowed else self.running_the_op("while computing the reference"):
+            was_borrowed, self._is_borrowed = self._is_borrowed, True
+            try:
+                yield tensors or self.tensors
+            finally:
+                self._is_borrowed = was_borrowed
 
     def _negate_tensors(self) -> None:
         problem = self.current.problem

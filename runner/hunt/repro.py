@@ -168,18 +168,24 @@ def _settle_budget(master: MasterInputs, harness: KernelHarness | None) -> None:
     """
     answer = master.current.answer
     assert answer is not None
-    if answer.widen_for_any_kernel(master.tensors) and harness:
+    if answer.widen_for_any_kernel() and harness:
         expected = answer.expected
         results = harness.call({}, "random", rules=False).results
         if judge(results, expected).right and not any(overall_fault(results[name], expected[name]) for name in results):
             master.load(master.current.changed())
             master.judge(results)
-            master.overall_faults(results)
+            master.answer.overall_faults(results)
 
 
 def _failed_directions(master: MasterInputs, harness: KernelHarness) -> list[Direction]:
     results = harness.call({}, "random", rules=False).results
-    return list(directions(master, results, is_thorough=True)) if systematic_fault(master, results) else []
+    if not systematic_fault(master, results):
+        return []
+    rows = master.answer.first_part.rows
+    return [
+        each._replace(values=rows.among_zeros(each.result, each.values, results[each.result].shape))
+        for each in directions(master, results, is_thorough=True)
+    ]
 
 
 def _literal(data: Any, indent: int) -> str:

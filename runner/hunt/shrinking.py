@@ -23,6 +23,8 @@ SMALL_VALUES = sorted({*range(1, 10), 12, 24, 48, 96, 192, *around(2**power for 
 SCANNED_ONE_BY_ONE = 40
 SPECIAL_VALUES = tuple(check for check, family in FAMILY_OF.items() if family == "values" and check != "random")
 LONGEST_LIST_SHRUNK_BY_ELEMENT = 6
+# Of the budget. An overflow or a lost guard, which only a probe can show, is further off.
+SLIGHT_SHARE = 10
 
 
 class Shrinker:
@@ -32,6 +34,7 @@ class Shrinker:
         self.best = found
         self._space, self._trials, self._timeout = space, trials, timeout
         self._check = next(iter(found.checks), None) if same_check else None
+        self._is_slight = bool(found.record.accuracy and (found.record.accuracy.budget_share or 0) < SLIGHT_SHARE)
         self._tried: dict[Shape, Trial] = {found.shape: found}
         # A fault that is not one of values, and that plain inputs show, is shrunk without the value probes.
         plain = (found.record.unstored.call or {}).get("inputs", {}).get("probe", [None])[0] == "random"
@@ -147,11 +150,11 @@ class Shrinker:
         return effort(shape) > MODEST and self._showed_at_once
 
     def _fails_alike(self, trial: Trial) -> bool:
-        return (
-            trial.kind == "failed"
-            and trial.signature == self.best.signature
-            and self._check in (None, *trial.checks[:1])
-        )
+        if trial.kind != "failed" or self._check not in (None, *trial.checks[:1]):
+            return False
+        # A slight fault can take a probe to show at one shape, and show on plain inputs at a smaller one.
+        is_plainer = self.best.needs_special_values and trial.checks[:1] == ["random"] and self._is_slight
+        return is_plainer or trial.signature == self.best.signature
 
     def _outcome(self, changes: Changes) -> Trial | None:
         shape = self._space.vary(self.best.shape, changes)

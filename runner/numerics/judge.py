@@ -48,6 +48,31 @@ class OverallFault:
     allowed: float  # for a gain, the distance from 1
 
 
+class ErrorSums(NamedTuple):
+    """Sums over the elements that have one finite right value, from which the usual measures follow."""
+
+    squared_errors: float = 0.0
+    squared_values: float = 0.0
+    squared_results: float = 0.0
+    products: float = 0.0  # of the result and the right value
+    errors: float = 0.0
+    values: float = 0.0
+    largest_error: float = 0.0
+
+    def merged(self, other: "ErrorSums") -> "ErrorSums":
+        sums = [own + more for own, more in zip(self[:-1], other[:-1], strict=True)]
+        return ErrorSums._make([*sums, max(self.largest_error, other.largest_error)])
+
+    def figures(self) -> dict[str, float]:
+        sizes = math.sqrt(self.squared_values * self.squared_results)
+        return {
+            "rel_err": math.sqrt(_ratio(self.squared_errors, self.squared_values)),
+            "max_abs_err": self.largest_error,
+            "rel_l1": _ratio(self.errors, self.values),
+            "cosine": _ratio(self.products, sizes) if self.squared_errors else 1.0,
+        }
+
+
 def judge(results: Mapping[str, Tensor], expected: Mapping[str, Expected]) -> Verdict:
     worst = {
         name: max((float(shares(*part).max()) for part in _parts(actual, expected[name])), default=0.0)
@@ -95,41 +120,44 @@ def variation(actual: Tensor, earlier: Tensor, expected: Expected) -> float:
     return float(difference.nan_to_num_(0, 0).max())
 
 
-def error_figures(actual: Tensor, expected: Expected) -> dict[str, float]:
-    """The usual measures, over the elements that have one finite right value."""
-    sums = actual.new_zeros(6, dtype=torch.float64)
-    largest = actual.new_zeros((), dtype=torch.float64)
-    for found, part in _parts(actual, expected):
-        free = ~(part.informative() & part.value.isfinite())
-        found, value = (tensor.double().masked_fill(free, 0).flatten() for tensor in (found, part.value))
-        error = (found - value).abs_()
-        largest = torch.maximum(largest, error.max())
-        sums += torch.stack(
-            [error @ error, value @ value, error.sum(), value.abs().sum(), found @ value, found @ found]
-        )
-    error2, value2, error1, value1, product, found2 = sums.tolist()
-
-    def ratio(top: float, bottom: float) -> float:
-        return top / bottom if bottom else 0.0 if top == 0 else math.inf
-
-    return {
-        "rel_err": math.sqrt(ratio(error2, value2)),
-        "max_abs_err": float(largest),
-        "rel_l1": ratio(error1, value1),
-        "cosine": ratio(product, math.sqrt(value2 * found2)) if error2 else 1.0,
-    }
+def error_sums(actual: Tensor, expected: Expected) -> ErrorSums:
+    sums = actual.new_zeros(7, dtype=torch.float64)
+    for found, value, error in _comparable_parts(actual, expected):
+        sizes = error.abs_()
+        squares = [error @ error, value @ value, found @ found, found @ value]
+        sums[:-1] += torch.stack([*squares, sizes.sum(), torch.linalg.vector_norm(value, 1)])
+        sums[-1] = torch.maximum(sums[-1], sizes.max())
+    return ErrorSums(*sums.tolist())
 
 
 def relative_error(actual: Tensor, expected: Expected) -> float:
-    """Measures the error's norm against the result's, over the elements that have one finite right value."""
+    """Measures the error's norm against the result's, over the elements that are finite and have one right value."""
     sums = actual.new_zeros(2, dtype=torch.float64)
+    for _, value, error in _comparable_parts(actual, expected):
+        sums += torch.stack([error.nan_to_num_(0, 0, 0) @ error, value @ value])
+    return math.sqrt(_ratio(*sums.tolist()))
+
+
+def non_finite(actual: Tensor, expected: Expected) -> str | None:
+    """Says whether a result has NaN, or else infinity, where the right one is finite."""
+    if not actual.is_floating_point():
+        return None
+    found = actual.double().where(expected.informative() & expected.value.isfinite(), 0)
+    return "NaN" if found.isnan().any() else "infinity" if found.isinf().any() else None
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return top / bottom if bottom else 0.0 if top == 0 else math.inf
+
+
+def _comparable_parts(actual: Tensor, expected: Expected) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yields the result, the right one and the error, flat and in float64. They are zero where nothing is judged."""
     for found, part in _parts(actual, expected):
-        value = (part.value * (part.budget < torch.inf)).double().nan_to_num_(0, 0, 0)
-        error = ((found.double() - part.value) * (part.budget < torch.inf)).nan_to_num_(0, 0, 0)
-        both = torch.stack([error, value]) if part.judged is None else torch.stack([error, value]) * part.judged
-        sums += both.square_().view(2, -1).sum(1)
-    error2, value2 = sums.tolist()
-    return math.sqrt(error2 / value2) if value2 else math.inf if error2 else 0.0
+        found, value = found.double(), part.value.double()
+        if part.judged is not None or not math.isfinite(value.sum() + part.budget.max()):
+            free = ~(part.informative() & value.isfinite())
+            found, value = found.masked_fill(free, 0), value.masked_fill(free, 0)
+        yield found.flatten(), value.flatten(), (found - value).flatten()
 
 
 def _parts(actual: Tensor, expected: Expected) -> Iterator[tuple[Tensor, Expected]]:

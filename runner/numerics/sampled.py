@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from runner.numerics.answer import Answer, BorrowInputs, DistributionTest, Tensors
+from runner.numerics.answer import Answer, DistributionTest, Tensors
 from runner.numerics.budget import Expected
 from runner.numerics.judge import Verdict
 
@@ -21,16 +21,16 @@ class SampledAnswer(Answer):
         self._likeliest = chances.argmax(1).to(dtype)
         super().__init__({name: Expected(self._likeliest, torch.zeros(len(chances)))})
 
-    def judge(self, results: Tensors, inputs: BorrowInputs) -> Verdict:
+    def judge(self, results: Tensors) -> Verdict:
         """Expects the kernel's own index, wherever the reference could have drawn it."""
         indices = results[self._name]
         inside = indices.long().clamp(0, self._allowed.shape[1] - 1)
         is_valid = (inside == indices) & self._allowed.gather(1, inside[:, None])[:, 0]
         self.expected[self._name].value = indices.where(is_valid, self._likeliest)
-        return super().judge(results, inputs)
+        return super().judge(results)
 
-    def take_results_as_written(self, inputs: BorrowInputs, checks_repeat: bool) -> Tensors:
-        return {self._name: self._likeliest}
+    def result_shapes(self) -> dict[str, torch.Size]:
+        return {self._name: self._likeliest.shape}
 
     def distribution_test(self) -> DistributionTest:
         return _KolmogorovSmirnov(self._name, self._chances)

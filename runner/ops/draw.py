@@ -53,6 +53,7 @@ class Probe:
     condition: tuple[str, str] | None = None  # a check that needs these values, and its setting
     varies: str = "values"  # what it makes large, for a diagnosis
     is_optional: bool = False  # whether it is left out without a word where the reference cannot take it
+    is_at_edges: bool = False  # whether it changes only the first and the last rows of the job's first draw
     argument: str | None = None  # that a kernel must name to be given these values
 
     def key(self) -> list[Any]:
@@ -106,6 +107,8 @@ class Draw:
 
     def fill_normal(self, tensor: Tensor, change: Callable[[Tensor], Tensor] = lambda noise: noise) -> None:
         """Fills a contiguous tensor. A large one gets windows into a pool, at a tenth of the cost."""
+        if tensor.is_meta:
+            return
         if tensor.numel() <= 2 * POOL:
             tensor.copy_(change(self.randn(*tensor.shape)))
             return

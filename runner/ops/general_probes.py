@@ -1,5 +1,6 @@
 """Value probes for the float inputs of any reference. Each reworks a plain draw in place, within its bounds."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -7,6 +8,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from runner.numerics.tiles import at_a_time
 from runner.ops.draw import BLEND, Draw, Probe, Tensors
 from runner.ops.patterns import OUTLIER, edge_positions
 
@@ -14,6 +16,8 @@ from runner.ops.patterns import OUTLIER, edge_positions
 Change = Callable[[Tensor, Draw], Tensor]
 # exp overflows float32 above 88.7.
 SHIFT = 128.0
+# A blend is made in pieces of this size, which stay in the cache.
+PIECE_ELEMENTS = 2**18
 
 Bounds = tuple[float | None, float | None]
 FREE: Bounds = (None, None)
@@ -26,6 +30,10 @@ class Probed:
     tensors: Tensors
     bounds: dict[str, Bounds]
 
+    @property
+    def elements(self) -> int:
+        return sum(self.tensors[name].numel() for name in self.bounds)
+
     def put(self, name: str, values: Tensor) -> None:
         """Stores values, within the input's bounds and finite in its dtype.
 
@@ -36,9 +44,9 @@ class Probed:
         tensor.copy_(values.clamp(*inner_bounds(self.bounds[name], tensor.dtype)).where(old.isfinite(), old))
 
     def copy(self, wide: bool = False) -> "Probed":
-        dtypes = dict.fromkeys(self.bounds, torch.float64 if wide else None)
-        copies = {name: tensor.to(dtype=dtypes.get(name), copy=True) for name, tensor in self.tensors.items()}
-        return Probed(copies, self.bounds)
+        """Copies the tensors that a probe may change."""
+        copies = {name: self.tensors[name].to(dtype=torch.float64 if wide else None, copy=True) for name in self.bounds}
+        return Probed(self.tensors | copies, self.bounds)
 
 
 def probed(tensors: Tensors, bounds: dict[str, Bounds]) -> Probed:
@@ -131,12 +139,10 @@ CHANGES: list[tuple[str, str, Change | None, Change | None]] = [
 ]
 
 
-def general_probes(bounds: dict[str, Bounds], blended: bool) -> list[Probe]:
-    """Lists the probes for inputs with these bounds. With `blended`, one draw holds them all."""
+def general_probes(bounds: dict[str, Bounds]) -> list[Probe]:
+    """Lists the probes for inputs with these bounds."""
     if not bounds:
         return []
-    if blended:
-        return [FULL_BLEND]
     probes = [
         Probe(check, note, partial(_change_each, first, others))
         for check, note, first, others in CHANGES
@@ -168,7 +174,8 @@ def zero_edges(names: list[str], inputs: Probed, draw: Draw | None = None) -> No
 
 def _rows_of(tensor: Tensor) -> Tensor:
     """Gives a wide copy, with two axes."""
-    wide = tensor.to(torch.float64 if tensor.dtype == torch.float64 else torch.float32, copy=True)
+    dtype = torch.float64 if tensor.dtype == torch.float64 else torch.float32
+    wide = tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
     return wide.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
 
 
@@ -197,8 +204,13 @@ def _at_bound(names: list[str], side: int, inputs: Probed, draw: Draw) -> None:
 
 def _blend(left_out: tuple[Change, ...], inputs: Probed, draw: Draw) -> None:
     changes = [first for check, _, first, _ in CHANGES if first and first not in left_out and check not in draw.waived]
-    if inputs.bounds:
-        _change_rows(inputs, next(iter(inputs.bounds)), changes, draw)
+    for name in itertools.islice(inputs.bounds, 1):
+        tensor = inputs.tensors[name]
+        rows = tensor.view(-1, tensor.shape[-1]) if tensor.dim() > 1 and tensor.is_contiguous() else None
+        period = max(1, len(changes))
+        count = period * max(1, at_a_time(PIECE_ELEMENTS, tensor.device) // (period * tensor.shape[-1:].numel()))
+        for piece in [tensor] if rows is None else rows.split(count):
+            _change_rows(Probed({name: piece}, inputs.bounds), name, changes, draw)
 
 
 def _change_rows(inputs: Probed, name: str, changes: list[Change], draw: Draw) -> None:

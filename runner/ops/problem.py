@@ -15,6 +15,7 @@ from runner.core.job import Job, KernelRef
 from runner.core.kernel import Kernel
 from runner.core.record import Record
 from runner.numerics.answer import Answer
+from runner.numerics.blockwise.derived_answers import DerivedAnswers
 from runner.numerics.budget import Expected
 from runner.numerics.formats import Arithmetic
 from runner.ops.draw import RANDOM, Draw, Probe, Tensors
@@ -93,8 +94,7 @@ class Reference:
 class Differentiation:
     """What the backward wrapper needs of a forward problem."""
 
-    as_written: Callable[[Tensors], Tensors] | None = None  # a reference that autograd can follow
-    undefined: Callable[[Tensors], Tensors] = nothing  # masks of its inputs and results, for slots that hold nothing
+    answers: DerivedAnswers | None = None  # of a plain reference, which autograd can follow
     # (inputs, their expected results, upstream gradients, arithmetic, device) → the gradient of each input.
     # With neither of these two, the float64 values of the answer are differentiated.
     by_hand: Callable[..., dict[str, Expected]] | None = None
@@ -155,6 +155,11 @@ class Problem(Outline):
     doubt: str | None = None  # why no kernel's pass would show anything
     benchmark: BenchmarkRules = field(default_factory=BenchmarkRules)
 
+    @property
+    def as_written(self) -> Callable[[Tensors], Tensors] | None:
+        """Gives the forward pass of a plain reference."""
+        return self.differentiation.answers.forward if self.differentiation.answers else None
+
     def find_probe(self, key: list[Any], arithmetic: Arithmetic) -> Probe:
         """Finds the probe whose `key` this is."""
         inputs = self.inputs
@@ -170,6 +175,7 @@ class BuildContext:
     seed: int = 0
     grad: bool = False
     without_data: bool = False  # whether to try tensors that have no memory first, as for a plan
+    counts_costs: bool = True  # if not, only the tensors need be right
     may_window: bool = False  # whether a small part may stand for a huge shape
     # Raises TooBig before the op's code first runs, or gives the bytes that the run may allocate.
     reserve: Callable[[Outline], int | None] = lambda outline: None

@@ -26,6 +26,8 @@ ROW_SPREAD = 2
 # A confident class leaves the others together about one rounding of its probability, but no less than this.
 SMALLEST_DOUBT = 2.0**-13
 LARGEST_CHANGE = 1024.0
+# The probes that steer values hold the whole reference under autograd.
+MOST_ELEMENTS_TO_STEER = 2**22
 MOST_THRESHOLDS, MOST_CONTESTS, MOST_PHASES = 4, 3, 3
 
 
@@ -176,7 +178,9 @@ def _mask(reference: Recorded, contest: Contest, inputs: Probed, draw: Draw | No
     for operand, telling in zip(slopes.operands, slopes.most_telling(), strict=True):
         width, count = operand.shape[-1], operand.shape[:-1].numel()
         patterns = hiding_masks(width).to(operand.device)
-        mask = patterns[(torch.arange(count) + rows_before) % len(patterns)].view(operand.shape)
+        turns = (torch.arange(count) + rows_before) % len(patterns)
+        turns[-1:] *= count < len(patterns)  # the last row gets the first pattern too, which hides the most
+        mask = patterns[turns].view(operand.shape)
         mask &= ~_one_hot(operand, telling) if has_indices else True
         # A row keeps what the reference's own mask leaves it, if this one would hide all of that.
         hidden.append(mask & (operand.isfinite() & ~mask).any(-1, keepdim=True))
@@ -197,16 +201,21 @@ def _one_hot(operand: Tensor, indices: Tensor) -> Tensor:
 
 def _zero_probes(reference: Recorded, plain: Probed) -> Iterator[Probe]:
     """Zeros in the first input would hide those in the others, so each side has its own probe."""
-    usable = []
-    for name in plain.bounds:
-        zero_edges([name], zeroed := plain.copy())
-        if _stays_finite(reference, zeroed):
-            usable.append(name)
-    first = next(iter(plain.bounds))
+    usable, first = zeroable(reference, plain), next(iter(plain.bounds))
     for names in ([name for name in usable if name == first], [name for name in usable if name != first]):
         if names:
             note = f"when {subject(names)} zero at the ends and at the edges of tiles"
             yield _probe("zero_channel", note, partial(zero_edges, names))
+
+
+def zeroable(reference: Recorded, plain: Probed) -> list[str]:
+    """Lists the inputs in which the reference takes zeros."""
+    found = []
+    for name in plain.bounds:
+        zero_edges([name], zeroed := Probed(plain.tensors, {name: plain.bounds[name]}).copy())
+        if _stays_finite(reference, zeroed):
+            found.append(name)
+    return found
 
 
 def _stays_finite(reference: Recorded, inputs: Probed, but: float = math.nan) -> bool:

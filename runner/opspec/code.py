@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 # For each element of a result: two float64 references with their float32 budgets, and copies of the result.
 JUDGING_BYTES = 2 * 12 + 3 * 4
+# The last two results of a kernel, and the one that it is making.
+RESULT_COPIES = 3
 
 
 @dataclass(frozen=True, kw_only=True)

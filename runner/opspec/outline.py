@@ -20,6 +20,9 @@ class Cost:
     # What each run of a reference goes through, if its budget takes many runs.
     replayed_elements: int = 0
     replayed_steps: int = 0
+    is_in_blocks: bool = False  # if so, a change to a few rows needs only their blocks to be run again
+    intermediate_bytes: int = 0  # that a plain reference holds at most, as it is written
+    replay_bytes: int = 0  # that deriving its budgets takes at most
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,10 +66,11 @@ def run_jobs(
                     records = run_in_batches(to_run, settings, folder, hunt, ended, launch)
                 else:
                     records = run_here(to_run, settings, pool, folder, hunt, ended)
-                with progress(missing) as advance, contextlib.closing(records):
+                with progress(missing) as shown, contextlib.closing(records):
+                    pool.on_progress = shown.show
                     for record in records:
                         missing -= 1
-                        advance(record.status in FAILED)
+                        shown.advance(record.status in FAILED)
             except KeyboardInterrupt:
                 interrupted = True
             except CannotWrite as error:

@@ -95,6 +95,8 @@ def _environment() -> dict[str, str]:
     environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONUNBUFFERED": "1"}
     # Only interpret=true may turn the interpreter on, or its times would pass for a device's.
     environment.pop("TRITON_INTERPRET", None)
+    # Large temporaries get huge pages. With small ones, their page faults cost more than their arithmetic.
+    environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     return environment
 
 

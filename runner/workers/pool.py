@@ -17,6 +17,8 @@ from runner.workers.worker_handle import Worker
 
 # Idle workers that are kept for other kernel files. On a device each holds a context.
 SPARE_ON_CORES, SPARE_ON_DEVICE = 8, 4
+# At the progress of the running jobs. It is rare enough not to disturb a timing.
+SECONDS_BETWEEN_LOOKS = 2
 
 
 class Pool:
@@ -25,6 +27,7 @@ class Pool:
         self.placement = Placement(size)
         self.loaded_files: LoadedFiles | None = None
         self.loaded: dict[str, set[str | None]] = {}  # for each job's id, the lists of what its workers had loaded
+        self.on_progress: Callable[[str], None] | None = None  # is told what the references of long jobs are at
         self._idle: list[Worker] = []
         self._busy: list[Worker] = []
         self._waiting: deque[Request] = deque()
@@ -63,7 +66,10 @@ class Pool:
             if not self._busy:
                 return
             seconds_left = min(until(), *(worker.deadline.at for worker in self._busy)) - time.monotonic()
-            ready = wait([line for worker in self._busy for line in worker.lines()], min(max(0, seconds_left), 3600))
+            seconds = min(max(0, seconds_left), SECONDS_BETWEEN_LOOKS if self.on_progress else 3600)
+            ready = wait([line for worker in self._busy for line in worker.lines()], seconds)
+            if self.on_progress and not ready:
+                self.on_progress("; ".join(filter(None, (worker.progress() for worker in self._busy))))
             for worker in [worker for worker in self._busy if worker.has_ended(ready)]:
                 answer = self._finish(worker)
                 if not self._tries_again(worker):

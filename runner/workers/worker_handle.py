@@ -67,6 +67,10 @@ class Worker:
             self.deadline.extend(self._crash_context.read())
         return now >= self.deadline.at
 
+    def progress(self) -> str | None:
+        note = self._crash_context.read()
+        return (note.get("progress") or "the reference") if note.get("in_reference") else None
+
     @property
     def is_dead(self) -> bool:
         return self._exit_line.closed or self._exit_line.poll()

@@ -8,7 +8,7 @@ import runner
 from runner.execution.executor import Executor
 from tests.benchmarks.references import BACKWARD, job_for
 from tests.hunt.test_hunt import run_script
-from tests.jobs import OPS, loaded, make_job, run_job
+from tests.jobs import OPS, run_job
 from tests.zoo.references import backward as zoo
 
 HERE = "tests.accuracy.test_backward"
@@ -190,18 +190,6 @@ def test_a_case_without_a_backward_pass_is_named(changes, status, says):
 def test_the_diagnosis_names_the_cause(kernel, says):
     [specimen] = [each for each in BACKWARD if each.kernel.endswith(kernel)]
     assert says in Executor().run(job_for(specimen)).reason
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_a_large_case_is_derived_in_blocks_whose_gradients_are_summed(dtype, monkeypatch):
-    monkeypatch.setattr("runner.numerics.derived.blocks.BLOCK_ELEMENTS", 2**11)
-    monkeypatch.setattr("runner.checks.effort.COST_REPLAYED_ELEMENTS", 2**12)
-    case = NORM | {"rows": 256, "width": 64, "dtype": dtype}
-    host = loaded(make_job(case, grad=True))
-    assert [block.summed for block in host.current.answer.derived._blocks] == [("grad_weight",)] * 8
-    for kernel, status in (("weight_gradient_by_atomics", "pass"), ("last_row_missing_from_grad_weight", "fail")):
-        assert run_job(case, kernel=f"{zoo.__name__}:{kernel}", grad=True)["status"] == status
 
 
 @pytest.mark.slow

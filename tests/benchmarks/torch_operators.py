@@ -17,7 +17,7 @@ from runner.numerics.derived import Derived, Recorded
 from runner.ops.draw import RANDOM, Draw
 from runner.ops.general_probes import FREE, general_probes, probed
 from runner.ops.step_probes import step_probes
-from tests.numerics.checking import arithmetic_of, copies, fault, named
+from tests.numerics.checking import arithmetic_of, as_written, copies, fault, named
 
 DTYPES = (torch.float32, torch.bfloat16)
 
@@ -217,12 +217,13 @@ def alarm(operator, dtype, seed=0):
     """What the check says is wrong with the operator, or None."""
     arithmetic, reference = arithmetic_of(dtype), Recorded(_caller(operator.reference, operator, dtype))
     plain = _arguments(operator, dtype, Draw(RANDOM, arithmetic, seed, 0))
-    probes = [RANDOM, *general_probes(plain.bounds, blended=False), *step_probes(reference, plain)]
+    probes = [RANDOM, *general_probes(plain.bounds), *step_probes(reference, plain)]
     for number, probe in enumerate(probes):
         tensors = _arguments(operator, dtype, Draw(probe, arithmetic, seed, number)).tensors
         derived = Derived(reference, tensors, arithmetic, seed)
-        finite = all(result.isfinite().all() for result in derived.as_written.values())
-        if probe is not RANDOM and (not finite or fault(derived, derived.as_written, tensors)):
+        own = as_written(reference, tensors)
+        finite = all(result.isfinite().all() for result in own.values())
+        if probe is not RANDOM and (not finite or fault(derived, own, tensors)):
             continue
         if what := fault(derived, _caller(operator.kernel, operator, dtype)(copies(tensors)), tensors):
             return f"{probe.note}: {what}"

@@ -14,7 +14,37 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 aten = torch.ops.aten
 HALVES = (torch.bfloat16, torch.float16)
 # A kernel spells these out, so a fault can lie inside them.
-SPELT_OUT = ["_softmax", "_safe_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data", "native_layer_norm", "native_layer_norm_backward", "native_group_norm", "native_group_norm_backward", "_fused_rms_norm", "_fused_rms_norm_backward", "gelu", "gelu_backward", "silu", "silu_backward", "sigmoid_backward", "tanh_backward", "softplus", "softplus_backward", "logsumexp", "addmm", "baddbmm", "nll_loss_forward", "nll_loss_backward", "linalg_vector_norm", "addcmul", "addcdiv", "lerp", "threshold_backward"]
+SPELT_OUT = [
+    "_softmax",
+    "_safe_softmax",
+    "_log_softmax",
+    "_softmax_backward_data",
+    "_log_softmax_backward_data",
+    "native_layer_norm",
+    "native_layer_norm_backward",
+    "native_group_norm",
+    "native_group_norm_backward",
+    "_fused_rms_norm",
+    "_fused_rms_norm_backward",
+    "gelu",
+    "gelu_backward",
+    "silu",
+    "silu_backward",
+    "sigmoid_backward",
+    "tanh_backward",
+    "softplus",
+    "softplus_backward",
+    "logsumexp",
+    "addmm",
+    "baddbmm",
+    "nll_loss_forward",
+    "nll_loss_backward",
+    "linalg_vector_norm",
+    "addcmul",
+    "addcdiv",
+    "lerp",
+    "threshold_backward",
+]
 # Later visits of one line, and later nodes of one kind, count as one place.
 MOST_PLACES = 6
 NOT_THE_FUNCTIONS = (os.path.dirname(torch.__file__), os.path.dirname(__file__), contextlib.__file__)

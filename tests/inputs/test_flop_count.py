@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runner.ops.builders.flop_count import FlopCount
+from runner.ops.builders.run_count import RunCount
 
 X = torch.randn(1, 2, 8, 4)
 
@@ -21,6 +21,6 @@ X = torch.randn(1, 2, 8, 4)
     ],
 )
 def test_each_term_of_a_product_counts_twice(function, terms):
-    with FlopCount() as flops:
+    with RunCount() as flops:
         function()
-    assert flops.total == 2 * terms
+    assert flops.flops == 2 * terms

@@ -406,7 +406,7 @@ def test_a_costly_case_shares_one_input_among_the_probes_that_its_reference_take
     case, tmp_path, monkeypatch, body, blended
 ):
     monkeypatch.setattr("runner.checks.effort.COST_REPLAYED_ELEMENTS", 1)
-    case(ONE, f"ref = lambda x: {body}\nclamps = lambda x: ref(x.clamp(-99, 99))", rows=40)
+    case(ONE, f"ref = lambda x: {body}\nclamps = lambda x: ref(x.clamp(-99, 99))", rows=400)
     right, wrong = (
         run_job(str(tmp_path / "cases/mine.yaml"), kernel=f"{tmp_path}/cases/code.py:{name}")
         for name in ("ref", "clamps")

@@ -3,6 +3,7 @@
 import torch
 
 from runner.numerics.derived import Derived, Recorded
+from runner.numerics.derived.as_written import run_as_written
 from runner.numerics.formats import Arithmetic
 from runner.numerics.judge import judge, overall_fault
 
@@ -39,6 +40,10 @@ def fault(derived, results, tensors):
 
 def copies(tensors):
     return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def as_written(reference, tensors):
+    return run_as_written(reference.call, tensors)
 
 
 def check(kernel, reference, dtype, precision=(), updates=(), **tensors):

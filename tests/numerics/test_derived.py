@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runner.numerics.derived import Derived, RandomReference, blocks
-from tests.numerics.checking import arithmetic_of, check, fault, wrapped
+from runner.numerics.derived import Derived, RandomReference
+from tests.numerics.checking import arithmetic_of, as_written, check, fault, wrapped
 
 BF16 = torch.bfloat16
 
@@ -113,8 +113,11 @@ def test_a_random_reference_is_named(reference):
 
 
 def test_the_references_own_exception_propagates():
+    x = torch.randn(4, 3).to(BF16)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        derived_from(lambda x: x @ x, x=x)
     with pytest.raises(RuntimeError, match="same dtype"):
-        derived_from(lambda x: x @ x.float(), x=torch.randn(4, 4).to(BF16))
+        as_written(wrapped(lambda x: x @ x.float().T), {"x": x})
 
 
 def test_the_inputs_are_not_kept():
@@ -210,33 +213,3 @@ def test_a_mask_from_float_positions_has_no_ties():
         return lambda x: x * (torch.arange(8.0)[:, None] - torch.arange(8.0) + shift >= 0)
 
     assert check(masked(-1), masked(0), BF16, x=torch.randn(8, 8).to(BF16))
-
-
-@pytest.mark.parametrize(
-    ("reference", "split"),
-    [
-        (norm, ("x",)),
-        (lambda x, weight: x.softmax(-1) * weight, ("x",)),
-        (lambda x, weight: x / x.abs().max(), ()),
-        (lambda x, weight: x.cumsum(0).cumsum(1), ()),
-        (lambda x, weight: x.view(64, 64) * weight, ()),
-        (lambda x, weight: x.cumsum(1) * (torch.arange(len(x)) < 60)[:, None], ()),
-    ],
-)
-def test_rows_are_worked_in_blocks_only_if_they_are_independent(monkeypatch, reference, split):
-    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 640)
-    tensors = {"x": torch.randn(64, 64).to(BF16), "weight": torch.randn(64).to(BF16)}
-    derived = derived_from(reference, **tensors)
-    assert blocks.blocks_for(wrapped(reference), tensors, derived.as_written)[0].split == split
-    out = derived.as_written["out"]
-    derived.release()
-    assert fault(derived, {"out": out}, tensors) is None
-    assert fault(derived, {"out": out * 1.03}, tensors)
-    out[-1, -1] += 30
-    assert fault(derived, {"out": out}, tensors)
-
-
-def test_ties_are_resolved_in_every_block(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 64)
-    x = torch.randint(0, 3, (40, 8)).to(BF16)
-    assert check(lambda x: 7 - x.flip(1).argmax(1), lambda x: x.argmax(1), BF16, x=x) is None

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from runner.numerics.derived import Derived
-from tests.numerics.checking import arithmetic_of, copies, fault, wrapped
+from tests.numerics.checking import arithmetic_of, as_written, copies, fault, wrapped
 
 with torch.random.fork_rng():
     torch.manual_seed(0)
@@ -159,10 +159,13 @@ REFERENCES = [each for name, each in list(vars().items()) if getattr(each, "__mo
 def test_a_reference_passes_its_own_budget_and_a_scaled_one_fails(reference, dtype):
     tensors = {"x": torch.randn(16, 32, generator=torch.Generator().manual_seed(1)).to(dtype)}
     before = copies(tensors)
-    derived = Derived(wrapped(reference), tensors, arithmetic_of(dtype), 0)
-    assert fault(derived, derived.as_written, tensors) is None
+    derived, results = (
+        Derived(wrapped(reference), tensors, arithmetic_of(dtype), 0),
+        as_written(wrapped(reference), tensors),
+    )
+    assert fault(derived, results, tensors) is None
     assert derived.expected["out"].informative().float().mean() > 0.9
-    assert fault(derived, derived.as_written | {"out": derived.as_written["out"] * 1.1}, tensors)
+    assert fault(derived, results | {"out": results["out"] * 1.1}, tensors)
     assert torch.equal(tensors["x"], before["x"])
 
 

@@ -11,7 +11,7 @@ from runner.numerics.derived import Derived
 from runner.ops.draw import RANDOM, Draw
 from runner.ops.general_probes import FREE, general_probes, probed
 from tests.benchmarks.references import BACKWARD, FORWARD, job_for
-from tests.numerics.checking import arithmetic_of, copies, fault, named, wrapped
+from tests.numerics.checking import arithmetic_of, as_written, copies, fault, named, wrapped
 from tests.zoo import parts, registry
 
 pytestmark = pytest.mark.slow
@@ -97,13 +97,13 @@ def _called(kernel, values, like):
 def test_right_products_and_attention_pass_under_plain_references(specimen):
     dtype = DTYPES[specimen.fields.get("dtype", "bf16")]
     arithmetic, judged = arithmetic_of(dtype), 0
-    for number, probe in enumerate([RANDOM, *general_probes({"x": FREE, "y": FREE}, blended=False)]):
+    for number, probe in enumerate([RANDOM, *general_probes({"x": FREE, "y": FREE})]):
         draw = Draw(probe, arithmetic, 0, number)
         reference, shapes, fields = OPS[specimen.case](draw, **specimen.fields)
         tensors = {name: draw.randn(*shape).to(dtype) for name, shape in shapes.items()}
         probe.apply(probed(tensors, dict.fromkeys(tensors, FREE)), draw)
         derived = Derived(wrapped(reference), tensors, arithmetic, 0)
-        out = next(iter(derived.as_written.values()))
+        out = next(iter(as_written(wrapped(reference), tensors).values()))
         if out.isfinite().all():
             results = _called(pkgutil.resolve_name(specimen.kernel), copies(tensors) | fields, out)
             assert fault(derived, results, tensors) is None, probe.note

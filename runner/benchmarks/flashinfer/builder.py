@@ -94,7 +94,7 @@ class _Rules(PublicRules):
     def upstream_check(self, job: Job, kernel: Kernel, device: str) -> UpstreamCheck | None:
         if self.code.definition.op_type == "sampling":  # FlashInfer-Bench draws 500,000 samples for its own rule
             return None
-        problem, call, errors = self.problem, self.problem.differentiation.as_written, [(0.0, 0.0)]
+        problem, call, errors = self.problem, self.problem.as_written, [(0.0, 0.0)]
         assert call is not None
         arithmetic = Arithmetic.of(problem.shape.dtype, problem.shape.result_dtype)
         for number in range(UPSTREAM_DRAWS):

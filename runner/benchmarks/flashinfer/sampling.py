@@ -30,12 +30,13 @@ class _Weights(TorchFunctionMode):
 
 
 def as_sampler(problem: Problem) -> Problem:
-    reference = replace(problem.reference, answer=partial(_answer, problem), must_depend_on_inputs=False)
-    return replace(problem, reference=reference, cost=replace(problem.cost, replayed_elements=0))
+    answer = partial(_answer, problem)
+    reference = replace(problem.reference, answer=answer, runs_on_any_device=False, must_depend_on_inputs=False)
+    return replace(problem, reference=reference, cost=replace(problem.cost, replayed_elements=0, replayed_steps=0))
 
 
 def _answer(problem: Problem, tensors: Tensors, arithmetic: Arithmetic, device: str) -> SampledAnswer:
-    [(name, spec), *others], call = problem.layout.outputs.items(), problem.differentiation.as_written
+    [(name, spec), *others], call = problem.layout.outputs.items(), problem.as_written
     assert call is not None
     if others or "probs" not in tensors or len(spec.dims) != 1:
         raise ReferenceFault("a sampling definition must take probs, and return one token for each of its rows")

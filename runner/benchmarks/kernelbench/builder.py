@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,13 @@ from runner.benchmarks.plain_draws import drawn
 from runner.benchmarks.rules import PublicRules, UpstreamCheck, as_public_problem, loading
 from runner.core.job import Job
 from runner.core.kernel import Kernel
+from runner.numerics.blockwise.cut import Cut
+from runner.numerics.derived.as_written import run_as_written
+from runner.numerics.derived.placement import on, placed
 from runner.numerics.derived.wide_tensor import each, tensors_in
+from runner.numerics.formats import Arithmetic
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
-from runner.ops.draw import Draw, Tensors
+from runner.ops.draw import RANDOM, Draw, Tensors
 from runner.ops.general_probes import FREE, Bounds
 from runner.ops.problem import Adapter, BuildContext, Problem
 from runner.opspec.outline import Outline, outline_of
@@ -35,13 +40,19 @@ from runner.standalone.signatures import Callee
 # KernelBench's own check: its number of draws, and its tolerance in float32 and in half precision.
 UPSTREAM_DRAWS, UPSTREAM_TOLERANCE, UPSTREAM_HALF_TOLERANCE = 5, 1e-4, 1e-2
 MOST_NAMED_WEIGHTS = 3
+# Results are compared so many elements at a time, as their wide copies would not fit beside them.
+COMPARED = 2**22
 
 
 def from_kernelbench(shape: Shape, context: BuildContext) -> Problem:
     with loading(context):
         model = _Model(shape, trace(shape), context.seed)
     function = PlainFunction(
-        callee=Callee(model.reference), draw=model.draw, outline=model.outline, finish=model.finish
+        callee=Callee(model.reference),
+        draw=model.draw,
+        draws_on_any_device=True,
+        outline=model.outline,
+        finish=model.finish,
     )
     return problem_of_function(function, shape, context)
 
@@ -51,6 +62,8 @@ class _Model:
         assert isinstance(shape.op.code, KernelBenchCode)
         self._shape, self._trace, self._seed, self._fixed = shape, traced, seed, dict(shape.op.code.fixed_weights)
         self.reference = by_position.by_position(self._forward, traced.order)
+        self._cut: Cut | None = None
+        self._plain: list[str] = []  # the inputs that are plain noise, once get_inputs has run
 
     def outline(self, shape: Shape) -> Outline:
         declared, traced = outline_of(shape), self._trace
@@ -63,18 +76,22 @@ class _Model:
 
         In later ones, plain noise is standard normal if the model takes that.
         """
-        given, plain = self._given(int(draw.randint(0, 2**31)))
-        for name, tensor in tensors.items():
-            tensor.copy_(given[name])
-        if draw.number and plain and self._takes_any_values:
-            for name in plain:
+        seed, plain = int(draw.randint(0, 2**31)), self._plain
+        is_normal = bool(draw.number and plain) and self._takes_any_values
+        if not is_normal or tensors.keys() - plain:
+            given, self._plain = self._given(seed)
+            for name, tensor in tensors.items():
+                tensor.copy_(given.pop(name))
+        if draw.number and self._plain and self._takes_any_values:
+            for name in self._plain:
                 draw.fill_normal(tensors[name])
-        return dict.fromkeys(plain, FREE)
+        return dict.fromkeys(self._plain, FREE)
 
     def finish(self, problem: Problem, observed: Observed) -> Problem:
+        self._cut = observed.cut
         traced, neutral = self._trace, [name for name, is_neutral in self._fixed.items() if is_neutral]
         problem = as_public_problem(problem, observed, _Rules(self._shape, traced), list(self._notes()))
-        steps = max(traced.steps, observed.steps)  # with data, a fused recurrence is one step
+        steps = max(traced.steps, observed.count.steps)  # with data, a fused recurrence is one step
         cost = replace(problem.cost, bytes_moved=traced.tensor_bytes + traced.weight_bytes, replayed_steps=steps)
         remedy = "give each the model's name, and read it in forward"
         doubt = f"Forgetting {_named(neutral)} would pass, as they stay all 0 or 1: {remedy}." if neutral else None
@@ -87,7 +104,8 @@ class _Model:
 
     def _given(self, seed: int) -> tuple[dict[str, Any], list[str]]:
         """Gives what get_inputs does, and the names of those that are plain noise."""
-        values, is_plain = drawn(names_at(self._shape)["get_inputs"], seed)
+        with on(torch.device("cpu")):
+            values, is_plain = drawn(names_at(self._shape)["get_inputs"], seed)
         given = dict(zip(self._trace.order, values, strict=True))
         return given, [name for name, value in given.items() if is_plain(value)]
 
@@ -95,13 +113,19 @@ class _Model:
     def _takes_any_values(self) -> bool:
         """Tells whether the results stay finite on standard-normal values."""
         (given, plain), dtype = self._given(0), getattr(torch, self._shape.dtype)
-        generator = torch.Generator().manual_seed(0)
-        given |= {name: torch.randn(given[name].shape, generator=generator) for name in plain}
-        arguments = each(
-            lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, list(given.values())
-        )
-        with suppress(Exception), torch.no_grad():  # it may assert the range of its inputs
-            return all(bool(result.isfinite().all()) for result in tensors_in(self.reference(*arguments)))
+        draw = Draw(RANDOM, Arithmetic.of(self._shape.dtype, self._shape.dtype), 0, 0)
+        for name in plain:
+            draw.fill_normal(given[name])
+        tensors = {
+            name: given[name].to(dtype if given[name].is_floating_point() else None) for name in self._trace.inputs
+        }
+
+        def call(tensors: Tensors) -> Tensors:
+            return dict(zip(map(str, count()), tensors_in(self.reference(*(given | tensors).values())), strict=False))
+
+        with suppress(Exception):  # it may assert the range of its inputs
+            block = self._cut.blocks(tensors)[0].of_all(tensors) if self._cut else tensors
+            return all(bool(result.isfinite().all()) for result in run_as_written(placed(call), block).values())
         return False
 
     def _notes(self) -> Iterator[str]:
@@ -155,9 +179,11 @@ class _Rules(PublicRules):
             wanted, found = model(*arguments), solution(*arguments)
             if wanted.shape != found.shape:
                 return UpstreamCheck(False)
-            worst = max(worst, float((wanted.double() - found.double()).abs().max()))
-            if not torch.allclose(wanted, found, tolerance, tolerance):
+            pieces = list(zip(wanted.reshape(-1).split(COMPARED), found.reshape(-1).split(COMPARED), strict=True))
+            worst = max(worst, *(float((right.double() - own.double()).abs().max()) for right, own in pieces))
+            if not all(torch.allclose(right, own, tolerance, tolerance) for right, own in pieces):
                 return UpstreamCheck(False, worst)
+            del wanted, found, pieces
         return UpstreamCheck(True, worst, None, (partial(solution, *arguments), partial(model, *arguments)))
 
 

@@ -102,7 +102,8 @@ class Push:
             return choose(lambda values: values)
         if number in self.record.choices or self.selections != (selection is not None):
             return self.record.chosen(number, choose(lambda values: values))
-        draw = torch.rand(decision.operand.shape, generator=self.generator, dtype=torch.float64).sub_(0.5) * self.sign
+        draw = torch.rand(decision.operand.shape, generator=self.generator, dtype=torch.float64, device="cpu")
+        draw = draw.sub_(0.5).mul_(self.sign).to(decision.operand.device)
         push = draw.sign() * decision.reach(self.rule, self.runs)
         if selection is None or selection.stable:
             return choose(lambda values: values + push)

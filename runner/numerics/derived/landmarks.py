@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -107,7 +107,12 @@ def operands(landmark: Landmark, tape: Tape, tensors: Tensors) -> list[Tensor]:
 
     A contest's has its candidates on the last axis.
     """
-    return _replayed(landmark, tape, tensors, to_the_end=False)[0]
+    return [visit.operand for visit in _replayed(landmark, tape, tensors, to_the_end=False)[0]]
+
+
+class _Visit(NamedTuple):
+    operand: Tensor  # a copy, which later steps cannot change
+    read: Tensor  # the very tensor that the step read
 
 
 class Slopes:
@@ -116,7 +121,8 @@ class Slopes:
     def __init__(self, contest: Contest, tape: Tape, tensors: Tensors, names: Collection[str]) -> None:
         self._leaves = {name: tensors[name].double().requires_grad_() for name in tensors if name in names}
         with torch.enable_grad():
-            self.operands, self._results = _replayed(contest, tape, tensors | self._leaves, to_the_end=True)
+            self._visits, self._results = _replayed(contest, tape, tensors | self._leaves, to_the_end=True)
+        self.operands = [visit.operand for visit in self._visits]
 
     def of_inputs(self, weights: Sequence[Tensor]) -> Tensors:
         """Gives the gradient of the weighted operands' sum, for each input that has one."""
@@ -125,11 +131,12 @@ class Slopes:
     def most_telling(self) -> list[Tensor]:
         """Gives the index in each row of the operand that the results depend on most, such as a loss's target."""
         results = [each for each in self._results.values() if each.requires_grad]
-        slopes = _gradients(results, list(map(torch.ones_like, results)), self._leaves)
-        # Each operand is compared through the inputs, as it may be a branch that only the maximum reads.
-        found = []
-        for operand in self.operands:
-            sized = [slope for slope in slopes.values() if slope.numel() == operand.numel()]
+        # An input of the operand's size is asked first, as the operand may be a branch that only the maximum reads.
+        own = {str(number): visit.read for number, visit in enumerate(self._visits) if visit.read.requires_grad}
+        slopes, found = _gradients(results, list(map(torch.ones_like, results)), self._leaves | own), []
+        for number, (operand, _) in enumerate(self._visits):
+            sized = [slopes[name] for name in (*self._leaves, str(number)) if name in slopes]
+            sized = [slope for slope in sized if slope.numel() == operand.numel()]
             found.append((sized[0].reshape(operand.shape) if sized else operand.detach()).abs().argmax(-1))
         return found
 
@@ -140,15 +147,17 @@ def _gradients(outputs: Sequence[Tensor], weights: Sequence[Tensor], leaves: Ten
     ]
     with contextlib.suppress(RuntimeError):  # a step may have no derivative, or may have overwritten what that needs
         if pairs:
-            tracked, given = zip(*pairs, strict=True)
-            found = torch.autograd.grad(tracked, list(leaves.values()), given, retain_graph=True, allow_unused=True)
+            # Given the weights as `grad_outputs`, torch would spend a second on imports.
+            with torch.enable_grad():
+                loss = torch.stack([(output * weight).sum() for output, weight in pairs]).sum()
+            found = torch.autograd.grad(loss, list(leaves.values()), retain_graph=True, allow_unused=True)
             return {
                 name: each.nan_to_num(0, 0, 0) for name, each in zip(leaves, found, strict=True) if each is not None
             }
     return {}
 
 
-def _replayed(landmark: Landmark, tape: Tape, tensors: Tensors, to_the_end: bool) -> tuple[list[Tensor], Tensors]:
+def _replayed(landmark: Landmark, tape: Tape, tensors: Tensors, to_the_end: bool) -> tuple[list[_Visit], Tensors]:
     found, steps = [], landmark.steps(tape)
 
     def keeping(step: Step) -> Change:
@@ -159,7 +168,7 @@ def _replayed(landmark: Landmark, tape: Tape, tensors: Tensors, to_the_end: bool
                 operand = operand.movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes))
                 operand = operand if landmark.is_shifted else operand.log()
             if operand.numel() and (operand.dim() or not isinstance(landmark, Contest)):
-                found.append(operand)
+                found.append(_Visit(operand, args[landmark.position]))
             return run(args)
 
         return keep

@@ -23,6 +23,7 @@ LONGEST_RUNNING_SUM = 2**14
 HALF_SUM_LOSS = 1 / 24
 # Its noise and its loss are capped, since a sum that has lost half of its value is not right in any format.
 MOST_HALF_SUM_DEVIATION, MOST_HALF_SUM_LOSS = 0.06, 0.08
+POOL = 2**19
 
 
 @cache
@@ -47,7 +48,6 @@ class Noise:
         """`coarser`, a power of two, multiplies the spacing of every grid."""
         self.base, self._coarser = base, coarser
         self.random = random.Random(seed)
-        self._generators: dict[torch.device, torch.Generator] = {}
 
     def rounded(self, values: Tensor, to: Format, in_place: bool = False, gain: float = 1.0) -> Tensor:
         """Zeros and infinities stay as they are, and nothing overflows the format. `gain` multiplies the result."""
@@ -96,8 +96,14 @@ class Noise:
 
     def scattered(self, deviation: Tensor) -> Tensor:
         """Draws independent errors with these standard deviations."""
-        device = deviation.device
-        if device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(self.random.getrandbits(32))
-        draw = torch.empty_like(deviation).uniform_(-math.sqrt(3), math.sqrt(3), generator=self._generators[device])
-        return draw.mul_(deviation.nan_to_num(0, 0, 0))
+        pool, errors = _pool(deviation.device), deviation.nan_to_num(0, 0, 0).contiguous()
+        for piece in errors.view(-1).split(POOL // 2):
+            piece.mul_(pool.narrow(0, self.random.randrange(POOL - len(piece)), len(piece)))
+        return errors
+
+
+@cache
+def _pool(device: torch.device) -> Tensor:
+    """Holds uniform noise of variance 1. A window into it costs nothing, and is the same on every device."""
+    noise = torch.rand(POOL, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu")
+    return noise.sub_(0.5).mul_(math.sqrt(12)).to(device)

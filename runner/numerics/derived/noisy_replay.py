@@ -40,7 +40,11 @@ EXP_LIKE, LOG_LIKE = ("exp", "exp2", "expm1", "sigmoid", "tanh"), ("log", "log2"
 class NoisyReplay(Replay):
     unwritten_float, unwritten_integer = 0.0, 0
 
-    def __init__(self, tape: Tape, decisions: Follow, rule: Rule, seed: int, coarser: int = 1) -> None:
+    def __init__(
+        self, tape: Tape, decisions: Follow, rule: Rule, seed: int, coarser: int = 1, is_cheap: bool = False
+    ) -> None:
+        """With `is_cheap`, no half-precision matmul gets the error of terms that cancel, which takes another."""
+        self._is_cheap = is_cheap
         super().__init__(decisions, decisions.dtype)
         self.rule, self.noise = rule, Noise(rule.base, seed, coarser)
         self._rearranged = replace(rule.base, unit_roundoff=REARRANGED * rule.base.unit_roundoff)
@@ -179,6 +183,7 @@ class NoisyReplay(Replay):
         is_rounded = any(
             self._half(step.operand_leeways.get(each, Leeway.NEVER)).unit_roundoff for each in step.factors
         )
+        is_rounded |= self._is_cheap and step.dtype.itemsize == 2
         return is_rounded and not (step.has_partner or self.rule.arithmetic.sums.unit_roundoff)
 
     def _softmax_error(self, step: Step, args: list[Any], kwargs: dict[str, Any], mass: Tensor) -> Tensor | float:

@@ -10,7 +10,7 @@ from runner.numerics.derived.decisions import Decisions, Push
 from runner.numerics.derived.recording import record
 from runner.numerics.derived.replay import Replay
 from runner.numerics.derived.tape import Tape
-from runner.numerics.derived.wide_tensor import Call, Tensors
+from runner.numerics.derived.wide_tensor import Call, Tensors, device_of
 
 # Far above float64's own rounding, and far below float32's. The second also moves a zero.
 NUDGE, SMALLEST_NUDGE = 2.0**-46, 1e-100
@@ -36,6 +36,8 @@ class Recorded:
                 return tape, results, made
         tape, results = record(self.call, tensors, Replay(made := decisions()))
         find_roles(tape)
+        if device_of(tensors).type != "cpu":  # the caller's modes, which have not seen the recording, do see a replay
+            results = Replay(made := decisions()).run(tape, tensors)
         if tape.can_be_reused:
             self._tapes[key] = tape
         return tape, results, made
@@ -49,7 +51,9 @@ class Recorded:
     ) -> Tensors:
         """Gives the float64 results if decisions go another way. Python's own branches may then go another way too."""
         replay = Replay(decisions) if nudge is None else _Nudged(decisions, nudge)
-        return record(self.call, tensors, replay)[1] if tape.depends_on_values else replay.run(tape, tensors)
+        if not tape.depends_on_values:
+            return replay.run(tape, tensors)
+        return {name: each.to(device_of(tensors)) for name, each in record(self.call, tensors, replay)[1].items()}
 
     def forget(self) -> None:
         self._tapes.clear()
@@ -66,7 +70,7 @@ class _Nudged(Replay):
         values = super().input(tensor)
         if values.dtype != torch.float64:
             return values
-        steps = torch.randn(values.shape, generator=self._generator).to(values.device) * self._sign
+        steps = torch.randn(values.shape, generator=self._generator, device="cpu").to(values.device) * self._sign
         return values.add_((values.abs().nan_to_num_(0, 0) * NUDGE + SMALLEST_NUDGE) * (steps + steps.sign()))
 
 

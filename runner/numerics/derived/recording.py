@@ -1,14 +1,16 @@
 """Runs a reference with every float held in float64, and splits each of its operators into steps for the tape."""
 
 import functools
-from collections.abc import Callable
-from contextlib import nullcontext
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from runner.numerics.derived.decisions import Selection
@@ -29,14 +31,30 @@ class RandomReference(ValueError):
 
 def record(call: Call, tensors: Tensors, replay: Replay) -> tuple[Tape, Tensors]:
     """Gives the tape and the float64 results. `replay` runs each step, and takes its decisions."""
-    writer, shown = TapeWriter(replay), {}
-    for name, tensor in tensors.items():
-        values = replay.input(tensor.detach())
-        writer.input(name, tensor, values)
-        shown[name] = WideTensor(values, tensor.dtype) if is_continuous(tensor.dtype) else values
-    with eager(), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _Escapes(writer), _Recorder(writer):
-        results = call(shown)
-    return writer.tape(results), {name: writer.own(result).detach() for name, result in results.items()}
+    writer, shown, state = TapeWriter(replay), {}, _random_state()
+    with _without_function_modes():
+        for name, tensor in tensors.items():
+            values = replay.input(tensor.detach())
+            writer.input(name, tensor, values)
+            shown[name] = WideTensor(values, tensor.dtype) if is_continuous(tensor.dtype) else values
+        with eager(), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _Escapes(writer), _Recorder(writer):
+            results = call(shown)
+        if _random_state() != state:
+            raise RandomReference("it draws random numbers")
+        return writer.tape(results), {name: writer.own(result).detach() for name, result in results.items()}
+
+
+@contextmanager
+def _without_function_modes() -> Iterator[None]:
+    """The caller's modes, such as a default device, must not see wide tensors. The reference brings its own."""
+    with ExitStack() as stack:
+        for _ in range(torch._C._len_torch_function_stack()):
+            stack.enter_context(_pop_mode_temporarily())
+        yield
+
+
+def _random_state() -> object:
+    return random.getstate(), numpy.random.get_state(legacy=False)["state"]["pos"]
 
 
 class _Escapes(TorchFunctionMode):

@@ -10,7 +10,7 @@ from runner.numerics.budget import REACH
 from runner.numerics.derived.decisions import Decisions, Follow, Push
 from runner.numerics.derived.operators import ARITHMETIC
 from runner.numerics.derived.tape import Slot, Step, Tape
-from runner.numerics.derived.wide_tensor import Tensors, each, is_continuous, tensors_in
+from runner.numerics.derived.wide_tensor import Tensors, device_of, each, is_continuous, tensors_in
 
 # Runs a step in place of the replay. It gets the replay's own way to run it, and its arguments.
 Change = Callable[[Callable[[list[Any]], Any], list[Any]], Any]
@@ -34,6 +34,7 @@ class Replay:
     ) -> None:
         """`checks_answers` is for inputs other than the recorded ones."""
         self.decisions, self.dtype, self._changes, self._checks_answers = decisions, dtype, changes, checks_answers
+        self._device: torch.device | None = None  # unless it is recording
         self._wide = {torch.float64: dtype, torch.complex128: dtype.to_complex()}
         self._methods = dict.fromkeys(ARITHMETIC, self._arithmetic) | {
             kind: getattr(self, f"_{kind}")
@@ -51,11 +52,13 @@ class Replay:
             )
         }
 
-    def run(self, tape: Tape, tensors: Tensors, until: Collection[Step] = ()) -> Tensors:
-        """With `until`, it gives nothing, and ends after the last of those steps."""
+    def run(
+        self, tape: Tape, tensors: Tensors, until: Collection[Step] = (), names: Collection[str] | None = None
+    ) -> Tensors:
+        """Gives the results, or those of these `names`. With `until` it gives none, and ends after those steps."""
         values: list[Any] = [None] * tape.slots
-        left = len(until)
-        for step in tape.steps:
+        left, names, self._device = len(until), tape.results if names is None else names, device_of(tensors)
+        for step in tape.steps_for(names):
             if step.kind == "input":
                 result = self.input(tensors[step.name])
             elif step.kind == "constant":
@@ -77,11 +80,14 @@ class Replay:
                 values[slot] = None
             if left and step in until and not (left := left - 1):
                 return {}
-        return {name: values[slot] for name, slot in tape.results.items()}
+        return {name: values[tape.results[name]] for name in names}
 
     def execute(self, step: Step, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if step.kind != "narrow" and kwargs.get("dtype") in self._wide and step.detail != "bits":
-            kwargs = kwargs | {"dtype": self._wide[kwargs["dtype"]]}
+        if kwargs:
+            if step.kind != "narrow" and kwargs.get("dtype") in self._wide and step.detail != "bits":
+                kwargs = kwargs | {"dtype": self._wide[kwargs["dtype"]]}
+            if self._device and "device" in kwargs:
+                kwargs = kwargs | {"device": self._device}
         if step in self._changes:
             return self._changes[step](lambda changed: self._methods[step.kind](step, changed, kwargs), args)
         return self._methods[step.kind](step, args, kwargs)
@@ -98,10 +104,11 @@ class Replay:
         return tensor.to(dtype, copy=copy)
 
     def _constant(self, tape: Tape, step: Step) -> Tensor:
-        if (step, self.dtype) not in tape.constants or tape.constants[step, self.dtype]._version:
+        key = step, self.dtype, self._device
+        if key not in tape.constants or tape.constants[key]._version:
             with torch.inference_mode(False):  # so that it has a version, which tells whether a replay changed it
-                tape.constants[step, self.dtype] = self.widened(step.detail, copy=True)
-        return tape.constants[step, self.dtype].detach()
+                tape.constants[key] = self.widened(step.detail.to(self._device), copy=True)
+        return tape.constants[key].detach()
 
     def _view(self, step: Step, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return step.func(*args, **kwargs)
@@ -109,7 +116,8 @@ class Replay:
     _copy = _narrow = _view
 
     def _move(self, step: Step, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        return each(self.widened, step.func(*args, **kwargs))
+        result = step.func(*args, **kwargs)
+        return result if getattr(result, "dtype", None) is self.dtype else each(self.widened, result)
 
     _arithmetic = _cast = _move
 

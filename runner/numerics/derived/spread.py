@@ -5,7 +5,7 @@ import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -19,7 +19,7 @@ from runner.numerics.derived.noisy_replay import NoisyReplay
 from runner.numerics.derived.operators import ARITHMETIC
 from runner.numerics.derived.recorded import Recorded
 from runner.numerics.derived.replay import OtherSteps
-from runner.numerics.derived.tape import Leeway, origins
+from runner.numerics.derived.tape import Leeway, Tape, origins
 from runner.numerics.derived.wide_tensor import Tensors, is_continuous
 from runner.numerics.formats import EXACT, FLOAT32, FORMATS, Arithmetic, Format, coarsest
 from runner.numerics.judge import overall_figures
@@ -58,11 +58,9 @@ class Result:
         return GRADIENT_FACTOR if self.is_gradient else 1
 
 
-def results_of(
-    dtypes: Mapping[str, torch.dtype], tensors: Tensors, arithmetic: Arithmetic, gradients: Mapping[str, str]
-) -> dict[str, Result]:
+def results_of(tape: Tape, arithmetic: Arithmetic, gradients: Mapping[str, str]) -> dict[str, Result]:
     """Gives each result its rule, from its dtype."""
-    inputs = {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()}
+    dtypes, inputs = tape.dtypes, {step.dtype for step in tape.steps if step.kind == "input" and step.varies}
     floats = set(filter(is_continuous, dtypes.values()))
     base = FORMATS["float64"] if inputs | floats == {torch.float64} else FLOAT32
     half = arithmetic.storage
@@ -85,15 +83,18 @@ class Spread:
         self,
         reference: Recorded,
         tensors: Tensors,
-        results: Mapping[str, Result],
+        results_of: Callable[[Tape], dict[str, Result]],
         seed: int,
         choices: Choices | None = None,
         undefined: Mapping[str, Tensor] = {},
     ) -> None:
         """With `choices`, even none, it keeps what it takes to resolve ties."""
-        self.reference, self.tensors, self.results, self._seed = reference, tensors, results, seed * SEED_STRIDE
+        self.reference, self.tensors, self._seed = reference, tensors, seed * SEED_STRIDE
         self.tape, truth, self.decisions = reference.exact(tensors, partial(Decisions, choices))
+        self.results = results_of(self.tape)
         self.truth = {name: _comparable(value) for name, value in truth.items()}
+        # Noisy replays are twice as fast in float32, but a reference that asks for float64 may need its range.
+        self._dtype = torch.float64 if self.tape.has_float64 else torch.float32
         self.runs = 0
         self._squares: Tensors = {}
         self._undefined = {name: _over(mask, self.truth[name]) for name, mask in undefined.items() if name in truth}
@@ -107,14 +108,23 @@ class Spread:
 
     def noisy(self, number: int, coarser: int = 1) -> Iterator[tuple[str, Tensor]]:
         """Yields each result of one noisy replay under its own rule."""
-        # Noisy replays are twice as fast in float32, but a reference that asks for float64 may need its range.
-        dtype = torch.float64 if self.tape.has_float64 else torch.float32
         for rule in self.rules:
-            replay = NoisyReplay(self.tape, Follow(self.decisions, rule, dtype), rule, self._seed + number, coarser)
+            replay = NoisyReplay(
+                self.tape, Follow(self.decisions, rule, self._dtype), rule, self._seed + number, coarser
+            )
             # Noise can change how many values are distinct, or are not zero. Such a replay adds nothing to the budget.
             with contextlib.suppress(OtherSteps):
-                found = replay.run(self.tape, self.tensors)
-                yield from ((name, result) for name, result in found.items() if self.results[name].rule == rule)
+                names = [name for name, result in self.results.items() if result.rule == rule]
+                yield from replay.run(self.tape, self.tensors, names=names).items()
+
+    def sample_cheaply(self) -> None:
+        """Draws one replay for all results, under the strictest rule. That understates the spread of the others."""
+        rule = min(self.rules, key=lambda rule: rule.leeway)
+        replay = NoisyReplay(self.tape, Follow(self.decisions, None, self._dtype), rule, self._seed, is_cheap=True)
+        with contextlib.suppress(OtherSteps):
+            for name, result in replay.run(self.tape, self.tensors).items():
+                self._add(name, result)
+        self.runs += 1
 
     def sample(self, runs: int, against: dict[str, Expected] | None = None) -> None:
         """Draws noisy replays until there are so many. With `against`, it also measures their gain and RMS error."""
@@ -174,12 +184,12 @@ class Spread:
         stored, size = result.stored, value.float().abs_()
         deviation = (self._squares[name] / self.runs).sqrt_() if name in self._squares else None
         computed = self._is_computed(name, size, deviation)
-        rounding = size.nan_to_num_(0, 0).mul_(stored.unit_roundoff)
         # A few replays can all fall close by chance, but the result is always rounded once.
-        budget = rounding * ONE_ROUNDING
+        reach, unit = REACH * result.factor, stored.unit_roundoff
+        budget = size.nan_to_num_(0, 0) * (unit * (1 + reach * ONE_ROUNDING))
         if deviation is not None:
-            budget = torch.maximum(deviation.float().mul_(trust), budget)
-        budget.mul_(REACH * result.factor).add_(rounding).add_(max(UNDERFLOW, 4 * stored.underflow_error))
+            budget = deviation.float().mul_(reach * trust).add_(size, alpha=unit).clamp_(min=budget)
+        budget.add_(max(UNDERFLOW, 4 * stored.underflow_error))
         if computed is not None:
             budget.mul_(computed)
         smooth = budget
@@ -195,7 +205,7 @@ class Spread:
             gain += REACH * math.sqrt(statistics.fmean(each**2 for each in gains))
             chance = max(chance, REACH * statistics.pstdev(sizes))
             # The replays show how much of the budget is deviation. A kernel may also truncate its result.
-            truncation = TRUNCATION_DEVIATION * REACH * (rounding / budget).nan_to_num_(0, 0).square_().mean().sqrt()
+            truncation = TRUNCATION_DEVIATION * REACH * (unit * size / budget).nan_to_num_(0, 0).square_().mean().sqrt()
             rms = math.hypot(RMS_ALLOWED * statistics.fmean(sizes), truncation)
         return Expected(value, budget, gain * result.factor, judged, max(1.0, rms) + chance)
 

@@ -1,6 +1,6 @@
 """The steps of one run of a reference, written down so that they can be run again without the reference's code."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -96,16 +96,25 @@ class Tape:
     slots: int
     results: dict[str, Slot]
     sources: dict[str, Step]  # the step that last wrote each result
+    dtypes: dict[str, torch.dtype]  # of each result, as the reference sees it
     has_float64: bool  # whether the reference itself asks for it
     # False if a value has left torch in a way that a replay cannot check, so that other inputs may take other steps.
     can_be_reused: bool
-    constants: dict[tuple[Step, torch.dtype], Tensor] = field(default_factory=dict)  # widened once for all replays
+    constants: dict[object, Tensor] = field(default_factory=dict)  # widened once for all replays
 
     def __post_init__(self) -> None:
         needed = set(self.results.values())
         for step in reversed(self.steps):
             step.frees = [slot for slot in dict.fromkeys([*step.reads, *step.writes]) if slot not in needed]
             needed.update(step.frees)
+
+    def steps_for(self, names: Collection[str]) -> list[Step]:
+        """Leaves out the steps after the last one that these results need."""
+        if len(names) == len(self.results):
+            return self.steps
+        slots, sources = {self.results[name] for name in names}, {self.sources[name] for name in names}
+        ends = (end for end, step in enumerate(self.steps, 1) if step in sources or slots.intersection(step.writes))
+        return self.steps[: max(ends, default=0)]
 
     @cached_property
     def computes(self) -> bool:

@@ -33,7 +33,8 @@ class TapeWriter:
         own = {name: self.own(result) for name, result in results.items()}
         slots = {name: self._slot(result) for name, result in own.items()}
         sources = {name: self.source(result) for name, result in own.items()}
-        return Tape(self._steps, len(self._memories), slots, sources, self.has_float64, self.can_be_reused)
+        dtypes = {name: result.dtype for name, result in results.items()}
+        return Tape(self._steps, len(self._memories), slots, sources, dtypes, self.has_float64, self.can_be_reused)
 
     def input(self, name: str, tensor: Tensor, values: Tensor) -> None:
         step = Step(kind="input", name=name, dtype=tensor.dtype, inputs=frozenset([name]))

@@ -20,7 +20,8 @@ class WideTensor(Tensor):
 
     @staticmethod
     def __new__(cls: type["WideTensor"], wide: Tensor, dtype: torch.dtype) -> "WideTensor":
-        self = Tensor._make_wrapper_subclass(cls, wide.shape, wide.stride(), wide.storage_offset(), dtype=dtype)
+        layout = wide.shape, wide.stride(), wide.storage_offset()
+        self = Tensor._make_wrapper_subclass(cls, *layout, dtype=dtype, device=wide.device)
         self.wide = wide
         return self
 
@@ -39,7 +40,7 @@ class WideTensor(Tensor):
 
     def numpy(self, *, force: bool = False) -> Any:
         with no_dispatch():
-            return _narrow(self).numpy()
+            return _narrow(self).cpu().numpy()
 
     def __float__(self) -> float:
         return float(self.wide)
@@ -88,3 +89,8 @@ def tensors_in(tree: Any) -> list[Tensor]:
         if type(item) not in _PLAIN:
             found += tensors_in(item)
     return found
+
+
+def device_of(tensors: Tensors) -> torch.device:
+    devices = (tensor.device for tensor in tensors.values())
+    return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))

@@ -9,12 +9,15 @@ from pkgutil import resolve_name
 import torch
 
 from runner.core.errors import ReferenceFault
-from runner.numerics.answer import Answer, DerivedAnswer
-from runner.numerics.derived import Derived, Recorded
+from runner.numerics.answer import Answer
+from runner.numerics.blockwise.derived_answers import DerivedAnswers
+from runner.numerics.derived import Recorded
 from runner.numerics.derived.wide_tensor import eager, is_continuous
+from runner.numerics.derived_answer import DerivedAnswer
 from runner.numerics.formats import FORMATS, ITEM_BYTES, Arithmetic
-from runner.ops.builders.flop_count import FlopCount
+from runner.ops.builders.function import with_replays
 from runner.ops.builders.observation import observe
+from runner.ops.builders.run_count import RunCount
 from runner.ops.builders.upstream import fill_upstream, is_for_upstream, upstream_probes
 from runner.ops.draw import RANDOM, Draw, Probe, Tensors
 from runner.ops.files.hints import Negation
@@ -33,7 +36,7 @@ MOST_ELEMENTS_FOR_MISTAKES = 2**19
 
 def backward(forward: Problem, context: BuildContext) -> Problem:
     gradients = {name: f"grad_{name}" for name in _with_gradient(forward, forward.layout.inputs)}
-    differentiable, flops = _observed(forward, list(gradients), context)
+    differentiable, flops, count = _observed(forward, list(gradients), context)
     upstream = {name: f"upstream_{name}" for name in differentiable}
     _check_names(forward, gradients, upstream)
     layout = replace(
@@ -52,6 +55,8 @@ def backward(forward: Problem, context: BuildContext) -> Problem:
         backward_bytes=forward.cost.bytes_moved + sum(layout.outputs[own].nbytes for own in gradients.values()),
         replayed_elements=0 if is_by_hand else max(forward.cost.replayed_elements, total_elements(layout.tensors)),
     )
+    if answers := forward.differentiation.answers:
+        cost = replace(with_replays(cost, layout, count, answers.cut), replayed_elements=cost.replayed_elements)
     inputs = replace(
         forward.inputs,
         fill=passes.fill,
@@ -66,7 +71,7 @@ def backward(forward: Problem, context: BuildContext) -> Problem:
         values=lambda tensors, *how: forward.reference.values(passes.forward_inputs(tensors), *how),
         stores=lambda tensors: forward.reference.stores(passes.forward_inputs(tensors)),
         has_fixed_budgets=is_by_hand,
-        runs_on_any_device=forward.reference.runs_on_any_device and is_by_hand,
+        runs_on_any_device=forward.reference.runs_on_any_device and bool(is_by_hand or answers),
         mistakes=passes.mistakes,
     )
     calling = replace(forward.calling, gradients=gradients, upstream=upstream)
@@ -97,7 +102,8 @@ class _BothPasses:
         own.probe = RANDOM if is_for_upstream(draw.probe) else draw.probe
         self.forward.inputs.fill(self.forward_inputs(tensors), own)
         fill_upstream(upstream := self._upstream_of_results(tensors), draw)
-        for name, mask in self.forward.differentiation.undefined(self.forward_inputs(tensors)).items():
+        answers = self.forward.differentiation.answers
+        for name, mask in answers.undefined(self.forward_inputs(tensors)).items() if answers else ():
             if name in upstream:
                 upstream[name][mask] = 0
 
@@ -117,10 +123,8 @@ class _BothPasses:
 
     def answer(self, tensors: Tensors, arithmetic: Arithmetic, device: str) -> Answer:
         how, inputs = self.forward.differentiation, self.forward_inputs(tensors)
-        if how.as_written:
-            masks = how.undefined(inputs)
-            masks |= {own: masks[name] for name, own in self.gradients.items() if name in masks}
-            return DerivedAnswer(Derived(self._recorded, tensors, arithmetic, 0, self.gradients, masks))
+        if how.answers:
+            return self._answers(tensors, arithmetic, device)
         forward = self.forward.reference.answer(inputs, arithmetic, device)
         self.zero_undefined_upstream(tensors, forward)
         if how.by_hand:
@@ -136,15 +140,18 @@ class _BothPasses:
             return {own: found[own] for own in self.gradients.values()}
 
         strict = replace(arithmetic, declared=(*arithmetic.declared, "as_written"))
-        derived = Derived(
-            Recorded(gradients), tensors, strict if how.rounds_as_kernels_may else arithmetic, 0, self.gradients
-        )
-        return DerivedAnswer(derived, forward.expected)
+        own = strict if how.rounds_as_kernels_may else arithmetic
+        return DerivedAnswer(Recorded(gradients), tensors, own, self.gradients, fixed=forward.expected)
 
     @cached_property
-    def _recorded(self) -> Recorded:
-        assert self.forward.differentiation.as_written is not None
-        return Recorded(partial(self._with_gradients, self.forward.differentiation.as_written))
+    def _answers(self) -> DerivedAnswers:
+        assert self.forward.differentiation.answers is not None
+        return replace(
+            self.forward.differentiation.answers,
+            with_backward=lambda call: partial(self._with_gradients, call),
+            gradients=self.gradients,
+            upstream=self.upstream,
+        )
 
     def _with_gradients(self, call: Call, tensors: Tensors) -> Tensors:
         results, pullback = _reference_vjp(call, self.forward_inputs(tensors), list(self.gradients))
@@ -179,7 +186,7 @@ class _BothPasses:
         if not (half := half_within(self.forward.shape)):
             return None
         # The job's own tensors are allocated by now, and nothing here is larger than what has already run.
-        context, whole = replace(self.context, reserve=lambda outline: None), self.layout.tensors
+        context, whole = replace(self.context, counts_costs=False, reserve=lambda outline: None), self.layout.tensors
         try:
             problem = backward(resolve_name(half.shape.op.code.builder)(half.shape, context), context)
         except (ReferenceFault, NotImplementedError):  # it need not be defined at other sizes
@@ -197,20 +204,21 @@ def _with_gradient(forward: Problem, specs: Specs) -> list[str]:
     return [name for name in floats if name not in operands or operands[name].grad(shape)]
 
 
-def _observed(forward: Problem, inputs: list[str], context: BuildContext) -> tuple[list[str], int]:
-    """Finds the results that have a gradient, and the FLOPs of the backward pass."""
-    formulas, as_written = forward.shape.op.formulas, forward.differentiation.as_written
+def _observed(forward: Problem, inputs: list[str], context: BuildContext) -> tuple[list[str], int, RunCount]:
+    """Finds the results that have a gradient, the FLOPs of the backward pass, and what both passes take."""
+    formulas, as_written = forward.shape.op.formulas, forward.as_written
     declared_flops = int(formulas.backward_flops(forward.shape)) if formulas.backward_flops else 2 * forward.cost.flops
     if as_written is None:
-        return _with_gradient(forward, forward.layout.results), declared_flops
+        return _with_gradient(forward, forward.layout.results), declared_flops, RunCount()
 
-    def run(tensors: Tensors) -> tuple[list[str], int]:
-        with eager():
+    def run(tensors: Tensors) -> tuple[list[str], int, RunCount]:
+        with eager(), RunCount(tensors.values()) as count:
             results, pullback = _reference_vjp(as_written, tensors, inputs)
             tracked = {name: each for name, each in results.items() if each.requires_grad and is_continuous(each.dtype)}
-            with FlopCount() as count:
+            forward_flops = count.flops
+            if context.counts_costs:
                 pullback({name: torch.zeros_like(each) for name, each in tracked.items()}, False)
-        return list(tracked), declared_flops if formulas.flops else count.total
+        return list(tracked), declared_flops if formulas.flops else count.flops - forward_flops, count
 
     return observe(forward, forward.inputs.fill, run, context)
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from runner.core.errors import MalformedCase, ReferenceFault, describe
+from runner.numerics.derived.placement import on
 from runner.ops.builders.function import named_values
 from runner.ops.draw import Draw, Probe, Tensors
 from runner.ops.files.hints import SpecialInputs
-from runner.ops.general_probes import FREE, Bounds
+from runner.ops.general_probes import FREE, Bounds, inner_bounds
 from runner.opspec.outline import outline_of
 from runner.opspec.shape import Shape
 from runner.standalone.calling import kind_of
@@ -47,7 +48,7 @@ class DeclaredInputs:
                 if bounds[name] == FREE:
                     draw.fill_normal(tensor)
                 else:
-                    _fill_range(tensor, low, high, draw)
+                    _fill_range(tensor, bounds[name], draw)
         return bounds
 
     def _made(self, shape: Shape, tensors: Tensors, draw: Draw) -> Tensors:
@@ -57,7 +58,7 @@ class DeclaredInputs:
         seed = int(draw.randint(0, 2**31))
         random.seed(seed)
         numpy.random.seed(seed)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), on(torch.device("cpu")):
             torch.default_generator.manual_seed(seed)
             try:
                 returned = self._make({"probe": probe} | named_values(outline_of(shape)))
@@ -95,18 +96,21 @@ def _fill_integers(tensor: Tensor, low: float | None, high: float | None, draw: 
     values = draw.randint(first, min(last + 1, 2**63 - 1), tensor.numel())
     # Both ends of the range occur, as faults are likeliest there.
     if len(values) > 2:
-        values[draw.randperm(min(len(values), 2**16))[:2]] = torch.tensor([first, min(last, 2**63 - 1)])
+        ends = torch.tensor([first, min(last, 2**63 - 1)], device=values.device)
+        values[draw.randperm(min(len(values), 2**16))[:2]] = ends
     tensor.copy_(values.view(tensor.shape))
 
 
-def _fill_range(tensor: Tensor, low: float | None, high: float | None, draw: Draw) -> None:
+def _fill_range(tensor: Tensor, bounds: Bounds, draw: Draw) -> None:
     """Draws uniformly between two bounds. With one bound, it draws half of a normal distribution beside that bound."""
-    if low is not None and high is not None:
-        values = low + (high - low) * torch.rand(tensor.shape, generator=draw.generator).double()
-    else:
-        spread = draw.randn(*tensor.shape).abs().double()
-        values = low + spread if low is not None else (high or 0) - spread
-    # Rounding may carry a value across its bound. Those take a value of the draw that has stayed inside.
-    rounded = values.to(tensor.dtype).double()
-    inside = (rounded >= (-torch.inf if low is None else low)) & (rounded <= (torch.inf if high is None else high))
-    tensor.copy_(rounded.where(inside, rounded[inside][0]) if inside.any() else rounded)
+    (low, high), inside = bounds, inner_bounds(bounds, tensor.dtype)
+
+    def within(noise: Tensor) -> Tensor:
+        if low is not None and high is not None:
+            values = low + (high - low) * torch.special.ndtr(noise.double())
+        else:
+            values = low + noise.abs().double() if low is not None else (high or 0) - noise.abs().double()
+        # Rounding may carry a value across its bound. In a range that holds no value of the dtype, it must.
+        return values.clamp_(*inside) if inside[0] <= inside[1] else values
+
+    draw.fill_normal(tensor, within)

@@ -1,8 +1,10 @@
 """Builds a problem around any plain PyTorch function: it learns the results from one run, and derives their budgets."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from inspect import Parameter
 from typing import Any
 
@@ -10,22 +12,24 @@ import torch
 from torch import Tensor
 
 from runner.core.errors import MalformedCase
-from runner.numerics.answer import Answer, DerivedAnswer
-from runner.numerics.derived import Derived, Recorded
-from runner.numerics.derived.blocks import run_as_written
-from runner.numerics.derived.wide_tensor import eager
+from runner.numerics.blockwise.cut import BLOCK_ELEMENTS, FEWEST_BLOCKS, Cut, find_cut
+from runner.numerics.blockwise.derived_answers import DerivedAnswers
+from runner.numerics.derived.as_written import run_as_written
+from runner.numerics.derived.placement import on, placed
+from runner.numerics.derived.wide_tensor import Call, device_of, eager
 from runner.numerics.formats import FORMATS, ITEM_BYTES, Arithmetic
-from runner.ops.builders.flop_count import FlopCount
 from runner.ops.builders.observation import observe
+from runner.ops.builders.run_count import RunCount
 from runner.ops.builders.shared import half_of, other_conventions
 from runner.ops.draw import OTHER_RANDOM, RANDOM, Draw, Probe, Tensors, empty_tensors, spec_of
 from runner.ops.files.kinds import FunctionCode
-from runner.ops.general_probes import Bounds, general_probes, probed
+from runner.ops.general_probes import MILD_BLEND, Bounds, Probed, probed
 from runner.ops.problem import BuildContext, Differentiation, Inputs, Mistake, Problem, Reference
-from runner.ops.step_probes import step_probes
+from runner.ops.reference_probes import ReferenceProbes
+from runner.opspec.code import JUDGING_BYTES
 from runner.opspec.outline import Cost, Outline, outline_of
 from runner.opspec.shape import Shape
-from runner.opspec.tensors import Specs, total_elements
+from runner.opspec.tensors import Layout, Specs, total_bytes, total_elements
 from runner.standalone.calling import flattened, kind_of
 from runner.standalone.signatures import Callee
 
@@ -33,10 +37,8 @@ from runner.standalone.signatures import Callee
 PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype)
 # For an unknown op, any wider budget could excuse a fault that has nothing to do with precision.
 HINTED_PRECISIONS = ("tf32", "bf16_operands", "half_scores", "half_accumulate")
-# Without floats to vary, so many further plain draws take the place of the probes.
-PLAIN_DRAWS = 3
-# The probes that steer values hold the whole reference under autograd.
-MOST_ELEMENTS_TO_STEER = 2**22
+# A replay holds each element in float64, and a noisy one a few temporaries beside it.
+BYTES_IN_REPLAY = 12
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,8 @@ class Observed:
     updates: tuple[str, ...]
     aliases: dict[str, str]  # results that are updated inputs
     clobbers: tuple[str, ...]  # inputs that it changes, though they are no results
-    flops: int
-    steps: int
-    elements: int  # that those steps read
+    count: RunCount
+    cut: Cut | None = None  # into blocks, if the case is large
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,24 +63,33 @@ class PlainFunction:
     special_probes: Sequence[Probe] = ()  # whose values `draw` itself gives
     undefined: Callee | None = None  # gives masks of the inputs and the results, for the slots that hold nothing
     outline: Callable[[Shape], Outline] = outline_of  # without the results
+    draws_on_any_device: bool = False  # if not, `draw` gets tensors on the host
     finds_updates: bool = False  # whether all inputs that it changes are results
     finish: Callable[[Problem, Observed], Problem] = lambda problem, observed: problem  # at every shape
 
+    def plain(self, shape: Shape, tensors: Tensors, draw: Draw) -> Probed:
+        """Fills the tensors with a plain draw."""
+        with torch.device("cpu") if draw.device != "cpu" else nullcontext():  # so a seed gives the same on any device
+            if self.draws_on_any_device or draw.device == "cpu":
+                return probed(tensors, self.draw(shape, tensors, draw))
+            on_host, own = empty_tensors({name: spec_of(tensor) for name, tensor in tensors.items()}), copy(draw)
+            own.device = "cpu"
+            bounds = self.draw(shape, on_host, own)
+        for name, tensor in tensors.items():
+            tensor.copy_(on_host[name])
+        return probed(tensors, bounds)
+
     def fill(self, shape: Shape, tensors: Tensors, draw: Draw) -> None:
-        draw.probe.apply(probed(tensors, self.draw(shape, tensors, draw)), draw)
+        draw.probe.apply(self.plain(shape, tensors, draw), draw)
 
 
 def problem_of_function(function: PlainFunction, shape: Shape, context: BuildContext) -> Problem:
-    outline, bounds = function.outline(shape), dict[str, Bounds]()
-
-    def fill(tensors: Tensors, draw: Draw) -> None:
-        bounds.update(probed(tensors, function.draw(shape, tensors, draw)).bounds)
-
-    observed = observe(outline, fill, partial(_observed, function, outline), context)
-    return _problem_at(function, observed, bounds, context, shape)
+    outline = function.outline(shape)
+    observed = observe(outline, partial(function.plain, shape), partial(_observed, function, outline, context), context)
+    return _problem_at(function, observed, context, shape)
 
 
-def caller(callee: Callee, outline: Outline) -> Callable[[Tensors], Tensors]:
+def caller(callee: Callee, outline: Outline) -> Call:
     """Makes a function from the inputs to every result, the updated inputs included."""
     offered, code = named_values(outline), outline.shape.op.code
     assert isinstance(code, FunctionCode)
@@ -88,7 +98,7 @@ def caller(callee: Callee, outline: Outline) -> Callable[[Tensors], Tensors]:
         returned = _named_results(callee(offered | tensors), code.result_names)
         return returned | {name: tensors[name] for name in outline.layout.updated}
 
-    return call
+    return placed(call)
 
 
 def named_values(outline: Outline) -> dict[str, Any]:
@@ -98,10 +108,10 @@ def named_values(outline: Outline) -> dict[str, Any]:
     return {**shape.values, **{name: shape[name] for name in shape.op.derived}, **outline.calling.arguments, **dtypes}
 
 
-def _observed(function: PlainFunction, outline: Outline, tensors: Tensors) -> Observed:
+def _observed(function: PlainFunction, outline: Outline, context: BuildContext, tensors: Tensors) -> Observed:
     versions, listed = {name: tensor._version for name, tensor in tensors.items()}, outline.layout.updates
     call = caller(function.callee, replace(outline, layout=replace(outline.layout, updates=())))
-    with eager(), torch.no_grad(), FlopCount() as count:
+    with eager(), torch.no_grad(), RunCount(tensors.values()) as count:
         returned = call(tensors)
     changed = [name for name, tensor in tensors.items() if tensor._version != versions[name]]
     if unchanged := [name for name in listed if name not in (*changed, *returned) and tensors[name].numel()]:
@@ -111,58 +121,64 @@ def _observed(function: PlainFunction, outline: Outline, tensors: Tensors) -> Ob
     if not outputs and not updates:
         advice = f": if {', '.join(changed)} is its result, list that under updates" if changed else ""
         raise MalformedCase(f"the reference returns no tensor{advice}")
+    cut, largest = None, max(count.largest, *(tensor.numel() for tensor in tensors.values()))
+    if not context.without_data and largest >= FEWEST_BLOCKS * BLOCK_ELEMENTS:
+        call = caller(function.callee, replace(outline, layout=replace(outline.layout, updates=updates)))
+        whole, values = returned | {name: tensors[name] for name in updates}, tensors
+        if changed or any(tensor.is_meta for tensor in tensors.values()):
+            values = _plain_on_host(function, outline, context).tensors
+        cut = find_cut(call, values, whole, largest, count.weights)
     return Observed(
         outputs,
         updates,
         aliases={result: name for result in outputs for name in updates if returned[result] is tensors[name]},
         clobbers=tuple(name for name in changed if name not in updates),
-        flops=count.total,
-        steps=count.steps,
-        elements=count.elements,
+        count=count,
+        cut=cut,
     )
 
 
-def _problem_at(
-    function: PlainFunction, observed: Observed, bounds: dict[str, Bounds], context: BuildContext, shape: Shape
-) -> Problem:
+def _plain_on_host(function: PlainFunction, outline: Outline, context: BuildContext) -> Probed:
+    shape, tensors = outline.shape, empty_tensors(outline.layout.inputs)
+    draw = Draw(RANDOM, Arithmetic.of(shape.dtype, shape.result_dtype), context.seed, 0)
+    with context.step("while drawing the inputs"):
+        return function.plain(shape, tensors, draw)
+
+
+def _problem_at(function: PlainFunction, observed: Observed, context: BuildContext, shape: Shape) -> Problem:
     """At another shape than the observed one, each answer has the true sizes of the results."""
-    problem_at = partial(_problem_at, function, observed, bounds, context)
+    problem_at = partial(_problem_at, function, observed, context)
     outline, code = _completed(function.outline(shape), function.callee, observed), shape.op.code
     assert isinstance(code, FunctionCode)
-    recorded = Recorded(call := caller(function.callee, outline))
+    call = caller(function.callee, outline)
 
     def undefined(tensors: Tensors) -> Tensors:
-        return _masks(function.undefined(named_values(outline) | tensors), outline) if function.undefined else {}
+        if not function.undefined:
+            return {}
+        with on(device_of(tensors)):
+            return _masks(function.undefined(named_values(outline) | tensors), outline)
 
     def padding(tensors: Tensors) -> Tensors:
         return {name: mask for name, mask in undefined(tensors).items() if name in tensors}
-
-    def answer(tensors: Tensors, arithmetic: Arithmetic, device: str) -> Answer:
-        return DerivedAnswer(Derived(recorded, tensors, arithmetic, 0, undefined=undefined(tensors)))
 
     def mistakes(tensors: Tensors, result: str) -> Iterator[Mistake]:
         for words, other, _ in other_conventions(shape, tensors):
             yield Mistake(words, problem_at(other).reference.answer if other else None, tensors)
 
-    @cache
-    def own_probes(arithmetic: Arithmetic) -> list[Probe]:
-        if not bounds or total_elements(outline.layout.inputs) > MOST_ELEMENTS_TO_STEER:
-            return []
-        tensors = empty_tensors(outline.layout.inputs)
-        with context.step("while running the reference"):
-            plain = probed(tensors, function.draw(shape, tensors, Draw(RANDOM, arithmetic, context.seed, 0)))
-            return step_probes(recorded, plain)
-
-    def probes(arithmetic: Arithmetic, blended: bool) -> list[Probe]:
-        general = general_probes(bounds, blended) or [OTHER_RANDOM] * (1 if blended else PLAIN_DRAWS)
-        return [*function.special_probes, *general, *([] if blended else own_probes(arithmetic))]
-
+    answers = DerivedAnswers(call, observed.cut, undefined)
+    plain = partial(_plain_on_host, function, outline, context)
+    probes = ReferenceProbes(answers.recorded(), plain, observed.cut, function.special_probes, context.step)
     inputs = Inputs(
-        fill=partial(function.fill, shape), probes=probes, plain_probes=(OTHER_RANDOM, OTHER_RANDOM), padding=padding
+        fill=partial(function.fill, shape),
+        probes=probes,
+        plain_probes=(OTHER_RANDOM, OTHER_RANDOM),
+        milder_blends=(MILD_BLEND,),
+        padding=padding,
     )
     reference = Reference(
-        answer=answer,
+        answer=answers,
         values=lambda tensors, arithmetic, device: run_as_written(call, tensors),
+        runs_on_any_device=True,
         may_refuse_probes=True,
         mistakes=mistakes,
         precisions=tuple(name for name in HINTED_PRECISIONS if name in (code.precisions or HINTED_PRECISIONS)),
@@ -171,7 +187,7 @@ def _problem_at(
         **vars(outline),
         inputs=inputs,
         reference=reference,
-        differentiation=Differentiation(as_written=call, undefined=undefined),
+        differentiation=Differentiation(answers=answers),
         half=partial(half_of, shape, problem_at),
     )
     return function.finish(problem, observed)
@@ -208,9 +224,25 @@ def _completed(outline: Outline, callee: Callee, observed: Observed) -> Outline:
         aliases=observed.aliases,
         reference_clobbers=observed.clobbers,
     )
-    flops = outline.cost.flops if formulas.flops else observed.flops
-    cost = Cost(flops, formulas.traffic(shape, layout), replayed_elements=total_elements(layout.tensors))
+    cost = Cost(outline.cost.flops if formulas.flops else observed.count.flops, formulas.traffic(shape, layout))
+    cost = with_replays(cost, layout, observed.count, observed.cut)
     return Outline(shape=shape, layout=layout, cost=cost, calling=calling)
+
+
+def with_replays(cost: Cost, layout: Layout, count: RunCount, cut: Cut | None) -> Cost:
+    """Adds what it takes to derive a budget from a reference whose run had this count."""
+    share = min(1, cut.rows / layout.inputs[min(cut.inputs)].dims[cut.axis]) if cut else 1
+    split = total_elements({name: spec for name, spec in layout.inputs.items() if not cut or name in cut.inputs})
+    shared = total_elements(layout.inputs) - split + count.weights
+    in_replay = BYTES_IN_REPLAY * (shared + share * (split + count.peak_elements))
+    return replace(
+        cost,
+        replayed_elements=max(total_elements(layout.tensors), count.largest),
+        replayed_steps=count.steps,
+        is_in_blocks=cut is not None,
+        intermediate_bytes=max(0, count.peak_bytes - total_bytes(layout.outputs)),
+        replay_bytes=int(in_replay + share * JUDGING_BYTES * total_elements(layout.results)),
+    )
 
 
 def _named_results(returned: Any, listed_names: tuple[str, ...]) -> Tensors:

@@ -54,7 +54,7 @@ def problem_of_definition(definition: HandDefinition, code: DescribedCode, is_ou
         return Answer(definition.expected(shape, tensors, arithmetic, device))
 
     def values(tensors: Tensors, arithmetic: Arithmetic, device: str) -> Tensors:
-        return answer(tensors, arithmetic, device).values_near({}, tensors)
+        return answer(tensors, arithmetic, device).values_near({})
 
     def mistakes(tensors: Tensors, result: str) -> Iterator[Mistake]:
         for words, other, others_tensors in definition.mistakes(shape, tensors):

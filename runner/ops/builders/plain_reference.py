@@ -6,6 +6,7 @@ from functools import partial
 
 from runner.core.errors import UsageError, describe, unknown
 from runner.core.users_code import find_function
+from runner.numerics.derived.placement import cuda_autocast_allowed
 from runner.ops.builders.declared_inputs import DeclaredInputs
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
 from runner.ops.files.kinds import CaseReference, PlainReference
@@ -24,7 +25,12 @@ def from_reference(shape: Shape, context: BuildContext) -> Problem:
     inputs = DeclaredInputs(make, code.special_inputs)
     finish = partial(with_argument_warnings, options_are_off=code.is_bundled)
     function = PlainFunction(
-        callee=reference, draw=inputs.draw, special_probes=inputs.probes(), undefined=undefined, finish=finish
+        callee=reference,
+        draw=inputs.draw,
+        special_probes=inputs.probes(),
+        undefined=undefined,
+        draws_on_any_device=True,
+        finish=finish,
     )
     return problem_of_function(function, shape, context)
 
@@ -45,7 +51,8 @@ def unused_fields(op: Op) -> list[str]:
 def load_checked(key: str, target: str, op: Op, tensors: list[str], optional: Sequence[str] = ()) -> Callee:
     """Loads one of a case's functions. It must take all `tensors`, and need nothing that is lacking."""
     try:
-        function = find_function(target)
+        with cuda_autocast_allowed():  # a decorator makes its autocast as the file is imported
+            function = find_function(target)
     except UsageError as error:
         raise UsageError(f"{key}: {error}") from error
     except (Exception, SystemExit) as error:

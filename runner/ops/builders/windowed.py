@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from runner.core.errors import ReferenceFault
-from runner.numerics.derived.blocks import is_same, run_as_written
+from runner.numerics.derived.as_written import is_same, run_as_written
 from runner.ops.builders.observation import observe
 from runner.ops.draw import Tensors
 from runner.ops.problem import BuildContext, Problem
@@ -16,7 +16,7 @@ from runner.opspec.tensors import Specs
 
 
 def windowed(small: Problem, part: LivePart, context: BuildContext) -> Problem:
-    if as_written := small.differentiation.as_written:  # nobody has shown that its rows are independent
+    if as_written := small.as_written:  # nobody has shown that its rows are independent
         check = partial(_check_rows_are_independent, as_written, part.whole.tensor_layout.whole_inputs)
         observe(small, small.inputs.fill, check, context)
     calling = replace(small.calling, arguments={**small.calling.arguments, **part.whole.arguments()})

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from runner.core.job import OF_REFERENCE
 from runner.numerics.formats import value_range
 from runner.ops.files.hints import Factor, Negation, SpecialInputs
-from runner.opspec.code import JUDGING_BYTES, Code
+from runner.opspec.code import RESULT_COPIES, Code
 from runner.opspec.op import HuntHints
 from runner.opspec.shape import ImpossibleShape, Shape
-from runner.opspec.tensors import Layout, total_elements
+from runner.opspec.tensors import Layout, total_bytes
 
 LARGEST_INPUT_BYTES = 2**40
 # A derived budget may replay its reference many times, so a hunt gives all checks only to small shapes.
@@ -67,8 +67,11 @@ class FunctionCode(DescribedCode):
                 raise ImpossibleShape(f"inputs.{name}: low ({low}) and high ({high}) must be a range of {spec.dtype}")
 
     def judging_bytes(self, layout: Layout) -> int:
-        """Before the reference has run, its result is taken to be as large as the largest input."""
-        return JUDGING_BYTES * (total_elements(layout.results) or max(spec.numel for spec in layout.inputs.values()))
+        """Counts the copies of the results. A run of the reference shows what its replays take beside those.
+
+        Before that run, its result is taken to be as large as the largest input.
+        """
+        return RESULT_COPIES * (total_bytes(layout.results) or max(spec.nbytes for spec in layout.inputs.values()))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ class BlockSum:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self._unit = format_of(dtype).unit_roundoff
-        self._value = self._squares = self._mass = torch.zeros((), dtype=torch.float64)
+        self._value = self._squares = self._mass = torch.zeros((), dtype=torch.float64, device="cpu")
         self._rows = 0
 
     def add(self, part: Expected, rows: int) -> None:
