@@ -88,8 +88,8 @@ def _use_blend_as_second_draw(checker: Checker, call: Callable[[], bool]) -> Non
             checker.second = plain.changed(probe=blend)
             if checker.load_probe(checker.second) and call():
                 return
-            checker.weak.left_out.clear()
         checker.effort.blended = False
+        checker.weak.left_out.clear()
     checker.second = plain
     checker.master.load(plain)
     call()

@@ -113,7 +113,9 @@ class DerivedAnswer(Answer):
             return []
         with self._inputs() as tensors:
             self.derived.settle(tensors)
-            return tested_directions(self.derived.spread(tensors), self.derived.expected, names)
+            return tested_directions(
+                self.derived.spread(tensors), self.derived.expected, {name: own[name] for name in names}
+            )
 
     def cause(self, name: str, results: Tensors) -> str | None:
         if name in self._fixed or not is_continuous(results[name].dtype):

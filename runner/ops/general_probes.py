@@ -8,6 +8,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from runner.numerics.formats import BFLOAT16, FLOAT16
 from runner.numerics.tiles import at_a_time
 from runner.ops.draw import BLEND, Draw, Probe, Tensors
 from runner.ops.patterns import OUTLIER, edge_positions
@@ -16,6 +17,9 @@ from runner.ops.patterns import OUTLIER, edge_positions
 Change = Callable[[Tensor, Draw], Tensor]
 # exp overflows float32 above 88.7.
 SHIFT = 128.0
+# For a sum of one input's values, and for a sum of products.
+ABSORBED_POWERS = (1.0, 0.5)
+ABSORBING = "when all values are positive, and many small terms follow a large one"
 # A blend is made in pieces of this size, which stay in the cache.
 PIECE_ELEMENTS = 2**18
 
@@ -116,6 +120,18 @@ def _only_ends(rows: Tensor, draw: Draw) -> Tensor:
     return torch.cat([rows[:, :1], rows[:, 1:-1] * 2.0**-7, rows[:, 1:][:, -1:]], 1)
 
 
+def after_a_large_term(power: float, rows: Tensor, draw: Draw) -> Tensor:
+    """All values are positive, and those outside the first row and the first column are small.
+
+    A running sum in half precision drops every term that is below half an ulp of the first. With `power` at one
+    half, the product of two such values is that small.
+    """
+    half = draw.arithmetic.storage if draw.arithmetic.storage.unit_roundoff > FLOAT16.unit_roundoff / 2 else BFLOAT16
+    values = rows.abs().div_(8).add_(0.75)
+    values[1 if len(rows) > 1 else 0 :, 1 if rows.shape[1] > 1 else 0 :] *= (half.unit_roundoff / 2) ** power
+    return values
+
+
 # The check, the note, what happens to the first input, and what happens to the others.
 CHANGES: list[tuple[str, str, Change | None, Change | None]] = [
     ("small_values", "when all inputs are small", _small, _small),
@@ -148,6 +164,8 @@ def general_probes(bounds: dict[str, Bounds]) -> list[Probe]:
         for check, note, first, others in CHANGES
         if first or len(bounds) > 1
     ]
+    for variant, power in enumerate(ABSORBED_POWERS):
+        probes.append(Probe("long_sum", ABSORBING, partial(_absorbing, power), variant))
     probes.append(Probe("peaked", "when every input has outliers at its ends and at the edges of tiles", _outliers))
     for side, (check, words) in enumerate([("small_values", "low"), ("large_values", "high")]):
         if names := [name for name, own in bounds.items() if own[side] is not None]:
@@ -183,6 +201,12 @@ def _change_each(first: Change | None, others: Change | None, inputs: Probed, dr
     for position, name in enumerate(inputs.bounds):
         if change := others if position else first:
             _change_rows(inputs, name, [change], draw)
+
+
+def _absorbing(power: float, inputs: Probed, draw: Draw) -> None:
+    if not draw.arithmetic.sums.unit_roundoff:
+        change = partial(after_a_large_term, power)
+        _change_each(change, change if power < 1 else _positive, inputs, draw)
 
 
 def _outliers(inputs: Probed, draw: Draw) -> None:

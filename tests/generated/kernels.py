@@ -72,7 +72,7 @@ class Family:
                 found += [
                     Change(kind, words, True, site, each) for kind, words, each in right_changes(site, call, half)
                 ]
-        return [UNCHANGED, *sorted(found, key=lambda each: zlib.crc32(f"{each.site[1:3]} {each.words}".encode()))]
+        return [UNCHANGED, *sorted(found, key=lambda each: zlib.crc32(str(each).encode()))]
 
     def counts(self, change):
         """Tells whether float64 shows the changed kernel to be wrong on some input of the pool."""

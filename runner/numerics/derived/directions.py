@@ -6,7 +6,7 @@ constant that a kernel has only rounded.
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -34,8 +34,10 @@ MOST_CANCELLED = 2.0**-12
 NOTICEABLE = 0.05
 # So many noisy replays show how far chance moves a projection.
 RUNS_FOR_CHANCE = 24
-# What is left of truncation, in roundings, once its common factor is taken out.
-TRUNCATION_LEFT = 0.25
+# What is left of truncation once its common factor is taken out, as a share of that factor.
+TRUNCATION_LEFT = 0.5
+# However quiet a kernel is, it counts as having this share of a noisy replay's variance, and so half of its chance.
+LEAST_NOISE = 1 / 16
 SWEEPS = 24  # of the least-squares fit, which keeps each constant within its tolerance
 
 
@@ -85,7 +87,10 @@ class Knob:
             return 0.0
         rule = max(spread.rules, key=lambda rule: rule.leeway)
         if rule.leeway is Leeway.UNFUSED and self.step.varies and not self.step.is_carried:
-            return rule.half.unit_roundoff
+            # Torch's own formula may split one constant into factors, as its attention does with the scale.
+            return rule.half.unit_roundoff / max(
+                1, sum(step.is_fused and not step.is_backward for step, _ in self.uses)
+            )
         if float(f"{self.value:.{MOST_TYPED_DIGITS}g}") == self.value:
             return 0.0
         # It may be 1 - beta**t, its root or its reciprocal, and then has the absolute error of a number near 1.
@@ -154,41 +159,53 @@ def with_any_constants(spread: Spread, expected: dict[str, Expected]) -> dict[st
     return expected
 
 
-def tested_directions(spread: Spread, expected: dict[str, Expected], names: Iterable[str]) -> list[Direction]:
+def tested_directions(spread: Spread, expected: dict[str, Expected], results: Tensors) -> list[Direction]:
     """Gives each knob's direction in these results, with how far along it a right kernel may be.
 
     A common factor has a test of its own, and a wide allowance for truncation. So it is taken out of each direction.
     """
     knobs = knobs_of(spread.tape)
-    directions = [knob.direction(spread) for knob in knobs]
-    biases = [
-        (knob.tolerance(spread), own) for knob, own in zip(knobs, directions, strict=True) if knob.tolerance(spread)
-    ]
+    directions = {knob: knob.direction(spread) for knob in knobs}
+    biases = [(knob.tolerance(spread), directions[knob]) for knob in knobs if knob.tolerance(spread)]
     half = max(rule.half.unit_roundoff for rule in spread.rules)
     # A constant that is added to rounded values is itself rounded to their grid, the same way in every element.
     biases += [(half / 2, knob.direction(spread, True)) for knob in knobs if knob.value and knob.step.kind == "add"]
     noisy = [dict(spread.noisy(number)) for number in range(RUNS_FOR_CHANCE)]
+
     found = []
-    for name in names:
-        truth, weights, result = (
-            spread.truth[name].nan_to_num(0, 0, 0),
-            weights_of(expected[name]),
-            spread.results[name],
-        )
-        signal, count = (truth * weights).flatten(), int(weights.count_nonzero())
-        errors = torch.stack([((each[name] - truth) * weights).nan_to_num_(0, 0, 0).flatten() for each in noisy])
-        for knob, own in zip(knobs, directions, strict=True):
-            weighted = (own[name] * weights).flatten()
-            gain = float(weighted @ signal / (signal @ signal)) if signal.any() else 0.0
-            weighted -= gain * signal
-            strength = float(weighted @ weighted)
+    for name, actual in results.items():
+        truth, weights = spread.truth[name].nan_to_num(0, 0, 0), weights_of(expected[name])
+
+        def weighted(values: Tensor, weights: Tensor = weights) -> Tensor:
+            return (values * weights).nan_to_num_(0, 0, 0).flatten()
+
+        signal, error, count = weighted(truth), weighted(actual - truth), int(weights.count_nonzero())
+        errors = torch.stack([weighted(each[name] - truth) for each in noisy if name in each] or [signal * 0])
+        pulls = [weighted(each[name]) * size for size, each in biases]
+        # A kernel that truncates shows it by its common factor.
+        truncation = min(max(0.0, -_along(error, signal)), TRUNCATION_STEPS * spread.results[name].stored.unit_roundoff)
+        for knob in knobs:
+            gain = _along(weighted(directions[knob][name]), signal)
+            values = directions[knob][name] - gain * truth
+            direction = weighted(values)
+            strength = float(direction @ direction)
             if not count or NOTICEABLE * math.sqrt(strength / count) < 1 / REACH:
                 continue
-            bias = sum(size * abs(float((each[name] * weights).flatten() @ weighted)) for size, each in biases)
-            bias += (
-                TRUNCATION_LEFT * TRUNCATION_STEPS * result.stored.unit_roundoff * float(weighted.abs() @ signal.abs())
+            # One constant may be as far off as it can be. That several are, and all the same way, is too rare to count.
+            *lesser, largest = sorted([0.0, *(abs(float(each @ direction)) for each in pulls)])
+            bias = (
+                largest + math.hypot(*lesser) / 2 + TRUNCATION_LEFT * truncation * float(direction.abs() @ signal.abs())
             )
-            chance = REACH * float((errors @ weighted).square().mean().sqrt())
-            allowed = result.factor * (bias + chance) / strength
-            found.append(Direction(knob.words(), name, own[name] - gain * truth, allowed, includes_chance=True))
+            # A kernel that makes few of the roundings that it may has less to put down to chance.
+            left = error - _along(error, direction) * direction - _along(error, signal) * signal
+            noisiness = (
+                float((left.square().mean() / errors.square().mean()).nan_to_num(1).clamp(LEAST_NOISE, 16)) ** 0.25
+            )
+            chance = REACH * noisiness * float((errors @ direction).square().mean().sqrt())
+            allowed = (bias + spread.results[name].factor * chance) / strength
+            found.append(Direction(knob.words(), name, values, allowed, includes_chance=True))
     return found
+
+
+def _along(values: Tensor, direction: Tensor) -> float:
+    return float((values @ direction / (direction @ direction)).nan_to_num(0, 0, 0))

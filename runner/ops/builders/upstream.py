@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from runner.ops.draw import BLEND, Draw, Probe, Tensors
+from runner.ops.general_probes import ABSORBED_POWERS, ABSORBING, after_a_large_term
 
 CHECK, UNUSED = "upstream_values", "unused_result"
 # In float16, a probe that makes the inputs large leaves the gradients this much less room.
@@ -50,6 +51,9 @@ def _zero_if(unused: str, name: str, tensor: Tensor, draw: Draw) -> None:
 
 def _beside_a_forward_probe(name: str, tensor: Tensor, draw: Draw) -> None:
     is_narrow, rows = _is_narrow(tensor, draw), _rows(tensor)
+    is_absorbing = draw.probe.note == ABSORBING and not draw.arithmetic.sums.unit_roundoff
+    if is_absorbing:  # the backward pass has sums too
+        rows.copy_(after_a_large_term(ABSORBED_POWERS[draw.probe.variant], rows.float(), draw))
     if is_narrow and draw.probe.check not in ROOMY:
         tensor.mul_(ROOM)
     if draw.probe.check == BLEND and CHECK not in draw.waived:
