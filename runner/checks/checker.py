@@ -178,7 +178,9 @@ class Checker:
             if self.wants(check):
                 self.report(Finding(blame or check, what))
         verdict = self.master.judge(outcome.results)
-        self.tally.note_shares(verdict)
+        # On other inputs a derived budget is widened only until it admits the kernel, so its share says nothing.
+        if self.problem.reference.has_fixed_budgets or self.master.current is self.plain or not verdict.right:
+            self.tally.note_shares(verdict)
         return verdict
 
     def report(self, finding: Finding) -> None:

@@ -50,6 +50,6 @@ def _in_lines() -> Progress:
         nonlocal quiet_since
         if words and monotonic() - quiet_since > SECONDS_BETWEEN_LINES:
             quiet_since = monotonic()
-            _log.warning(f"Still at {words}.")
+            _log.warning(f"Still working on {words}.")
 
     return Progress(advance, show)

@@ -1,9 +1,12 @@
 """Our verdicts on kernels that a program has made from each reference, by one change each.
 
-    python -m tests.benchmarks.generated [development|held_out|all] [--match REGEX] [--wrong N] [--right N] [--seed N]
+    python -m tests.benchmarks.generated [development|held_out|all] [--match REGEX] [--wrong N] [--right N]
 
 A changed kernel counts as wrong if float64 shows it off by over four of the result's ulps on some input of a pool.
 A hash of the name holds a third of the references out. The method was developed on the others.
+
+With --large, each kernel that got its due verdict runs again with an input of four million elements or more. That
+leaves out the references that loop over their rows, and the ops whose budgets are derived by hand.
 """
 
 import argparse
@@ -25,6 +28,7 @@ from tests.zoo.references import specimens
 
 # The dtype and whether it is the backward pass, for each reference.
 VARIANTS = (("bfloat16", False), ("float32", False), ("bfloat16", True), ("float16", True))
+LARGE, MOST_FLOPS = 2**22, 8e9
 
 
 def cases():
@@ -50,12 +54,18 @@ def verdicts(flags, task):
         return []
     if grad and family.written:
         return []
-    changes = family.changes()
+    changes, sizes = family.changes(), family.large_sizes(LARGE, MOST_FLOPS) if flags.large else None
+    if flags.large and not sizes:
+        return []
     chosen = list(itertools.islice((each for each in changes if each.is_right), flags.right))
     chosen += itertools.islice((each for each in changes if not each.is_right and family.counts(each)), flags.wrong)
     found = []
     for change in chosen:
         record = family.record(change, seed=flags.seed)
+        if sizes:
+            if record["status"] != ("pass" if change.is_right else "fail"):
+                continue
+            record = family.record(change, sizes=sizes, seed=flags.seed)
         # A wrong kernel counts as caught only if it is named as wrong.
         found.append((change.kind, change.is_right, record["status"] == ("pass" if change.is_right else "fail")))
         if not found[-1][2]:
@@ -67,6 +77,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("part", nargs="?", default="all", choices=["development", "held_out", "all"])
     parser.add_argument("--match", default="", help="of the reference's name, its dtype and `backward`")
+    parser.add_argument("--large", action="store_true")
     for flag, default in (("wrong", 20), ("right", 4), ("seed", 0)):
         parser.add_argument(f"--{flag}", type=int, default=default)
     flags = parser.parse_args()

@@ -2,10 +2,12 @@
 
     python -m tests.benchmarks.triton_libraries FOLDER ... [KEY=VALUE ...]
 
-Each folder holds one or more of the packages liger_kernel, fla, flag_gems and vllm. The keys go to the runner.
+Each folder holds one or more of the packages liger_kernel, fla, flag_gems, vllm and bitsandbytes.
+The keys go to the runner.
 
 Install them with:
-pip install --no-deps --target libs liger-kernel==0.8.7 fla-core==0.6.2 einops flag-gems==5.0.2 vllm==0.35.0
+pip install --no-deps --target libs liger-kernel==0.8.7 fla-core==0.6.2 einops flag-gems==5.0.2 vllm==0.35.0 \\
+    bitsandbytes==0.51.0
 
 The kernels and their launch code are unchanged, and no check is skipped. Our wrappers replace the device queries of
 vLLM and FlagGems, and FlagGems' caches, so on a GPU these may offer other autotune configs.
@@ -22,6 +24,7 @@ from pathlib import Path
 
 CASES = Path(__file__).with_name("triton_libraries_cases")
 SUITES = {"liger_kernel": ["liger_kernel", "backward"], "fla": ["fla"], "flag_gems": ["flag_gems"], "vllm": ["vllm"]}
+SUITES["bitsandbytes"] = ["bitsandbytes"]
 
 
 def main(words):

@@ -85,20 +85,32 @@ class Family:
                 return True
         return False
 
-    def record(self, change, case=None, **keys):
-        """Runs our job on the changed kernel. `case` may state the same op in another way."""
+    def record(self, change, case=None, sizes=None, **keys):
+        """Runs our job on the changed kernel. `case` may spell the op another way, and `sizes` change its fields."""
         name = f"generated_{next(_numbers)}"
         globals()[name] = self._kernel(change)
         try:
             return run_job(
                 case or self.case,
-                self.fields,
+                self.fields | (sizes or {}),
                 kernel=f"{__name__}:{name}",
                 grad=self.grad,
                 **{"fail_fast": True} | keys,
             )
         finally:
             del globals()[name]
+
+    def large_sizes(self, elements, most_flops):
+        """Raises the first size of the first input until an input has so many elements. None if that is too much."""
+        shape = self.problem.shape
+        first = str(next(iter(shape.op.formulas.inputs.values())).shape).strip("[]").split(",")[0].strip("' ")
+        for name in [first] if type(shape.values.get(first)) is int else []:
+            for times in (2**power for power in range(1, 20)):
+                larger = shape.changed(**{name: shape[name] * times + 3})
+                if larger.is_valid() and max(spec.numel for spec in larger.inputs().values()) >= elements:
+                    is_looped = self.problem.cost.replayed_steps > LOOP**2 or not self.problem.cost.replayed_steps
+                    return None if is_looped or self.problem.cost.flops * times > most_flops else {name: larger[name]}
+        return None
 
     @cached_property
     def _truths(self):

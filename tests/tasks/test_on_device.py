@@ -21,8 +21,10 @@ def misses_a_term(a, b):
 
 def test_with_room_little_is_copied_and_the_references_tiles_are_large():
     roomy, tight = counted("paged_decode", DECODE), counted("paged_decode", DECODE, gib=0.3)
-    assert roomy["up"] < CACHE_BYTES and roomy["down"] < 2**20
-    assert tight["up"] > 4 * CACHE_BYTES and tight["launches"] > 2 * roomy["launches"]
+    assert roomy["calls"] > 20 > tight["calls"]  # with the reference on the device, each probe has its own call
+    roomy, tight = ({name: count / each["calls"] for name, count in each.items()} for each in (roomy, tight))
+    assert roomy["up"] < CACHE_BYTES / 10 and roomy["down"] < 2**20 / 10
+    assert tight["up"] > CACHE_BYTES / 2 and tight["launches"] > 2 * roomy["launches"]
 
 
 @pytest.mark.parametrize(("backend", "gib"), [("cuda", "2"), ("cuda", "0.0008"), ("ascend", "2")])

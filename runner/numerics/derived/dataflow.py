@@ -26,8 +26,9 @@ def find_roles(tape: Tape) -> None:
     for step in steps:
         if step.kind in ARITHMETIC and step.varies and step.name not in RUNNING:
             step.result_leeway = Leeway.UNFUSED
-    terms = _find_carried_values(steps) + _find_sums(steps)
-    _find_products(steps, terms)
+    carried_terms = _find_carried_values(steps)
+    _find_products(steps, carried_terms + _find_sums(steps))
+    tape.has_feedback = tape.has_products and _feeds_back(steps, carried_terms)
     _find_biases(steps)
     _find_softmaxes(steps)
     _find_logistic_functions(steps)
@@ -89,6 +90,15 @@ def _let_readers_round(steps: list[Step]) -> None:
             holds_carried.add(step)
         elif step.kind in ARITHMETIC:
             step.operand_leeways |= {operand.position: Leeway.UNFUSED for operand in readers}
+
+
+def _feeds_back(steps: list[Step], terms: list[tuple[Step, Operand]]) -> bool:
+    """Tells whether what is added to a state has been computed from that state, as in the delta rule."""
+    states: dict[Step, frozenset[object]] = defaultdict(frozenset)  # the lines of the states that each step has read
+    for step in steps if terms else ():
+        read = frozenset().union(*(states[operand.source] for operand in _floats(step)))
+        states[step] = read | {step.place} if step.is_carried and step.place else read
+    return any(step.place in states[term.source] for step, term in terms)
 
 
 def _find_sums(steps: list[Step]) -> list[tuple[Step, Operand]]:

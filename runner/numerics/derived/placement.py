@@ -1,7 +1,7 @@
 """Runs a reference where its inputs are, whatever device its own code names."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -102,12 +102,12 @@ def placed(call: Call) -> Call:
 
 @contextmanager
 def on(device: torch.device, copies: WeakIdKeyDictionary | None = None) -> Iterator[None]:
-    with cuda_autocast_allowed(), _Placement(device, WeakIdKeyDictionary() if copies is None else copies):
+    with _cuda_autocast_allowed(), _Placement(device, WeakIdKeyDictionary() if copies is None else copies):
         yield
 
 
 @contextmanager
-def cuda_autocast_allowed() -> Iterator[None]:
+def _cuda_autocast_allowed() -> Iterator[None]:
     """Without a GPU, torch would turn a reference's `autocast("cuda")` off, and its results would get other dtypes."""
     amp, cuda = torch.cuda.amp.common, torch.cuda
     before = amp.amp_definitely_not_available, cuda.is_bf16_supported
@@ -116,6 +116,24 @@ def cuda_autocast_allowed() -> Iterator[None]:
         yield
     finally:
         amp.amp_definitely_not_available, cuda.is_bf16_supported = before
+
+
+@contextmanager
+def importing_a_reference() -> Iterator[None]:
+    """Without a GPU, what a file puts on one as it is imported stays on the host."""
+    with _cuda_autocast_allowed(), nullcontext() if torch.cuda.is_available() else _CudaAsHost():
+        yield
+
+
+class _CudaAsHost(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def on_host(value: Any) -> Any:
+            return "cpu" if isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda" else value
+
+        name, kwargs = getattr(func, "__name__", ""), {key: on_host(value) for key, value in (kwargs or {}).items()}
+        return (
+            args[0] if name == "cuda" else func(*map(on_host, args) if name in ("to", "_parse_to") else args, **kwargs)
+        )
 
 
 class _Placement(TorchFunctionMode):

@@ -21,8 +21,8 @@ from runner.numerics.derived.tape_writer import TapeWriter
 from runner.numerics.derived.wide_tensor import Call, Tensors, WideTensor, each, eager, held, is_continuous, tensors_in
 
 aten = torch.ops.aten
-# By these a tensor's values leave torch without passing its dispatcher.
-ESCAPES = frozenset({"tolist", "numpy", "__array__", "data_ptr", "untyped_storage", "storage", "__dlpack__"})
+# By these a tensor's values leave torch without passing its dispatcher, as they do by `tolist`.
+ESCAPES = frozenset({"numpy", "__array__", "data_ptr", "untyped_storage", "storage", "__dlpack__"})
 
 
 class RandomReference(ValueError):
@@ -66,12 +66,14 @@ class _Escapes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in ESCAPES and self._writer.knows(values := held(args[0])):
-            if name == "tolist" and not values.is_floating_point():
+        if name == "tolist" and self._writer.knows(values := held(args[0])):
+            if not values.is_floating_point():
                 with _disable_current_modes():
                     self._writer.write(Step(kind="answer", name=name, func=Tensor.tolist), (values,), {})
-            elif self._writer.source(values).inputs or name != "tolist":
+            elif self._writer.source(values).inputs:
                 self._writer.can_be_reused = False
+        elif name in ESCAPES:
+            self._writer.can_be_reused = False
         return func(*args, **kwargs or {})
 
 

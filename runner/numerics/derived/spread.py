@@ -71,7 +71,8 @@ def results_of(tape: Tape, arithmetic: Arithmetic, gradients: Mapping[str, str])
     def rule(dtype: torch.dtype) -> Rule:
         # A discrete result follows the finest of the float results.
         own = [dtype] if is_continuous(dtype) else floats
-        is_half = half.unit_roundoff > 0 and {each.itemsize for each in own} == {2}
+        # To run such a recurrence on tensor cores, a kernel goes through several products, and rounds between them.
+        is_half = half.unit_roundoff > 0 and ({each.itemsize for each in own} == {2} or tape.has_feedback)
         is_unfused = is_half and "as_written" not in arithmetic.declared
         return Rule(arithmetic, base, half, Leeway.UNFUSED if is_unfused else Leeway.DOT_PRODUCTS)
 

@@ -100,6 +100,7 @@ class Tape:
     has_float64: bool  # whether the reference itself asks for it
     # False if a value has left torch in a way that a replay cannot check, so that other inputs may take other steps.
     can_be_reused: bool
+    has_feedback: bool = False  # whether a state's update is a product with that state
     constants: dict[object, Tensor] = field(default_factory=dict)  # widened once for all replays
 
     def __post_init__(self) -> None:

@@ -78,5 +78,6 @@ def _change(factor: float) -> str:
     if factor <= 0:
         return "had the other sign" if factor else "were 0"
     if not 0.55 < factor < 1.8:
-        return f"were {max(factor, 1 / factor):,.3g} times {'larger' if factor > 1 else 'smaller'}"
+        times = float(f"{max(factor, 1 / factor):.2g}")
+        return f"were {times:,g} times {'larger' if factor > 1 else 'smaller'}"
     return f"were {100 * abs(factor - 1):.2g}% {'larger' if factor > 1 else 'smaller'}"

@@ -6,7 +6,7 @@ from functools import partial
 
 from runner.core.errors import UsageError, describe, unknown
 from runner.core.users_code import find_function
-from runner.numerics.derived.placement import cuda_autocast_allowed
+from runner.numerics.derived.placement import importing_a_reference
 from runner.ops.builders.declared_inputs import DeclaredInputs
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
 from runner.ops.files.kinds import CaseReference, PlainReference
@@ -51,7 +51,7 @@ def unused_fields(op: Op) -> list[str]:
 def load_checked(key: str, target: str, op: Op, tensors: list[str], optional: Sequence[str] = ()) -> Callee:
     """Loads one of a case's functions. It must take all `tensors`, and need nothing that is lacking."""
     try:
-        with cuda_autocast_allowed():  # a decorator makes its autocast as the file is imported
+        with importing_a_reference():
             function = find_function(target)
     except UsageError as error:
         raise UsageError(f"{key}: {error}") from error

@@ -30,3 +30,18 @@ cases:
     reference: references.py:causal_attention
     inputs: {q: [1, 70, 2, 32], k: [1, 70, 2, 32], v: [1, 70, 2, 32]}
     kernels: ["fla.ops.attn:parallel_attn"]
+  # These have fla's own naive references.
+  - name: gated_linear_attention
+    reference: from_fla.py:naive_gla
+    inputs: {q: [1, 70, 1, 32], k: [1, 70, 1, 32], v: [1, 70, 1, 32], g: {shape: [1, 70, 1, 32], low: -1, high: 0}}
+    kernels: ["from_fla.py:gla_in_chunks", "from_fla.py:gla_step_by_step"]
+  - name: gated_delta_rule
+    reference: from_fla.py:naive_delta_rule
+    inputs:
+      q: [1, 70, 1, 32]
+      k: [1, 70, 1, 32]
+      v: [1, 70, 1, 32]
+      g: {shape: [1, 70, 1], dtype: float32, low: -1, high: 0}
+      beta: {shape: [1, 70, 1], low: 0, high: 1}
+    make: from_fla.py:unit_keys
+    kernels: ["from_fla.py:delta_rule_in_chunks"]

@@ -1,6 +1,7 @@
 """vLLM's own kernels and launch code. Only its questions about the platform are answered here."""
 
 import contextlib
+import logging
 import math
 import sys
 from importlib import import_module
@@ -11,11 +12,21 @@ import triton
 from stand_ins import bare
 
 LAYERS, ATTENTION = "vllm.model_executor.layers", "vllm.v1.attention.ops"
-platform = dict.fromkeys(["is_rocm", "is_xpu", "is_cuda", "is_cuda_alike"], lambda: False)
+CHUNK = 16
+platform = dict.fromkeys(["is_rocm", "is_xpu", "is_cuda", "is_cuda_alike", "is_cpu"], lambda: False)
 for name, members in {
     "platforms": {"current_platform": SimpleNamespace(**platform, fp8_dtype=lambda: torch.float8_e4m3fn)},
-    "triton_utils": {"triton": triton, "tl": triton.language, "use_tensor_descriptor": bool},
+    "triton_utils": {
+        "triton": triton,
+        "tl": triton.language,
+        "use_tensor_descriptor": bool,
+        "HAS_TRITON": True,
+        "tensor_descriptor_compatible": lambda *_: False,
+    },
     "triton_utils.allocation": {"set_triton_allocator": None},
+    "logger": {"init_logger": logging.getLogger},
+    "utils.platform_utils": {"get_device_name_as_file_name": None},
+    "v1.attention.backends.utils": {"NULL_BLOCK_ID": 0},
     "utils.math_utils": {"RCP_LN2": 1 / math.log(2)},
     "utils.mem_utils": {"get_max_shared_memory_bytes": None},
 }.items():
@@ -45,3 +56,10 @@ def scaled_matmul(a, b, a_scale, b_scale, dtype):
 def causal_attention(q, k, v, out):
     starts, lengths = torch.tensor([0]), torch.tensor([len(q)])
     import_module(f"{ATTENTION}.triton_prefill_attention").context_attention_fwd(q, k, v, out, starts, lengths, len(q))
+
+
+def mamba2(x, dt, a, b, c):
+    out, ends = torch.empty_like(x), torch.tensor([*range(0, len(x), CHUNK), len(x)], dtype=torch.int32)
+    lengths = ends[[0, -1]], ends, ends.new_tensor([len(ends) - 2]), ends.new_zeros(len(ends) - 1)
+    scan = import_module(f"{LAYERS}.mamba.ops.ssd_combined").mamba_chunk_scan_combined_varlen
+    return out, scan(x, dt, a, b, c, CHUNK, *lengths, out, state_dtype=torch.float32)

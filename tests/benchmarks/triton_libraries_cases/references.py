@@ -127,3 +127,11 @@ def causal_attention(q, k, v):
 def merge_attention(first, first_lse, second, second_lse):
     shares = torch.stack([first_lse.T, second_lse.T]).softmax(0)[..., None]
     return (first * shares[0] + second * shares[1]).to(first.dtype)
+
+
+def mamba2(x, dt, a, b, c):
+    state, rows = torch.zeros(*x.shape[1:], b.shape[-1]), []
+    for t in range(len(x)):
+        state = state * (dt[t] * a).exp()[:, None, None] + (dt[t, :, None] * x[t])[..., None] * b[t, :, None].float()
+        rows.append((state * c[t, :, None]).sum(-1))
+    return torch.stack(rows).to(x.dtype), state[None]

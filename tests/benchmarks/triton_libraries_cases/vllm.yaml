@@ -29,3 +29,12 @@ cases:
     reference: references.py:causal_attention
     inputs: {q: [70, 2, 48], k: [70, 2, 48], v: [70, 2, 48]}
     kernels: ["from_vllm.py:causal_attention"]
+  - name: mamba2
+    reference: references.py:mamba2
+    inputs:
+      x: [40, 2, 16]
+      dt: {shape: [40, 2], dtype: float32, low: 0.001, high: 0.5}
+      a: {shape: [2], dtype: float32, low: -3, high: -0.1}
+      b: [40, 1, 16]
+      c: [40, 1, 16]
+    kernels: ["from_vllm.py:mamba2"]
