@@ -1,6 +1,7 @@
 """Value probes for the float inputs of any reference. Each reworks a plain draw in place, within its bounds."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -45,7 +46,8 @@ class Probed:
         """
         tensor = self.tensors[name]
         old = tensor if tensor.element_size() > 1 else tensor.float()
-        tensor.copy_(values.clamp(*inner_bounds(self.bounds[name], tensor.dtype)).where(old.isfinite(), old))
+        values = values.clamp(*inner_bounds(self.bounds[name], tensor.dtype))
+        tensor.copy_(values if math.isfinite(old.sum()) else values.where(old.isfinite(), old))
 
     def copy(self, wide: bool = False) -> "Probed":
         """Copies the tensors that a probe may change."""

@@ -39,9 +39,9 @@ class _Loss(torch.autograd.Function):
 
 def torch_vjp(function: Callable[[Named], Named], arguments: Named, names: Collection[str]) -> tuple[Named, Pullback]:
     """The results, and the function that gives the gradients of the arguments with these `names`."""
-    given = {name: each.detach() if isinstance(each, torch.Tensor) else each for name, each in arguments.items()}
-    leaves = {name: given[name].new_zeros(()).expand(given[name].shape).detach().requires_grad_() for name in names}
     with torch.enable_grad():
+        given = {name: each.detach() if isinstance(each, torch.Tensor) else each for name, each in arguments.items()}
+        leaves = {name: given[name].new_zeros(()).expand(given[name].shape).detach().requires_grad_() for name in names}
         results = function(given | {name: _Attach.apply(given[name], leaf) for name, leaf in leaves.items()})
 
     def pullback(upstream: Named, keep: bool) -> Named:

@@ -26,14 +26,17 @@ def overall_sums(
     actual: torch.Tensor, value: torch.Tensor, budget: torch.Tensor, judged: torch.Tensor | None = None
 ) -> torch.Tensor:
     """What `gain_and_rms` needs. The sums of several blocks of whole rows may be added."""
-    signal = (value / budget).nan_to_num_(0, 0, 0).double()
+    # In units of the budget, float32 has room for any result but a float64 one.
+    dtype = torch.float64 if actual.element_size() == 8 else torch.float32
+    signal = (value.to(dtype) / budget).nan_to_num_(0, 0, 0)
     if judged is not None:
         signal *= judged
-    rows = signal.abs().sum(-1).square().sum()
+    rows = signal.abs().sum(-1).double().square().sum()
     counted = signal.sign().abs_()  # zeros and exact copies would dilute the mean
-    error = (actual.double() - value).div_(budget).nan_to_num_(0, 0, 0).mul_(counted)
+    error = (actual.double() - value).to(dtype).div_(budget).nan_to_num_(0, 0, 0).mul_(counted)
     signal, error = signal.flatten(), error.flatten()
-    return torch.stack([signal @ error, signal @ signal, rows, error @ error, counted.sum()])
+    sums = signal @ error, signal @ signal, rows, error @ error, counted.sum()
+    return torch.stack([each.double() for each in sums])
 
 
 def gain_and_rms(sums: torch.Tensor, by_rows: bool) -> tuple[float, float, float]:

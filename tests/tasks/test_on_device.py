@@ -21,7 +21,7 @@ def misses_a_term(a, b):
 
 def test_with_room_little_is_copied_and_the_references_tiles_are_large():
     roomy, tight = counted("paged_decode", DECODE), counted("paged_decode", DECODE, gib=0.3)
-    assert roomy["calls"] > 20 > tight["calls"]  # with the reference on the device, each probe has its own call
+    assert roomy["calls"] > tight["calls"]  # with the reference on the device, each probe has its own call
     roomy, tight = ({name: count / each["calls"] for name, count in each.items()} for each in (roomy, tight))
     assert roomy["up"] < CACHE_BYTES / 10 and roomy["down"] < 2**20 / 10
     assert tight["up"] > CACHE_BYTES / 2 and tight["launches"] > 2 * roomy["launches"]

@@ -6,9 +6,9 @@ constant that a kernel has only rounded.
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -38,6 +38,8 @@ RUNS_FOR_CHANCE = 24
 TRUNCATION_LEFT = 0.5
 # However quiet a kernel is, it counts as having this share of a noisy replay's variance, and so half of its chance.
 LEAST_NOISE = 1 / 16
+# In standard deviations of independent errors. A result that leans less needs no replays to show that it is chance.
+LEANING = 4.0
 SWEEPS = 24  # of the least-squares fit, which keeps each constant within its tolerance
 
 
@@ -160,51 +162,70 @@ def with_any_constants(spread: Spread, expected: dict[str, Expected]) -> dict[st
 
 
 def tested_directions(spread: Spread, expected: dict[str, Expected], results: Tensors) -> list[Direction]:
-    """Gives each knob's direction in these results, with how far along it a right kernel may be.
+    """Gives the knobs' directions along which these results lean, with how far along each a right kernel may be."""
+    knobs = _Knobs(spread)
+    return [each for name, actual in results.items() for each in _leanings(knobs, name, actual, expected[name])]
 
-    A common factor has a test of its own, and a wide allowance for truncation. So it is taken out of each direction.
-    """
-    knobs = knobs_of(spread.tape)
-    directions = {knob: knob.direction(spread) for knob in knobs}
-    biases = [(knob.tolerance(spread), directions[knob]) for knob in knobs if knob.tolerance(spread)]
-    half = max(rule.half.unit_roundoff for rule in spread.rules)
-    # A constant that is added to rounded values is itself rounded to their grid, the same way in every element.
-    biases += [(half / 2, knob.direction(spread, True)) for knob in knobs if knob.value and knob.step.kind == "add"]
-    noisy = [dict(spread.noisy(number)) for number in range(RUNS_FOR_CHANCE)]
 
-    found = []
-    for name, actual in results.items():
-        truth, weights = spread.truth[name].nan_to_num(0, 0, 0), weights_of(expected[name])
+class _Knobs:
+    """The replays that all results' tests share. Each is run only once a test needs it."""
 
-        def weighted(values: Tensor, weights: Tensor = weights) -> Tensor:
-            return (values * weights).nan_to_num_(0, 0, 0).flatten()
+    def __init__(self, spread: Spread) -> None:
+        self.spread = spread
+        self.directions = {knob: knob.direction(spread) for knob in knobs_of(spread.tape)}
 
-        signal, error, count = weighted(truth), weighted(actual - truth), int(weights.count_nonzero())
-        errors = torch.stack([weighted(each[name] - truth) for each in noisy if name in each] or [signal * 0])
-        pulls = [weighted(each[name]) * size for size, each in biases]
-        # A kernel that truncates shows it by its common factor.
-        truncation = min(max(0.0, -_along(error, signal)), TRUNCATION_STEPS * spread.results[name].stored.unit_roundoff)
-        for knob in knobs:
-            gain = _along(weighted(directions[knob][name]), signal)
-            values = directions[knob][name] - gain * truth
-            direction = weighted(values)
-            strength = float(direction @ direction)
-            if not count or NOTICEABLE * math.sqrt(strength / count) < 1 / REACH:
-                continue
-            # One constant may be as far off as it can be. That several are, and all the same way, is too rare to count.
-            *lesser, largest = sorted([0.0, *(abs(float(each @ direction)) for each in pulls)])
-            bias = (
-                largest + math.hypot(*lesser) / 2 + TRUNCATION_LEFT * truncation * float(direction.abs() @ signal.abs())
-            )
-            # A kernel that makes few of the roundings that it may has less to put down to chance.
-            left = error - _along(error, direction) * direction - _along(error, signal) * signal
-            noisiness = (
-                float((left.square().mean() / errors.square().mean()).nan_to_num(1).clamp(LEAST_NOISE, 16)) ** 0.25
-            )
-            chance = REACH * noisiness * float((errors @ direction).square().mean().sqrt())
-            allowed = (bias + spread.results[name].factor * chance) / strength
-            found.append(Direction(knob.words(), name, values, allowed, includes_chance=True))
-    return found
+    @cached_property
+    def biases(self) -> list[tuple[float, Tensors]]:
+        """Lists how far a right kernel may be along each constant's direction."""
+        spread, half = self.spread, max(rule.half.unit_roundoff for rule in self.spread.rules)
+        found = [(knob.tolerance(spread), own) for knob, own in self.directions.items() if knob.tolerance(spread)]
+        # A constant that is added to rounded values is itself rounded to their grid, the same way in every element.
+        added = (knob for knob in self.directions if knob.value and knob.step.kind == "add")
+        return found + [(half / 2, knob.direction(spread, by_size=True)) for knob in added]
+
+    @cached_property
+    def noisy(self) -> list[Tensors]:
+        return [dict(self.spread.noisy(number)) for number in range(RUNS_FOR_CHANCE)]
+
+
+def _leanings(knobs: _Knobs, name: str, actual: Tensor, expected: Expected) -> Iterator[Direction]:
+    """A common factor has a test of its own, and a wide allowance for truncation. So it is taken out of each knob."""
+    truth, weights = knobs.spread.truth[name].nan_to_num(0, 0, 0), weights_of(expected)
+    result, count = knobs.spread.results[name], int(weights.count_nonzero())
+
+    def weighted(values: Tensor) -> Tensor:
+        return (values * weights).nan_to_num_(0, 0, 0).flatten()
+
+    @cache
+    def noises() -> Tensor:
+        return torch.stack([weighted(each[name] - truth) for each in knobs.noisy if name in each] or [signal * 0])
+
+    signal, error = weighted(truth), weighted(actual - truth)
+    own_gain = _along(error, signal)
+    # A kernel that truncates shows it by its common factor.
+    truncation = TRUNCATION_LEFT * min(max(0.0, -own_gain), TRUNCATION_STEPS * result.stored.unit_roundoff)
+    for knob, moves in knobs.directions.items() if count else ():
+        direction = weighted(moves[name])
+        gain = _along(direction, signal)
+        size = float(direction.sub_(signal, alpha=gain).norm())
+        if NOTICEABLE * size / math.sqrt(count) < 1 / REACH:
+            continue
+        amount = _along(error, direction)
+        variance = float((error - amount * direction - own_gain * signal).square().mean())
+        if abs(amount) * size < LEANING * math.sqrt(variance):
+            continue
+
+        # One constant may be as far off as it can be. That several are, and all the same way, is too rare to count.
+        pulls = (most * abs(float(weighted(each[name]) @ direction)) for most, each in knobs.biases)
+        *lesser, largest = sorted([0.0, *pulls])
+        bias = largest + math.hypot(*lesser) / 2 + truncation * float(direction.abs() @ signal.abs())
+        if abs(amount) * size**2 < bias:
+            continue
+        # A kernel that makes few of the roundings that it may has less to put down to chance.
+        noisiness = min(max(variance / (float(noises().square().mean()) or 1), LEAST_NOISE), 1 / LEAST_NOISE) ** 0.25
+        chance = REACH * noisiness * float((noises() @ direction).square().mean().sqrt())
+        allowed = (bias + result.factor * chance) / size**2
+        yield Direction(knob.words(), name, moves[name] - gain * truth, allowed, includes_chance=True)
 
 
 def _along(values: Tensor, direction: Tensor) -> float:
