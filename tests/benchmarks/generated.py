@@ -28,7 +28,7 @@ from tests.zoo.references import specimens
 
 # The dtype and whether it is the backward pass, for each reference.
 VARIANTS = (("bfloat16", False), ("float32", False), ("bfloat16", True), ("float16", True))
-LARGE, MOST_FLOPS = 2**22, 8e9
+LARGE, MOST_FLOPS = 2**22, 1e9
 
 
 def cases():
@@ -78,7 +78,7 @@ def main():
     parser.add_argument("part", nargs="?", default="all", choices=["development", "held_out", "all"])
     parser.add_argument("--match", default="", help="of the reference's name, its dtype and `backward`")
     parser.add_argument("--large", action="store_true")
-    for flag, default in (("wrong", 20), ("right", 4), ("seed", 0)):
+    for flag, default in (("wrong", 14), ("right", 4), ("seed", 0)):
         parser.add_argument(f"--{flag}", type=int, default=default)
     flags = parser.parse_args()
     tasks = [

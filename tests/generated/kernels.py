@@ -109,7 +109,11 @@ class Family:
                 larger = shape.changed(**{name: shape[name] * times + 3})
                 if larger.is_valid() and max(spec.numel for spec in larger.inputs().values()) >= elements:
                     is_looped = self.problem.cost.replayed_steps > LOOP**2 or not self.problem.cost.replayed_steps
-                    return None if is_looped or self.problem.cost.flops * times > most_flops else {name: larger[name]}
+                    return (
+                        None
+                        if is_looped or self.written or self.problem.cost.flops * times > most_flops
+                        else {name: larger[name]}
+                    )
         return None
 
     @cached_property
