@@ -44,7 +44,7 @@ half:
 hunt:
   together: [[kv_len, q_len]]
   empty: {kv_len: 0}
-  far: {batch: end}
+  far: {batch: end, q_len: end}
   search: runner.ops.attention.search.DenseSearch
 example: {dtype: bfloat16, batch: 2, num_heads: 4, num_kv_heads: 2, head_dim: 64, q_len: 128, kv_len: 128}
 kernels:

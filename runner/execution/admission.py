@@ -64,5 +64,5 @@ def _refuse_what_cannot_run(problem: Problem, kernel: Kernel, backend: Backend) 
     if backend.immutable and kernel.job.kernel.is_reference:
         raise NotImplementedError("the reference is torch code, which this backend cannot run: give kernel=")
     check_fits(problem, backend)
-    if problem.calling.gradients and problem.layout.windows:
+    if problem.calling.gradients and problem.layout.windows and not problem.layout.is_zero_filled:
         raise TooBig("a pool that is mostly unused has too large a gradient: make it smaller")

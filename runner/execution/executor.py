@@ -63,7 +63,6 @@ class Executor:
 
             problem = self.build(job)  # tensors, costs, probes and a reference, whatever kind the op is
             record.plan = plan(problem.layout, problem.cost)
-            check_fits(problem, backend)
             problem, kernel = self.load(job, problem)
             terms = admit(problem, kernel, backend, record)  # waivers and precision, or a refusal
             baseline = baseline_of(job, problem, record)

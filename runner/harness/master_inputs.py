@@ -120,7 +120,7 @@ class MasterInputs:
         """Gives an input's live part as the kernel must see it."""
         layout = self.current.problem.layout
         tensor, shift = self.memory.copy_for_kernel(layout)[name], layout.index_shifts.get(name)
-        return tensor + shift if shift else tensor
+        return tensor.where(tensor < 0, tensor + shift) if shift else tensor  # a negative index points nowhere
 
     def overwritten(self) -> list[str]:
         """Lists the lent inputs that the last call has changed, and draws their values again in our own memory."""

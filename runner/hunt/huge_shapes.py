@@ -12,13 +12,13 @@ SAMPLE_SIZE, LONG_EXTENT, ALIGNMENT = 2**20, 1024, 256
 
 
 def huge_shapes(space: Space, base: Shape, thin: Shape) -> Iterator[Shape]:
-    """The tensors take turns. Each first passes 2^31 bytes in the cheapest way, and then 2^31 elements."""
-    by_tensor: dict[str, list[Shape]] = {}
+    """The axes and tensors take turns. Each first passes 2^31 bytes in the cheapest way, and then 2^31 elements."""
+    by_tensor: dict[tuple[str, str], list[Shape]] = {}
     for field, side in base.op.hunt.far.items():
         for start in [base] if side == "start" else _wide_in_one_extent(space, thin, field):
             for shape in _past_32_bits(space, start, field):
                 sizes = {name: spec.nbytes for name, spec in shape.tensors().items()}
-                by_tensor.setdefault(max(sizes, key=sizes.__getitem__), []).append(shape)
+                by_tensor.setdefault((field, max(sizes, key=sizes.__getitem__)), []).append(shape)
     ends = ((min(shapes, key=effort), max(shapes, key=effort)) for shapes in by_tensor.values())
     return itertools.chain(*zip(*ends, strict=True))
 

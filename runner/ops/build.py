@@ -21,8 +21,6 @@ def import_builders() -> None:
 
 def build(shape: Shape, context: BuildContext) -> Problem:
     builder = resolve_name(shape.op.code.builder)
-    if context.grad:
-        return backward(builder(shape, context), context)
-    if context.may_window and (part := live_part(shape)):
-        return windowed(builder(part.shape, context), part, context)
-    return builder(shape, context)
+    part = live_part(shape) if context.may_window else None
+    forward = windowed(builder(part.shape, context), part, context) if part else builder(shape, context)
+    return backward(forward, context) if context.grad else forward

@@ -23,7 +23,7 @@ NEAR = 3.0
 SCALE_ROUNDS, WIDEST_SCALE = 5, 100
 # Rows get scales over so many powers of two on either side, so that some fall on each side of the threshold.
 ROW_SPREAD = 2
-# A confident class leaves the others together about one rounding of its probability, but no less than this.
+# A confident class leaves the others together less than a rounding of its probability, but no less than this.
 SMALLEST_DOUBT = 2.0**-13
 LARGEST_CHANGE = 1024.0
 # The probes that steer values hold the whole reference under autograd.
@@ -157,7 +157,7 @@ def _crown(reference: Recorded, contest: Contest, phase: int, inputs: Probed, dr
 def _convince(reference: Recorded, contest: Contest, inputs: Probed, draw: Draw) -> None:
     slopes = _slopes(reference, contest, inputs)
     totals = torch.cat([each.detach().logsumexp(-1).flatten() for each in slopes.operands])
-    doubt = max(SMALLEST_DOUBT, draw.arithmetic.storage.unit_roundoff)
+    doubt = max(SMALLEST_DOUBT, draw.arithmetic.storage.unit_roundoff / 4)
     _raise(slopes, slopes.most_telling(), float(totals.nan_to_num(0, 0, 0).mean()) - math.log(doubt), inputs)
 
 

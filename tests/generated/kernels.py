@@ -1,5 +1,6 @@
 """Makes the kernels of one case from its default kernel, and runs our job on each."""
 
+import contextlib
 import inspect
 import itertools
 import zlib
@@ -59,6 +60,12 @@ class Family:
         self.written = [*self.kernel.buffers, *self.kernel.updates]
         returned = self.kernel.main.function(**self.kernel.arguments(self._arguments(self.plain)))
         self._returned_dtypes = [getattr(each, "dtype", None) for each in tree_leaves(returned)]
+        # An op may store the very bits of one input, which must then keep its dtype.
+        for narrow in [(), *zip(self.plain)]:
+            self._narrow = narrow
+            with contextlib.suppress(RuntimeError):
+                self._results(self.plain, Rewriting(), torch.float32)
+                break
 
     def changes(self):
         """Lists all changes, in an order that is fixed and has nothing to do with their kind."""
@@ -144,7 +151,7 @@ class Family:
         return {name: value for name, value in offered.items() if name in self.kernel.names}
 
     def _run(self, arguments, dtype, tracked=()):
-        wide = widened(arguments, dtype)
+        wide = widened(arguments, dtype) | {name: arguments[name] for name in self._narrow}
         wide |= {name: dtype for name in ("dtype", "out_dtype") if wide.get(name) in HALVES}
         leaves = {name: wide[name].requires_grad_() for name in tracked}
         wide |= {name: leaf.clone() for name, leaf in leaves.items()}

@@ -15,6 +15,7 @@ from runner.opspec.live_part import live_part
 from tests.conftest import environment
 from tests.hunt.test_hunt import RIGHT, UNTIL_FOUND, run_script
 from tests.jobs import as_trial, make_job
+from tests.zoo.references.backward import WithBackward
 
 NORM = {"reference": "tests.zoo.references.norms:rms_norm", "dtype": "bf16", "rows": 4, "width": 64, "eps": 1e-6}
 NORM["inputs"] = {"x": ["rows", "width"], "weight": ["width"]}
@@ -171,3 +172,77 @@ def test_a_hunt_passes_with_what_was_not_reached(cli, write):
     result = cli("+case=gemm", "kernel=k.py:f", "task=hunt", "hunt.seconds=6", "workers=1")
     untried = result.records[0]["hunt"]["untried"]
     assert untried and f"pass ({len(untried)} untried)" in result.out
+
+
+def norm_by_last_rows(x, weight, eps, limit):
+    """It works only on the last rows, so that a huge shape costs little."""
+
+    def backward(grad, out, x, weight):
+        grad_x, rows = torch.empty_like(x), x[-128:].detach().requires_grad_()
+        with torch.enable_grad():
+            out = torch.nn.functional.rms_norm(
+                rows.float(), weight.shape, (wide := weight.float().requires_grad_()), eps
+            )
+            grad_x[-128:], grad_weight = torch.autograd.grad(out, (rows, wide), grad[-128:].float())
+        grad_x[limit:] = 0
+        return grad_x, grad_weight
+
+    return WithBackward.apply(lambda x, weight: wraps_at_a_row(x, weight, eps, 2**30), backward, x, weight)
+
+
+def right_backward(x, weight, eps):
+    return norm_by_last_rows(x, weight, eps, len(x))
+
+
+def backward_wraps(x, weight, eps):
+    return norm_by_last_rows(x, weight, eps, len(x) - 1)
+
+
+def made_weight(width):
+    return {"weight": torch.rand(width) + 1}
+
+
+@pytest.mark.parametrize(("kernel", "status"), [("right_backward", "pass"), ("backward_wraps", "fail")])
+def test_a_huge_shape_may_have_made_inputs_and_a_backward_pass(isolated, kernel, status):
+    case = NORM | {"make": f"{__name__}:made_weight"}
+    assert shapes_of(case, "inputs and results past 2^31")
+    job = make_job(case | {"rows": 2**18, "width": 1024}, kernel=f"{__name__}:{kernel}", grad=True)
+    record = isolated(as_trial(job, seconds=0, is_one_call=True))
+    assert record["status"] == status, record["reason"]
+
+
+def stores_with_offsets_of(dtype, k, v, k_cache, v_cache, slots):
+    offsets = (slots[slots >= 0] * k[0].numel()).to(dtype).long() % k_cache.numel()
+    for new, cache in ((k, k_cache), (v, v_cache)):
+        cache.view(-1, *k.shape[1:])[offsets // k[0].numel()] = new[slots >= 0]
+
+
+def stores_with_64_bits(k, v, k_cache, v_cache, slots):
+    stores_with_offsets_of(torch.int64, k, v, k_cache, v_cache, slots)
+
+
+def stores_with_32_bits(k, v, k_cache, v_cache, slots):
+    stores_with_offsets_of(torch.int32, k, v, k_cache, v_cache, slots)
+
+
+@pytest.mark.parametrize(("kernel", "status"), [("stores_with_64_bits", "pass"), ("stores_with_32_bits", "fail")])
+def test_a_cache_is_written_past_32_bits(isolated, kernel, status):
+    shape = shapes_of("kv_cache_write", "pages past 2^31")[0]
+    assert "elements" in tensors_past_32_bits(shape)["k_cache"]
+    record = isolated(as_trial(make_job("kv_cache_write", shape.fields(), kernel=f"{__name__}:{kernel}"), seconds=5))
+    assert record["status"] == status, record["reason"]
+
+
+def last_queries_only(q, k, v, scale):
+    out = torch.empty_like(q)
+    wide = (each.float() for each in (q[:, :, -128:], k, v))
+    out[:, :, -128:] = torch.nn.functional.scaled_dot_product_attention(*wide, scale=scale)
+    return out
+
+
+def test_attention_passes_32_bits_along_its_queries(isolated):
+    long = [shape for shape in shapes_of("attention", "inputs and results past 2^31") if shape.q_len > 2**16]
+    assert long and all(live_part(shape).field == "q_len" for shape in long)
+    job = make_job("attention", long[0].fields(), kernel=f"{__name__}:last_queries_only")
+    record = isolated(as_trial(job, seconds=0, is_one_call=True))
+    assert record["status"] == "pass", record["reason"]

@@ -85,9 +85,11 @@ class Knob:
 
     def tolerance(self, spread: Spread) -> float:
         """Gives the relative error that a right kernel may have in it."""
-        if self.value is None or math.frexp(abs(self.value))[0] == 0.5 or self.step.name == "pow":
+        if self.value is None or math.frexp(abs(self.value))[0] == 0.5:
             return 0.0
         rule = max(spread.rules, key=lambda rule: rule.leeway)
+        if self.step.name == "pow":  # a power magnifies even float32's rounding of an exponent such as 1 / 3
+            return 0.0 if self.value == round(self.value) else 2 * rule.base.unit_roundoff
         if rule.leeway is Leeway.UNFUSED and self.step.varies and not self.step.is_carried:
             # Torch's own formula may split one constant into factors, as its attention does with the scale.
             return rule.half.unit_roundoff / max(

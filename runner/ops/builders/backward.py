@@ -39,8 +39,12 @@ def backward(forward: Problem, context: BuildContext) -> Problem:
     differentiable, flops, count = _observed(forward, list(gradients), context)
     upstream = {name: f"upstream_{name}" for name in differentiable}
     _check_names(forward, gradients, upstream)
+    # In a huge shape, a gradient is as large as its tensor, and has the same live part.
+    enlarged, windows, followers = forward.layout.enlarged, forward.layout.windows, gradients | upstream
     layout = replace(
         forward.layout,
+        enlarged=enlarged | {own: enlarged[name] for name, own in followers.items() if name in enlarged},
+        windows={**windows, **{own: windows[name] for name, own in followers.items() if name in windows}},
         inputs=forward.layout.inputs | {own: forward.layout.results[name] for name, own in upstream.items()},
         outputs=forward.layout.outputs | {own: forward.layout.inputs[name] for name, own in gradients.items()},
     )
@@ -183,7 +187,7 @@ class _BothPasses:
 
         It is never the front of this one, as a gradient may sum over all rows.
         """
-        if not (half := half_within(self.forward.shape)):
+        if self.layout.is_zero_filled or not (half := half_within(self.forward.shape)):
             return None
         # The job's own tensors are allocated by now, and nothing here is larger than what has already run.
         context, whole = replace(self.context, counts_costs=False, reserve=lambda outline: None), self.layout.tensors

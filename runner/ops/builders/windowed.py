@@ -17,13 +17,13 @@ from runner.opspec.tensors import Specs
 
 def windowed(small: Problem, part: LivePart, context: BuildContext) -> Problem:
     if as_written := small.as_written:  # nobody has shown that its rows are independent
-        check = partial(_check_rows_are_independent, as_written, part.whole.tensor_layout.whole_inputs)
+        check = partial(_check_rows_are_independent, as_written, part.whole.tensor_layout.whole_inputs, context.grad)
         observe(small, small.inputs.fill, check, context)
     calling = replace(small.calling, arguments={**small.calling.arguments, **part.whole.arguments()})
     return replace(small, layout=part.within_whole(small.layout), calling=calling, half=lambda: None)
 
 
-def _check_rows_are_independent(call: Callable[[Tensors], Tensors], whole: Specs, tensors: Tensors) -> None:
+def _check_rows_are_independent(call: Callable[[Tensors], Tensors], whole: Specs, grad: bool, tensors: Tensors) -> None:
     """Tries whether the last rows give the same results behind as many rows of zeros."""
     grown = [name for name, spec in whole.items() if spec.dims != tensors[name].shape]
     longer = {name: torch.cat([torch.zeros_like(tensors[name]), tensors[name]]) for name in grown}
@@ -34,3 +34,6 @@ def _check_rows_are_independent(call: Callable[[Tensors], Tensors], whole: Specs
         for name, each in own.items()
     ):
         raise ReferenceFault("its rows depend on each other, so a part of a huge shape cannot be checked alone")
+    # A weight's gradient sums over all rows. Rows of zeros add nothing to it only if they give finite results.
+    if grad and not all(each.double().isfinite().all() for each in behind.values()):
+        raise ReferenceFault("it is not finite on rows of zeros, so a part of a huge shape cannot be checked alone")

@@ -117,9 +117,9 @@ class _Reader:
         if keys.hunt:
             with blaming("hunt"):
                 return _hunt_hints(keys.hunt, fields, usual)
-        # A worker tries whether the rows of a plain reference are independent. Zeros may not suit `make`.
+        # A worker tries whether the rows of a plain reference are independent, and whether it takes zeros.
         rows = [name for name, field in fields.items() if field.hunt == "count"]
-        return replace(usual, far={rows[0]: "end"}) if rows and keys.reference and not keys.make else usual
+        return replace(usual, far={rows[0]: "end"}) if rows and keys.reference else usual
 
     def one(self, key: str, read: Callable[[Any], Found]) -> Found | None:
         with blaming(key):
