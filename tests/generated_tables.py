@@ -7,12 +7,14 @@ from runner.config.kernels import BackendKeys
 from runner.config.known import KnownFailure
 from runner.config.peaks import ChipKeys
 from runner.core.checks import manual_table
+from runner.numerics.derived import noisy_replay
 from runner.ops.files.op_keys import FieldKeys, OpKeys
 from runner.reading.structs import key_table
 from tests.conftest import ROOT
 
 TABLES = {
     "checks.md": [manual_table(), key_table(KnownFailure, "In an entry")],
+    "budget.md": [noisy_replay.manual_table()],
     "keys.md": manual_tables(),
     "extending.md": [
         key_table(OpKeys, "In `op/NAME.yaml`"),

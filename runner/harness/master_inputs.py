@@ -210,7 +210,7 @@ class MasterInputs:
         return answer
 
     def _note_progress(self, words: str) -> None:
-        self.context.note(progress=words)
+        self.context.note(progress=words, checking=True)  # each block is a step of its own, for the deadline
 
     @contextmanager
     def _borrowed(self, tensors: Tensors | None = None) -> Iterator[Tensors]:

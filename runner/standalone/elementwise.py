@@ -33,7 +33,7 @@ def overall_sums(
         signal *= judged
     rows = signal.abs().sum(-1).double().square().sum()
     counted = signal.sign().abs_()  # zeros and exact copies would dilute the mean
-    error = (actual.double() - value).to(dtype).div_(budget).nan_to_num_(0, 0, 0).mul_(counted)
+    error = (actual.double() - value).to(dtype).div_(budget).nan_to_num_(0, 0, 0).clamp_(-1e15, 1e15).mul_(counted)
     signal, error = signal.flatten(), error.flatten()
     sums = signal @ error, signal @ signal, rows, error @ error, counted.sum()
     return torch.stack([each.double() for each in sums])

@@ -221,6 +221,7 @@ class _BothPasses(torch.autograd.Function):
 
 def _gradients(results, upstream, leaves):
     used = [name for name in upstream if torch.is_tensor(results[name]) and results[name].requires_grad]
+    used = [name for name in used if results[name].element_size() > 1]  # a rounding to 8 bits has no gradient
     loss = sum((results[name] * upstream[name].to(results[name].dtype)).sum() for name in used)
     with torch.autograd.set_multithreading_enabled(False):
         return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True), strict=True))
