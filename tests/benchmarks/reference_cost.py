@@ -16,7 +16,8 @@ def main():
     torch.set_num_threads(1)
     for rows, width in ((8, 300), (64, 4096)):
         case, tensors = rms_norm.case | {"rows": rows, "width": width}, (torch.randn(rows, width), torch.randn(width))
-        assert (record := run_job(case))["status"] == "pass", record["reason"]
+        record = run_job(case)
+        assert record["status"] == "pass", record["reason"]
         job = statistics.median(timeit.repeat(lambda case=case: run_job(case), number=1, repeat=9))
         call = min(timeit.repeat(lambda tensors=tensors: rms_norm(*tensors, 1e-6), number=1, repeat=99))
         print(f"{rows} × {width}: {job:.3f} s for {record['accuracy']['calls']} calls, {job / call:,.0f}× one call")
