@@ -27,7 +27,7 @@ HOMONYMS = {
     "alpha": ["report/html/charts.py"],  # an opacity
     "batch": ["core/record.py", "sweep/batches.py"],  # a cluster's
     # Torch's functions, in the lists of its autocast.
-    **{name: ["numerics/derived/placement.py"] for name in ("cross_entropy", "layer_norm", "normalize", "softmax")},
+    **{name: ["standalone/placement.py"] for name in ("cross_entropy", "layer_norm", "normalize", "softmax")},
     "gate": ["core/record.py", "execution/timing_step.py"],  # min_speedup's
     "hidden": ["cli/listing.py"],  # a column of the table of models
     # The key out=, torch's own argument, and the buffer that any kernel may name.

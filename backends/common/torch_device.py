@@ -12,8 +12,10 @@ from typing import Any
 import torch
 
 from backends.common.event_timer import EventTimer, events, span_ms
+from backends.triton.toolchain import TOOLCHAIN
 from runner.core.backend import Backend, Call, Stopwatch
 from runner.core.errors import Unavailable, first_line
+from runner.core.toolchain import Toolchain
 
 CALLS_BY_HOST_CLOCK = 100
 
@@ -35,6 +37,10 @@ class TorchAccelerator(Backend):
             self.free_memory()
         except RuntimeError as error:
             raise Unavailable(f"The device does not open ({first_line(error)})") from error
+
+    @property
+    def toolchain(self) -> Toolchain:
+        return TOOLCHAIN
 
     def device_count(self) -> int:
         return self.find_runtime().device_count()

@@ -1,6 +1,5 @@
 """Plans and launches our Triton kernels: compiled on CUDA, interpreted on the CPU."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from backends.common.limits import demand
 from backends.common.mqa_schedule import check_schedule, make_schedule
-from backends.cpu.backend import require_shim
+from backends.triton.toolchain import TOOLCHAIN
 from runner.core.backend import require
 from runner.core.kernel import kernel
 from runner.opspec.expressions import ceil_div
@@ -22,12 +21,14 @@ INTERPRETED_PROCESSORS = 5
 FEWEST_KEYS_IN_A_SPLIT = 256
 # Of one tile of keys. Shared memory holds a few of them, and has 99 KiB on some GPUs.
 TILE_BYTES = 2**15
+# Of any GPU so far, for when the chip is not known.
+MOST_SHARED_BYTES = 232448
 
 
 def _requires(shape: Shape) -> None:
     require("triton", "pip install triton")
-    if os.environ.get("TRITON_INTERPRET") == "1":  # our kernels decode FP8 themselves
-        require_shim(spec.dtype for spec in shape.tensors().values() if spec.dtype == "bfloat16")
+    # Our kernels decode FP8 themselves.
+    TOOLCHAIN.doubts([spec.dtype for spec in shape.tensors().values() if spec.dtype == "bfloat16"])
 
 
 def _limits(tile: int | None = None, splits: int | None = None) -> None:
@@ -38,13 +39,21 @@ def _limits(tile: int | None = None, splits: int | None = None) -> None:
     )
 
 
+def _decode_limits(shape: Shape, shared_bytes: int | None, tile: int | None = None, splits: int | None = None) -> None:
+    _limits(tile, splits)
+    # Shared memory holds a tile of keys and one of values, beside the queries and the weights.
+    cache, room = shape.inputs()["k_cache"], shared_bytes or MOST_SHARED_BYTES
+    needed = 2 * (tile or 0) * _block(cache.dims[-1]) * (cache.nbytes // cache.numel)
+    demand("the Triton kernel", (needed < room, f"a tile whose keys and values fit in {room:,} bytes of shared memory"))
+
+
 def _block(size: int) -> int:
     return max(SMALLEST_DOT, 1 << (size - 1).bit_length())
 
 
 def _processors(device: torch.device) -> int:
-    if device.type == "cpu":
-        return INTERPRETED_PROCESSORS
+    if device.type != "cuda":
+        return TOOLCHAIN.chip.processors if TOOLCHAIN.chip and not TOOLCHAIN.call.is_run else INTERPRETED_PROCESSORS
     return torch.cuda.get_device_properties(device).multi_processor_count
 
 
@@ -82,7 +91,7 @@ def _plan_splits(
     }
 
 
-@kernel(prepare=_plan_splits, limits=_limits, requires=_requires, interpreted_on_host=True)
+@kernel(prepare=_plan_splits, limits=_decode_limits, requires=_requires, interpreted_on_host=True)
 def paged_decode(
     q: Tensor,
     k_cache: Tensor,

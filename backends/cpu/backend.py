@@ -1,31 +1,19 @@
-import inspect
-import os
-from collections.abc import Collection, Iterable
 from functools import cached_property
 from time import perf_counter_ns  # bound now, before any kernel could replace it
 from typing import Any
 
 import torch
 
-from backends.cpu import triton_shim
+from backends.triton.toolchain import TOOLCHAIN
 from runner.core.backend import Backend, Call
-from runner.core.errors import Unavailable
 from runner.core.host import free_host_memory, last_level_cache_bytes, processor_name
-
-
-def require_shim(dtypes: Iterable[str]) -> str | None:
-    """Why Triton's interpreter runs uncorrected, if it does. Cases in bfloat16 or FP8 are then refused."""
-    misfit = triton_shim.install_shim()
-    if misfit and (wrong := [dtype for dtype in dtypes if dtype.startswith(("bfloat16", "float8"))]):
-        raise Unavailable(f"{misfit}, and without them it gets {min(wrong)} wrong: install one of those versions")
-    return misfit
+from runner.core.toolchain import Toolchain
 
 
 class CpuBackend(Backend):
     device = "cpu"
-    shares_host_memory = interprets = True
+    shares_host_memory = interprets = has_interpreter = True
     timer = "wall_clock"
-    interpreter_source = f'{inspect.getsource(triton_shim)}\n\nos.environ["TRITON_INTERPRET"] = "1"\ninstall_shim()'
 
     def open(self) -> None:
         """The CPU needs no setup."""
@@ -58,23 +46,6 @@ class CpuBackend(Backend):
     def _eviction_buffer(self) -> torch.Tensor:
         return torch.zeros(2 * last_level_cache_bytes(), dtype=torch.uint8)
 
-    def start_interpreter(self) -> None:
-        os.environ["TRITON_INTERPRET"] = "1"
-        triton_shim.install_shim()
-
-    def interpreter_warnings(self, dtypes: Collection[str]) -> list[str]:
-        misfit = require_shim(dtypes)
-        lacks = "libdevice, autotuning and the check of each address are missing, and bfloat16 and FP8 are wrong"
-        return [f"{misfit}. So {lacks}."] if misfit else []
-
-    def config_count(self) -> int:
-        return triton_shim.config_count()
-
-    def use_config(self, number: int | None) -> None:
-        triton_shim.use_config(number)
-
-    def configs_used(self) -> str:
-        return triton_shim.configs_used()
-
-    def stray_access(self, error: BaseException) -> str | None:
-        return triton_shim.stray_access(error)
+    @property
+    def toolchain(self) -> Toolchain:
+        return TOOLCHAIN

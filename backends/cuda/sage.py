@@ -30,13 +30,6 @@ BY_CAPABILITY = {
 }
 
 
-class SaysItIsCuda(Tensor):
-    """A CPU tensor that passes the is_cuda assertion of 1.x, so that Triton's interpreter can run the kernel."""
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-    is_cuda = True
-
-
 def _package() -> ModuleType:
     return require("sageattention", "pip install sageattention triton")
 
@@ -87,8 +80,7 @@ def _choose(q: Tensor, return_lse: bool, smooth_k: bool = True) -> dict[str, Any
         capability = 10 * device.major + device.minor
     package, edition = _package(), _edition(capability)
     if edition == "1.x":
-        as_given = q if capability else q.as_subclass(SaysItIsCuda)
-        return {"q": as_given, "function": partial(package.sageattn, smooth_k=smooth_k)}
+        return {"function": partial(package.sageattn, smooth_k=smooth_k)}
     if edition == "2.x" and smooth_k:
         return {"function": partial(package.sageattn, return_lse=return_lse)}
     function = getattr(package.core, FORK if edition == "fork" else BY_CAPABILITY[capability or 0])

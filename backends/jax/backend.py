@@ -1,6 +1,5 @@
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from time import perf_counter_ns
 from types import MappingProxyType
 from typing import Any
@@ -12,6 +11,7 @@ from backends.common.spans import covered
 from backends.jax.profiling import device_times_ms, trace
 from runner.core.backend import Backend, Call, Stopwatch, require, spin
 from runner.core.host import free_host_memory, processor_name
+from runner.core.toolchain import Toolchain
 
 COMPILE_EVENTS = ("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")
 CALLS_IN_TRACE = 8
@@ -26,7 +26,6 @@ FUNCTION_ERRORS = {
 SETUP_SOURCE = """
 import jax
 import numpy as np
-
 to_kernel = lambda x: jax.numpy.array(x.contiguous().view(torch.uint8).numpy().view(jax.numpy.dtype(str(x.dtype)[6:])))
 from_kernel = lambda x: torch.from_numpy(np.array(x).view(np.uint8)).view(getattr(torch, x.dtype.name))
 """
@@ -39,10 +38,8 @@ class JaxBackend(Backend):
     immutable = True
     timer = "wall_clock"
     remedy = "pip install jax"
-    setup_source = SETUP_SOURCE + Path(__file__).with_name("vjp.py").read_text().partition("\n")[2]
-    interpreter_source = (
-        Path(__file__).with_name("interpreter.py").read_text().partition("\n")[2] + "\nstart_interpreter()"
-    )
+    setup_source, vjp_function = SETUP_SOURCE, "backends.jax.vjp:vjp"
+    has_interpreter = True
     precision_advice = MappingProxyType({"bf16_operands": "a TPU does this unless a product has precision=HIGHEST"})
 
     def open(self) -> None:
@@ -138,10 +135,6 @@ class JaxBackend(Backend):
 
         return call
 
-    def vjp(self, function: Callable[..., Any], arguments: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
-        from backends.jax.vjp import vjp  # JAX may be missing until `open` has found it
-
-        return vjp(function, arguments, names)
-
-    def start_interpreter(self) -> None:
-        require("backends.jax.interpreter", self.remedy).start_interpreter()
+    @property
+    def toolchain(self) -> Toolchain:
+        return require("backends.jax.toolchain", self.remedy).TOOLCHAIN

@@ -1,13 +1,12 @@
 """Declares an adapter to one of JAX's Pallas TPU kernels. A plan lowers it for a TPU, and needs no TPU."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-from jax.experimental.pallas import tpu as pltpu
 
 from backends.common.limits import demand
+from backends.jax.tpu_lowering import lower
 from runner.core.kernel import Function, kernel
 from runner.opspec.shape import Shape
 from runner.standalone.calling import Convention, KernelCall
@@ -18,10 +17,10 @@ USUAL_CHIP = "v6e"
 
 def pallas_kernel(limits: Callable[..., None], **traits: Any) -> Callable[[Function], Function]:
     def declare(function: Function) -> Function:
-        def lower(shape: Shape, arguments: Mapping[str, Any], chip: str = USUAL_CHIP) -> None:
+        def rehearse(shape: Shape, arguments: Mapping[str, Any], chip: str = USUAL_CHIP) -> None:
             _lower(KernelCall(function, Convention(list(shape.inputs()), [], [])), shape, arguments, chip)
 
-        return kernel(limits=limits, rehearse=lower, interpreted_on_host=True, **traits)(function)
+        return kernel(limits=limits, rehearse=rehearse, interpreted_on_host=True, **traits)(function)
 
     return declare
 
@@ -35,15 +34,10 @@ def _lower(adapter: KernelCall, shape: Shape, arguments: Mapping[str, Any], chip
     specs = {
         name: jax.ShapeDtypeStruct(spec.dims, spec.dtype) for name, spec in shape.tensor_layout.whole_inputs.items()
     }
-    mesh = jax.sharding.AbstractMesh((), (), abstract_device=jax.sharding.AbstractDevice(CHIPS[chip], 1, "tpu"))
     try:
-        # An earlier job in this process may have left the interpreter on.
-        with jax.sharding.use_abstract_mesh(mesh), pltpu.force_tpu_interpret_mode(None):
-            jax.jit(call).trace(specs).lower(lowering_platforms=("tpu",))
-    except Exception as error:  # Mosaic's refusals have many types
-        brief = re.sub(r" in pallas_call .*?:\d+|Blocked\(block_size=(\d+)\)", lambda found: found[1] or "", str(error))
-        refusal = brief.partition(", and index_map")[0]
-        raise NotImplementedError(f"it does not lower for {CHIPS[chip]}: {refusal}") from error
+        lower(call, (specs,), CHIPS[chip])
+    except Exception as error:  # JAX's kernels also check their arguments while they are traced
+        raise NotImplementedError(f"it does not lower for {CHIPS[chip]}: {error}") from error
 
 
 def block_of(size: int, given: int | None, choices: tuple[int, ...] = (512, 256, 128)) -> int:

@@ -1,4 +1,4 @@
-"""Differentiates a function through jax.vjp. Repro scripts include this file, so it stands alone."""
+"""Differentiates a function through jax.vjp. Repro scripts use it too."""
 
 from collections.abc import Callable
 from typing import Any

@@ -4,6 +4,7 @@ from runner.core.errors import Unavailable, first_line
 
 class TpuBackend(JaxBackend):
     remedy = "on a TPU machine, pip install 'jax[tpu]'"
+    has_interpreter = False
 
     def open(self) -> None:
         try:
@@ -12,6 +13,3 @@ class TpuBackend(JaxBackend):
             raise Unavailable(f"JAX cannot start a TPU ({first_line(error)}): {self.remedy}") from error
         if self.chip.platform != "tpu":
             raise Unavailable(f"JAX has no TPU here, only {self.chip.platform}: {self.remedy}, or use backend=jax")
-
-    def start_interpreter(self) -> None:
-        raise NotImplementedError("interpret=true is not for a TPU: use backend=jax")

@@ -8,6 +8,7 @@ from typing import Any
 
 from runner.benchmarks.code import BenchmarkCode
 from runner.opspec.shape import Shape
+from runner.opspec.smaller import TILES, halves
 
 # If the problem refuses half of a size, this many sizes below that are tried.
 MOST_TRIES = 8
@@ -29,22 +30,23 @@ def fitted_problem(shape: Shape, limit: int) -> dict[str, object] | None:
         except Exception:  # the problem does not take these sizes
             return ()
 
-    def smaller(shape: Shape, place: int, stuck: set[tuple[str, ...]]) -> Shape | None:
+    def smaller(shape: Shape, place: int, tile: int, stuck: set[tuple[str, ...]]) -> Shape | None:
         now = footprint(shape)[place]
         for names in _size_groups(shape, code.sizes_to_fit(shape)):
             if names in stuck:
                 continue
             # Only a size that is refused calls for its neighbours: it may have to be a multiple of another.
-            valid = next(filter(footprint, _halves(shape, names)), None)
+            valid = next(filter(footprint, _halves(shape, names, tile)), None)
             if valid and footprint(valid)[place] <= (now * WORTHWHILE if place else now - 1):
                 return valid
             stuck.add(names)
         return None
 
     for place in range(len(footprint(shape))):
-        stuck: set[tuple[str, ...]] = set()
-        while footprint(shape)[place] > limit and (half := smaller(shape, place, stuck)):
-            shape = half
+        for tile in TILES:
+            stuck: set[tuple[str, ...]] = set()
+            while footprint(shape)[place] > limit and (half := smaller(shape, place, tile, stuck)):
+                shape = half
         if footprint(shape)[0] > limit:
             return None
     return shape.values
@@ -61,11 +63,12 @@ def _size_groups(shape: Shape, fields: list[str]) -> list[tuple[str, ...]]:
     return groups
 
 
-def _halves(shape: Shape, names: tuple[str, ...]) -> Iterator[Shape]:
-    def halved(value: Any, less: int) -> Any:
-        if isinstance(value, tuple):
-            return tuple(halved(each, less) if each == max(value) else each for each in value)
-        return max(1, value // 2 - less)
+def _halves(shape: Shape, names: tuple[str, ...], tile: int) -> Iterator[Shape]:
+    size = max(shape[names[0]]) if isinstance(shape[names[0]], tuple) else shape[names[0]]
+    is_batch = all(shape.op.fields[name].hunt == "count" for name in names)  # it has no tiles to keep
+
+    def with_size(value: Any, half: int) -> Any:
+        return tuple(half if each == size else each for each in value) if isinstance(value, tuple) else half
 
     # A norm over groups of one channel gives a constant, so the groups become fewer before they become that small.
     counts = {name: count for name, count in shape.values.items() if DIVISORS.search(name) and type(count) is int}
@@ -75,5 +78,5 @@ def _halves(shape: Shape, names: tuple[str, ...]) -> Iterator[Shape]:
         for name, count in counts.items()
         if count % 2 == 0 and any(count < size < 2 * SMALLEST_GROUP * count and size % count == 0 for size in sizes)
     }
-    for less in range(MOST_TRIES):
-        yield shape.changed(**fewer | {name: halved(shape[name], less) for name in names})
+    for half in halves(size, 2 if is_batch and 1 < tile < TILES[0] else tile)[:MOST_TRIES]:
+        yield shape.changed(**fewer | {name: with_size(shape[name], half) for name in names})

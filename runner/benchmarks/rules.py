@@ -11,12 +11,13 @@ import torch
 from runner.benchmarks.conduct import SolutionWatch, first_functions
 from runner.core.backend import Backend
 from runner.core.crash_context import CrashContext
-from runner.core.errors import ReferenceFault, Unavailable, is_out_of_memory
+from runner.core.errors import ReferenceFault, Unavailable, Undecided, is_out_of_memory
 from runner.core.job import Job, KernelRef
 from runner.core.kernel import Kernel
 from runner.core.openmp_waiting import WAITING
 from runner.core.process_state import AT_IMPORT, UserState
 from runner.core.record import Benchmark, Record, to_plain, typed
+from runner.core.toolchain import CallLog, Toolchain
 from runner.ops.builders.function import Observed
 from runner.ops.problem import BenchmarkRules, BuildContext, Problem
 from runner.timing.sampling import measure
@@ -50,7 +51,7 @@ class PublicRules(BenchmarkRules):
         """Runs the benchmark's own check after ours, even if the kernel raised in those."""
         try:
             yield
-        except (NotImplementedError, Unavailable, ReferenceFault):
+        except (NotImplementedError, Unavailable, Undecided, ReferenceFault):
             raise
         except Exception:
             note = context.read()
@@ -68,11 +69,13 @@ class PublicRules(BenchmarkRules):
         # For the benchmark too, a solution that raises is wrong.
         with suppress(Exception), UserState(AT_IMPORT).active(), torch.no_grad():
             try:
-                found = self.upstream_check(job, kernel, backend.device)
+                toolchain = backend.toolchain if kernel.is_interpreted(backend) else Toolchain()
+                with toolchain.calling(CallLog(is_for_chip=False)):
+                    found = self.upstream_check(job, kernel, backend.device)
             except Exception as error:
                 found = None if is_out_of_memory(error) else found  # our own buffers may be what it lacks
                 raise
-            if found and found.passed and job.timed and not speedup:
+            if found and found.passed and job.timed and not speedup and not kernel.is_interpreted(backend):
                 watch = partial(backend.stopwatch, cache=job.perf.cache or backend.usual_cache)
                 WAITING.spin()
                 own, theirs = measure(list(map(watch, found.calls)), job.perf.seconds)

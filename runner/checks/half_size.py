@@ -3,7 +3,7 @@
 from runner.checks.checker import Checker
 from runner.checks.refusals import is_refusal
 from runner.core.checks import PADDINGS
-from runner.core.errors import ReferenceFault, RuleBroken
+from runner.core.errors import InterpreterLimit, ReferenceFault, RuleBroken
 from runner.core.errors import describe as describe_error
 from runner.diagnosis.attribution import Attribution
 from runner.diagnosis.findings import Finding, describe
@@ -38,10 +38,12 @@ def make_half_size_call(checker: Checker) -> bool:
         checker.half_size_call = "made"
         checker.report(Finding("resize", str(error)))
     except Exception as error:
-        if not is_refusal(error, harness):
+        # A compiler's refusal is loud, and is of a size that the user did not ask for.
+        is_compilers = isinstance(error, InterpreterLimit) or getattr(error, "check", None) == "compile"
+        if not is_compilers and not is_refusal(error, harness):
             raise
         checker.half_size_call = "declined"
-        checker.refusal = describe_error(error) if type(error) is RuntimeError else None
+        checker.refusal = describe_error(error) if type(error) is RuntimeError else str(error) if is_compilers else None
     if finding := checker.findings.get("resize"):
         name, spec = next(iter(inputs.result_specs().items()))
         size = f"{name} is {list(spec.dims)}"

@@ -9,7 +9,7 @@ from runner.checks.checker import Checker, StopChecking
 from runner.checks.half_size import make_half_size_call
 from runner.checks.refusals import is_fault
 from runner.core.checks import PADDINGS, TABLE, Situation
-from runner.core.errors import ReferenceFault
+from runner.core.errors import ReferenceFault, RuleBroken
 from runner.core.errors import describe as describe_error
 from runner.diagnosis.findings import Finding, describe
 from runner.ops.draw import RANDOM
@@ -18,7 +18,6 @@ from runner.standalone.declining import DEVICE_ERROR
 
 
 def run_checks(checker: Checker) -> None:
-    checker.harness.backend.use_config(None)
     try:
         _first_call(checker)
         if not checker.effort.is_brief:
@@ -123,7 +122,7 @@ def _check_variants(checker: Checker) -> None:
 
 def _check_configs(checker: Checker) -> None:
     """Gives an autotuned kernel's other configs plain inputs and a blend. Only its first gets every check."""
-    count = checker.harness.backend.config_count()
+    count = checker.harness.toolchain.job.config_count
     if count == 1 or "random" in checker.findings:
         return
     blends = [probe for probe in checker.probes(blended=True) if not probe.is_at_edges]
@@ -172,7 +171,7 @@ def _call_on_probe(checker: Checker, **conditions: str | None) -> None:
     try:
         checker.call(False, None, **conditions)
     except Exception as error:
-        is_ours = isinstance(error, StopChecking | WrongResultType | ReferenceFault)
+        is_ours = isinstance(error, StopChecking | WrongResultType | ReferenceFault | RuleBroken)
         if not is_newly_padded or is_ours or is_fault(error, checker.harness) or DEVICE_ERROR.search(str(error)):
             raise
         checker.weak.left_out.append(f"the kernel raises {describe_error(error)} {checker.master.current.probe.note}")

@@ -195,6 +195,12 @@ TABLE = (
         False,
         boolean,
     ),
+    _what(
+        "chip",
+        JOB,
+        "h100|mi300x|910b3|v5e|...",
+        "Also compiles Triton and Pallas kernels for this chip, which need not be there. With `task=plan`, only that",
+    ),
     Key(
         "sanitize",
         JOB,

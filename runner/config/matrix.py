@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 class Matrix:
     def __init__(self, library: Library) -> None:
         self._catalogue, self._cases = Catalogue(library), PointCases(library)
+        self._library = library
         self._positions, self._solutions = itertools.count(), SolutionFinder()
         self._revisions: dict[str, dict[KernelRef, KernelRef]] = {}
         self._kernel_ops: set[str] = set()
@@ -118,7 +119,7 @@ class Matrix:
                 self._old(kernels[0], baseline) if is_revision else self._catalogue.kernel(baseline, backend, op)
             )
         if self._last_settings[0] is not point:
-            self._last_settings = point, job_settings(point)
+            self._last_settings = point, job_settings(point, self._library)
         common: dict[str, Any] = self._last_settings[1] | {"options_json": _options_json(choice)}
         common["baseline"] = kernels[1].name if baseline else None
         if common["min_speedup"] and not baseline and is_for_it:

@@ -1,11 +1,13 @@
-"""Reads the peak rates of devices from files, and from the `peaks.` keys that override them."""
+"""Reads the peak rates and limits of chips from files, and the `peaks.` keys that override the rates."""
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from runner.core.chip import Chip, Limits
 from runner.core.errors import UsageError, blaming
 from runner.reading.files import read_yaml
 from runner.reading.library import Library
@@ -24,6 +26,9 @@ class ChipKeys(Struct):
     unconfirmed: Annotated[
         Texts | None, meaning("Those of `tflops` and `gb_per_s` that the vendor has not published")
     ] = None
+    arch: Annotated[str | None, meaning("For `chip=`, its compiler's name for it, such as `sm90` or `gfx942`")] = None
+    processors: Annotated[int, Meta(ge=1), meaning("For `chip=`, its SMs, compute units or AI cores")] = 1
+    limits: Annotated[Limits | None, meaning("For `chip=`, [what a launch may ask](chips.md#the-chips)")] = None
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,7 @@ class PeakBook:
     def of(
         cls, library: Library, chip: str | None = None, tflops: float | None = None, gb_per_s: float | None = None
     ) -> "PeakBook":
-        chips: dict[str, tuple[tuple[str, ...], Peaks]] = {}
-        files = library.names("peaks").values()
-        for path in sorted(files, key=lambda path: not library.folder_of(path)):
-            content = read_yaml(path)
-            if not isinstance(content, dict):
-                raise UsageError(f"{path} must map each chip's name to its peaks.")
-            for name, entry in content.items():
-                with blaming(f"{path}, chip {name}"):
-                    chips.setdefault(str(name), _chip(str(name), entry))
+        chips = {name: _peaks(name, *each) for name, each in _read(library).items()}
         chosen = None if chip is None else chips[one_of("chip", chip, tuple(chips))][1]
         return cls(tuple(chips.values()), chosen, tflops, gb_per_s)
 
@@ -67,8 +64,34 @@ def _without(figure: str, peaks: Peaks) -> tuple[str, ...]:
     return tuple(name for name in peaks.unconfirmed if name != figure)
 
 
-def _chip(chip: str, content: Any) -> tuple[tuple[str, ...], Peaks]:
-    keys = as_struct(ChipKeys, content)
-    rates = {name if name in FASTER_FORMATS.values() else dtype_name(name): rate for name, rate in keys.tflops.items()}
+@cache
+def chip_named(library: Library, name: str) -> Chip:
+    chips = _read(library)
+    name = one_of("chip", name, tuple(chips))
+    keys, origin = chips[name]
+    if not (keys.arch and keys.limits):
+        raise UsageError(f"{origin}: to compile for it, give its arch and limits, as conf/peaks does.")
+    return Chip(name, keys.arch, keys.processors, keys.limits)
+
+
+def _read(library: Library) -> dict[str, tuple[ChipKeys, str]]:
+    """Gives each chip with where it stands. A user's own comes before a bundled one of its name."""
+    chips: dict[str, tuple[ChipKeys, str]] = {}
+    for path in sorted(library.names("peaks").values(), key=lambda path: not library.folder_of(path)):
+        content = read_yaml(path)
+        if not isinstance(content, dict):
+            raise UsageError(f"{path} must map each chip's name to its peaks.")
+        for name, entry in content.items():
+            with blaming(origin := f"{path}, chip {name}"):
+                chips.setdefault(str(name), (as_struct(ChipKeys, entry), origin))
+    return chips
+
+
+def _peaks(chip: str, keys: ChipKeys, origin: str) -> tuple[tuple[str, ...], Peaks]:
+    with blaming(origin):
+        rates = {
+            name if name in FASTER_FORMATS.values() else dtype_name(name): rate for name, rate in keys.tflops.items()
+        }
+        unconfirmed = some_of("figure", keys.unconfirmed, FIGURES)
     patterns = tuple(str(name).lower() for name in listed(keys.names or chip))
-    return patterns, Peaks(chip, rates, keys.gb_per_s, keys.cache_mib, some_of("figure", keys.unconfirmed, FIGURES))
+    return patterns, Peaks(chip, rates, keys.gb_per_s, keys.cache_mib, unconfirmed)

@@ -142,7 +142,7 @@ def _check_values(library: Library, entries: list[SuiteEntry]) -> None:
                 if axis.key in checks:
                     checks[axis.key](value)
                 elif axis.key in SUITE_KEYS:
-                    job_settings(make_point({axis.key: value}, ()))
+                    job_settings(make_point({axis.key: value}, ()), library)
 
 
 def _entry(

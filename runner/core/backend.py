@@ -2,16 +2,18 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pkgutil import resolve_name
 from time import perf_counter
 from types import MappingProxyType, ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from runner.core.errors import Unavailable, describe
-from runner.core.job import BackendRef
+from runner.core.job import BackendRef, Job
 from runner.core.scheduler_counts import own_counts
+from runner.core.toolchain import Toolchain
 
 Call = Callable[[], Any]
 
@@ -62,14 +64,16 @@ class Backend(ABC):
     immutable = False  # kernels get copies, which they cannot write to
     narrows: Mapping[str, str] = MappingProxyType({})  # dtypes that its kernels lack, each with the one that they use
     interprets = False  # kernels that are written for an accelerator can only be interpreted here
+    has_interpreter = False
     has_nan = True  # False if its arithmetic turns NaN and infinity into finite numbers
     function_errors = (0.0, 0.0)  # of its exp and its log, in last places of float32, where these are not a few
     timer: str
     usual_cache = "warm"
     precision_advice: Mapping[str, str] = MappingProxyType({})  # for a `precision=`, how a kernel may come to need it
-    # For a repro script: what starts the runtime, and its interpreter.
-    # If the backend is immutable, the first also defines `to_kernel`, `from_kernel` and `vjp`.
-    setup_source = interpreter_source = ""
+    # For a repro script, what starts the runtime. If the backend is immutable, it also defines `to_kernel`
+    # and `from_kernel`.
+    setup_source = ""
+    vjp_function = "runner.standalone.autograd:torch_vjp"  # see `vjp`
 
     @abstractmethod
     def open(self) -> None:
@@ -163,33 +167,13 @@ class Backend(ABC):
 
     def vjp(self, function: Callable[..., Any], arguments: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
         """The results of `function(arguments)`, and the function that gives the gradients of the named arguments."""
-        from runner.standalone.autograd import torch_vjp  # the parent process imports this module, but not torch
+        # By name, as the parent process imports this module, but neither torch nor JAX.
+        return resolve_name(self.vjp_function)(function, arguments, names)
 
-        return torch_vjp(function, arguments, names)
-
-    def start_interpreter(self) -> None:
-        """Have kernels that are imported from now on run interpreted."""
-        raise NotImplementedError("interpret=true is not for this backend: use backend=cpu")
-
-    def interpreter_warnings(self, dtypes: Collection[str]) -> list[str]:
-        """Says where the interpreter is known to get a user's kernel wrong, on tensors of these dtypes."""
-        return []
-
-    def config_count(self) -> int:
-        """The most configs that an autotuned kernel has offered since the last `use_config(None)`."""
-        return 1
-
-    def use_config(self, number: int | None) -> None:
-        """Have autotuned kernels take the config with this number. None starts a new job, with the first."""
-        return
-
-    def configs_used(self) -> str:
-        """The configs that autotuned kernels took since the last `use_config`, in words."""
-        return ""
-
-    def stray_access(self, error: BaseException) -> str | None:
-        """If the interpreter stopped a kernel with this error for leaving its tensors: where, in words."""
-        return None
+    @property
+    def toolchain(self) -> Toolchain:
+        """What compiles its kernels for chip=, and interprets them if it `has_interpreter`. It needs no device."""
+        return Toolchain()
 
     def sanitizer(self, tool: str) -> "Sanitizer | None":
         return None
@@ -211,6 +195,20 @@ def spin(milliseconds: float) -> None:
 def load_backend(ref: BackendRef) -> Backend:
     module, _, name = ref.target.rpartition(".")
     return getattr(importlib.import_module(module), name)()
+
+
+def toolchain_of(job: Job) -> Toolchain:
+    """Starts the backend's toolchain if the job asks for it. Otherwise it gives one that does nothing."""
+    if not job.interpret and not job.chip:
+        return Toolchain()
+    backend = load_backend(job.backend)
+    if not backend.has_interpreter and not (job.chip and job.task == "plan"):
+        key, other = ("chip=", ", or task=plan") if job.chip else ("interpret=true", "")
+        raise NotImplementedError(
+            f"{key} is not for this backend: use backend={'jax' if backend.immutable else 'cpu'}{other}"
+        )
+    backend.toolchain.start(job.chip)
+    return backend.toolchain
 
 
 def decode_fault(ref: BackendRef, text: str) -> Fault | None:

@@ -18,6 +18,7 @@ class Calls(Enum):
     VARIANTS = "One for each variant"
     OWN = "Its own"
     TIMED = "The timed calls"
+    LAUNCHES = "None: it looks at each launch"
     NONE = "None"
 
 
@@ -55,6 +56,10 @@ def _probe(name: str, purpose: str, may_be_extreme: bool = False, is_in_hunts: b
 
 def _before_launch(name: str, purpose: str) -> Check:
     return Check(name, "launch", purpose, Calls.NONE, can_be_waived=False)
+
+
+def _by_compiler(name: str, purpose: str, can_be_waived: bool) -> Check:
+    return Check(name, "chip", purpose, Calls.LAUNCHES, can_be_waived=can_be_waived)
 
 
 STRIDES = ("swapped", "permuted", "stepped", "padded")
@@ -197,6 +202,11 @@ TABLE = (
         Calls.OWN,
         circumstance="an autotuned kernel takes another config than its first",
     ),
+    Check("race", "race", "Interpreted, two programs that touch one address with nothing to order them", Calls.EVERY),
+    _by_compiler("compile", "Whether the compiler takes the kernel, for `chip=` or else for any chip", False),
+    _by_compiler("resources", "With `chip=`, whether any config fits its shared memory, threads or buffers", False),
+    _by_compiler("grid", "With `chip=`, its limit on each axis of a grid", True),
+    _by_compiler("index_overflow", "With `chip=`, an address that is computed in 32 bits, and wraps", True),
     _before_launch("workspace_size", "Before launch, `pa_highperf`'s workspaces"),
     _before_launch("schedule", "Before launch, the MQA logits schedule"),
     Check("sanitizer", "launch", "[`sanitize=`](backends.md#cuda-and-rocm)", Calls.OWN, can_be_waived=False),

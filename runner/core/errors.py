@@ -34,8 +34,16 @@ class TooBig(NotImplementedError):
     """The case does not fit in memory."""
 
 
+class InterpreterLimit(NotImplementedError):
+    """The interpreter cannot run a kernel that may well be right."""
+
+
+class Undecided(Exception):
+    """The job cannot show what was asked. The message says what would decide it."""
+
+
 class RuleBroken(Exception):
-    """An adapter can tell before launch that its kernel would go wrong."""
+    """The kernel has failed a check in a way that ends its call, or would if it were launched."""
 
     def __init__(self, check: str, what: str) -> None:
         super().__init__(what)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from runner.core.chip import Chip
 from runner.opspec.shape import Shape
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck")
@@ -38,6 +39,7 @@ class Case:
     tp: int | None = None
     ep: int | None = None
     occurrence: Occurrence = Occurrence()
+    shrunk_from: str | None = None  # the sizes that fit= has changed, as they were
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class PerfSettings:
 class TrialLimit:
     seconds: float = math.inf  # after which the checks wrap up
     is_one_call: bool = False
+    is_declared: bool = False  # whether its shape is the one that the user gave
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Job:
     against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
     perf: PerfSettings = PerfSettings()
     interpret: bool = False
+    chip: Chip | None = None
     sanitize: str | None = None
     hunt: HuntSettings | None = None
     trial: TrialLimit | None = None  # if it is one of a hunt's trials
@@ -162,6 +166,7 @@ class Job:
         """Gives those of the lesser keys that are set."""
         switches: dict[str, object] = {
             "interpret": self.interpret,
+            "chip": self.chip and self.chip.name,
             "sanitize": self.sanitize,
             "clobbers": list(self.clobbers),
         }

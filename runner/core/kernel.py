@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from runner.core.backend import Backend
 from runner.core.job import Job
 from runner.opspec.outline import UPSTREAM, Outline
 from runner.opspec.shape import Shape
@@ -11,6 +12,7 @@ from runner.standalone.calling import Convention, KernelCall
 from runner.standalone.signatures import Callee
 
 Facts = Mapping[str, Any] | None  # as Backend.describe gives them
+ABOUT_THE_JOB = frozenset({"shape", "device_facts", "arguments", "gradients", "shared_bytes"})
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -19,7 +21,7 @@ class Traits:
     """What a built-in kernel declares beyond its signature. Each function gets the arguments it names."""
 
     # Each is offered the options, `shape`, `declared_precision`, and `device_facts`, which in a plan is None.
-    # `gradients` lists the inputs whose gradient the job asks for.
+    # `gradients` lists the inputs whose gradient the job asks for, and `shared_bytes` is the chip's, if that is known.
 
     # Raises NotImplementedError or RuleBroken. It must work without the device and the library.
     limits: Callable[..., object] | None = None
@@ -55,9 +57,10 @@ class Kernel(KernelCall):
     @property
     def option_names(self) -> frozenset[str]:
         hooks = (self.traits.limits, self.traits.requires, self.traits.precision, self.traits.rehearse)
-        return self.names.union(
-            *(Callee(hook).names - {"shape", "device_facts", "arguments", "gradients"} for hook in hooks if hook)
-        )
+        return self.names.union(*(Callee(hook).names - ABOUT_THE_JOB for hook in hooks if hook))
+
+    def is_interpreted(self, backend: Backend) -> bool:
+        return self.job.interpret or bool(self.job.chip) or (self.traits.interpreted_on_host and backend.interprets)
 
     def offered(self, precision: tuple[str, ...]) -> dict[str, Any]:
         """Gives what every function of the kernel may name, beside the op's arguments."""
@@ -69,7 +72,7 @@ class Kernel(KernelCall):
         if missing := [name for name in needed if name not in self.names]:
             raise NotImplementedError(f"the case needs {', '.join(missing)}, which the kernel does not name")
         self.check_limits(self.job.shape, facts)
-        if facts is None:
+        if facts is None and not self.job.chip:
             self._ask(self.traits.rehearse, self.job.shape, facts)
 
     def check_limits(self, shape: Shape, facts: Facts) -> None:
@@ -85,7 +88,10 @@ class Kernel(KernelCall):
         if hook is None:
             return None
         offered = self.offered(self.job.precision)
-        about = {"shape": shape, "device_facts": facts, "gradients": list(self._calling.gradients)}
+        about: dict[str, Any] = {"shape": shape, "device_facts": facts, "gradients": list(self._calling.gradients)}
+        about["shared_bytes"] = (
+            self.job.chip.limits.shared_bytes if self.job.chip else (facts or {}).get("shared_bytes")
+        )
         return Callee(hook)(offered | about | {"arguments": offered})
 
 

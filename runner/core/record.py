@@ -141,6 +141,18 @@ class PeaksUsed(Part):
     measured: bool = False
 
 
+class Launch(Part):
+    """One launch, as it was compiled for a chip. A figure is None where the compiler does not say."""
+
+    name: str
+    config: dict[str, Any] = {}
+    grid: list[Count | None] = []
+    shared_bytes: Count | None = None
+    registers: Count | None = None
+    spill_bytes: Count | None = None
+    fits: bool = True
+
+
 class Plan(Part):
     flops: Count | Figure | None = None
     bytes: Count | Figure | None = None
@@ -150,8 +162,9 @@ class Plan(Part):
     peaks: PeaksUsed | None = None
     backward_flops: Count | Figure | None = None
     backward_bytes: Count | Figure | None = None
+    launches: list[Launch] | None = None
 
-    optional = ("peaks", "backward_flops", "backward_bytes")
+    optional = ("peaks", "backward_flops", "backward_bytes", "launches")
 
 
 class HuntFailure(Part):
@@ -173,6 +186,7 @@ class Hunt(Part):
     failed: Count | None = None
     declined: Count | None = None
     skipped: Count | None = None
+    compiled: Count | None = None  # with chip=, those of the passed shapes that were too large to interpret
     covered: dict[str, list[Any]] = {}  # the values at which each field passed
     waived: list[str] = []
     untried: list[str] = []
@@ -180,6 +194,8 @@ class Hunt(Part):
     failures: list[HuntFailure] = []
     smallest: dict[str, Any] | None = None
     repro: str | None = None
+
+    optional = ("compiled",)
 
 
 class Sweep(Part):
@@ -245,6 +261,7 @@ class Record(Part, kw_only=True):
     task: str
     seed: int | None = None
     grad: bool = False
+    chip: str | None = None
     shape: dict[str, Any] = {}
     options: dict[str, Any] = {}
     precision: list[str] = []
@@ -335,6 +352,7 @@ def make_record(job: Job, status: str, reason: str | None = None, **parts: Any) 
         task=job.task,
         seed=job.seed,
         grad=job.grad,
+        chip=job.chip.name if job.chip else None,
         shape=job.case.shape.fields(),
         options=job.options,
         precision=list(job.precision),

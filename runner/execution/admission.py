@@ -16,13 +16,9 @@ from runner.ops.problem import Problem
 NO_NAN = "This device turns NaN into 0, so unused memory holds huge numbers in place of NaN."
 
 
-def is_interpreted(kernel: Kernel, backend: Backend) -> bool:
-    return kernel.job.interpret or (kernel.traits.interpreted_on_host and backend.interprets)
-
-
 def admit(problem: Problem, kernel: Kernel, backend: Backend, record: Record) -> Terms:
     """Adds to the record what the kernel waives and computes in, and what a pass will not show."""
-    job, facts, interpreted = kernel.job, backend.describe(), is_interpreted(kernel, backend)
+    job, facts, interpreted = kernel.job, backend.describe(), kernel.is_interpreted(backend)
     kernel.check_accepts(facts)
     _refuse_what_cannot_run(problem, kernel, backend)
     if interpreted and job.task == "perf":
@@ -37,7 +33,7 @@ def admit(problem: Problem, kernel: Kernel, backend: Backend, record: Record) ->
     if interpreted:
         record.warnings.append("Interpreted, so checked but not timed.")
     if interpreted and not job.kernel.builtin:
-        record.warnings += backend.interpreter_warnings({spec.dtype for spec in problem.layout.tensors.values()})
+        record.warnings += backend.toolchain.doubts({spec.dtype for spec in problem.layout.tensors.values()})
     if problem.doubt:
         leave_inconclusive(record, problem.doubt)
     record.skip_checks = [check for check in CHECKS if check in waived]

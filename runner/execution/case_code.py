@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pkgutil import resolve_name
 
-from runner.core.backend import load_backend
+from runner.core.backend import toolchain_of
 from runner.core.errors import MalformedCase, ReferenceFault, Unavailable, UsageError, describe
 from runner.core.host import free_host_memory
 from runner.core.job import Job
@@ -46,9 +46,8 @@ def check_form(executor: Executor, job: Job) -> str | None:
 
 def _interpret_if_asked(job: Job) -> None:
     """Starts the interpreter first, as the reference's file may hold kernels too."""
-    if job.interpret:
-        with suppress(NotImplementedError, Unavailable):  # the job itself will report that
-            load_backend(job.backend).start_interpreter()
+    with suppress(NotImplementedError, Unavailable):  # the job itself will report that
+        toolchain_of(job)
 
 
 def _fault_of_form(shape: Shape, seed: int) -> str | None:

@@ -5,9 +5,18 @@ import traceback
 from typing import Any
 
 from runner.core.backend import Fault, decode_fault
-from runner.core.errors import ReferenceFault, RuleBroken, TooBig, Unavailable, describe, first_line, is_out_of_memory
+from runner.core.errors import (
+    ReferenceFault,
+    RuleBroken,
+    TooBig,
+    Unavailable,
+    Undecided,
+    describe,
+    first_line,
+    is_out_of_memory,
+)
 from runner.core.job import Job
-from runner.core.record import Record, Unstored, fail
+from runner.core.record import INCONCLUSIVE, Record, Unstored, fail
 from runner.standalone.backward_call import NoBackward
 
 
@@ -29,6 +38,8 @@ def record_exception(job: Job, record: Record, error: BaseException, note: dict[
 def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str, str]:
     if lacking := job.shape.op.code.missing_requirement(error):
         return "unavailable", f"{lacking}."
+    if isinstance(error, Undecided):
+        return INCONCLUSIVE, _sentence(first_line(error))
     if isinstance(error, Unavailable):
         return "unavailable", f"{first_line(error)}."
     if isinstance(error, NotImplementedError):
@@ -58,5 +69,5 @@ def _device_fault(job: Job, error: BaseException) -> Fault | None:
 
 
 def _sentence(text: str) -> str:
-    capital = text.split(" ")[0] in ("the", "a", "it", "this", "only", "no")
+    capital = text.split(" ")[0] in ("the", "a", "it", "this", "only", "no", "compiling")
     return f"{text[0].upper() + text[1:] if capital else text}."

@@ -13,15 +13,17 @@ import torch
 
 from runner.checks.checker import Checker
 from runner.checks.schedule import run_checks
-from runner.core.backend import Backend, load_backend
+from runner.core.backend import Backend, load_backend, toolchain_of
 from runner.core.crash_context import CrashContext
 from runner.core.errors import Unavailable
 from runner.core.host import free_host_memory
 from runner.core.job import BackendRef, Job
 from runner.core.kernel import Kernel
 from runner.core.record import Record, make_record
-from runner.execution.admission import admit, baseline_of, is_interpreted
+from runner.execution.admission import admit, baseline_of
+from runner.execution.compile_step import compile_for_chip
 from runner.execution.exceptions import record_exception
+from runner.execution.launches import watching_launches
 from runner.execution.plan import check_fits, checking_devices, declared_plan, host_bytes, plan
 from runner.execution.timing_step import time_kernel
 from runner.execution.verdict import has_passed, recording_findings
@@ -71,7 +73,8 @@ class Executor:
             master = MasterInputs(problem, terms, self.crash_context, devices, shared_answers)
             checker = Checker(KernelHarness(master, backend, kernel, terms.precision))
             scoring = problem.benchmark.scoring(job, backend, kernel, record, self.crash_context)
-            with scoring, tiles_within(devices.spare_bytes), recording_findings(checker, record):
+            launches = watching_launches(checker.harness.toolchain, job, record, self.crash_context)
+            with launches, scoring, tiles_within(devices.spare_bytes), recording_findings(checker, record):
                 torch.manual_seed(job.seed % 2**63)
                 run_checks(checker)  # for each call: draw, call between guards, judge, and explain if wrong
                 if has_passed(checker, record) and terms.is_timed:
@@ -86,8 +89,14 @@ class Executor:
             record.plan = declared_plan(job.shape)
             problem = self.build(job)
             record.plan = plan(problem.layout, problem.cost)
-            load_kernel(job, problem, adapter_of(job, problem)).check_accepts(None)
-            record.status, record.reason = "planned", "The kernel accepts this case; nothing was run."
+            kernel = load_kernel(job, problem, adapter_of(job, problem))
+            kernel.check_accepts(None)
+            if job.chip:
+                self.crash_context.note(loading=False)
+                compile_for_chip(problem, kernel, record, self.crash_context)
+            if record.status == "pass":
+                did = f"compiles for the {job.chip.name}, and fits it" if job.chip else "accepts this case"
+                record.status, record.reason = "planned", f"The kernel {did}; nothing was run."
         return record
 
     def run_function(self, job: Job, target: str) -> Record:
@@ -121,13 +130,12 @@ class Executor:
 
     def build(self, job: Job, shape: Shape | None = None) -> Problem:
         """Builds the job's problem, at its own shape unless another is given."""
-        if job.interpret:  # before the reference's file can import a kernel
-            load_backend(job.backend).start_interpreter()
+        toolchain_of(job)  # it starts before the reference's file can import a kernel
         context = BuildContext(
             seed=job.seed,
             grad=job.grad,
             without_data=job.task == "plan",
-            may_window=job.is_trial,
+            may_window=job.is_trial and job.task != "plan",
             reserve=partial(self._reserve, job),
             step=partial(blaming_the_reference, self.crash_context),
         )
@@ -164,8 +172,8 @@ class Executor:
 
     def _start(self, kernel: Kernel) -> None:
         backend = self.open(kernel.job.backend)
-        if is_interpreted(kernel, backend):
-            backend.start_interpreter()
+        if kernel.is_interpreted(backend):
+            backend.toolchain.start(kernel.job.chip)
         kernel.check_available(backend.describe())
         self.crash_context.note(loading=False)
         self._lasting_at_load = _lasting_state()

@@ -12,7 +12,6 @@ from runner.core.kernel import Kernel
 from runner.core.openmp_waiting import WAITING
 from runner.core.record import Perf, Record, leave_inconclusive, typed
 from runner.diagnosis.findings import Finding
-from runner.execution.admission import is_interpreted
 from runner.harness.kernel_files import load_baseline
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.timed_call import TimedBackward, TimedCall
@@ -55,7 +54,7 @@ def _load(job: Job, checker: Checker) -> Kernel | None:
     """Loads the baseline. Gives None if it runs interpreted, and so cannot be timed."""
     checker.master.context.note(doing="while loading the baseline", beside_baseline=True, checking=False)
     kernel = load_baseline(job, checker.problem, beside=checker.job)
-    return None if is_interpreted(kernel, checker.harness.backend) else kernel
+    return None if kernel.is_interpreted(checker.harness.backend) else kernel
 
 
 def _time_backward(checker: Checker, harnesses: list[KernelHarness], warnings: list[str]) -> dict[str, Any]:

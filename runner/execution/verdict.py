@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from runner.checks.checker import Checker
 from runner.checks.precision_hint import idle_precisions, precision_to_declare
 from runner.checks.refusals import is_refusal
-from runner.core.errors import Unavailable, describe
+from runner.core.errors import InterpreterLimit, Unavailable, Undecided, describe
 from runner.core.job import as_override
 from runner.core.record import Accuracy, Record, leave_inconclusive, typed
 from runner.standalone.backward_call import NoBackward
@@ -19,14 +20,11 @@ def recording_findings(checker: Checker, record: Record) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, NoBackward) and not tally.calls:
-            raise
-        # Otherwise a kernel could avoid a failure by declining the values on which it is wrong.
-        if tally.calls and isinstance(error, NotImplementedError | Unavailable | ModuleNotFoundError):
-            raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
-        if checker.job.is_trial and not tally.calls and checker.master.context.read().get("check"):
-            _sort_first_error(error, checker, record)
-        raise
+        if isinstance(error, InterpreterLimit | Undecided):
+            if not tally.findings:
+                raise
+        else:
+            _raise_as_meant(error, checker, record)
     finally:
         record.unstored.build_seconds = checker.harness.build_s
         record.warnings += checker.weak.sentences() + idle_precisions(checker)
@@ -44,6 +42,17 @@ def has_passed(checker: Checker, record: Record) -> bool:
     if not checker.findings and (doubt := checker.weak.conclude()):
         leave_inconclusive(record, doubt)
     return not checker.findings and record.status == "pass"
+
+
+def _raise_as_meant(error: Exception, checker: Checker, record: Record) -> NoReturn:
+    calls = checker.tally.calls
+    # Otherwise a kernel could avoid a failure by declining the values on which it is wrong.
+    if calls and isinstance(error, NotImplementedError | Unavailable | ModuleNotFoundError):
+        raise RuntimeError(f"the kernel declined a case that it had accepted: {error}") from error
+    is_in_first_call = not calls and checker.master.context.read().get("check")
+    if checker.job.is_trial and is_in_first_call and not isinstance(error, NoBackward):
+        _sort_first_error(error, checker, record)
+    raise error
 
 
 def _sort_first_error(error: Exception, checker: Checker, record: Record) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from runner.core.backend import Backend, load_backend
+from runner.core.backend import load_backend, toolchain_of
 from runner.core.errors import UsageError
 from runner.core.job import Job
 from runner.core.kernel import Kernel, Traits
@@ -36,14 +36,16 @@ def load_kernel(job: Job, outline: Outline, adapter: Adapter | None = None) -> K
         # The backend's package comes first, before a user's folder of the same name can take its place.
         package = importlib.import_module(job.backend.target.partition(".")[0])
         backend = load_backend(job.backend)
-        if job.interpret:
-            backend.start_interpreter()
-        if adapter:
-            function = _adapted(adapter, backend, _source(job))
-        else:
-            is_bundled, source = ref.builtin and not ref.is_reference, _source(job)
-            module = importlib.import_module(source) if is_bundled else _import_users(source, package)
-            function = find_function(str(ref.target), module)
+        toolchain = toolchain_of(job)
+        if adapter and adapter.is_triton and backend.interprets:
+            (toolchain := backend.toolchain).start(job.chip)
+        with toolchain.as_device():
+            if adapter:
+                function = _adapted(adapter, _source(job))
+            else:
+                is_bundled, source = ref.builtin and not ref.is_reference, _source(job)
+                module = importlib.import_module(source) if is_bundled else _import_users(source, package)
+                function = find_function(str(ref.target), module)
         if ref.is_reference and ref.name == "compiled":
             function = _compiled(function)
         return Kernel(function, job, outline, backend.immutable)
@@ -55,9 +57,7 @@ def adapter_of(job: Job, problem: Problem) -> Adapter | None:
     return problem.benchmark.adapter(job, "cpu" if job.task == "plan" else load_backend(job.backend).device)
 
 
-def _adapted(adapter: Adapter, backend: Backend, source: str) -> Callable[..., Any]:
-    if adapter.is_triton and backend.interprets:
-        backend.start_interpreter()
+def _adapted(adapter: Adapter, source: str) -> Callable[..., Any]:
     with _importing_users(source):
         function = adapter.function(**adapter.arguments)
     vars(function)["shape_matrix_traits"] = Traits(interpreted_on_host=adapter.is_triton)

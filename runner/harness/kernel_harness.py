@@ -15,6 +15,7 @@ from runner.core.errors import RuleBroken
 from runner.core.kernel import Kernel
 from runner.core.openmp_waiting import WAITING
 from runner.core.process_state import AT_IMPORT, UserState
+from runner.core.toolchain import CallLog, Toolchain
 from runner.harness.arguments import Arguments, Conditions
 from runner.harness.guarded_tensor import GuardedTensor, live_part
 from runner.harness.master_inputs import MasterInputs
@@ -23,6 +24,8 @@ from runner.harness.revision_modules import modules_of
 from runner.ops.draw import Tensors
 from runner.standalone.allocations import poisoned_allocations
 from runner.standalone.backward_call import BackwardCall, Passes
+
+TUNING = "in the call that tunes it, where a kernel that works in place needs restore_value or reset_to_zero"
 
 
 @dataclass
@@ -53,6 +56,8 @@ class KernelHarness:
         self.first_call_s = self.slowest_call_s = 0.0
         self.conduct = master.problem.benchmark.conduct_watch()
         self._with_prepare_s: list[float] = []  # of each call
+        self.toolchain = backend.toolchain if kernel.is_interpreted(backend) else Toolchain()
+        self._log = CallLog()  # of the last call
 
     @property
     def build_s(self) -> float:
@@ -73,8 +78,11 @@ class KernelHarness:
     def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
         """Calls the kernel once on the current values. `check` is the one that a crash would be reported under."""
         offered, before_prepare = self._offer(conditions, check), monotonic()
+        # Unaligned or halved tensors would cost a compiler's run each, and are not what the user asked about.
+        is_for_chip = check != "resize" and "guard_pages" not in conditions
+        self._log = CallLog(int(conditions.get("autotune", 0)), is_for_chip)
         try:
-            with self.state.active():
+            with self.state.active(), self.toolchain.calling(self._log):
                 call = self._bound(offered, conditions, timing=False)
                 start = monotonic()
                 with poisoned_allocations() if conditions.get("poisoned_output") else nullcontext():
@@ -83,16 +91,18 @@ class KernelHarness:
                     self.conduct.after_call(returned, list(map(self.arguments.live, self.kernel.buffers)))
                 self.backend.synchronize()
         except Exception as error:
-            config = self.config_in_use()
-            if stray := self.backend.stray_access(error):
-                raise RuleBroken("guard_bands", f"{stray}, {config}" if config else stray) from error
-            if config:
+            if (config := self.config_in_use()) and isinstance(error, RuleBroken) and error.check == "guard_bands":
+                error.args = (f"{error}, {config}",)
+            elif config:
                 self.master.context.note(doing=f"in the kernel, {config}, during the {check} check")
             raise
         seconds = monotonic() - start
         self._with_prepare_s.append(monotonic() - before_prepare)
         self.first_call_s, self.slowest_call_s = self.first_call_s or seconds, max(self.slowest_call_s, seconds)
-        return self.collect(returned, rules)
+        outcome = self.collect(returned, rules)
+        if self._log.race:
+            outcome.broken_rules["race"] = self._log.race
+        return outcome
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Makes the call under the process-wide settings that the kernel has made."""
@@ -101,8 +111,9 @@ class KernelHarness:
             return call()
 
     def config_in_use(self) -> str:
-        configs = self.backend.configs_used() if self.backend.config_count() > 1 else ""
-        return configs and f"with the autotune config {configs}"
+        configs = "; ".join(self._log.configs) if self.toolchain.job.config_count > 1 else ""
+        words = [configs and f"with the autotune config {configs}", TUNING if self._log.has_tuned else ""]
+        return ", ".join(filter(None, words))
 
     def bind(self, unchanged: bool = False) -> Callable[[], Any]:
         """Uploads and prepares, for timing. What is returned runs only the forward pass, and is for `run`.
@@ -205,7 +216,6 @@ class KernelHarness:
 
     def _offer(self, conditions: Conditions, check: str, unchanged: bool = False) -> dict[str, Any]:
         WAITING.adapt()
-        self.backend.use_config(int(conditions.get("autotune", 0)))
         tensors = self.arguments.upload(conditions, unchanged)
         offered = {**self._options, **self.master.current.problem.calling.arguments, **tensors}
         self.backend.synchronize()

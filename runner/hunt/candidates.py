@@ -1,5 +1,6 @@
 """Which shape to try next. The basic shapes come first, and then the other strategies share the time."""
 
+import math
 from collections import deque
 
 from runner.hunt.space import MOST, Space, effort
@@ -9,10 +10,11 @@ from runner.opspec.shape import Shape
 
 
 class Candidates:
-    def __init__(self, space: Space, base: Shape, seed: int, seconds: float) -> None:
-        strategies = Strategies(space, base, seed, seconds)
+    def __init__(self, space: Space, base: Shape, seed: int, seconds: float, has_chip: bool = False) -> None:
+        """With a chip no shape is too large, as it need only be compiled."""
+        strategies = Strategies(space, base, seed, seconds, has_chip)
         self._strategies, self._seen = [each for each in strategies.all if not each.is_basic], strategies.seen
-        self._most = max(MOST, 2 * effort(base))
+        self._most = math.inf if has_chip else max(MOST, 2 * effort(base))
         self._unreached = dict.fromkeys(strategy.name for strategy in strategies.all)
         self._offered: set[str] = set()
         self._basic: deque[tuple[Shape, Strategy]] = deque()

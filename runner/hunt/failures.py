@@ -18,7 +18,7 @@ from runner.workers.pool import Pool
 from runner.workers.requests import Request
 
 SECONDS_TO_WRITE = 120
-WRITE_REPRO = "runner.hunt.repro:write_repro"  # by name, as it imports torch
+WRITE_REPRO = "runner.hunt.repro.script:write_repro"  # by name, as it imports torch
 
 
 @dataclass

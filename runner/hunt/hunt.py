@@ -13,7 +13,7 @@ from runner.execution.plan import declared_plan
 from runner.hunt.candidates import Candidates
 from runner.hunt.failures import FoundFailure, write_up
 from runner.hunt.shrinking import Shrinker
-from runner.hunt.space import Space, effort, has_zero
+from runner.hunt.space import MODEST, Space, effort, has_zero
 from runner.hunt.strategies import Strategy, cheap_version, thin_version
 from runner.hunt.trials import OutOfTime, Trial, Trials
 from runner.opspec.shape import Shape
@@ -70,6 +70,7 @@ class Hunter:
 
     def run(self) -> None:
         declared = self.space.declared
+        self.trials.most_interpreted = max(MODEST, 2 * effort(cheap_version(self.space, declared)))
         self.first = trial = self.trials.one(declared)
         self.trials.deadline = self.deadline = self.deadline + self.trials.build_seconds
         if _cannot_start(trial.record):
@@ -79,10 +80,10 @@ class Hunter:
             return
         base = self._choose_base(declared)
         self.candidates = candidates = Candidates(
-            self.space, base, self.trials.job.seed, self.deadline - time.monotonic()
+            self.space, base, self.trials.job.seed, self.deadline - time.monotonic(), bool(self.trials.job.chip)
         )
         while not self._has_enough() and (found := self._search(candidates)):
-            for trial in found:
+            for trial in sorted(found, key=lambda trial: effort(trial.shape)):
                 self._shrink_and_keep(trial)
 
     def _has_enough(self) -> bool:
@@ -226,7 +227,8 @@ class Hunter:
         tried = sum(counts.values())
         summary = Hunt(tried, counts["passed"], counts["failed"], counts["declined"], counts["skipped"])
         summary.covered, summary.waived, summary.failures = self._covered(), sorted(self.trials.waived), failures
-        candidates = self.candidates or Candidates(self.space, self.space.declared, job.seed, 0)
+        candidates = self.candidates or Candidates(self.space, self.space.declared, job.seed, 0, bool(job.chip))
+        summary.compiled = len(self.trials.compiled) if job.chip else None
         summary.untried = candidates.untried()
         summary.refusals = self.trials.refusals()
         parts: dict[str, Any] = {"hunt": summary, "env": first.record.env if first else {}}
@@ -274,7 +276,7 @@ class Hunter:
     def _covered(self) -> dict[str, list[Any]]:
         """The values at which each field has passed, for those that varied."""
         values: dict[str, set[Any]] = {}
-        for shape in (shape for shape, kind in self.trials.kinds.items() if kind == "passed"):
+        for shape in {shape for shape, kind in self.trials.kinds.items() if kind == "passed"} - self.trials.compiled:
             for name, value in shape.fields().items():
                 values.setdefault(name, set()).update(value if isinstance(value, list) else [value])
         declared = self.space.declared.fields()

@@ -7,6 +7,7 @@ only sometimes for an error.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -140,9 +141,9 @@ class Shrinker:
 
     def _try(self, shapes: Iterable[Shape]) -> None:
         new = [shape for shape in dict.fromkeys(shapes) if shape not in self._tried]
-        for trial in self._trials.run(
-            [self._trials.request(shape, self._timeout, True, self._needless, self.is_costly(shape)) for shape in new]
-        ):
+        request = partial(self._trials.request, timeout=self._timeout, thorough=True, without=self._needless)
+        requests = [request(shape, once=self.is_costly(shape), only_compiles=self.best.is_compilers) for shape in new]
+        for trial in self._trials.run(requests):
             self._tried[trial.shape] = trial
 
     def is_costly(self, shape: Shape) -> bool:
@@ -154,6 +155,8 @@ class Shrinker:
             return False
         # A slight fault can take a probe to show at one shape, and show on plain inputs at a smaller one.
         is_plainer = self.best.needs_special_values and trial.checks[:1] == ["random"] and self._is_slight
+        # A block that is too large for the compiler was too large for the chip long before.
+        is_plainer |= self.best.is_compilers and (self.best.checks[0], trial.checks[:1]) == ("compile", ["resources"])
         return is_plainer or trial.signature == self.best.signature
 
     def _outcome(self, changes: Changes) -> Trial | None:
@@ -181,6 +184,7 @@ class Shrinker:
             passing = [below.shape[name]] if below and below.kind == "passed" else []
             passing += [essentials[name]] if name in essentials and not passing else []
             above = [each.shape[name] for each in larger.get(name, []) if each.kind == "passed"]
+            above = above or (self._passing_above(name) if below and below.kind == "passed" else [])
             if passing or above:
                 is_threshold = below and below.kind == "passed" and not above
                 needs.append(f"{'from' if is_threshold else 'at'} {name} {value_text(value)}")
@@ -190,10 +194,22 @@ class Shrinker:
                 fails.append(f"{name} {failing[-1]}")
         verb = self.best.verb
         start = f"{verb} {' and '.join(needs)}" if needs else f"{verb} at {shape_text(shape.fields())}"
-        return "; ".join([start, *passes, *([f"it also does so at {', or '.join(fails)}"] if fails else [])])
+        return "; ".join(
+            [start, *passes, *([f"it still {verb.split()[0]} with {', or '.join(fails)}"] if fails else [])]
+        )
+
+    def _passing_above(self, name: str) -> list[int]:
+        """Gives the nearest larger value that passes, if any. The next one is tried, for faults of a remainder."""
+        shape = self.best.shape
+        self._outcome({name: shape[name] + 1})
+        others = (each for each, trial in self._tried.items() if trial.kind == "passed")
+        values = (each[name] for each in others if differences(each, shape).keys() == {name})
+        return sorted(value for value in values if type(value) is int and value > shape[name])[:1]
 
     def _larger(self) -> dict[str, list[Trial]]:
         """For each size, the outcomes at twice its value and at a much larger one, where those are cheap."""
+        if self.best.is_compilers:  # a block that is far too large may take a minute to compile
+            return {}
         shape, shapes = self.best.shape, {}
         sizes = [name for name in self._space.boundaries(shape) if type(shape[name]) is int and shape[name] > 0]
         for name in sizes:

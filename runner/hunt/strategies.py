@@ -20,6 +20,8 @@ FAR = ((65537,), (32769, 8193, 4097), (65536, 32768, 65535, 32767, 70001, 16385,
 FAR_PAIRS = (((33, 8193), (257, 1025)), ((33, 4097), (65, 2049), (129, 4097), (1025, 257), (9, 16385)), ((97, 8192),))
 # 37 by 9 tiles of 64 and of 256, the last ones partly filled: more tiles than any chip has cores.
 GRIDS = ((2352, 560), (560, 2352), (9408, 2240), (2240, 9408))
+# Past 65,535 tiles of 16, of 256 and of 2,048.
+VAST = (2**20 + 1, 2**24 + 1, 2**27 + 1)
 DRAWS_BEFORE_GIVING_UP = 2000
 # One whole tile, and a remainder after tiles of every usual size. The second and third are for aligned kernels too.
 AROUND_TILES = (33, 64, 144, 257)
@@ -65,7 +67,7 @@ class Strategy:
 
 
 class Strategies:
-    def __init__(self, space: Space, base: Shape, seed: int, seconds: float) -> None:
+    def __init__(self, space: Space, base: Shape, seed: int, seconds: float, has_chip: bool = False) -> None:
         self._space, self._base, self._random = space, base, random.Random(seed)
         self._search, self._boundaries = search_space(base), space.boundaries(base)
         self._thin = thin_version(space, base)
@@ -103,6 +105,9 @@ class Strategies:
             Strategy("very long axes", self._far(), share=3, spent=head_start),
             Strategy("boundaries in pairs and threes", self._at_random(), share=4, spent=head_start),
         ]
+        if has_chip:
+            vast = (space.vary(base, {name: value}) for value in VAST for name in sizes)
+            self.all.append(Strategy("axes past a chip's grid and offsets", vast, share=6, spent=head_start))
 
     def _options(self) -> Iterator[tuple[str, Iterator[Shape]]]:
         """Each field that is no size, at one value. One that needs another, as a window does, comes with that."""

@@ -14,7 +14,7 @@ from runner.core.checks import CHECKS, FAMILY_OF
 from runner.core.errors import counted
 from runner.core.job import Case, Job, TrialLimit
 from runner.core.record import INCONCLUSIVE, NOT_RUN, Record
-from runner.hunt.space import effort, tensors_past_32_bits
+from runner.hunt.space import MODEST, effort, tensors_past_32_bits
 from runner.opspec.live_part import live_part
 from runner.opspec.shape import Shape
 from runner.workers.exits import exit_record
@@ -57,8 +57,15 @@ class Trial:
         return bool(self.record.status == "fail" and self.record.accuracy and self.record.accuracy.severity == "edge")
 
     @property
+    def is_compilers(self) -> bool:
+        """Tells whether a chip's compiler shows this failure without running anything."""
+        return bool(self.record.chip) and any(FAMILY_OF[check] == "chip" for check in self.checks[:1])
+
+    @property
     def remark(self) -> str:
         """On the tensors that are too large for a 32-bit offset."""
+        if self.is_compilers:
+            return ""
         sizes = [f"{name} has {size}" for name, size in tensors_past_32_bits(self.shape).items()]
         return f"; there {' and '.join(sizes)}, so look for a 32-bit offset" if sizes else ""
 
@@ -66,6 +73,8 @@ class Trial:
     def verb(self) -> str:
         """What the kernel does. With grad=true, it names the result or the gradient that is wrong."""
         record = self.record
+        if self.is_compilers:
+            return f"fails {self.checks[0]} on the {record.chip}"
         result = (
             record.accuracy.failures[0].result if record.grad and record.accuracy and record.accuracy.failures else None
         )
@@ -85,6 +94,8 @@ class Trial:
             return status, self.checks[0]
         # A flaky fault can show several times in a row, and then looks like any wrong value.
         families = ["values" if check == "repeat" else FAMILY_OF[check] for check in self.checks[:1]]
+        if families == ["chip"]:
+            return status, self.checks[0]
         # An overrun shows in the bands or on a guard page, as its reach decides.
         return ("bounds",) if families == ["bounds"] else (status, *families)
 
@@ -98,6 +109,8 @@ class Trials:
     timeout: float
     adapts: bool  # whether the timeout is ours, and not the user's
     build_seconds: float = 0.0  # the longest that the kernel has compiled for one shape
+    most_interpreted: float = MODEST  # with chip=, a shape of more effort is only compiled
+    compiled: set[Shape] = field(default_factory=set)  # those that have passed in that way, and in no other
     certain_hang: Shape | None = None
     _in_doubt: set[Shape] = field(default_factory=set)  # shapes that are being run again
     _refusals: dict[str, dict[Shape, str]] = field(default_factory=dict)  # by their words without the numbers
@@ -132,16 +145,21 @@ class Trials:
         thorough: bool = False,
         without: Iterable[str] = (),
         once: bool = False,
+        only_compiles: bool = False,
     ) -> Request:
         """Unless `thorough`, a slow shape leaves out some value probes rather than run into the timeout.
 
         With `once`, or at a huge shape, there is only one call, on plain inputs.
         """
+        is_declared = shape == self.job.shape
+        if only_compiles or (self.job.chip and effort(shape) > self.most_interpreted):
+            job = replace(self.job_for(shape, TrialLimit(is_declared=is_declared)), task="plan")
+            return self._timed(Request("run", job, self.log), max(timeout or self.timeout, SECONDS_FOR_ONE_CALL))
         timeout, once = timeout or self.timeout, once or live_part(shape) is not None
         if once and effort(shape) > 1:
             timeout = max(timeout, SECONDS_FOR_ONE_CALL)
         seconds = self.build_seconds + timeout * (THOROUGH_SHARE if thorough else USUAL_SHARE)
-        limit = TrialLimit(0, is_one_call=True) if once else TrialLimit(seconds)
+        limit = TrialLimit(0 if once else seconds, once, is_declared)
         request = Request("run", self.job_for(shape, limit, without), self.log)
         return self._timed(request, timeout + 2 * self.build_seconds)
 
@@ -204,7 +222,11 @@ class Trials:
         self._trial_seconds.append(seconds)
         record = exit_record(request, answer, timeout) if isinstance(answer, WorkerExit) else answer
         status = record.status
+        if status == "planned":
+            self.compiled |= set() if shape in self.kinds else {shape}
+            return Trial(shape, "passed", record, seconds)
         if status == "pass":
+            self.compiled.discard(shape)
             assert record.accuracy and record.accuracy.slowest_call_s is not None
             built = record.unstored.build_seconds if record.unstored.build_seconds > SHORTEST_BUILD_SECONDS else 0
             self._call_seconds.append((_sizes(shape), max(0, record.accuracy.slowest_call_s - built)))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -106,7 +105,6 @@ class Differentiation:
 class Adapter(NamedTuple):
     """Makes a kernel's function from its file, in a way that a repro script can spell."""
 
-    modules: tuple[ModuleType, ...]  # that such a script must include
     function: Callable[..., Callable[..., Any]]
     arguments: dict[str, Any]
     is_triton: bool = False

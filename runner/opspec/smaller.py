@@ -8,6 +8,8 @@ from runner.opspec.tensors import total_bytes
 
 # If half of a size breaks a condition, this many smaller sizes are tried.
 MOST_TRIES = 1024
+# A kernel that was written for one size may have no mask for a partial tile.
+TILES = (128, 64, 32, 16, 1)
 
 
 class Half(NamedTuple):
@@ -27,8 +29,18 @@ def half_within(whole: Shape) -> Half | None:
     return None
 
 
+def halves(size: int, tile: int) -> range:
+    """Lists sizes of about half and less that have at least one whole tile, and leave the same remainder."""
+    return range(size // tile // 2 * tile + size % tile, tile - 1, -tile)
+
+
 def smaller(shape: Shape) -> Shape | None:
-    """Halves the largest size. Sizes such as a head's, which kernels specialise on, come last."""
+    """Halves the largest size, and keeps it as divisible as it was for as long as another can be halved so."""
+    return next(filter(None, (_smaller(shape, tile) for tile in TILES)), None)
+
+
+def _smaller(shape: Shape, tile: int) -> Shape | None:
+    """Sizes such as a head's, which kernels specialise on, come last."""
     search = search_space(shape)
     if any(shape[name] != value for name, value in search.tight().items()):
         return shape.changed(**search.tight())
@@ -39,10 +51,12 @@ def smaller(shape: Shape) -> Shape | None:
     sizes = [name for name in search.boundaries() if type(shape[name]) in (int, tuple) and largest(name) > 1]
     for name in sorted(sizes, key=lambda name: (name not in search.counts + search.extents, -largest(name))):
         value = shape[name]
-        halves = (
-            [tuple(each // 2 for each in value)] if isinstance(value, tuple) else range(value // 2, 0, -1)[:MOST_TRIES]
-        )
-        for half in halves:
+        if name not in search.counts + search.extents and tile > 1:
+            continue
+        own = 2 if name in search.counts and 1 < tile < TILES[0] else tile  # a batch has no tiles to keep
+        for half in (
+            [tuple(each // 2 for each in value)] if isinstance(value, tuple) else halves(value, own)[:MOST_TRIES]
+        ):
             halved = shape.changed(**search.following({name: half}))
             if halved.is_valid() and declared_bytes(halved) < declared_bytes(shape):
                 return halved

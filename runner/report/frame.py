@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy
 import pandas as pd
 
-from runner.core.record import INCONCLUSIVE, SMALLEST_FIGURE, Perf, Record, Sweep
+from runner.core.record import INCONCLUSIVE, SMALLEST_FIGURE, Launch, Perf, Record, Sweep
 from runner.timing.intervals import median_of, ratio_of
 
 Runs = Mapping[Path, Sequence[Record]]
@@ -29,6 +29,7 @@ DECLARED_PARTS = ("shape", "options", "settings")
 DECLARED = tuple(f"{part}." for part in DECLARED_PARTS)
 SHARED_WITH_BASELINE = ("case", "model", "shape", "dtype", "backend", "task", "seed", "settings")
 OF_MODELS = ("ep", "calls", "steps", "coverage")
+RESOURCES = ("shared_bytes", "registers", "spill_bytes")
 NOT_TIMED = Perf()
 OUTCOME = ("precision", "skip_checks", "status", "known")
 DERIVED = ("low_ms", "high_ms", "speedup", "speedup_low", "speedup_high", "baseline", "reason", "id", "run")
@@ -73,7 +74,7 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     }
     figures = [name for names in FIGURES.values() for name in names]
     columns = [*IDENTITY, *declared, *OUTCOME, *figures, "device", "host", *DERIVED, *BACKWARD, "severity", "untried"]
-    columns += [*OF_MODELS, "busy", "seconds"]
+    columns += [*OF_MODELS, "busy", "seconds", *RESOURCES]
     cells, run_names = (
         numpy.empty((len(entries), len(columns)), object),
         {run: str(run) for run in {entry.run for entry in entries}},
@@ -94,6 +95,8 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
             record.hunt and record.hunt.untried,
         )
         row["busy"], row["seconds"] = _timing(record).busy or (backward and backward.busy), record.seconds
+        if record.plan and record.plan.launches:
+            row |= zip(RESOURCES, resources_of(record.plan.launches), strict=True)
         # A worker that died could not say where.
         row["device"] = record.env.get("device") or devices.get((run, record.backend))
         row["host"], row["run"] = record.env.get("host"), run_names[run]
@@ -101,6 +104,15 @@ def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
         row["speedup"], row["speedup_low"], row["speedup_high"] = baselines.speedup(entry)
         cells[number] = numpy.fromiter(map(row.get, columns), object, len(columns))
     return pd.DataFrame(cells, columns=columns, dtype=object, copy=False)
+
+
+def resources_of(launches: Sequence[Launch]) -> list[int | None]:
+    """Gives the most that a launch takes of each. Of a kernel whose configs are all too large, the smallest counts."""
+    counted = [launch for launch in launches if launch.fits]
+    for name in {launch.name for launch in launches} - {launch.name for launch in counted}:
+        counted.append(min((each for each in launches if each.name == name), key=lambda each: each.shared_bytes or 0))
+    figures = ([getattr(launch, name) for launch in counted] for name in RESOURCES)
+    return [max((each for each in own if each is not None), default=None) for own in figures]
 
 
 def _timing(record: Record) -> Perf:

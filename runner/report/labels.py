@@ -14,7 +14,7 @@ from runner.report.text import value_text
 
 BEFORE_DECLARED = ("model", "tp", "ep", "case", "op")
 AFTER_DECLARED = ("dtype", "backend", "device", "kernel", "task", "seed", "precision")
-SHOWN_WITHOUT_NAME = ("model", "case", "kernel", "backend", "dtype", "device", "run")
+SHOWN_WITHOUT_NAME = ("model", "case", "kernel", "backend", "dtype", "device", "run", "settings.chip")
 # Shown only if the jobs could not be told apart otherwise.
 TIE_BREAKERS = ("run", "baseline", "skip_checks", "id")
 DEFAULTS = {"task": "all", "seed": "0", "shape.layout": "HND"}

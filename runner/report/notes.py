@@ -1,5 +1,6 @@
 """What follows the tables: each job that did not simply pass, with its reason."""
 
+import itertools
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,8 @@ from dataclasses import dataclass, field
 from runner.core.checks import FAMILY_OF
 from runner.core.errors import counted
 from runner.core.record import INCONCLUSIVE, NOT_RUN, RED, Accuracy, Hunt, Record
-from runner.report.frame import Entry
-from runner.report.text import byte_size, runs_of, shape_text, value_text
+from runner.report.frame import Entry, resources_of
+from runner.report.text import byte_size, resources_text, runs_of, shape_text, value_text
 
 MOST_NAMED = 3
 MOST_PLANS = 4
@@ -36,7 +37,7 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
         elif record.status in NOT_RUN:
             groups.setdefault((record.status, record.reason or ""), []).append(row)
         elif record.status == "planned" and len(jobs) <= MOST_PLANS:
-            yield Note(f"planned: {names[row]}", _tensor_lines(record))
+            yield Note(f"planned: {names[row]}", _launch_lines(record) or _tensor_lines(record))
         for title, text in _remarks(record):
             groups.setdefault((title, text), []).append(row)
 
@@ -110,6 +111,10 @@ def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note
     counts = [f"{count:,} {words}" for kind, words in TRIALS.items() if (count := getattr(hunt, kind)) is not None]
     tried = f"Tried {hunt.tried or 0:,} shapes"
     note = Note(f"hunt: {label}", [f"{tried}: {', '.join(counts)}." if counts else f"{tried}."])
+    if hunt.compiled:
+        note.lines.append(
+            f"Of those that passed, {hunt.compiled:,} were only compiled for the {record.chip}, and not run."
+        )
     if hunt.waived:
         note.lines.append(f"Left out once they had failed at the declared case: {', '.join(hunt.waived)}.")
     if record.status in NOT_RUN:
@@ -147,6 +152,18 @@ def _remarks(record: Record) -> Iterator[tuple[str, str]]:
         yield "checks waived", ", ".join(record.skip_checks)
     if record.status == "pass" and record.accuracy and record.accuracy.variation:
         yield "not bitwise repeatable", "Results differ from call to call, within the budget."
+
+
+def _launch_lines(record: Record) -> list[str]:
+    launches = record.plan.launches or [] if record.plan else []
+    lines = []
+    for name, group in itertools.groupby(launches, lambda launch: launch.name):
+        own = list(group)
+        fitting = [launch for launch in own if launch.fits]
+        grids = " or ".join(dict.fromkeys(value_text(launch.grid) for launch in fitting[:MOST_NAMED]))
+        configs = f"{len(fitting)} of {len(own)} configs fit, with up to " if len(own) > 1 else ""
+        lines.append(f"{name}, grid {grids}: {configs}{resources_text(*resources_of(fitting)) or 'no figures'}")
+    return lines
 
 
 def _tensor_lines(record: Record) -> list[str]:

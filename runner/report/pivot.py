@@ -5,15 +5,17 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from runner.report.frame import RESOURCES
 from runner.report.labels import Labels
 from runner.report.tables import Column, Table, doubts, label_columns, statuses
-from runner.report.text import METRICS
+from runner.report.text import METRICS, resources_text
 
 _log = logging.getLogger(__name__)
 
 SIDE_BY_SIDE = (
     "kernel",
     "backend",
+    "settings.chip",
     "device",
     "run",
     "dtype",
@@ -21,6 +23,7 @@ SIDE_BY_SIDE = (
     "settings.perf.graph",
     "settings.perf.timer",
 )
+ALL_RESOURCES = "Shared memory, registers and spills"
 WIDEST = 100  # characters, of the columns of figures
 
 
@@ -33,7 +36,7 @@ def usual_pivot(frame: pd.DataFrame, labels: Labels) -> Table | None:
     # When each case has kernels of its own, the table would be nearly empty.
     if rows and len(set(labels.names(rows))) * len(set(labels.names(columns))) > 8 * len(frame):
         return None
-    return _pivot(frame, labels, rows, columns, metric)
+    return _pivot(frame, labels, rows, columns, ALL_RESOURCES if metric == "shared_bytes" else metric)
 
 
 def asked_pivot(
@@ -48,7 +51,7 @@ def asked_pivot(
 
 
 def _usual_metric(frame: pd.DataFrame) -> str | None:
-    return next((name for name in ("median_ms", "rel_err") if frame[name].notna().any()), None)
+    return next((name for name in ("median_ms", "shared_bytes", "rel_err") if frame[name].notna().any()), None)
 
 
 def _usual_columns(labels: Labels, rows: Sequence[str]) -> list[str]:
@@ -92,7 +95,7 @@ def _pivot(frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Se
         cell if value is None else f"{cell.split()[0]} {value}" if cell.startswith(("suspect", "busy")) else value
         for value, cell in zip(values, cells, strict=True)
     ]
-    title, _, caption = METRICS.get(metric, ("status", str, "Status"))
+    title, _, caption = METRICS.get(metric, ("status", str, "Status" if metric == "status" else metric))
     names = labels.names(columns)
     heads = list(column_of.drop_duplicates().index)
     # The columns of one kernel stay together.
@@ -117,6 +120,14 @@ def _pivot(frame: pd.DataFrame, labels: Labels, rows: Sequence[str], columns: Se
 def _cells(frame: pd.DataFrame, metric: str) -> tuple[list[object], list[str]]:
     """A job that did not pass shows its status, never a number."""
     words = statuses(frame)
+    if metric == ALL_RESOURCES:
+        texts = [resources_text(*row) for row in frame[list(RESOURCES)].to_numpy()]
+        is_good = frame["status"].isin(["pass", "planned"])
+        cells = [
+            text if ok and text else ": ".join(filter(None, [word, text]))
+            for word, text, ok in zip(words, texts, is_good, strict=True)
+        ]
+        return [None] * len(words), cells
     if metric not in METRICS:
         return [None] * len(words), words
     good = frame["status"].isin(["pass", "planned"])

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from runner.report.frame import RESOURCES
 from runner.report.labels import Labels, title_of
 from runner.report.text import METRICS, percent, times
 
@@ -14,6 +15,7 @@ MEASURED = (
     *("rel_err", "budget_share", "median_ms", "first_call_ms", "compile_ms", "tflops", "gb_per_s", "intensity"),
     *("bound_share", "peak_memory_bytes", "tried", "speedup"),
     *("backward_ms", "backward_tflops", "backward_gb_per_s", "backward_speedup"),
+    *RESOURCES,
 )
 DRIFT, MOST_SHAPE_COLUMNS = 0.2, 6
 PLANNED = ("memory_bytes", "flops", "bytes", "floor_ms")

@@ -85,6 +85,15 @@ def byte_size(count: float | None) -> str:
     return f"{figure(count / 1024**power) if power else count} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
+def resources_text(shared_bytes: int | None, registers: int | None, spill_bytes: int | None) -> str:
+    parts = [
+        byte_size(shared_bytes),
+        registers and f"{registers} regs",
+        spill_bytes and f"{byte_size(spill_bytes)} spilt",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
 class Metric(NamedTuple):
     """A figure that tables show."""
 
@@ -117,5 +126,8 @@ METRICS = {
     "memory_bytes": Metric("memory", byte_size, "Memory"),
     "flops": Metric("GFLOP", lambda value: figure(value / 1e9)),
     "bytes": Metric("traffic", byte_size, "Traffic"),
+    "shared_bytes": Metric("shared", byte_size, "Shared memory"),
+    "registers": Metric("registers", str, "Registers"),
+    "spill_bytes": Metric("spills", byte_size, "Spills"),
     "floor_ms": Metric("floor ms", figure, "Least possible ms"),
 }

@@ -1,4 +1,4 @@
-"""Poison in the memory that a kernel allocates itself. Repro scripts include this file, so it stands alone."""
+"""Poison in the memory that a kernel allocates itself. Repro scripts use it too."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

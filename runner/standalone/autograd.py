@@ -1,4 +1,4 @@
-"""Differentiates a function through torch's autograd. Repro scripts include this file, so it stands alone."""
+"""Differentiates a function through torch's autograd. Repro scripts use it too."""
 
 from collections.abc import Callable, Collection
 from typing import Any

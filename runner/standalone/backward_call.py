@@ -1,4 +1,4 @@
-"""Runs a kernel's forward and backward pass, under the conditions of one call. Repro scripts include this file."""
+"""Runs a kernel's forward and backward pass, under the conditions of one call. Repro scripts use it too."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

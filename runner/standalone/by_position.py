@@ -1,4 +1,4 @@
-"""Gives a function the parameter names of a problem. Repro scripts include this file, so it stands alone."""
+"""Gives a function the parameter names of a problem. Repro scripts use it too."""
 
 from collections.abc import Callable
 from inspect import Parameter, Signature

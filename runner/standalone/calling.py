@@ -1,4 +1,4 @@
-"""How a kernel is called, and how its results are found. Repro scripts include this file and signatures.py."""
+"""How a kernel is called, and how its results are found. Repro scripts use it too."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Tells an exception that was raised on purpose from a bug. Repro scripts include this file, so it stands alone."""
+"""Tells an exception that was raised on purpose from a bug. Repro scripts use it too."""
 
 import dis
 import re

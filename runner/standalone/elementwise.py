@@ -1,4 +1,4 @@
-"""The rules for one element and for a whole result. Repro scripts include this file, so it imports only torch."""
+"""The rules for one element and for a whole result. Repro scripts use it too."""
 
 import torch
 

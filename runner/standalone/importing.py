@@ -1,4 +1,4 @@
-"""Imports what `file.py:name` or `module:name` names. Repro scripts include this file, so it stands alone."""
+"""Imports what `file.py:name` or `module:name` names. Repro scripts use it too."""
 
 import hashlib
 import importlib.util

@@ -1,4 +1,4 @@
-"""The parameters of anything that can be a kernel. Repro scripts include this file, so it stands alone."""
+"""The parameters of anything that can be a kernel. Repro scripts use it too."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping

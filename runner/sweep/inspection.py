@@ -12,6 +12,7 @@ from runner.core.errors import UsageError, unknown
 from runner.core.host import core_count
 from runner.core.job import Job, KernelRef, as_override
 from runner.ops.files.own_reference import OP_KEYS
+from runner.report.text import shape_text
 from runner.store.digests import short_digest
 from runner.workers.pool import Pool
 from runner.workers.requests import Request, Signature, WorkerExit
@@ -120,7 +121,8 @@ def _fitted(jobs: Sequence[Job], pool: Pool) -> Sequence[Job]:
         changes = {name: value for name, value in values.items() if value != job.shape[name]}
         words = [word for word in job.case.arguments if word.partition("=")[0].removeprefix("case.") not in changes]
         words += [f"case.{name}={as_override(value)}" for name, value in changes.items()]
-        case = replace(job.case, shape=job.shape.changed(**changes), arguments=tuple(words))
+        before = shape_text({name: value for name, value in job.shape.fields().items() if name in changes}) or None
+        case = replace(job.case, shape=job.shape.changed(**changes), arguments=tuple(words), shrunk_from=before)
         return replace(job, case=case, fit=None, against=job.against and shrunk(job.against))
 
     return list(map(shrunk, jobs)) if found else jobs

@@ -9,7 +9,7 @@ from runner.config.overrides import can_be_spelt
 from runner.config.settings import RunSettings
 from runner.core.host import core_count, describe_host, processor_name
 from runner.core.job import Job
-from runner.core.record import Record, make_record
+from runner.core.record import RED, Record, make_record
 from runner.store.loaded_files import Load, modified_ns
 from runner.store.run_folder import RunFolder
 from runner.sweep.dispatch import Dispatch
@@ -52,11 +52,14 @@ def run_here(
         # A plan opens no device.
         device = record.env.get("device") or (processor_name() if job.backend.on_cores else None)
         on_host = (device or "").startswith(processor_name())
-        peaks = find_peaks(device, on_host)
-        if not peaks and (settings.peaks.tflops or settings.peaks.gb_per_s):
+        peaks = None if job.chip else find_peaks(device, on_host)  # no time may stand under a chip's name
+        if not peaks and not job.chip and (settings.peaks.tflops or settings.peaks.gb_per_s):
             record.warnings.append("No roofline: give both peaks.tflops= and peaks.gb_per_s=, or peaks.chip=.")
         add_roofline(record, peaks)
         apply_gate(job, record, statuses.get(job.against.id) if job.against else None)
+        if job.case.shrunk_from and (record.status in RED or record.status == "unsupported"):
+            shrunk = f"fit= shrank this case from {job.case.shrunk_from}, and the kernel may be meant only for those."
+            record.reason = f"{record.reason} {shrunk}"
         statuses[job.id] = record.status
         can_be_typed = job.kernel.can_be_typed and can_be_spelt(job.options) and job.shape.op.code.can_be_typed
         if record.status != "pass" and can_be_typed:

@@ -38,6 +38,10 @@ class Deadline:
         now, share = monotonic(), self.running_share()
         step_s = now - note["step_start"] if note.get("checking") else 0.0
         used_s = now - self.start
+        if note.get("compiling"):
+            self._excused_s = used_s if self._is_wall_time else self._excused_s
+            self.at = now + SHORTEST_EXTENSION_S
+            return
         if not self._is_wall_time:
             used_s = (used_s - note.get("checked_s", 0.0) - step_s) * share
         if now < self._compiling_ends and self._is_compiling():

@@ -135,4 +135,4 @@ def _is_harmless(request: Request, record: Record) -> bool:
         return True
     if not request.job.is_trial or record.status != "fail":
         return request.job.is_trial and record.unstored.is_refusal
-    return all(FAMILY_OF[check] in ("values", "padding", "mutation") for check in record.failed_checks)
+    return all(FAMILY_OF[check] in ("values", "padding", "mutation", "race", "chip") for check in record.failed_checks)

@@ -28,7 +28,7 @@ class Request:
         """Requests share a worker only if this is equal. Users' files meet only as kernel and baseline."""
         jobs = [self.job, *filter(None, [self.job.against])]
         sources = {str(job.kernel.target).rpartition(":")[0]: None for job in jobs if not job.kernel.builtin}
-        kind = self.job.interpret, bool(self.job.task == "plan" and self.job.backend.plan_environment)
+        kind = self.job.interpret, self.job.chip, bool(self.job.task == "plan" and self.job.backend.plan_environment)
         return self.job.backend.name, self.device, kind, *sources, self.job.shape.op.code.source
 
     @property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from backends.cpu.backend import CpuBackend
+from backends.triton.toolchain import TOOLCHAIN
 from runner.core.checks import CHECKS
 from tests.conftest import ROOT
 from tests.jobs import make_job, run_job
@@ -52,7 +52,8 @@ def slower_product(a, b):
 
 
 def wrong_in_the_second_config(a, b):
-    return product(a, b) * (1 + CpuBackend.config)
+    TOOLCHAIN.job.config_count = 2
+    return product(a, b) * (1 + TOOLCHAIN.call.config)
 
 
 class Pair(NamedTuple):
@@ -125,8 +126,11 @@ def assert_told_apart(check, wrong, right):
 
 
 def test_no_check_is_left_out():
-    """Those that need more than a pair have a test below, named after them."""
-    assert [check for check in CHECKS if check not in PAIRS and f"test_{check}" not in globals()] == []
+    """Those that need more than a pair have a test below, named after them. Those that need Triton are in chips/."""
+    needing_triton = [name for name, check in CHECKS.items() if check.family in ("race", "chip")]
+    tested = "".join(path.read_text() for path in (ROOT / "tests/chips").glob("*.py"))
+    assert [name for name in needing_triton if f'"{name}' not in tested] == []
+    assert [name for name in CHECKS if name not in (*PAIRS, *needing_triton) and f"test_{name}" not in globals()] == []
 
 
 @pytest.mark.parametrize("check", PAIRS)
@@ -139,10 +143,9 @@ def test_a_pair(check, isolated):
 
 def test_autotune(monkeypatch):
     """Triton's side of this is tested where Triton is installed."""
-    monkeypatch.setattr(CpuBackend, "config", 0, raising=False)
-    monkeypatch.setattr(CpuBackend, "config_count", lambda self: 2)
-    monkeypatch.setattr(CpuBackend, "use_config", lambda self, number: setattr(CpuBackend, "config", number or 0))
-    records = [run_job("gemm", TINY, kernel=f"{HERE}:{name}") for name in ("wrong_in_the_second_config", "product")]
+    monkeypatch.setattr(TOOLCHAIN, "start", lambda chip: None)
+    kernels = [f"{HERE}:{name}" for name in ("wrong_in_the_second_config", "product")]
+    records = [run_job("gemm", TINY, kernel=kernel, interpret=True) for kernel in kernels]
     assert_told_apart("autotune", *records)
 
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
@@ -9,32 +6,6 @@ from tests.jobs import make_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.extra("triton")]
 
-COMPILE = """
-import sys
-import torch, triton
-from backends.common import triton_launch
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from backends.common import triton_kernels as kernels
-
-def build(function, pointers, **constants):
-    types = {name: "constexpr" if name in constants else pointers.get(name, "i32") for name in function.arg_names}
-    compiled = triton.compile(ASTSource(function, types, constants), options={"num_stages": 2}, target=GPUTarget("cuda", int(sys.argv[1]), 32))
-    assert compiled.asm["cubin"] and compiled.metadata.shared <= 99 * 1024
-    return compiled.asm["ptx"]
-
-parts = dict.fromkeys(["part_sums", "part_tops", "part_totals"], "*fp32")
-tables = dict.fromkeys(["block_table", "context_lens", "schedule"], "*i32")
-sizes = {"HEAD_DIM": 128, "CHANNELS": 128}
-for dtype in ("bf16", "fp16"):
-    pointers = dict.fromkeys(["q", "k_cache", "v_cache", "out"], "*" + dtype) | parts | tables | {"scale": "fp32"}
-    assert "mma" in build(kernels.decode_split, pointers, GROUPS=1, GROUP=16, PAGE=128, ROWS=16, TILE=64, **sizes)
-    build(kernels.decode_merge, pointers, ROWS=16, **sizes)
-tile = triton_launch._plan_splits(*(torch.ones(dims).half() for dims in ((1, 1, 576), (1, 1, 1), 1)), lambda size, name: torch.empty(size))["tile"]
-build(kernels.decode_split, pointers, GROUPS=1, GROUP=16, PAGE=128, ROWS=16, TILE=tile, HEAD_DIM=576, CHANNELS=1024)
-pointers = {"q": "*i8", "k_cache": "*i8"} | dict.fromkeys(["k_scale", "weights", "out"], "*fp32") | tables
-assert "mma" in build(kernels.mqa_logits, pointers, NEXT_N=2, HEADS=64, PAGE=64, ROWS=64, TILE=128, **sizes)
-"""
 USERS = """
 import torch, triton, triton.language as tl
 
@@ -75,13 +46,6 @@ def test_our_kernels_pass_on_a_gpu(isolated, case, fields, options):
     assert record["status"] == "pass" and record["perf"], record["reason"]
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_our_kernels_compile_without_a_gpu(capability, tmp_path):
-    env = environment(TRITON_CACHE_DIR=str(tmp_path), TRITON_INTERPRET="0")
-    done = subprocess.run([sys.executable, "-c", COMPILE, str(capability)], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-
-
 def test_a_users_kernel_is_interpreted_in_both_half_precisions(cli, tmp_path):
     (tmp_path / "k.py").write_text(USERS)
     result = cli("-m", "+case=gemm", "case.m=16", "case.n=16", "dtype=fp16,bf16", "kernel=k.py:gemm", "interpret=true")
@@ -94,13 +58,13 @@ def test_a_users_kernel_without_the_interpreter_is_told_of_it(cli, tmp_path):
     assert record["status"] == "error" and "add interpret=true" in record["reason"]
 
 
-def test_a_triton_that_the_shim_does_not_fit_runs_float16_and_refuses_bfloat16(cli, tmp_path):
-    (tmp_path / "k.py").write_text(
-        USERS + "import backends.cpu.triton_shim as shim; triton.__version__ = '3.3.1'; shim.install_shim.cache_clear()"
-    )
-    result = cli("-m", "+case=gemm", "case.m=16", "case.n=16", "dtype=fp16,bf16", "kernel=k.py:gemm", "interpret=true")
+def test_a_triton_that_our_corrections_do_not_fit_runs_float16_and_refuses_bfloat16(command, tmp_path):
+    (tmp_path / "k.py").write_text(USERS)
+    (tmp_path / "sitecustomize.py").write_text("from backends.triton import toolchain; toolchain.VERSIONS = ('9.9',)")
+    words = ["-m", "+case=gemm", "case.m=16", "case.n=16", "dtype=fp16,bf16", "kernel=k.py:gemm", "interpret=true"]
+    result = command(*words, env=environment(tmp_path))
     half, bfloat = result.records
-    assert half["status"] == "pass" and "Triton 3.3.1 is installed" in str(half["warnings"])
+    assert half["status"] == "pass" and "our corrections fit only 9.9" in str(half["warnings"])
     assert bfloat["status"] == "unavailable" and "gets bfloat16 wrong" in bfloat["reason"]
 
 

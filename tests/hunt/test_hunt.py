@@ -10,7 +10,7 @@ from runner.core.job import HuntSettings, as_override
 from runner.core.record import Accuracy, Unstored, make_record
 from runner.execution.executor import Executor
 from runner.hunt.candidates import Candidates
-from runner.hunt.repro import write_repro
+from runner.hunt.repro.script import write_repro
 from runner.hunt.space import Space
 from runner.hunt.strategies import cheap_version
 from runner.ops.draw import RANDOM

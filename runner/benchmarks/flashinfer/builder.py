@@ -89,7 +89,7 @@ class _Rules(PublicRules):
         else:
             return None
         arguments = {"source": source, "name": name, "names": names}
-        return Adapter((by_position, sources), sources.json_kernel, arguments, is_triton)
+        return Adapter(sources.json_kernel, arguments, is_triton)
 
     def upstream_check(self, job: Job, kernel: Kernel, device: str) -> UpstreamCheck | None:
         if self.code.definition.op_type == "sampling":  # FlashInfer-Bench draws 500,000 samples for its own rule

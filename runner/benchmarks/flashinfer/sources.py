@@ -1,4 +1,4 @@
-"""Imports the Python inside a definition or a solution in JSON. Repro scripts include this file, so it stands alone."""
+"""Imports the Python inside a definition or a solution in JSON. Repro scripts use it too."""
 
 import hashlib
 import json

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from runner.benchmarks.jaxbench.modules import HARNESS_TOLERANCE, Original, load_adapted, load_module, load_original
-from runner.core.backend import Backend
+from runner.core.backend import Backend, toolchain_of
 from runner.core.errors import RuleBroken
 from runner.core.job import Job
 from runner.core.record import Accuracy, Perf, Record, typed
@@ -45,8 +45,7 @@ def run_config(job: Job, backend: Backend, record: Record) -> None:
 
 
 def _original(job: Job, backend: Backend) -> Original:
-    if job.interpret:
-        backend.start_interpreter()
+    toolchain_of(job)
     return load_original(_file(job).with_name("baseline.py"), "against" not in job.options)
 
 

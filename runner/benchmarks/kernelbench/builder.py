@@ -25,8 +25,6 @@ from runner.core.job import Job
 from runner.core.kernel import Kernel
 from runner.numerics.blockwise.cut import Cut
 from runner.numerics.derived.as_written import run_as_written
-from runner.numerics.derived.placement import on, placed
-from runner.numerics.derived.wide_tensor import each, tensors_in
 from runner.numerics.formats import Arithmetic
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
 from runner.ops.draw import RANDOM, Draw, Tensors
@@ -35,7 +33,9 @@ from runner.ops.problem import Adapter, BuildContext, Problem
 from runner.opspec.outline import Outline, outline_of
 from runner.opspec.shape import Shape
 from runner.standalone import by_position
+from runner.standalone.placement import on, placed
 from runner.standalone.signatures import Callee
+from runner.standalone.tensor_trees import each, tensors_in
 
 # KernelBench's own check: its number of draws, and its tolerance in float32 and in half precision.
 UPSTREAM_DRAWS, UPSTREAM_TOLERANCE, UPSTREAM_HALF_TOLERANCE = 5, 1e-4, 1e-2
@@ -156,7 +156,7 @@ class _Rules(PublicRules):
             "without_dropout": self._trace.is_random,
         }
         is_triton = source.endswith(".py") and b"@triton." in Path(source).read_bytes()
-        return Adapter((by_position, modules), modules.module_kernel, arguments, is_triton)
+        return Adapter(modules.module_kernel, arguments, is_triton)
 
     def shape_for(self, kernel: Kernel) -> Shape | None:
         op, fixed = self._shape.op, tuple(getattr(kernel.function, "fixed_weights", {}).items())

@@ -1,4 +1,4 @@
-"""Makes a kernel of a solution to a KernelBench problem. Repro scripts include this file, so it stands alone."""
+"""Makes a kernel of a solution to a KernelBench problem. Repro scripts use it too."""
 
 import __future__
 

@@ -14,11 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.benchmarks.kernelbench.modules import Sizes, built, run_file
 from runner.core.errors import ReferenceFault
-from runner.numerics.derived.wide_tensor import each, tensors_in
 from runner.ops.draw import spec_of
 from runner.opspec.fields import COMMON_FIELDS
 from runner.opspec.shape import Shape
 from runner.opspec.tensors import Specs
+from runner.standalone.tensor_trees import each, tensors_in
 
 # A forward pass that reads values is not run for its sizes above this.
 MOST_BYTES_TO_RUN = 2**28

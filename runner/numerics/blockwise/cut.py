@@ -10,8 +10,9 @@ from runner.numerics.answer import Rows
 from runner.numerics.derived import Recorded
 from runner.numerics.derived.as_written import is_same, run_as_written
 from runner.numerics.derived.decisions import Decisions
-from runner.numerics.derived.wide_tensor import Call, Tensors, is_continuous
+from runner.numerics.derived.wide_tensor import is_continuous
 from runner.numerics.tiles import at_a_time
+from runner.standalone.tensor_trees import Call, Tensors
 
 # Of a block's largest intermediate result.
 BLOCK_ELEMENTS = 2**18

@@ -9,9 +9,9 @@ from runner.numerics.blockwise.blocked_answer import BlockedAnswer, Judged
 from runner.numerics.blockwise.cut import Cut, holds
 from runner.numerics.derived import Recorded
 from runner.numerics.derived.as_written import run_as_written
-from runner.numerics.derived.wide_tensor import Call
 from runner.numerics.derived_answer import DerivedAnswer
 from runner.numerics.formats import Arithmetic
+from runner.standalone.tensor_trees import Call
 
 # Before a kernel fails, the blocks are held against a run of the whole, if the inputs have at most so many elements.
 MOST_TRIED_WHOLE = 2**27

@@ -7,7 +7,7 @@
 4. A budget starts at its lower bound, and gets as many replays as it takes to pass or fail a kernel (derivation.py).
    Before one fails, ties are resolved (ties.py), and constants may have been rounded (directions.py).
 
-All of it runs on the device that holds the inputs (placement.py).
+All of it runs on the device that holds the inputs (standalone/placement.py).
 """
 
 from runner.numerics.derived.derivation import Derived

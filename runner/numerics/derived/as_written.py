@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from runner.numerics.derived.wide_tensor import Call, Tensors, each, eager, tensors_in
+from runner.numerics.derived.wide_tensor import eager
+from runner.standalone.tensor_trees import Call, Tensors, each, tensors_in
 
 HALVES = (torch.bfloat16, torch.float16)
 PRODUCTS = frozenset(

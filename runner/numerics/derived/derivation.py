@@ -13,9 +13,10 @@ from runner.numerics.derived.recorded import Recorded
 from runner.numerics.derived.spread import Result, Spread, results_of
 from runner.numerics.derived.tape import Leeway, Tape
 from runner.numerics.derived.ties import Ties, kernel_choices, traced
-from runner.numerics.derived.wide_tensor import Tensors, is_continuous
+from runner.numerics.derived.wide_tensor import is_continuous
 from runner.numerics.formats import TF32, Arithmetic
 from runner.numerics.judge import LARGE_ERROR, judge, overall_fault, relative_error, shares
+from runner.standalone.tensor_trees import Tensors
 
 # A kernel passes after so few replays only within this share of their spread, which few replays may overstate.
 QUICK_STAGES = {1: 0.25, 2: 0.45, 5: 0.65}

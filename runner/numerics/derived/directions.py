@@ -20,7 +20,8 @@ from runner.numerics.derived.operators import ARITHMETIC
 from runner.numerics.derived.replay import Change, OtherSteps, Replay
 from runner.numerics.derived.spread import Spread
 from runner.numerics.derived.tape import Leeway, Step, Tape
-from runner.numerics.derived.wide_tensor import Tensors, each, is_continuous
+from runner.numerics.derived.wide_tensor import is_continuous
+from runner.standalone.tensor_trees import Tensors, each
 
 # Each costs a replay. Constants come first.
 MOST_KNOBS = 32

@@ -13,7 +13,7 @@ from runner.numerics.derived.decisions import Decisions
 from runner.numerics.derived.operators import EXPONENTIALS, named_arguments
 from runner.numerics.derived.replay import Change, Replay
 from runner.numerics.derived.tape import Place, Step, Tape, origins
-from runner.numerics.derived.wide_tensor import Tensors
+from runner.standalone.tensor_trees import Tensors
 
 LIMITS = ("clamp", "clamp_min", "clamp_max", "hardtanh", "maximum", "minimum")
 LARGEST = ("amax", "max", "argmax", "topk", "sort", "cummax")

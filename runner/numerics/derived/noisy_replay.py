@@ -17,8 +17,9 @@ from runner.numerics.derived.noise import SUM_DRIFT, Noise, Rule, format_of
 from runner.numerics.derived.operators import terms_of
 from runner.numerics.derived.replay import Replay
 from runner.numerics.derived.tape import Leeway, Step, Tape
-from runner.numerics.derived.wide_tensor import each, is_continuous, tensors_in
+from runner.numerics.derived.wide_tensor import is_continuous
 from runner.numerics.formats import E4M3, EXACT, FLOAT32, INT8_ROUNDOFF, TF32, Format, coarsest
+from runner.standalone.tensor_trees import each, tensors_in
 
 # A kernel may rearrange a formula, as in exp2(x * log2(e)). That moves an operand by this many roundings.
 REARRANGED = 4

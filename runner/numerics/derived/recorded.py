@@ -10,7 +10,7 @@ from runner.numerics.derived.decisions import Decisions, Push
 from runner.numerics.derived.recording import record
 from runner.numerics.derived.replay import Replay
 from runner.numerics.derived.tape import Tape
-from runner.numerics.derived.wide_tensor import Call, Tensors, device_of
+from runner.standalone.tensor_trees import Call, Tensors, device_of
 
 # Far above float64's own rounding, and far below float32's. The second also moves a zero.
 NUDGE, SMALLEST_NUDGE = 2.0**-46, 1e-100

@@ -18,7 +18,8 @@ from runner.numerics.derived.operators import COMPOSITE, formula_of, kind_of, na
 from runner.numerics.derived.replay import Replay
 from runner.numerics.derived.tape import Step, Tape
 from runner.numerics.derived.tape_writer import TapeWriter
-from runner.numerics.derived.wide_tensor import Call, Tensors, WideTensor, each, eager, held, is_continuous, tensors_in
+from runner.numerics.derived.wide_tensor import WideTensor, eager, held, is_continuous
+from runner.standalone.tensor_trees import Call, Tensors, each, tensors_in
 
 aten = torch.ops.aten
 # By these a tensor's values leave torch without passing its dispatcher, as they do by `tolist`.

@@ -10,7 +10,8 @@ from runner.numerics.budget import REACH
 from runner.numerics.derived.decisions import Decisions, Follow, Push
 from runner.numerics.derived.operators import ARITHMETIC
 from runner.numerics.derived.tape import Slot, Step, Tape
-from runner.numerics.derived.wide_tensor import Tensors, device_of, each, is_continuous, tensors_in
+from runner.numerics.derived.wide_tensor import is_continuous
+from runner.standalone.tensor_trees import Tensors, device_of, each, tensors_in
 
 # Runs a step in place of the replay. It gets the replay's own way to run it, and its arguments.
 Change = Callable[[Callable[[list[Any]], Any], list[Any]], Any]

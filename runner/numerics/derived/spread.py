@@ -20,9 +20,10 @@ from runner.numerics.derived.operators import ARITHMETIC
 from runner.numerics.derived.recorded import Recorded
 from runner.numerics.derived.replay import OtherSteps
 from runner.numerics.derived.tape import Leeway, Tape, origins
-from runner.numerics.derived.wide_tensor import Tensors, is_continuous
+from runner.numerics.derived.wide_tensor import is_continuous
 from runner.numerics.formats import EXACT, FLOAT32, FORMATS, Arithmetic, Format, coarsest
 from runner.numerics.judge import overall_figures
+from runner.standalone.tensor_trees import Tensors
 
 # The root mean square of error over standard deviation. A kernel that makes every rounding that it may has about 1.
 RMS_ALLOWED = 1.5

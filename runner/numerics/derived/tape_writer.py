@@ -11,7 +11,8 @@ from torch import Tensor
 from runner.numerics.derived.operators import terms_of
 from runner.numerics.derived.replay import Replay
 from runner.numerics.derived.tape import Operand, Place, Slot, Step, Tape
-from runner.numerics.derived.wide_tensor import each, held, is_continuous, tensors_in
+from runner.numerics.derived.wide_tensor import held, is_continuous
+from runner.standalone.tensor_trees import each, tensors_in
 
 _OUR_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 

@@ -10,8 +10,9 @@ from torch import Tensor
 from runner.numerics.budget import Expected
 from runner.numerics.derived.decisions import Choices, Decision, Decisions, Push
 from runner.numerics.derived.spread import Spread
-from runner.numerics.derived.wide_tensor import Tensors, is_continuous
+from runner.numerics.derived.wide_tensor import is_continuous
 from runner.numerics.judge import shares
+from runner.standalone.tensor_trees import Tensors
 
 Ranges = dict[str, tuple[Tensor, Tensor]]
 # These runs find each member of a tie of 20 values. In a wider one, some members show in under one run of RARE.

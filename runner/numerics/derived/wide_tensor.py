@@ -1,7 +1,6 @@
 """A tensor that shows the dtype which the reference expects, and holds its values in a wider one."""
 
 import sys
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,9 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._mode_utils import no_dispatch
 
-Tensors = dict[str, Tensor]
-Call = Callable[[Tensors], Tensors]
-_PLAIN = frozenset({int, float, bool, type(None), torch.dtype})  # asking whether one is a Tensor is slow
+from runner.standalone.tensor_trees import each
 
 
 class WideTensor(Tensor):
@@ -69,28 +66,3 @@ def held(tensor: Tensor) -> Tensor:
 def is_continuous(dtype: torch.dtype) -> bool:
     """False for integers and for floats of 8 bits or fewer: rounding to those is part of the op."""
     return (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
-
-
-def each(change: Callable[[Tensor], Any], tree: Any) -> Any:
-    """Apply `change` to the tensors in an operator's arguments or results."""
-    if isinstance(tree, Tensor):
-        return change(tree)
-    if isinstance(tree, (tuple, list)):
-        items = [item if type(item) in _PLAIN else each(change, item) for item in tree]
-        return items if isinstance(tree, list) else tuple(items)
-    return {key: each(change, item) for key, item in tree.items()} if isinstance(tree, dict) else tree
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    if isinstance(tree, Tensor):
-        return [tree]
-    found: list[Tensor] = []
-    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, (tuple, list)) else ():
-        if type(item) not in _PLAIN:
-            found += tensors_in(item)
-    return found
-
-
-def device_of(tensors: Tensors) -> torch.device:
-    devices = (tensor.device for tensor in tensors.values())
-    return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))

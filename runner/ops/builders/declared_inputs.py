@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from runner.core.errors import MalformedCase, ReferenceFault, describe
-from runner.numerics.derived.placement import on
 from runner.ops.builders.function import named_values
 from runner.ops.draw import Draw, Probe, Tensors
 from runner.ops.files.hints import SpecialInputs
@@ -16,6 +15,7 @@ from runner.ops.general_probes import FREE, Bounds, inner_bounds
 from runner.opspec.outline import outline_of
 from runner.opspec.shape import Shape
 from runner.standalone.calling import kind_of
+from runner.standalone.placement import on
 from runner.standalone.signatures import Callee
 
 # For integers of more than one byte that have no `low` and `high`. Their products and sums then do not overflow.

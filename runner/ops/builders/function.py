@@ -15,8 +15,7 @@ from runner.core.errors import MalformedCase
 from runner.numerics.blockwise.cut import BLOCK_ELEMENTS, FEWEST_BLOCKS, Cut, find_cut
 from runner.numerics.blockwise.derived_answers import DerivedAnswers
 from runner.numerics.derived.as_written import run_as_written
-from runner.numerics.derived.placement import on, placed
-from runner.numerics.derived.wide_tensor import Call, device_of, eager
+from runner.numerics.derived.wide_tensor import eager
 from runner.numerics.formats import FORMATS, ITEM_BYTES, Arithmetic
 from runner.ops.builders.observation import observe
 from runner.ops.builders.run_count import RunCount
@@ -31,7 +30,9 @@ from runner.opspec.outline import Cost, Outline, outline_of
 from runner.opspec.shape import Shape
 from runner.opspec.tensors import Layout, Specs, total_bytes, total_elements
 from runner.standalone.calling import flattened, kind_of
+from runner.standalone.placement import on, placed
 from runner.standalone.signatures import Callee
+from runner.standalone.tensor_trees import Call, device_of
 
 # A repro script can spell values of these types.
 PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype)

@@ -6,7 +6,6 @@ from functools import partial
 
 from runner.core.errors import UsageError, describe, unknown
 from runner.core.users_code import find_function
-from runner.numerics.derived.placement import importing_a_reference
 from runner.ops.builders.declared_inputs import DeclaredInputs
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
 from runner.ops.files.kinds import CaseReference, PlainReference
@@ -14,6 +13,7 @@ from runner.ops.problem import BuildContext, Problem
 from runner.opspec.fields import COMMON_FIELDS
 from runner.opspec.op import Op
 from runner.opspec.shape import Shape
+from runner.standalone.placement import importing_a_reference
 from runner.standalone.signatures import Callee, like_reference, parameters
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from runner.numerics.derived.as_written import with_wide_products
-from runner.numerics.derived.wide_tensor import tensors_in
+from runner.standalone.tensor_trees import tensors_in
 
 # For each product, the place of its left operand, whose last axis is summed over.
 LEFT_OPERAND = dict.fromkeys(["mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm"], 0) | dict.fromkeys(

@@ -1,98 +1,36 @@
-"""The interpreter changes Triton for good, so the `interpreted_` tests run in a process of their own."""
+"""The interpreter computes as a GPU does. test_inside.py runs this file."""
 
-import ast
-import inspect
+import contextlib
 import math
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+from triton.language.extra.cuda.libdevice import tanh
 
-from backends.cpu.backend import CpuBackend
+from backends.triton.interpreter.launch import interpret
+from backends.triton.toolchain import TOOLCHAIN
+from runner.core.errors import InterpreterLimit, RuleBroken
+from runner.core.toolchain import CallLog, JobLog
+from tests.chips.inside import called, line_of
 
-BACKEND, ROOT = CpuBackend(), Path(__file__).parents[2]
 BF16, E4M3, E5M2 = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2
 FP8 = [E4M3, E5M2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
 
-if os.environ.get("INTERPRETED_TESTS"):
-    BACKEND.start_interpreter()
-    import triton
-    import triton.language as tl
-    from triton.language.extra import libdevice
-    from triton.language.extra.cuda.libdevice import tanh
 
-
-def python(*args, **variables):
-    done = subprocess.run([sys.executable, *args], cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@pytest.mark.slow
-@pytest.mark.extra("triton")
-def test_the_interpreted_tests():
-    options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-o", "python_functions=interpreted_"]
-    assert " passed" in python("-m", "pytest", *options, __file__, INTERPRETED_TESTS="1")
-
-
-@pytest.mark.slow
-def test_the_backend_needs_no_triton():
-    script = """
-import sys
-from backends.cpu.backend import CpuBackend
-backend = CpuBackend()
-backend.use_config(None)
-print(backend.config_count(), repr(backend.configs_used()), backend.stray_access(OSError()), "triton" in sys.modules)
-sys.modules["triton"] = None
-backend.start_interpreter()
-"""
-    assert python("-c", script) == "1 '' None False\n"
-
-
-@pytest.mark.slow
-@pytest.mark.extra("triton")
-def test_the_source_for_a_repro_stands_alone():
-    last = "import sys, triton; use_config(1); print(triton.runtime.Autotuner.run.__module__, 'runner' in sys.modules)"
-    assert python("-c", f"{BACKEND.interpreter_source}\n{last}") == "__main__ False\n"
-
-
-def test_the_source_for_a_repro_shares_no_name_with_the_script():
-    from runner.hunt.repro import TEMPLATE
-    from runner.standalone import (
-        allocations,
-        autograd,
-        backward_call,
-        calling,
-        declining,
-        elementwise,
-        importing,
-        signatures,
-    )
-
-    def defined_in(source):
-        body = ast.parse(source).body
-        targets = [target for node in body for target in getattr(node, "targets", [getattr(node, "target", node)])]
-        return {getattr(target, "id", None) or getattr(target, "name", None) for target in targets} - {None}
-
-    theirs = set(re.findall(r"^(?:def )?(\w+)", TEMPLATE.read_text(), re.MULTILINE))
-    for module in (allocations, autograd, backward_call, calling, declining, importing, signatures, elementwise):
-        theirs |= defined_in(inspect.getsource(module))
-    assert defined_in(BACKEND.interpreter_source) & (theirs | {"use_config"}) == {"use_config"}
+@triton.jit
+def _apply(out, inputs, FUNCTION: tl.constexpr, N: tl.constexpr, SIZE: tl.constexpr):
+    tl.store(out + tl.arange(0, SIZE), FUNCTION(*[tl.load(x + tl.arange(0, N)) for x in inputs]))
 
 
 def apply(function, *inputs, dtype=None, size=None):
-    """Stores what the function gives for the inputs, each of which is loaded as one block."""
-
-    @triton.jit
-    def kernel(out, inputs, FUNCTION: tl.constexpr, N: tl.constexpr, SIZE: tl.constexpr):
-        tl.store(out + tl.arange(0, SIZE), FUNCTION(*[tl.load(x + tl.arange(0, N)) for x in inputs]))
-
+    """Stores what the function gives for the inputs, each of which is loaded as one block. No compiler takes this."""
     out = torch.empty(size or len(inputs[0]), dtype=dtype or inputs[0].dtype)
-    kernel[1,](out, inputs, function, len(inputs[0]), len(out))
+    interpret(
+        _apply, (1, 1, 1), {"out": out, "inputs": inputs, "FUNCTION": function, "N": len(inputs[0]), "SIZE": len(out)}
+    )
     return out
 
 
@@ -117,7 +55,7 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("source", [torch.float32, torch.float16, BF16, *FP8], ids=str)
 @pytest.mark.parametrize("target", [torch.float64, torch.float32, torch.float16, BF16, *FP8], ids=str)
-def interpreted_casts_are_torchs_but_fp8_saturates(source, target):
+def test_casts_are_torchs_but_fp8_saturates(source, target):
     if "fnuz" in f"{source}{target}" and triton.__version__.startswith(("3.4.", "3.5.", "3.6.", "3.7.")):
         pytest.skip("this interpreter refuses AMD's formats")
     x = near_ties() if source == torch.float32 else every(source)
@@ -126,7 +64,7 @@ def interpreted_casts_are_torchs_but_fp8_saturates(source, target):
 
 
 @pytest.mark.parametrize("target", [torch.float16, BF16, E4M3, E5M2], ids=str)
-def interpreted_rounding_toward_zero(target):
+def test_rounding_toward_zero(target):
     name = {torch.float16: tl.float16, BF16: tl.bfloat16, E4M3: tl.float8e4nv, E5M2: tl.float8e5}[target]
     x, numbers = near_ties().nan_to_num(), every(target).float()
     numbers = numbers[numbers.isfinite()].abs().unique()
@@ -134,7 +72,7 @@ def interpreted_rounding_toward_zero(target):
     assert_same(apply(lambda x: x.to(name, fp_downcast_rounding="rtz"), x), expected)
 
 
-def interpreted_integers_and_bfloat16():
+def test_integers_and_bfloat16():
     integers, numbers = every(torch.int16).int() * 3, torch.linspace(-999, 999, 4096).to(BF16)
     assert_same(apply(lambda x: x, integers, dtype=BF16), integers.to(BF16))
     assert_same(apply(lambda x: x, numbers, dtype=torch.int32), numbers.int())
@@ -143,12 +81,12 @@ def interpreted_integers_and_bfloat16():
 
 
 @pytest.mark.parametrize("text", ["x + y", "x - y", "x * y", "x / y", "x < y", "x >= y", "x == y", "x != y", "x + 3"])
-def interpreted_bfloat16_arithmetic(text):
+def test_bfloat16_arithmetic(text):
     function, x, y = eval(f"lambda x, y: {text}"), every(BF16), shuffled(BF16, 0)
     assert_same(apply(function, x, y), function(x, y))
 
 
-def interpreted_functions_of_bfloat16_and_fp8():
+def test_functions_of_bfloat16_and_fp8():
     x, y, z = (shuffled(BF16, seed).nan_to_num(1, 2, 3) for seed in range(3))
     assert torch.equal(apply(lambda x: -tl.abs(x), x), -x.abs())
     assert torch.equal(apply(lambda x, y: tl.maximum(x, y), x, y), x.maximum(y))
@@ -161,13 +99,13 @@ def interpreted_functions_of_bfloat16_and_fp8():
 
 
 @pytest.mark.parametrize("dtype", [BF16, E4M3, E5M2], ids=str)
-def interpreted_dot(dtype):
+def test_dot(dtype):
     a, b = torch.randint(-7, 8, (2, 1024)).to(dtype)
     found = apply(lambda a, b: tl.dot(a.reshape(32, 32), b.reshape(32, 32)).reshape(1024), a, b, dtype=torch.float32)
     assert torch.equal(found.view(32, 32), a.float().view(32, 32) @ b.float().view(32, 32))
 
 
-def interpreted_reductions_and_scans():
+def test_reductions_and_scans():
     x = torch.randint(-7, 8, (32,)).to(BF16)
     rows = x.view(4, 8)
     assert torch.equal(apply(lambda x: tl.sum(x.reshape(4, 8), 0), x, size=8), rows.sum(0))
@@ -180,7 +118,7 @@ def interpreted_reductions_and_scans():
     assert apply(lambda x: tl.sum(x), torch.ones(1024, dtype=BF16), size=1) == 1024  # in a row, it would stop at 256
 
 
-def interpreted_own_combining_functions_with_and_without_branches():
+def test_own_combining_functions_with_and_without_branches():
     @triton.jit
     def affine(scale, shift, next_scale, next_shift):
         return scale * next_scale, shift * next_scale + next_shift
@@ -196,7 +134,7 @@ def interpreted_own_combining_functions_with_and_without_branches():
     assert apply(lambda x: tl.reduce(x, 0, larger), -x, size=1) == 4
 
 
-def interpreted_atomic_add_of_bfloat16():
+def test_atomic_add_of_bfloat16():
     @triton.jit
     def kernel(sums, before):
         i = tl.arange(0, 8)
@@ -207,7 +145,7 @@ def interpreted_atomic_add_of_bfloat16():
     assert (sums.tolist(), before.tolist()) == ([5.5, -1], [1, -4, 2.5, -2.5, 4])
 
 
-def interpreted_python_means_what_it_does_to_the_compiler():
+def test_python_means_what_it_does_to_the_compiler():
     @triton.jit
     def kernel(out, scale, exact: tl.float64, stride: tl.int64, N: tl.constexpr):
         i = tl.arange(0, N.value)
@@ -223,24 +161,21 @@ def interpreted_python_means_what_it_does_to_the_compiler():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def interpreted_libdevice(dtype):
+def test_libdevice(dtype):
     x, y = torch.linspace(0.05, 0.95, 16, dtype=dtype), torch.linspace(-3.5, 4, 16, dtype=dtype)
     for name in ("tan", "asin", "atanh", "erf", "erfc", "erfinv", "expm1", "log1p", "rsqrt", "lgamma", "exp2", "isnan"):
         torch.testing.assert_close(apply(getattr(libdevice, name), x), getattr(torch, name)(x).to(dtype))
     for name in ("pow", "atan2", "hypot", "copysign"):
         torch.testing.assert_close(apply(getattr(libdevice, name), x, y), getattr(torch, name)(x, y))
     torch.testing.assert_close(apply(tanh, y), y.tanh())
-    torch.testing.assert_close(apply(lambda y: libdevice.pow(y, 3), y), y**3)
     torch.testing.assert_close(apply(libdevice.div_rn, y, x), y / x)
     assert apply(libdevice.round, y)[:4].tolist() == [-4, -3, -3, -2]
     assert apply(libdevice.llrint, y)[:4].tolist() == [-4, -3, -2, -2]
-    with pytest.raises(Exception, match=r"(tanh does not take|does not match).*bf16.*, at test_triton_shim.py:\d+"):
-        apply(tanh, x.to(BF16))
-    with pytest.raises(Exception, match="the interpreter has no __nv_j0"):
+    with pytest.raises(InterpreterLimit, match="it has no __nv_j0"):
         apply(libdevice.j0, x)
 
 
-def interpreted_configs_take_turns():
+def test_configs_take_turns():
     hooked = []
     configs = [triton.Config({"B": size}, num_warps=warps) for size in (1, 2, 4, 64) for warps in (4, 8)]
     configs.append(triton.Config({"B": 8}, pre_hook=lambda named: hooked.append(named["B"])))
@@ -253,27 +188,38 @@ def interpreted_configs_take_turns():
         tl.atomic_add(out, B)
 
     out, found = torch.ones(1, dtype=torch.int32), []
-    for number in (None, 1, 2, 3, 4):
-        BACKEND.use_config(number)
-        kernel[1,](out, 8)
-        found.append((out.item(), BACKEND.configs_used(), BACKEND.config_count()))
-    assert found == [(size, f"kernel: B={size}", 4) for size in (1, 4, 4, 8, 1)] and hooked == [8]
+    for number in range(5):
+        TOOLCHAIN.begin_job(JobLog())
+        with TOOLCHAIN.calling(log := CallLog(number)):
+            kernel[1,](out, 8)
+        found.append((out.item(), *log.configs, TOOLCHAIN.job.config_count))
+    assert found == [(size, f"kernel: B={size}", 4) for size in (1, 4, 4, 8, 1)] and set(hooked) == {8}
     kernel[1,](out, 8)
     assert out == 2  # as on a GPU, only the call that tunes resets it
-    BACKEND.use_config(None)
-    assert (BACKEND.configs_used(), BACKEND.config_count()) == ("", 1)
 
 
-def interpreted_num_warps_counts_if_the_kernel_takes_it():
+@pytest.mark.parametrize(("restored", "first"), [([], 4), (["x"], 2)])
+def test_the_call_that_tunes_runs_a_kernel_again_on_the_same_tensors(restored, first):
+    @triton.autotune([triton.Config({"B": size}) for size in (1, 2)], [], restore_value=restored)
+    @triton.jit
+    def double(x, B: tl.constexpr):
+        tl.store(x, 2 * tl.load(x))
+
+    found = [torch.ones(1), torch.ones(1)]
+    for x in found:
+        double[1,](x)
+    assert found == [first, 2]
+
+
+def test_num_warps_counts_if_the_kernel_takes_it():
     @triton.autotune([triton.Config({}, num_warps=warps, num_stages=n) for warps in (2, 8) for n in (1, 2)], [])
     @triton.jit
     def kernel(out, num_warps: tl.constexpr):
         tl.store(out, num_warps)
 
-    BACKEND.use_config(None)
-    BACKEND.use_config(1)
-    kernel[1,](out := torch.zeros(1))
-    assert (out.item(), BACKEND.configs_used(), BACKEND.config_count()) == (8, "kernel: num_warps=8", 2)
+    with TOOLCHAIN.calling(log := CallLog(1)):
+        kernel[1,](out := torch.zeros(1))
+    assert (out.item(), *log.configs, TOOLCHAIN.job.config_count) == (8, "kernel: num_warps=8", 2)
 
 
 @pytest.mark.parametrize(
@@ -284,7 +230,7 @@ def interpreted_num_warps_counts_if_the_kernel_takes_it():
         ("add", 3, 8, "atomically wrote 3 elements past the end of x"),
     ],
 )
-def interpreted_stray_access_is_stopped(how, shift, line, sentence):
+def test_stray_access_is_stopped(how, shift, line, sentence):
     @triton.jit
     def kernel(other, x, shift, HOW: tl.constexpr):
         at = x + shift + tl.arange(0, 8)
@@ -296,13 +242,12 @@ def interpreted_stray_access_is_stopped(how, shift, line, sentence):
             tl.atomic_add(at, 1.0)
 
     memory = bytearray(256)
-    with pytest.raises(Exception, match=sentence) as caught:
+    with pytest.raises(RuleBroken) as caught:
         kernel[1,](torch.zeros(8), torch.frombuffer(memory, dtype=torch.float32, count=8, offset=64), shift, how)
-    place = f"test_triton_shim.py:{kernel.fn.__code__.co_firstlineno + line}"
-    assert BACKEND.stray_access(caught.value) == f"the kernel {sentence}, at {place}" and not any(memory)
+    assert str(caught.value) == f"the kernel {sentence}, at {line_of(kernel, line)}" and not any(memory)
 
 
-def interpreted_views_tables_and_descriptors_are_not_stray():
+def test_views_tables_and_descriptors_are_not_stray():
     from triton.tools.tensor_descriptor import TensorDescriptor
 
     @triton.jit
@@ -316,7 +261,7 @@ def interpreted_views_tables_and_descriptors_are_not_stray():
     assert out.tolist() == [3, 17, 2]
 
 
-def interpreted_descriptor_pads_bfloat16_with_nan():
+def test_descriptor_pads_bfloat16_with_nan():
     @triton.jit
     def kernel(x, out):
         tl.store(out + tl.arange(0, 8), tl.make_tensor_descriptor(x, [5], [1], [8], padding_option="nan").load([0]))
@@ -327,13 +272,32 @@ def interpreted_descriptor_pads_bfloat16_with_nan():
     assert_same(out, torch.tensor([1] * 5 + [math.nan] * 3))
 
 
-def interpreted_errors_name_their_line():
+def test_rows_of_padding_may_be_all_nan():
+    x = torch.tensor([1, 3, math.nan, math.nan])
+    assert apply(lambda x: tl.argmax(x.reshape(2, 2), 1), x, size=2)[0] == 1
+
+
+def test_functions_are_found_by_any_name_and_in_closures():
+    exp, factor = tl.exp, tl.constexpr(2)
+
     @triton.jit
     def kernel(x):
-        tl.sum(tl.load(x + tl.arange(0, 4)), axis=3)
+        values = tl.load(x + tl.arange(0, 2))
+        fast = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [values], tl.float32, True, 1)
+        tl.store(x + tl.arange(0, 2), exp(values).sum() * factor + libdevice.pow(values, 3) + fast)
 
-    with pytest.raises(
-        Exception, match=rf", at test_triton_shim.py:{kernel.fn.__code__.co_firstlineno + 2}$"
-    ) as caught:
-        kernel[1,](torch.zeros(4))
-    assert BACKEND.stray_access(caught.value) is None
+    kernel[1,](x := torch.tensor([0.0, 1.0]))
+    torch.testing.assert_close(x, 2 * (1 + math.e) + torch.tensor([0, 1 + math.tanh(1)]))
+
+
+def test_a_limit_of_the_interpreter_is_not_the_kernels_fault_even_if_it_is_caught():
+    @triton.jit
+    def kernel(x):
+        tl.store(x, tl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [tl.load(x)], tl.int32, True, 1))
+
+    def falls_back():
+        with contextlib.suppress(Exception):
+            kernel[1,](torch.zeros(1, dtype=torch.int32))
+
+    with pytest.raises(InterpreterLimit, match=f"no inline assembly, at {line_of(kernel, 2)}"):
+        called(falls_back)

@@ -1,4 +1,4 @@
-"""Runs a reference where its inputs are, whatever device its own code names."""
+"""Runs code where its inputs are, whatever device its own code names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,7 +11,7 @@ from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
-from runner.numerics.derived.wide_tensor import Call, Tensors, device_of, each, tensors_in
+from runner.standalone.tensor_trees import Call, Tensors, device_of, each, tensors_in
 
 MOVING = frozenset({"cpu", "cuda", "npu", "xpu"})
 # These take a tensor on the host, whatever the others are.
@@ -102,12 +102,12 @@ def placed(call: Call) -> Call:
 
 @contextmanager
 def on(device: torch.device, copies: WeakIdKeyDictionary | None = None) -> Iterator[None]:
-    with _cuda_autocast_allowed(), _Placement(device, WeakIdKeyDictionary() if copies is None else copies):
+    with cuda_autocast_allowed(), Placement(device, WeakIdKeyDictionary() if copies is None else copies):
         yield
 
 
 @contextmanager
-def _cuda_autocast_allowed() -> Iterator[None]:
+def cuda_autocast_allowed() -> Iterator[None]:
     """Without a GPU, torch would turn a reference's `autocast("cuda")` off, and its results would get other dtypes."""
     amp, cuda = torch.cuda.amp.common, torch.cuda
     before = amp.amp_definitely_not_available, cuda.is_bf16_supported
@@ -121,7 +121,7 @@ def _cuda_autocast_allowed() -> Iterator[None]:
 @contextmanager
 def importing_a_reference() -> Iterator[None]:
     """Without a GPU, what a file puts on one as it is imported stays on the host."""
-    with _cuda_autocast_allowed(), nullcontext() if torch.cuda.is_available() else _CudaAsHost():
+    with cuda_autocast_allowed(), nullcontext() if torch.cuda.is_available() else _CudaAsHost():
         yield
 
 
@@ -136,10 +136,10 @@ class _CudaAsHost(TorchFunctionMode):
         )
 
 
-class _Placement(TorchFunctionMode):
+class Placement(TorchFunctionMode):
     def __init__(self, device: torch.device, copies: WeakIdKeyDictionary) -> None:
         super().__init__()
-        self._device, self._copies = device, copies
+        self.device, self._copies = device, copies
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
@@ -148,12 +148,12 @@ class _Placement(TorchFunctionMode):
         if name in MOVING:
             return args[0] if self._has_values(args[0]) else self._here(args[0])
         if name == "to":
-            args = [self._device if isinstance(value, str | torch.device) else value for value in args]
+            args = [self.device if isinstance(value, str | torch.device) else value for value in args]
         if kwargs.get("device") is not None or func in _device_constructors():
-            kwargs = kwargs | {"device": self._device}
+            kwargs = kwargs | {"device": self.device}
 
         tensors = tensors_in((args, kwargs))
-        if strays := [tensor for tensor in tensors if tensor.device != self._device]:
+        if strays := [tensor for tensor in tensors if tensor.device != self.device]:
             if name not in INDEXING and not all(map(self._has_values, tensors)):
                 args, kwargs = each(self._here, (args, kwargs))
             elif not all(map(self._has_values, strays)):
@@ -164,15 +164,15 @@ class _Placement(TorchFunctionMode):
 
     def _has_values(self, tensor: Tensor) -> bool:
         """In a run without data, integers stay on the host as long as they can, since sizes may depend on them."""
-        return self._device.type == "meta" and not tensor.is_meta and not tensor.is_floating_point()
+        return self.device.type == "meta" and not tensor.is_meta and not tensor.is_floating_point()
 
     def _here(self, tensor: Tensor) -> Tensor:
-        if tensor.device == self._device or (tensor.device.type == "cpu" and not tensor.dim()):
+        if tensor.device == self.device or (tensor.device.type == "cpu" and not tensor.dim()):
             return tensor
         version = 0 if tensor.is_inference() else tensor._version
-        if tensor not in self._copies or self._copies[tensor][:2] != (self._device, version):
+        if tensor not in self._copies or self._copies[tensor][:2] != (self.device, version):
             with _disable_current_modes():  # a recording takes the copy for a constant
-                self._copies[tensor] = self._device, version, tensor.detach().to(self._device)
+                self._copies[tensor] = self.device, version, tensor.detach().to(self.device)
         return self._copies[tensor][-1]
 
 
