@@ -27,6 +27,7 @@ class StandInDriver:
 
     def activate(self) -> None:
         triton.runtime.driver.set_active(self)
+        triton.testing.do_bench = triton.testing.do_bench_cudagraph = _benchmark
         for backend in triton.backends.backends.values():  # vLLM counts the active ones
             is_active = backend.compiler.supports_target(self._target)
             backend.driver.is_active = staticmethod(lambda is_active=is_active: is_active)
@@ -60,10 +61,10 @@ class StandInDriver:
         }
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        """A library's own autotuner runs each config once, and finds them all as fast."""
+        return _benchmark
 
-        def benchmark(call: Callable[[], object], quantiles: Sequence[float] = (), **_: Any) -> Any:
-            call()
-            return [1.0] * len(quantiles) or 1.0
 
-        return benchmark
+def _benchmark(call: Callable[[], object], *_: Any, quantiles: Sequence[float] | None = None, **__: Any) -> Any:
+    """Code that chooses among kernels by timing them runs each once, and finds them all as fast."""
+    call()
+    return [1.0] * len(quantiles) if quantiles else 1.0

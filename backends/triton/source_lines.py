@@ -1,5 +1,6 @@
 """Where a kernel's code stands in its file."""
 
+import inspect
 import os
 from typing import Any
 
@@ -10,5 +11,5 @@ def place(file: str, line: int) -> str:
 
 def first_line_of(function: Any) -> int:
     """Gives the line of a Triton function's `def`, below its decorators."""
-    before = next(number for number, line in enumerate(function.raw_src) if line.lstrip().startswith("def "))
-    return function.starting_line_number + before
+    lines, start = inspect.getsourcelines(function.fn)
+    return start + next(number for number, line in enumerate(lines) if line.lstrip().startswith("def "))

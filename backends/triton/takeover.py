@@ -39,7 +39,10 @@ def take_over(toolchain: Toolchain) -> None:
     answer_queries(chip)
     StandInDriver(chip).activate()
     triton.compiler.compile = lambda source, target, options, **_: StandInKernel(toolchain, source, target, options)
-    triton.runtime.Autotuner.run = lambda *args, **kwargs: run_one_config(toolchain, *args, **kwargs)
+    tuner = triton.runtime.Autotuner
+    tuner.run = lambda *args, **kwargs: run_one_config(toolchain, *args, **kwargs)
+    # A library's own subclass would store its choice among timings that mean nothing, for a real GPU to find.
+    tuner.__init_subclass__ = classmethod(lambda subclass, **_: setattr(subclass, "run", tuner.run))
 
     @around(triton.JITFunction, "__init__")
     def define(old: Any, function: Any, *args: Any, **kwargs: Any) -> None:

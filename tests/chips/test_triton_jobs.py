@@ -43,10 +43,13 @@ def test_a_plan_finds_offsets_and_grids_at_sizes_that_no_memory_holds(cli, sums)
         f"kernel={K}:split_sums",
         "task=plan",
         "chip=h100",
-        "case.rows=3,67108864",
-        "case.width=4096,4194305",
+        "case.rows=3,1048576",
+        "case.width=4096",
     )
-    assert outcomes(result) == [("planned",), ("fail", "grid"), ("fail", "index_overflow"), ("fail", "grid")]
+    assert outcomes(result) == [("planned",), ("fail", "index_overflow")]
+    assert outcomes(cli(sums, f"kernel={K}:split_sums", "task=plan", "chip=h100", "case.width=4194305")) == [
+        ("fail", "grid")
+    ]
 
 
 def test_a_plan_of_a_wrapper_that_reads_values_needs_room_for_them(cli, sums):
@@ -97,3 +100,4 @@ def test_huaweis_compiler_plans_the_buffers_of_a_910b(command, sums):
     assert too_large["accuracy"]["failed_checks"] == ["resources"] and "on the 910b3" in too_large["reason"]
     result = command("-m", sums, f"kernel={K}:split_sums,{K}:racy_sums", "chip=910b3", env=env)
     assert outcomes(result) == [("pass",), ("fail", "race")]
+    assert command("+case=paged_decode", "case.batch=2", "kernel=triton", "chip=910b3", env=env).statuses == ["pass"]

@@ -103,7 +103,7 @@ def patch_memory() -> None:
     @around(builder, "create_masked_load")
     def load(old: Any, self: Any, pointers: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
         access, result = _watches[-1].see(Kind.READ, pointers, mask), old(self, pointers, mask, *args, **kwargs)
-        if args[-1] is not True:  # the last argument says whether it is volatile
+        if not args or args[-1] is not True:  # the last argument says whether it is volatile
             return result
         if access:
             access.kind = Kind.POLL

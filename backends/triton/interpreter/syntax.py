@@ -2,13 +2,13 @@
 
 import ast
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 import triton.language as tl
-from triton.language.extra.cuda import libdevice
 from triton.runtime import interpreter
 
 from backends.triton.interpreter import programs
@@ -130,7 +130,7 @@ def _callable(function: Any) -> Any:
     if function is min or function is max:
         return functools.partial(_extreme, function)
     if getattr(function, "__module__", None) == "triton.language.extra.libdevice":  # a stub for each vendor's
-        function = getattr(libdevice, function.__name__)
+        function = getattr(importlib.import_module(_LIBDEVICE), function.__name__)
     if not tl.core.is_builtin(function):
         return function
     if getattr(function, "__name__", "") in ("reduce", "associative_scan", "static_assert") and inspect.isfunction(
@@ -152,11 +152,11 @@ def _while(condition: Any) -> Any:
     return condition
 
 
-# What the language's functions build their operations with. Triton for Ascend still passes the builder itself.
+_IS_FOR_ASCEND = not hasattr(interpreter, "interpreter_semantic")
+_LIBDEVICE = f"triton.language.extra.{'ascend' if _IS_FOR_ASCEND else 'cuda'}.libdevice"
+# What the language's functions build their operations with.
 _CONTEXT = (
-    {"_semantic": interpreter.interpreter_semantic}
-    if hasattr(interpreter, "interpreter_semantic")
-    else {"_builder": interpreter.interpreter_builder}
+    {"_builder": interpreter.interpreter_builder} if _IS_FOR_ASCEND else {"_semantic": interpreter.interpreter_semantic}
 )
 _HELPERS = {
     "And": lambda x, later: (x != 0) & (later() != 0) if _is_block(x) else x and later(),

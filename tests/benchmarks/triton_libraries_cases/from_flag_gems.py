@@ -1,21 +1,9 @@
-"""FlagGems' own kernels, launch code and configs for NVIDIA, without its caches of kernels and timings."""
+"""FlagGems as it is installed."""
 
-import contextlib
 import os
-import sys
 from importlib import import_module
-from types import SimpleNamespace
 
-import triton
-from stand_ins import bare
-
-os.environ["GEMS_VENDOR"] = "nvidia"
-bare("flag_gems", "flag_gems.ops", "flag_gems.fused", "flag_gems.utils")
-import_module("flag_gems.runtime").torch_device_fn = SimpleNamespace(device=contextlib.nullcontext)
-utils = sys.modules["flag_gems.utils"]
-utils.libentry = lambda: lambda kernel: kernel
-utils.libtuner = lambda configs, key, **_: triton.autotune(configs, key)
-utils.dim_compress = import_module("flag_gems.utils.shape_utils").dim_compress
+os.environ["GEMS_VENDOR"] = "nvidia"  # or it would ask nvidia-smi
 
 
 def op(name):

@@ -1,6 +1,5 @@
-"""vLLM's own kernels and launch code. Only its questions about the platform are answered here."""
+"""vLLM's own kernels and launch code. The stubs are for what importing them needs: the rest of vLLM."""
 
-import contextlib
 import logging
 import math
 import sys
@@ -33,7 +32,6 @@ for name, members in {
     sys.modules[f"vllm.{name}"] = SimpleNamespace(**members)
 bare("vllm", "vllm.model_executor", LAYERS, f"{LAYERS}.quantization", f"{LAYERS}.quantization.utils")
 bare(f"{LAYERS}.quantization.compressed_tensors")
-torch.accelerator.device_index = contextlib.nullcontext
 
 
 def merge_attention(first, first_lse, second, second_lse, out):

@@ -135,3 +135,11 @@ def mamba2(x, dt, a, b, c):
         state = state * (dt[t] * a).exp()[:, None, None] + (dt[t, :, None] * x[t])[..., None] * b[t, :, None].float()
         rows.append((state * c[t, :, None]).sum(-1))
     return torch.stack(rows).to(x.dtype), state[None]
+
+
+def row_sums(x):
+    return x.sum(-1)
+
+
+def delta_rule_gates(log_rate, a, b, bias):
+    return -log_rate.float().exp() * F.softplus(a.float() + bias.float()), b.sigmoid()

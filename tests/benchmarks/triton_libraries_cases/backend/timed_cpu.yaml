@@ -1,0 +1,2 @@
+_target_: tests.benchmarks.triton_libraries.TimedCpu
+like: cpu
