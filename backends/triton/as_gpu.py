@@ -87,6 +87,8 @@ def answer_queries(chip: Chip) -> None:
         module.__class__ = _answering(module, own)
     if accelerator := getattr(torch, "accelerator", None):  # from torch 2.6
         accelerator.__class__ = _answering(accelerator, answers)
+    # Libraries take this shortcut to the current stream from Inductor's generated code.
+    vars(torch._C)["_cuda_getCurrentRawStream"] = _always(stream.cuda_stream)
 
 
 @contextmanager

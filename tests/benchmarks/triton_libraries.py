@@ -2,9 +2,9 @@
 
     python -m tests.benchmarks.triton_libraries FOLDER ... [KEY=VALUE ...]
 
-Each folder holds one or more of the packages liger_kernel, fla, flag_gems, vllm, sglang and bitsandbytes. The keys go to
-the runner. Without any, the kernels are interpreted, and every other launch goes without the race check, for its cost.
-With `task=plan chip=a100,h100,mi300x` they are compiled.
+Each folder holds one or more of the packages liger_kernel, fla, flag_gems, vllm, sglang and bitsandbytes. The keys go
+to the runner. Without any, the kernels are interpreted, and every other launch goes without the race check, to show
+its cost. With `task=plan chip=a100,h100,mi300x` they are compiled.
 
 Install them with:
 pip install --no-deps --target libs liger-kernel==0.8.7 fla-core==0.6.2 einops flag-gems==5.0.2 sqlalchemy \\
@@ -80,7 +80,9 @@ def main(words):
     for suite in suites:
         command = [sys.executable, "-m", "runner", "-m", f"+suite={CASES / suite}.yaml", f"out={work / suite}", *keys]
         env = os.environ | {"PYTHONPATH": path, "LAUNCH_TIMES": str(work / "times")}
-        subprocess.run(command, env=env, capture_output=True, check=False)
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        if done.returncode == 2:
+            sys.exit(done.stderr)
         records = read_records(work / suite)
         print(f"{suite}: {dict(Counter(record.status for record in records))}", flush=True)
         for record in records:

@@ -105,6 +105,12 @@ def test_dot(dtype):
     assert torch.equal(found.view(32, 32), a.float().view(32, 32) @ b.float().view(32, 32))
 
 
+def test_a_dot_may_name_any_precision_that_a_chip_has():
+    a, b = torch.randn(2, 1024)
+    found = apply(lambda a, b: tl.dot(a.reshape(32, 32), b.reshape(32, 32), None, "bf16x3").reshape(1024), a, b)
+    torch.testing.assert_close(found.view(32, 32), a.view(32, 32) @ b.view(32, 32))
+
+
 def test_reductions_and_scans():
     x = torch.randint(-7, 8, (32,)).to(BF16)
     rows = x.view(4, 8)

@@ -49,6 +49,9 @@ def interpret(function: Any, grid: Grid, arguments: Mapping[str, Any], finds_rac
 def _correct_the_interpreter() -> None:
     for patch in (patch_numbers, patch_reductions, patch_libdevice, patch_memory):
         patch()
+    # The compiler's front end has already held each product's precision to what the chip takes.
+    options = interpreter.interpreter_builder.options
+    vars(options)["allowed_dot_input_precisions"] = (*options.allowed_dot_input_precisions, "bf16x3", "bf16x6")
 
     @around(interpreter, "_implicit_cvt")
     def argument(old: Any, value: Any) -> Any:
