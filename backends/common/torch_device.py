@@ -36,7 +36,9 @@ class TorchAccelerator(Backend):
             self.runtime.set_device(self.device)
             self.free_memory()
         except RuntimeError as error:
-            raise Unavailable(f"The device does not open ({first_line(error)})") from error
+            is_taken = "busy" in str(error)
+            why = ": in exclusive mode no other process may hold it, not even the one that calls assert_matches"
+            raise Unavailable(f"The device does not open ({first_line(error)}){why * is_taken}") from error
 
     @property
     def toolchain(self) -> Toolchain:

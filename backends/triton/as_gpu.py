@@ -6,6 +6,7 @@ Only users' and libraries' code gets these answers. torch, Triton and this proje
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from inspect import getfile
 from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
@@ -23,8 +24,7 @@ MEMORY_BYTES, CACHE_BYTES, REGISTERS, THREADS_IN_PROCESSOR = 80 * 2**30, 40 * 2*
 RESERVED_SHARED_BYTES, STATIC_SHARED_BYTES = 1024, 48 * 1024
 TENSOR_ANSWERS = {"is_cuda": True, "is_cpu": False, "is_meta": False, "device": GPU}
 _SEEING_THE_HOST = tuple(
-    f"{folder}/"
-    for folder in (Path(torch.__file__).parent, *(Path(__file__).parents[2] / name for name in ("runner", "backends")))
+    f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[1], Path(getfile(Chip)).parents[1])
 )
 
 

@@ -114,7 +114,8 @@ def diagnosis(folder: Path, records: list[Record], is_kept: bool) -> str:
     from runner.report.prose import for_terminal
 
     report = Report({folder: records if is_kept else [structs.replace(record, log=None) for record in records]})
-    text = for_terminal([], [], report.notes, [*report.never_ran, report.summary])
+    kernels = ", ".join(dict.fromkeys(record.kernel for record in records))
+    text = for_terminal([f"kernel={kernels}"], [], report.notes, [*report.never_ran, report.summary])
     for record in [record for record in records if record.status in FAILED and record.log][:1]:
         lines = (folder / str(record.log)).read_text(errors="replace").strip().splitlines()[:-1]
         if lines:

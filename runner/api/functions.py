@@ -1,9 +1,6 @@
 """Sends one of the caller's functions to a worker, which is another process."""
 
-import contextlib
 import hashlib
-import importlib
-import io
 import os
 import pickle
 import sys
@@ -13,8 +10,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
+from runner.api.pickling import pickled
 from runner.core.errors import UsageError, describe
 from runner.core.job import KernelRef
 from runner.harness.kernel_files import is_users
@@ -34,7 +30,7 @@ def reference_to(function: Callable[..., Any], folder: Path, by_name: bool) -> K
     if imported and by_name:
         return imported
     try:
-        recipe = _pickled(function, home)
+        recipe = pickled(function, home, _file_of(home))
     except Exception as error:
         if not imported:
             raise UsageError(
@@ -74,16 +70,6 @@ def _named(target: str) -> Any:
     return getattr(import_source(source), name)
 
 
-def _registered_ops(home: str | None, libraries: list[str]) -> Any:
-    """Runs the code that registers the custom operators, so that they exist in the worker too."""
-    ops = importlib.import_module("torch").ops
-    for library in libraries:
-        ops.load_library(library)
-    if home:
-        import_source(home)
-    return ops
-
-
 def _file_of(module: ModuleType | None) -> str | None:
     """The file of a user's module. None for the main script, because importing it would run it again."""
     return module.__file__ if module and is_users(module) and module.__name__ != "__main__" else None
@@ -99,23 +85,6 @@ def _importable(function: Callable[..., Any], home: ModuleType | None) -> Kernel
         if name and module.__name__ != "__main__":
             return KernelRef(f"{module.__name__}:{name}", f"{module.__name__}:{name}")
     return None
-
-
-def _pickled(function: Callable[..., Any], home: ModuleType | None) -> bytes:
-    ops = getattr(sys.modules.get("torch"), "ops", None)
-
-    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            if ops is not None and value is ops:
-                return _registered_ops, (_file_of(home), sorted(ops.loaded_libraries))
-            return super().reducer_override(value)
-
-    with contextlib.ExitStack() as stack, io.BytesIO() as file:
-        if home and is_users(home) and home.__name__ not in cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(home)
-            stack.callback(cloudpickle.unregister_pickle_by_value, home)
-        Pickler(file).dump(function)
-        return file.getvalue()
 
 
 def _settings(home: ModuleType | None) -> Settings:

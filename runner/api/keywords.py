@@ -30,7 +30,7 @@ def points_of(overrides: Sequence[str], keys: Mapping[str, Any], library: Librar
     for name, given in keys.items():
         key = (
             f"case.{name}"
-            if name not in DEFAULTS and "." not in name and _is_field(name, library, keys.get("case"))
+            if name not in (*DEFAULTS, "atol") and "." not in name and _is_field(name, library, keys.get("case"))
             else name
         )
         values = (

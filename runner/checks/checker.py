@@ -164,6 +164,7 @@ class Checker:
                 self.tally.forget_call(shares_before)
             is_over = self.findings and self.effort.is_hurried
             return self.tally.severity == "edge" and at_the_edge != self._edge_conditions(inputs) and not is_over
+        is_repeat = is_repeat and not self.master.answer.is_random
         if last and is_repeat and last.right and last.has_all_results and not more.keys() - {"guard_pages"}:
             self.tally.note_repeat(results, last.results, self.master.answer.first_part)
         elif not inputs.is_checked_overall or "autotune" in more:

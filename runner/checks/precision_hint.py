@@ -1,5 +1,7 @@
 """Finds the `precision=` under which a kernel's wrong values would be right, and the one that changes nothing."""
 
+from dataclasses import replace
+
 from runner.checks.checker import Checker
 from runner.core.checks import FAMILY_OF
 from runner.diagnosis.large_error import large_error
@@ -45,7 +47,8 @@ def precision_to_declare(checker: Checker) -> tuple[str, ...] | None:
         if any(_why_idle(checker, name) for name in candidate):
             continue
         precision = tuple(name for name in PRECISIONS if name in terms.precision + candidate)
-        if _passes(checker, arithmetic_for(problem, precision, checker.harness.backend.function_errors)):
+        arithmetic = arithmetic_for(problem, precision, checker.harness.backend.function_errors)
+        if _passes(checker, replace(arithmetic, rtol=checker.job.rtol)):
             return precision
     return None
 

@@ -3,15 +3,17 @@
 import itertools
 from collections import ChainMap
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from runner.checks.checker import Checker, StopChecking
 from runner.checks.half_size import make_half_size_call
+from runner.checks.random_calls import check_distribution
 from runner.checks.refusals import is_fault
-from runner.core.checks import PADDINGS, TABLE, Situation
+from runner.core.checks import BROADCAST, PADDINGS, TABLE, Situation
 from runner.core.errors import ReferenceFault, RuleBroken
 from runner.core.errors import describe as describe_error
-from runner.diagnosis.findings import Finding, describe
+from runner.diagnosis.findings import Finding
 from runner.ops.draw import RANDOM
 from runner.standalone.calling import WrongResultType
 from runner.standalone.declining import DEVICE_ERROR
@@ -21,10 +23,18 @@ def run_checks(checker: Checker) -> None:
     try:
         _first_call(checker)
         if not checker.effort.is_brief:
-            for stage in (_check_state, _check_variants, _check_configs, _check_values, _check_distribution):
+            for stage in (
+                _check_state,
+                _check_variants,
+                _check_broadcast,
+                _check_configs,
+                _check_values,
+                check_distribution,
+            ):
                 stage(checker)
         elif not checker.effort.is_hurried:
             _probe_until_decided(checker)
+            check_distribution(checker)
     except WrongResultType as error:
         checker.failing_call = checker.harness.last_call
         checker.report(Finding("result_type", str(error), result=error.result, aspect=error.aspect))
@@ -120,6 +130,20 @@ def _check_variants(checker: Checker) -> None:
             checker.call(False, None, **conditions)
 
 
+def _check_broadcast(checker: Checker) -> None:
+    """Calls with stride 0 along the first axis of each input that the kernel only reads."""
+    master, convention, before = checker.master, checker.harness.kernel.convention, checker.master.current
+    if not checker.problem.layout.is_strided or not checker.wants("strides") or "random" in checker.findings:
+        return
+    master.load(checker.plain)
+    names = tuple(name for name in master.can_be_broadcast() if name not in convention.updates + convention.clobbers)
+    inputs = checker.plain.changed(broadcast=names, probe=replace(checker.plain.probe, is_optional=True))
+    if names and not checker.harness.backend.immutable and checker.load_probe(inputs):
+        inputs.is_checked_overall = True  # its rows do not err independently
+        checker.call(strides=BROADCAST)
+    master.load(before)
+
+
 def _check_configs(checker: Checker) -> None:
     """Gives an autotuned kernel's other configs plain inputs and a blend. Only its first gets every check."""
     count = checker.harness.toolchain.job.config_count
@@ -180,23 +204,6 @@ def _call_on_probe(checker: Checker, **conditions: str | None) -> None:
     for check in PADDINGS if is_newly_padded else ():
         if checker.wants(check) and check not in checker.paddings_tried:
             checker.call()
-
-
-def _check_distribution(checker: Checker) -> None:
-    """Tests many draws together, as each may be possible and yet too many be alike."""
-    test = checker.plain.answer and checker.plain.answer.distribution_test()
-    if not test or checker.findings or not checker.wants("distribution"):
-        return
-    checker.master.load(checker.plain)
-    while test.wants_more() and not checker.effort.is_out_of_time():
-        outcome = checker.harness.call({}, "distribution", rules=False)
-        if not (verdict := checker.judged(outcome)).right:
-            checker.report(describe("distribution", verdict, checker.plain, "in a later draw"))
-            return
-        test.add(outcome.results)
-    if fault := test.fault():
-        what, how_far = fault
-        checker.report(Finding("distribution", what, [how_far]))
 
 
 def _guard(checker: Checker, side: str) -> str | None:

@@ -46,6 +46,7 @@ class WeakChecks:
         self._first: Part | None = None  # of the first inputs' answer
         self._constant: list[str] | None = None  # results for which those of the first inputs have always passed
         self.left_out: list[str] = []  # a sentence for each probe
+        self.remarks: list[str] = []  # whole sentences
 
     @property
     def has_doubts(self) -> bool:
@@ -95,7 +96,7 @@ class WeakChecks:
         ]
         if names := ", ".join(sorted(self._master.vetting.inexact)):
             found.append(f"The reference, run as it is written, is less exact than a right kernel must be, in {names}.")
-        return found + [f"A probe was left out: {why}." for why in self.left_out]
+        return found + self.remarks + [f"A probe was left out: {why}." for why in self.left_out]
 
     def _note_unjudged(self, name: str, expected: Expected, is_plain: bool) -> None:
         never, count = self._never_judged.pop(name, None), expected.value.numel()

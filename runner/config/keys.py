@@ -73,6 +73,14 @@ def _bounds(name: str, value: Any) -> tuple[tuple[str, float], ...]:
     return tuple((str(field), number(f"{name}.{field}", bound)) for field, bound in value.items())
 
 
+def _shares(name: str, value: Any) -> tuple[tuple[str, float], ...]:
+    given = value if isinstance(value, dict) else {"": value}
+    shares = {str(result): number(name, share) for result, share in given.items() if share is not None}
+    if not all(0 < share < 1 for share in shares.values()):
+        raise UsageError(f"{name} must be above 0 and below 1, at which zeros would pass.")
+    return tuple(sorted(shares.items()))
+
+
 def _path(name: str, value: Any) -> Path | None:
     return Path(os.path.expanduser(str(value))) if value else None
 
@@ -169,6 +177,15 @@ TABLE = (
     ),
     Key("skip_checks", JOB, "[CHECK,...]", "Waives these checks", [], _waivers, is_in_suites=True),
     Key(
+        "rtol",
+        JOB,
+        "1e-3",
+        "Widens the budget to this share of an element or of its row's RMS. For one result, give `rtol.RESULT=`",
+        {},
+        _shares,
+        is_in_suites=True,
+    ),
+    Key(
         "tolerate",
         JOB,
         "edge",
@@ -215,6 +232,14 @@ TABLE = (
         "Fails a kernel whose speed-up over the baseline is lower",
         read=positive,
         is_in_suites=True,
+    ),
+    Key(
+        "build",
+        JOB,
+        "COMMAND",
+        "With `baseline=git:REVISION`, a shell command that is run once in the copy of that revision",
+        read=lambda name, value: str(value),
+        is_path=True,
     ),
     Key("hunt.seconds", JOB, "N", "How long a hunt searches", 60, positive),
     Key("hunt.failures", JOB, "N", "A hunt stops after so many distinct failures", 5, _size),

@@ -114,13 +114,15 @@ class Matrix:
         baseline = None if is_revision and not is_for_it else baseline
         op = choice.case.shape.op
         kernels = [self._catalogue.kernel(point["kernel"] if is_for_it else baseline or "default", backend, op)]
-        if baseline:
-            kernels.append(
-                self._old(kernels[0], baseline) if is_revision else self._catalogue.kernel(baseline, backend, op)
-            )
         if self._last_settings[0] is not point:
             self._last_settings = point, job_settings(point, self._library)
         common: dict[str, Any] = self._last_settings[1] | {"options_json": _options_json(choice)}
+        if common["build"] and not is_revision:
+            raise UsageError("build= builds an earlier revision, and so needs baseline=git:REVISION.")
+        if baseline and is_revision:
+            kernels.append(self._old(kernels[0], baseline, common["build"]))
+        elif baseline:
+            kernels.append(self._catalogue.kernel(baseline, backend, op))
         common["baseline"] = kernels[1].name if baseline else None
         if common["min_speedup"] and not baseline and is_for_it:
             raise UsageError("min_speedup needs a baseline, as in baseline=git:HEAD or baseline=default.")
@@ -138,11 +140,11 @@ class Matrix:
             case = replace(case, arguments=(*words, *case.arguments))
         return [Job(case, backend.ref, kernel, position=next(self._positions), **common) for kernel in kernels]
 
-    def _old(self, kernel: KernelRef, baseline: str) -> KernelRef:
+    def _old(self, kernel: KernelRef, baseline: str, build: str | None) -> KernelRef:
         """Records tell kernels apart by name, so those after the first also have their own kernel's."""
         known = self._revisions.setdefault(baseline, {})
         if kernel not in known:
-            old = at_revision(kernel, baseline)
+            old = at_revision(kernel, baseline, build)
             known[kernel] = replace(old, name=f"{baseline} of {kernel.name}") if known else old
         return known[kernel]
 

@@ -145,6 +145,6 @@ def _protect_paths(argument: str) -> str:
                 raise
     elif key not in KEYS or not KEYS[key].is_path:
         return argument
-    whole = key in RUN_KEYS or os.path.exists(os.path.expanduser(re.sub(r":\w+$", "", value)))
+    whole = key in (*RUN_KEYS, "build") or os.path.exists(os.path.expanduser(re.sub(r":\w+$", "", value)))
     parts = [value] if whole else [part.strip() for part in value.split(",")]
     return f"{start}={','.join(map(quoted, parts))}"

@@ -61,6 +61,10 @@ def make_point(root: Mapping[str, Any], assignments: Iterable[Assignment]) -> Sw
             point["fields"][rest] = each.value
         elif head == "options":
             _set_option(point["options"], rest, each)
+        elif head == "rtol" and not isinstance(each.value, dict):  # its keys are results, and "" stands for all
+            shares = point["rtol"] if isinstance(point["rtol"], dict) else {"": point["rtol"]}
+            point["rtol"] = shares | {rest: each.value}
+            point["given"].add("rtol")
         elif head in SECTIONS:
             _set_in_section(point, head, rest, each.value, point[head])
         elif each.key in DEFAULTS:
@@ -111,6 +115,11 @@ def _set_in_section(point: SweepPoint, section: str, key: str, value: Any, befor
 
 
 def _unknown_key(key: str) -> UsageError:
+    if key.partition(".")[0] == "atol":
+        return UsageError(
+            "there is no atol, as a fixed tolerance passes zeros wherever the results are small. "
+            "Give rtol=, which also covers elements near zero, by their row's RMS."
+        )
     if meanings(key, fields_of_any_op(Library())):
         return UsageError(f"unknown key '{key}'. Did you mean 'case.{key}'?")
     head, dot, _ = key.partition(".")

@@ -155,6 +155,7 @@ def _holds(axis: SweptKey, job: Job, written: Mapping[str, Any]) -> bool:
         "clobbers": job.clobbers,
         "grad": [job.grad],
         "tolerate": [job.tolerate],
+        "rtol": [share for _, share in job.rtol],
         "fit": [written["fit"]],
         "min_speedup": [job.min_speedup],
         "task": [job.task],

@@ -53,6 +53,9 @@ class Stopwatch(NamedTuple):
     fewest_at_a_time: int = 1  # more, if each use of it is costly
     facts: Callable[[], dict[str, Any]] | None = None  # of a device's timer: more fields of `perf`, after the sampling
     clock: WallClock | None = None  # if the times are the host's, and so grow when it is busy
+    # If another process makes the calls: its id, and (repeats, count) → a turn as that process has seen it.
+    process: int | None = None
+    turn: Callable[[int, int], Any] | None = None
 
 
 class Backend(ABC):

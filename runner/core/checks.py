@@ -62,7 +62,8 @@ def _by_compiler(name: str, purpose: str, can_be_waived: bool) -> Check:
     return Check(name, "chip", purpose, Calls.LAUNCHES, can_be_waived=can_be_waived)
 
 
-STRIDES = ("swapped", "permuted", "stepped", "padded")
+# One more kind, BROADCAST, needs inputs whose rows are all alike.
+STRIDES, BROADCAST = ("swapped", "permuted", "stepped", "padded", "unaligned"), "broadcast"
 
 TABLE = (
     Check("result_type", "result", "Type, shape, dtype and device", Calls.EVERY, can_be_waived=False),
@@ -88,7 +89,7 @@ TABLE = (
     Check(
         "distribution",
         "values",
-        "Whether a [sampler](problems.md#flashinfer-trace-and-sol-execbench) keeps to the probabilities",
+        "Whether a [random op](random.md) draws as its reference does, independently, and by its seed",
         Calls.OWN,
     ),
     Check(
@@ -141,7 +142,7 @@ TABLE = (
     Check(
         "strides",
         "strides",
-        "With `strided: true`, four kinds of view",
+        "With `strided: true`, views that are permuted, have gaps, are unaligned, or are broadcast",
         Calls.VARIANTS,
         variants=lambda situation: STRIDES if situation.is_strided else (),
         circumstance="the tensors are strided views",

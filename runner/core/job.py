@@ -128,6 +128,7 @@ class Job:
     options_json: str = "{}"  # text, so that a job with a list among its options can be hashed
     precision: tuple[str, ...] = ()
     skip_checks: tuple[str, ...] = ()
+    rtol: tuple[tuple[str, float], ...] = ()  # for each result, and under "" for all others
     clobbers: tuple[str, ...] = ()
     grad: bool = False
     tolerate: str | None = None  # the severity of the failures that pass
@@ -135,6 +136,7 @@ class Job:
     fit: int | None = None  # bytes; the shape has yet to be shrunk to that
     baseline: str | None = None
     min_speedup: float | None = None
+    build: str | None = None  # the command that built the baseline's revision
     against: "Job | None" = None  # the baseline's own job, if this one is timed beside it
     perf: PerfSettings = PerfSettings()
     interpret: bool = False
@@ -171,7 +173,8 @@ class Job:
             "clobbers": list(self.clobbers),
         }
         switches |= {"grad": self.grad, "tolerate": self.tolerate, "fail_fast": self.fail_fast}
-        switches |= {"min_speedup": self.min_speedup}
+        switches |= {"min_speedup": self.min_speedup, "build": self.build}
+        switches |= {f"rtol.{result}".rstrip("."): share for result, share in self.rtol}
         sections = (self.hunt.overrides() if self.hunt else {}) | self.perf.overrides()
         return {key: value for key, value in switches.items() if value} | sections
 
@@ -203,6 +206,8 @@ class Job:
         }
         settings |= {key: as_override(value) for key, value in optional.items() if value}
         settings |= {key: as_override(value) for key, value in self.settings.items()}
+        if "baseline" not in settings:
+            settings.pop("build", None)
         words = [*self.case.arguments, *(f"{key}={value}" for key, value in settings.items())]
         return shlex.join(["python", "-m", "runner", *words])
 

@@ -1,7 +1,7 @@
 """What a kernel looks like to the runner."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from runner.core.backend import Backend
@@ -37,6 +37,18 @@ class Traits:
     waives: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Matching:
+    """How the weights of a kernel that is a module stand to the inputs."""
+
+    names: Mapping[str, str] = field(default_factory=dict)  # for each input, the weight that takes it
+    unequal: tuple[str, ...] = ()  # those of the inputs whose first values are not the weight's own
+    unmatched: Mapping[str, Any] = field(default_factory=dict)  # the parameters that take no input
+
+
+NO_WEIGHTS = Matching()
+
+
 def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable[[Function], Function]:
     def declare(function: Function) -> Function:
         vars(function).update(prepare=prepare, shape_matrix_traits=Traits(**traits))
@@ -48,9 +60,12 @@ def kernel(prepare: Callable[..., Any] | None = None, **traits: Any) -> Callable
 class Kernel(KernelCall):
     """A job's kernel for one problem, with what a built-in one declares about itself."""
 
-    def __init__(self, function: Callable[..., Any], job: Job, outline: Outline, immutable: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], job: Job, outline: Outline, immutable: bool, weights: Matching = NO_WEIGHTS
+    ) -> None:
         """`immutable` says that the backend's arrays cannot be written to."""
-        super().__init__(function, _convention(job, outline, immutable))
+        super().__init__(function, replace(_convention(job, outline, immutable), weights=dict(weights.names)))
+        self.weights = weights
         self.function, self.job, self._calling = function, job, outline.calling
         self.traits: Traits = getattr(function, "shape_matrix_traits", Traits())
 

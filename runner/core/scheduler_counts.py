@@ -1,7 +1,10 @@
 """What Linux's scheduler has counted: how long threads waited for a core, and how much others used the cores."""
 
+import contextlib
 import os
 import time
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -46,6 +49,15 @@ def counts_by_thread(pid: int) -> dict[int, ThreadCounts]:
     return {int(thread): _read(f"/proc/{pid}/task/{thread}/schedstat") for thread in threads}
 
 
+def running_threads() -> int:
+    """Counts this process's threads that have a core or wait for one."""
+    count = 0
+    for state in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # the thread has ended
+            count += state.read_text().rpartition(") ")[2].startswith("R")
+    return count
+
+
 def counts_since(earlier: dict[int, ThreadCounts], now: dict[int, ThreadCounts]) -> dict[int, ThreadCounts]:
     return {thread: counts.since(earlier.get(thread, ThreadCounts())) for thread, counts in now.items()}
 
@@ -62,7 +74,9 @@ def _read(path: str) -> ThreadCounts:
 class OtherLoad:
     """Measures what other processes have taken from this process's cores since it was made."""
 
-    def __init__(self) -> None:
+    def __init__(self, partners: Sequence[int] = ()) -> None:
+        """`partners` are processes whose work is our own."""
+        self._partners = list(map(psutil.Process, partners))
         self._start = time.perf_counter()
         self._unused_at_start = self._unused_seconds()
 
@@ -73,7 +87,8 @@ class OtherLoad:
 
     def _unused_seconds(self) -> float:
         """The time of the cores that no other process has had."""
-        return sum(self._idle_seconds()) + sum(os.times()[:4])
+        partners = sum(sum(each.cpu_times()[:4]) for each in self._partners)
+        return sum(self._idle_seconds()) + sum(os.times()[:4]) + partners
 
     @staticmethod
     def _idle_seconds() -> list[float]:

@@ -1,6 +1,6 @@
 """Finds the function that a user names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +10,7 @@ from runner.core.errors import UsageError, unknown
 from runner.core.process_state import AT_IMPORT
 from runner.standalone.calling import kind_of
 from runner.standalone.importing import import_source
+from runner.standalone.module_class import ModuleClass
 
 
 def find_function(target: str, module: ModuleType | None = None) -> Callable[..., Any]:
@@ -27,3 +28,11 @@ def find_function(target: str, module: ModuleType | None = None) -> Callable[...
     if not callable(found):
         raise UsageError(f"{path} in {source} is {kind_of(found)}, not a function.")
     return found.apply if isinstance(found, type) and issubclass(found, torch.autograd.Function) else found
+
+
+def module_function(kind: Any, fields: Collection[str], dtype: str, **how: Any) -> ModuleClass:
+    """Makes a function of a module's class, whose constructor may name these fields."""
+    try:
+        return ModuleClass(kind, fields, dtype, **how)
+    except TypeError as error:
+        raise UsageError(f"{error}.") from error

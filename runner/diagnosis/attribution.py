@@ -59,7 +59,8 @@ class Attribution:
         return torch.equal(after, before)
 
     def _try(self, conditions: Conditions, harness: KernelHarness | None = None) -> Verdict:
-        self._results = (harness or self.harness).call(conditions, self.inputs.probe.check, rules=False).results
+        harness = harness or self.harness
+        self._results = harness.call(conditions, self.inputs.probe.check, rules=False, same_draws=True).results
         return self.harness.master.judge(self._results)
 
     def _flaky(self, verdict: Verdict) -> Finding:

@@ -45,7 +45,10 @@ def describe(check: str, verdict: Verdict, inputs: InputSet, circumstance: str, 
     """
     assert inputs.answer is not None
     part, axes = inputs.answer.part_with_fault(), inputs.result_specs()[verdict.name].axes
-    expected, rows = part.expected[verdict.name], part.rows if verdict.name in part.rows.names else None
+    expected, rows = (
+        verdict.expected or part.expected[verdict.name],
+        part.rows if verdict.name in part.rows.names else None,
+    )
     verdict = replace(verdict, actual=part.rows.of(verdict.name, verdict.actual))
     rank = verdict.actual.dim()
     axes = axes or USUAL_AXES.get(rank) or tuple(f"axis-{number} position" for number in range(rank))

@@ -73,7 +73,7 @@ def systematic_fault(master: MasterInputs, results: Tensors, is_thorough: bool =
         if each.result not in results:
             continue
         actual, expected = part.rows.of(each.result, results[each.result]), part.expected[each.result]
-        amount, chance = along(actual, each.values, expected)
+        amount, chance = along(expected.without_waived_error(actual), each.values, expected)
         chance = 0.0 if each.includes_chance else chance
         if abs(amount) > each.allowed + chance:
             left, whole = (distance(actual, expected.value + times * each.values, expected) for times in (amount, 0))

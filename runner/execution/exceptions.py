@@ -1,7 +1,9 @@
 """The status and the reason that an exception gives a job."""
 
+import linecache
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 from runner.core.backend import Fault, decode_fault
@@ -18,6 +20,7 @@ from runner.core.errors import (
 from runner.core.job import Job
 from runner.core.record import INCONCLUSIVE, Record, Unstored, fail
 from runner.standalone.backward_call import NoBackward
+from runner.standalone.declining import is_general
 
 
 def record_exception(job: Job, record: Record, error: BaseException, note: dict[str, Any]) -> None:
@@ -52,14 +55,25 @@ def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str,
     if isinstance(error, ReferenceFault) and (fault := _device_fault(job, error)):
         return fault.status, f"{fault.meaning}, {doing}."
     if isinstance(error, ReferenceFault):
-        return "error", f"The fault is in the case, not the kernel: {first_line(error)}."
+        return "error", f"The fault is in the case, not the kernel: {first_line(error)}{_place_of(error.__cause__)}."
     usual = (
         Fault("oom", f"Out of memory ({describe(error)})")
         if is_out_of_memory(error)
         else Fault("error", describe(error))
     )
     fault = decode_fault(job.backend, str(error)) or usual
-    return fault.status, f"{fault.meaning}, {doing}."
+    return fault.status, f"{fault.meaning}, {doing}{_place_of(error)}."
+
+
+def _place_of(error: BaseException | None) -> str:
+    """Names the last line that is neither ours nor a general library's. A bare `assert` is quoted."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__ if error else None))):
+        module, file = str(frame.f_globals.get("__name__")), Path(frame.f_code.co_filename)
+        if not is_general(module) and module.partition(".")[0] != "backends":
+            shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+            source = "" if str(error) else linecache.getline(str(file), line).strip()
+            return f", at {shown}:{line}" + (f" (`{source}`)" if source else "")
+    return ""
 
 
 def _device_fault(job: Job, error: BaseException) -> Fault | None:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -24,18 +24,19 @@ from runner.execution.admission import admit, baseline_of
 from runner.execution.compile_step import compile_for_chip
 from runner.execution.exceptions import record_exception
 from runner.execution.launches import watching_launches
+from runner.execution.partner import Partner, Pipes
 from runner.execution.plan import check_fits, checking_devices, declared_plan, host_bytes, plan
 from runner.execution.timing_step import time_kernel
 from runner.execution.verdict import has_passed, recording_findings
 from runner.harness.blame import blaming_the_reference
-from runner.harness.kernel_files import adapter_of, load_kernel
+from runner.harness.kernel_files import adapter_of, kernel_of, load_kernel
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.master_inputs import MasterInputs
+from runner.harness.revision_modules import reference_beside
 from runner.numerics.tiles import tiles_within
 from runner.ops.build import build
 from runner.ops.problem import BuildContext, Problem
 from runner.opspec.outline import Outline, outline_of
-from runner.opspec.shape import Shape
 
 # A kernel has leaked if less than this share of the device's first free memory is left after its job.
 KEPT_FREE = 0.8
@@ -54,7 +55,7 @@ class Executor:
     _free_at_first: dict[Backend, int] = field(default_factory=dict)
     _lasting_at_load: object = None
 
-    def run(self, job: Job, shared_answers: Path | None = None) -> Record:
+    def run(self, job: Job, shared_answers: Path | None = None, pipes: Pipes | None = None) -> Record:
         """Takes a job from its shape to its record. Any exception on the way becomes the record's status."""
         if job.task == "plan":
             return self.plan(job)
@@ -78,7 +79,8 @@ class Executor:
                 torch.manual_seed(job.seed % 2**63)
                 run_checks(checker)  # for each call: draw, call between guards, judge, and explain if wrong
                 if has_passed(checker, record) and terms.is_timed:
-                    time_kernel(checker, baseline, record)
+                    with closing(Partner(pipes)) if pipes else nullcontext() as partner:
+                        time_kernel(checker, baseline, record, partner)
             if backend.device != "cpu":  # with the flags as the kernel has set them
                 record.env |= checker.harness.run(backend.describe)
         return record
@@ -128,27 +130,30 @@ class Executor:
                 self._free_at_first[backend] = backend.free_memory()
         return self._backends[ref]
 
-    def build(self, job: Job, shape: Shape | None = None) -> Problem:
-        """Builds the job's problem, at its own shape unless another is given."""
+    def build(self, job: Job, fixed_weights: tuple[str, ...] = ()) -> Problem:
         toolchain_of(job)  # it starts before the reference's file can import a kernel
         context = BuildContext(
             seed=job.seed,
             grad=job.grad,
             without_data=job.task == "plan",
             may_window=job.is_trial and job.task != "plan",
+            fixed_weights=fixed_weights,
             reserve=partial(self._reserve, job),
             step=partial(blaming_the_reference, self.crash_context),
         )
-        problem = build(shape or job.shape, context)
+        with reference_beside(job) as shape:
+            problem = build(shape, context)
         self.crash_context.note(doing="while loading the kernel", checking=False)
         return problem
 
     def load(self, job: Job, problem: Problem) -> tuple[Problem, Kernel]:
-        """Loads the job's kernel. It gives another problem only if a benchmark fits its reference to that kernel."""
+        """Loads the job's kernel. It gives another problem only if the kernel lacks some of the reference's weights."""
         kernel = load_kernel(job, problem, adapter_of(job, problem))
         self._start(kernel)
-        fitted = problem.benchmark.shape_for(kernel)
-        return self.build(job, fitted) if fitted else problem, kernel
+        if lacking := tuple(name for name in problem.calling.weights if name not in kernel.names):
+            problem = self.build(job, lacking)
+            kernel = kernel_of(kernel.function, job, problem)
+        return problem, kernel
 
     @property
     def holds_device(self) -> bool:

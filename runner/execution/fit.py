@@ -20,9 +20,8 @@ def fitted(executor: Executor, job: Job) -> dict[str, object] | None:
         return resolve_name(fitter)(job.shape, limit)
 
     def fits(shape: Shape) -> bool:
-        return (
-            declared_bytes(shape) <= limit and total_bytes(executor.build(as_plan, shape).layout.whole_tensors) <= limit
-        )
+        at_shape = replace(as_plan, case=replace(job.case, shape=shape))
+        return declared_bytes(shape) <= limit and total_bytes(executor.build(at_shape).layout.whole_tensors) <= limit
 
     shape: Shape | None = job.shape
     with suppress(ReferenceFault, NotImplementedError):  # the job itself will report that

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from runner.core.backend import Backend
-from runner.core.checks import PADDINGS
+from runner.core.checks import BROADCAST, PADDINGS
 from runner.harness import input_memory
 from runner.harness.buffers import PAGE, allocate
 from runner.harness.guarded_tensor import (
@@ -19,6 +19,7 @@ from runner.harness.guarded_tensor import (
     fill_bytes,
     poison_elements,
 )
+from runner.harness.input_set import InputSet
 from runner.harness.master_inputs import MasterInputs
 from runner.numerics.bits import bits
 from runner.numerics.formats import ITEM_BYTES
@@ -31,6 +32,13 @@ from runner.opspec.tensors import TensorSpec, Window
 #   poisoned_output: None, or "allocations"             those of a backward pass: see BackwardCall
 Conditions = Mapping[str, Any]
 SIDES = ("before", "after")
+
+
+def strides_for(name: str, conditions: Conditions, inputs: InputSet) -> str | None:
+    """Gives the kind of view that a tensor gets in a call. A module's weights are its own, and are no views."""
+    kind = conditions.get("strides")
+    is_plain = name in inputs.problem.calling.weights or (kind == BROADCAST and name not in inputs.broadcast)
+    return None if is_plain else kind
 
 
 class Arguments:
@@ -104,11 +112,13 @@ class Arguments:
         if any(name not in specs or specs[name].nbytes != len(lent) for name, lent in memory.lent.items()):
             memory.take_back()
         for name, spec in specs.items():
+            guarded = self.tensors[name]
             tensors[name] = self._arrange(
-                self.tensors[name], spec, conditions.get("strides"), self.poison, windows.get(name, ())
+                guarded, spec, strides_for(name, conditions, inputs), self.poison, windows.get(name, ())
             )
             if name not in memory.lent or self.live(name).data_ptr() != memory.lent[name].data_ptr():
-                bits(self.live(name).data if unchanged else self.live(name)).copy_(bits(self.master.for_kernel(name)))
+                values = guarded.stored(self.master.for_kernel(name))
+                bits(guarded.live.data if unchanged else guarded.live).copy_(bits(values))
             elif not unchanged:
                 torch.autograd.graph.increment_version(self.live(name))
         if "poisoned_output" in conditions:
@@ -119,7 +129,7 @@ class Arguments:
             tensors[name] = self._arrange(
                 self.tensors[name],
                 inputs.whole_result_specs()[name],
-                conditions.get("strides"),
+                strides_for(name, conditions, inputs),
                 CANARY,
                 windows.get(name, ()),
             )

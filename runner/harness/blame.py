@@ -9,6 +9,8 @@ from runner.core.openmp_waiting import WAITING
 from runner.numerics.derived import RandomReference
 from runner.standalone.backward_call import NoBackward
 
+RANDOM_ADVICE = "if it is meant to draw from torch's generators, give the case `random: true`"
+
 
 @contextmanager
 def blaming_the_reference(context: CrashContext, doing: str) -> Iterator[None]:
@@ -18,7 +20,7 @@ def blaming_the_reference(context: CrashContext, doing: str) -> Iterator[None]:
     try:
         yield
     except RandomReference as error:
-        raise ReferenceFault(f"the reference is random or keeps state: {error}") from error
+        raise ReferenceFault(f"the reference is random or keeps state: {error}; {RANDOM_ADVICE}") from error
     except (Exception, SystemExit) as error:
         if isinstance(error, ReferenceFault | NoBackward | Unavailable | TooBig) or is_out_of_memory(error):
             raise

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from runner.core.checks import STRIDES
+from runner.core.checks import BROADCAST, STRIDES
 from runner.harness.buffers import Buffer, holds_only
 from runner.numerics.bits import INTEGERS, bits
 from runner.ops.draw import torch_dtype
@@ -20,6 +20,7 @@ FINITE_POISON = 0x7B
 # Around what a kernel writes: a tiny number, because adding to NaN would leave no mark.
 CANARY = 0xA5
 BYTES_AT_A_TIME = 2**28
+FIRST_ROW: Window = ((0, 1),)
 
 _memcmp = ctypes.CDLL(None).memcmp  # a tenth of the time that torch takes for a small tensor
 _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
@@ -60,8 +61,15 @@ def strides_of(dims: tuple[int, ...], strides: str | None, salt: int) -> tuple[t
     for axis in reversed(order):
         result[axis] = step
         step, gap = step * max(1, dims[axis]) + gap, 0
-    span = 1 + sum((size - 1) * stride for size, stride in zip(dims, result, strict=True))
+    if strides == BROADCAST:
+        result[0] = 0
+    span = offset_of(strides) + 1 + sum((size - 1) * stride for size, stride in zip(dims, result, strict=True))
     return tuple(result), span if math.prod(dims) else 0
+
+
+def offset_of(strides: str | None) -> int:
+    """Counts the elements before the first of a view."""
+    return int(strides == "unaligned")
 
 
 def capacity(spec: TensorSpec, strided: bool, salt: int) -> int:
@@ -93,8 +101,9 @@ class GuardedTensor:
             self.buffer.place(span * dtype.itemsize, guard)
             self._window = self.buffer.window()
             self._flat = self._window.view(dtype) if span else self._window.new_empty(0, dtype=dtype)
-            self.tensor = self._flat.as_strided(spec.dims, steps).detach()
-            self.live = live_part(self.tensor.detach(), window)
+            self.tensor = self._flat[offset_of(strides) :].as_strided(spec.dims, steps).detach()
+            self._part = FIRST_ROW if strides == BROADCAST else ()
+            self.live = live_part(self.tensor.detach(), window or self._part)
             self._form = self._current_form()
             self._sides = dict(self.buffer.surroundings())
         if self._fills != fills:
@@ -105,6 +114,10 @@ class GuardedTensor:
             self._window.fill_(fills["after"])
         return self.tensor
 
+    def stored(self, values: Tensor) -> Tensor:
+        """Gives as much of an input's values as its memory holds."""
+        return live_part(values, self._part)
+
     def reshaped(self) -> bool:
         """Whether the kernel changed the tensor's sizes, strides or address."""
         if self._current_form() == self._form:
@@ -113,9 +126,9 @@ class GuardedTensor:
         return True
 
     def differs_from(self, original: Tensor) -> bool:
-        if not original.numel():
+        if not (original := self.stored(original)).numel():
             return False
-        if not (self.tensor.is_contiguous() and self.live.is_contiguous()):
+        if self._has_gaps() or not (self.tensor.is_contiguous() and self.live.is_contiguous()):
             return not torch.equal(bits(self.live.to(original.device)), bits(original))
         if original.is_cpu and self.live.is_cpu and original.is_contiguous() and original.nbytes <= BYTES_AT_A_TIME:
             return bool(_memcmp(self.live.data_ptr(), original.data_ptr(), original.nbytes))

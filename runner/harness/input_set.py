@@ -22,6 +22,7 @@ class InputSet:
     negated: bool = False
     limit: float | None = None  # on the size of inputs and logits
     redraw: int = 0  # gives other values, and leaves the same what the op varies between draws
+    broadcast: tuple[str, ...] = ()  # the inputs that repeat their first row
 
     answer: Answer | None = None
     observed_results: Specs = field(default_factory=dict)  # their sizes may depend on the values
@@ -38,17 +39,24 @@ class InputSet:
     def changed(self, **changes: Any) -> "InputSet":
         """Gives a set with other values, about which nothing is known yet."""
         same = InputSet(self.problem, self.probe, self.number, self.arithmetic, self.negated, self.limit, self.redraw)
-        return replace(same, **changes)
+        return replace(replace(same, broadcast=self.broadcast), **changes)
 
     def key(self) -> str:
         """Names all that the values and their budgets depend on, beside the job's seed and waivers."""
         problem = self.problem
         tensors = problem.shape, list(problem.layout.inputs), problem.layout.windows
-        return repr((tensors, self.probe, self.number, self.arithmetic, self.negated, self.limit, self.redraw))
+        return repr(
+            (tensors, self.probe, self.number, self.arithmetic, self.negated, self.limit, self.redraw, self.broadcast)
+        )
 
     def recipe(self) -> dict[str, Any]:
         """Gives plain data from which the same values can be drawn again."""
-        return {"probe": self.probe.key(), "number": self.number, "negated": self.negated}
+        return {
+            "probe": self.probe.key(),
+            "number": self.number,
+            "negated": self.negated,
+            "broadcast": [*self.broadcast],
+        }
 
     def result_specs(self) -> Specs:
         return self.problem.layout.results | self.observed_results

@@ -18,11 +18,13 @@ from runner.core.errors import UsageError
 from runner.core.job import Job
 from runner.core.kernel import Kernel, Traits
 from runner.core.process_state import AT_IMPORT
-from runner.core.users_code import find_function
+from runner.core.users_code import find_function, module_function
 from runner.harness.revision_modules import modules_of
+from runner.harness.weight_matching import match_weights
 from runner.ops.problem import Adapter, Problem
 from runner.opspec.outline import Outline
 from runner.standalone.importing import import_source
+from runner.standalone.module_class import is_module_class
 
 _NOT_USERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep)
 _users_modules: dict[str, dict[str, ModuleType]] = {}  # what each source brought in
@@ -46,15 +48,32 @@ def load_kernel(job: Job, outline: Outline, adapter: Adapter | None = None) -> K
                 is_bundled, source = ref.builtin and not ref.is_reference, _source(job)
                 module = importlib.import_module(source) if is_bundled else _import_users(source, package)
                 function = find_function(str(ref.target), module)
-        if ref.is_reference and ref.name == "compiled":
-            function = _compiled(function)
-        return Kernel(function, job, outline, backend.immutable)
+            compiles = ref.is_reference and ref.name == "compiled"
+            if is_module_class(function):
+                fields, device = [*job.options, *outline.calling.arguments], _device_of(job)
+                function = module_function(function, fields, job.shape.dtype, device=device, compiles=compiles)
+            elif compiles:
+                function = _compiled(function)
+        return kernel_of(function, job, outline)
+
+
+def kernel_of(function: Callable[..., Any], job: Job, outline: Outline) -> Kernel:
+    """Fits a function that has been loaded to a problem."""
+    # Where only the kernel's signature is asked for, the problem is not built, and no module need be.
+    without_data = job.task == "plan" or not isinstance(outline, Problem)
+    with AT_IMPORT.active():
+        weights = match_weights(function, outline, job.options, without_data)
+    return Kernel(function, job, outline, load_backend(job.backend).immutable, weights)
 
 
 def adapter_of(job: Job, problem: Problem) -> Adapter | None:
     if job.kernel.error:  # its file cannot be read, as `load_kernel` will say
         return None
-    return problem.benchmark.adapter(job, "cpu" if job.task == "plan" else load_backend(job.backend).device)
+    return problem.benchmark.adapter(job, _device_of(job))
+
+
+def _device_of(job: Job) -> str:
+    return "cpu" if job.task == "plan" else load_backend(job.backend).device
 
 
 def _adapted(adapter: Adapter, source: str) -> Callable[..., Any]:

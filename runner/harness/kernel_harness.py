@@ -21,11 +21,14 @@ from runner.harness.guarded_tensor import GuardedTensor, live_part
 from runner.harness.master_inputs import MasterInputs
 from runner.harness.results import checked, overwrote, store_fault, with_zero_gradients
 from runner.harness.revision_modules import modules_of
+from runner.numerics.random.drawing import GeneratorStates, generator_states, restore_generators
 from runner.ops.draw import Tensors
 from runner.standalone.allocations import poisoned_allocations
 from runner.standalone.backward_call import BackwardCall, Passes
 
 TUNING = "in the call that tunes it, where a kernel that works in place needs restore_value or reset_to_zero"
+# Each call of a random op gets the next seed, as in a training loop. It fits 32 bits.
+SEEDS_IN_JOB, LARGEST_SEED = 10_007, 2**30
 
 
 @dataclass
@@ -58,6 +61,8 @@ class KernelHarness:
         self._with_prepare_s: list[float] = []  # of each call
         self.toolchain = backend.toolchain if kernel.is_interpreted(backend) else Toolchain()
         self._log = CallLog()  # of the last call
+        self.seed = master.terms.seed * SEEDS_IN_JOB % LARGEST_SEED  # of the last call, for a random op
+        self._generators: GeneratorStates = []
 
     @property
     def build_s(self) -> float:
@@ -75,8 +80,16 @@ class KernelHarness:
     def with_new_buffers(self) -> "KernelHarness":
         return KernelHarness(self.master, self.backend, self.kernel, self.master.terms.precision)
 
-    def call(self, conditions: Conditions, check: str, rules: bool = True) -> Outcome:
-        """Calls the kernel once on the current values. `check` is the one that a crash would be reported under."""
+    def call(self, conditions: Conditions, check: str, rules: bool = True, same_draws: bool = False) -> Outcome:
+        """Calls the kernel once on the current values. `check` is the one that a crash would be reported under.
+
+        With `same_draws`, a random op gets the seed and torch's generators as the last call did.
+        """
+        if same_draws:
+            self.seed -= 1
+            restore_generators(self._generators)
+        elif self.master.current.answer and self.master.answer.is_random:
+            self._generators = generator_states()
         offered, before_prepare = self._offer(conditions, check), monotonic()
         # Unaligned or halved tensors would cost a compiler's run each, and are not what the user asked about.
         is_for_chip = check != "resize" and "guard_pages" not in conditions
@@ -127,6 +140,8 @@ class KernelHarness:
     def _bound(self, offered: dict[str, Any], conditions: Conditions, timing: bool) -> Callable[[], Any]:
         if self._both_passes and not timing and "no_grad" not in conditions:
             other = self.arguments.for_other_call(self.other_inputs) if "shared_state" in conditions else None
+            if other and (name := self.master.problem.calling.seed):
+                other.setdefault(name, LARGEST_SEED + self.seed)
             return partial(self._both_passes, offered, conditions, other)
         arguments = self.kernel.arguments(
             offered, None if timing or self.backend.immutable else self.arguments.guard_prepared
@@ -216,8 +231,12 @@ class KernelHarness:
 
     def _offer(self, conditions: Conditions, check: str, unchanged: bool = False) -> dict[str, Any]:
         WAITING.adapt()
+        seeds, self.seed = {}, self.seed + 1
+        if name := self.master.problem.calling.seed:
+            seeds[name] = self.seed
+            self.master.put_seed(name, self.seed)
         tensors = self.arguments.upload(conditions, unchanged)
-        offered = {**self._options, **self.master.current.problem.calling.arguments, **tensors}
+        offered = {**self._options, **self.master.current.problem.calling.arguments, **seeds, **tensors}
         self.backend.synchronize()
         self._note_call(conditions, check)
         return offered
@@ -230,6 +249,7 @@ class KernelHarness:
             "conditions": {name: each if isinstance(each, str) else None for name, each in conditions.items()},
         }
         doing = f"in the kernel, during the {check} check"
+        doing += ", with poison in its unused indices" if self.master.has_poisoned_indices else ""
         self.master.context.note(doing=doing, check=check, call=self.last_call, checking=False)
         self.arguments.note_regions()
 

@@ -26,6 +26,7 @@ from runner.ops.problem import AnswerFor, Problem, Store
 
 # Its product with any ordinary value is still finite in float32.
 HUGE_PADDING = 1e18
+HUGE_INDEX, INDEX_DTYPES = 2**30, (torch.int32, torch.int64)
 
 
 class MasterInputs:
@@ -83,6 +84,8 @@ class MasterInputs:
             masks = rules.padding(self.tensors)
         self._padding = {name: mask.nonzero(as_tuple=True) for name, mask in masks.items() if mask.any()}
         self.pad(None)
+        for name in inputs.broadcast:
+            bits(self.tensors[name])[1:] = bits(self.tensors[name])[:1]
         if inputs.negated:
             self._negate_tensors()
 
@@ -105,16 +108,34 @@ class MasterInputs:
     def padded(self) -> bool:
         return bool(self._padding)
 
+    @property
+    def has_poisoned_indices(self) -> bool:
+        return bool(self._padded_for) and any(self.tensors[name].dtype in INDEX_DTYPES for name in self._padding)
+
+    def can_be_broadcast(self) -> list[str]:
+        """Lists the float inputs whose rows could all be one row."""
+        calling = self.problem.calling
+        others = {*self._padding, *self.problem.layout.windows, *calling.weights, *calling.upstream.values()}
+        rows = [name for name, tensor in self.tensors.items() if tensor.dim() > 1 and len(tensor) > 1]
+        return [name for name in rows if self.tensors[name].is_floating_point() and name not in others]
+
     def pad(self, check: str | None) -> None:
         """Puts what the check calls for, or else zeros, in the slots that hold nothing."""
         self._padded_for, problem = check, self.current.problem
         for name, tensor in self.memory.current_copies(problem.layout, self._padding):
             if not tensor.is_floating_point():
-                tensor[self._padding[name]] = problem.inputs.packed_padding[check] if check else 0
+                poison = problem.inputs.packed_padding or _integer_poison(tensor)
+                tensor[self._padding[name]] = poison[check] if check else 0
                 continue
             huge = min(torch.finfo(tensor.dtype).max, HUGE_PADDING)
             value = {None: 0.0, "nan_padding": math.nan, "huge_padding": huge}[check]
             bits(tensor)[self._padding[name]] = int(bits(torch.tensor([value]).to(tensor.dtype)))
+
+    def put_seed(self, name: str, seed: int) -> None:
+        """Stores it, if the seed is a tensor. One that has a seed for each row gets different ones."""
+        for _, tensor in self.memory.current_copies(self.current.problem.layout, self.tensors.keys() & {name}):
+            seeds = (seed * tensor.numel() + torch.arange(tensor.numel())) % (2**31 - 1)
+            tensor.copy_(seeds.view(tensor.shape))
 
     def for_kernel(self, name: str) -> Tensor:
         """Gives an input's live part as the kernel must see it."""
@@ -162,6 +183,7 @@ class MasterInputs:
         """Runs a reference on these tensors, or else on the current ones."""
         with self.running_the_op("while computing the reference"):
             answer = answer_for(tensors or self.tensors, self.current.arithmetic, self._reference_device)
+        answer.widen_to(self.current.arithmetic.rtol_for)
         answer.connect(partial(self._borrowed, tensors), None, self._note_progress)
         return answer
 
@@ -215,11 +237,15 @@ class MasterInputs:
     @contextmanager
     def _borrowed(self, tensors: Tensors | None = None) -> Iterator[Tensors]:
         with nullcontext() if self._is_borrowed else self.running_the_op("while computing the reference"):
-            was_borrowed, self._is_borrowed = self._is_borrowed, True
+            was_borrowed, self._is_borrowed, poison = self._is_borrowed, True, self._padded_for
             try:
+                if poison:  # a reference may well read what is unused, and then mask it
+                    self.pad(None)
                 yield tensors or self.tensors
             finally:
                 self._is_borrowed = was_borrowed
+                if poison:
+                    self.pad(poison)
 
     def _negate_tensors(self) -> None:
         problem = self.current.problem
@@ -228,6 +254,14 @@ class MasterInputs:
         for name, tensor in self.memory.current_copies(problem.layout, negated):
             words = bits(tensor)
             words.bitwise_xor_(bits(packed[name]).to(words.device) if name in packed else torch.iinfo(words.dtype).min)
+
+
+def _integer_poison(tensor: Tensor) -> dict[str, int]:
+    """As an index, neither points at anything."""
+    if tensor.dtype == torch.bool:
+        return {"nan_padding": True, "huge_padding": True}
+    limits = torch.iinfo(tensor.dtype)
+    return {"nan_padding": -1 if limits.min else limits.max, "huge_padding": min(limits.max, HUGE_INDEX)}
 
 
 def _scale_down(tensor: Tensor, limit: float) -> None:

@@ -1,15 +1,20 @@
-"""Lets a kernel and its earlier revision live in one process, each with its own modules of the same names."""
+"""Has a kernel's earlier revision use its own modules and libraries, and never today's of the same names."""
 
 import os
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from runner.core.job import KernelRef
+import psutil
+
+from runner.core.host import cache_folder
+from runner.core.job import Job, KernelRef
+from runner.opspec.shape import Shape
 
 OURS = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in ("runner", "backends"))
 _LIBRARIES = tuple(os.path.realpath(sysconfig.get_path(name)) + os.sep for name in ("stdlib", "purelib", "platlib"))
@@ -23,7 +28,42 @@ def modules_of(kernel: KernelRef) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _in_revision(root: str, copy: str) -> Iterator[None]:
+def reference_beside(job: Job) -> Iterator[Shape]:
+    """Gives the shape to build. A revision takes its own reference where today's could load today's extension."""
+    root, copy = job.kernel.revision or ("", "")
+
+    def moved(target: str) -> str:
+        source, _, function = target.rpartition(":")
+        if not root or not _is_in(source, root):
+            return target
+        old = Path(copy, os.path.relpath(_real(source), _real(root)))
+        is_beside = job.build or str(job.kernel.target).startswith(f"{old}:")
+        is_there = old.is_file() and function.partition(".")[0].encode() in old.read_bytes()
+        return f"{old}:{function}" if is_beside and is_there else target
+
+    op = job.shape.op
+    if not root or (code := op.code.with_functions(moved)) == op.code:
+        yield job.shape
+        return
+    with _in_revision(root, copy, is_strict=False):
+        yield Shape(replace(op, code=code), job.shape.values)
+
+
+def check_libraries(kernel: KernelRef) -> None:
+    """Refuses a process that holds a compiled library of today's, which the earlier revision may be calling."""
+    root, copy = kernel.revision or ("", "")
+    own = {file.name for file in Path(copy).rglob("*.so")}
+    # The copy lies in the first. What is built while it runs goes into one of these.
+    caches = [str(cache_folder()), *map(os.environ.get, ("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR"))]
+    for path in (each.path for each in psutil.Process().memory_maps() if each.path.endswith(".so")):
+        if not any(_is_in(path, folder) for folder in caches if folder) and (
+            _is_in(path, root) or Path(path).name in own
+        ):
+            raise ImportError(f"it loads {path}, which was not built from that revision: give build=COMMAND")
+
+
+@contextmanager
+def _in_revision(root: str, copy: str, is_strict: bool = True) -> Iterator[None]:
     search_path, current = list(sys.path), _taken_from(root)
     folders = [_real(folder) for folder in (*search_path, os.getcwd()) if _is_in(folder or os.getcwd(), root)]
     sys.path[:0] = [str(Path(copy, os.path.relpath(folder, _real(root)))) for folder in folders]
@@ -36,7 +76,7 @@ def _in_revision(root: str, copy: str) -> Iterator[None]:
         strays = _taken_from(root)
         sys.modules.update(current)
         sys.path[:] = search_path
-    if strays:
+    if strays and is_strict:
         raise ImportError(f"the baseline imports {min(strays)}, which that revision does not have")
 
 

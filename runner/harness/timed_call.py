@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from runner.core.backend import Call, Stopwatch
+from runner.core.backend import Stopwatch
 from runner.harness.kernel_harness import KernelHarness
 
 LONGEST_WARMED_MS = 100.0
@@ -29,15 +29,21 @@ class TimedCall:
         if self._originals and self.harness.backend.immutable:
             self.call = self.harness.bind()
 
-    def captured(self, calls: int) -> Call:
-        """A replay of so many calls in a row."""
+    def one_call_ms(self) -> float:
+        return self.harness.run(partial(self.harness.backend.time_ms, self.call, 1))
+
+    def capture(self, calls: int) -> None:
+        """Records a graph of so many calls in a row."""
 
         def several() -> Any:
             for _ in range(calls - 1):
                 self.call()
             return self.call()
 
-        return self.harness.run(partial(self.harness.backend.capture, several))
+        self._graph = self.harness.run(partial(self.harness.backend.capture, several)), calls
+
+    def use_graph(self) -> None:
+        self.call, self.calls_in_one = self._graph
 
     def stopwatch(self, cache: str, by_profiler: bool = False) -> Stopwatch:
         """Inputs that the kernel updates are restored before each call, outside the timed region."""
@@ -55,7 +61,7 @@ class TimedCall:
         def totals_ms(repeats: int, count: int) -> list[float]:
             nonlocal last_ms
             with self.harness.state.active():
-                # Changing to a revision's modules and back empties the host's caches, which slows the next call.
+                # The other revision's turn has emptied the host's caches, which slows the next call.
                 if has_revision and last_ms < LONGEST_WARMED_MS:
                     one_ms()
                 if self.needs_restoring():

@@ -29,7 +29,7 @@ class Vetting:
         declared, expected = inputs.problem.layout.results, answer.first_part.expected
         if inputs.problem.reference.has_work:
             _refuse_empty_check(inputs, answer)
-        if inputs.number == 0 and inputs.probe.check == "random" and not inputs.redraw:
+        if inputs.number == 0 and inputs.probe.check == "random" and not (inputs.redraw or inputs.broadcast):
             self.unexamined_plain = inputs
         sizes = {name: tuple(shape) for name, shape in answer.result_shapes().items()}
         if changed := sizes.keys() - declared.keys():

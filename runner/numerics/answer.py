@@ -19,12 +19,17 @@ Share = Callable[[object, Callable[[], dict[str, Expected]]], dict[str, Expected
 
 
 class DistributionTest(Protocol):
+    remark: str | None  # on what the job cannot see
+
     def wants_more(self) -> bool: ...
 
     def add(self, results: Tensors) -> None: ...
 
-    def fault(self) -> tuple[str, str] | None:
-        """Says what is wrong with the draws so far, and by how much."""
+    def are_alike(self, one: Tensors, other: Tensors) -> bool:
+        """Tells whether two results come from the same draws."""
+
+    def fault(self) -> str | None:
+        """Says what is wrong with the draws so far."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,17 @@ class Answer:
     """Values with fixed budgets."""
 
     can_be_scripted = True  # whether `expected` alone can judge, as it must in a repro script
+    is_random = False  # whether a right kernel's results change from call to call
 
     def __init__(self, expected: dict[str, Expected]) -> None:
         self.expected = expected
 
     def connect(self, inputs: BorrowInputs, share: Share | None, progress: Callable[[str], None]) -> None:
         """Tells it where its inputs are from now on, how to share work with other jobs, and how to show progress."""
+
+    def widen_to(self, rtol_for: Callable[[str], float]) -> None:
+        """Applies `rtol=` to the budgets that are fixed. A derived budget has it from its arithmetic."""
+        self.expected = {name: each.widened(rtol_for(name)) for name, each in self.expected.items()}
 
     def judge(self, results: Tensors) -> Verdict:
         return judge(results, self.expected)

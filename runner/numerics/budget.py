@@ -45,6 +45,7 @@ class Expected:
     # already includes what the elements of a row have in common.
     rms: float | None = None
     remark: str | None = None  # on why the budget is as it is, for the diagnosis of a kernel that fails it
+    rtol: float = 0.0  # to which the user has had the budget widened
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Expected":
         judged = None if self.judged is None else change(self.judged)
@@ -57,6 +58,24 @@ class Expected:
         """True where a finite result can be wrong, and the right one is not NaN."""
         known = ~self.value.isnan() & ~(self.budget.isinf() & self.value.isfinite())
         return known if self.judged is None else known & self.judged
+
+    def widened(self, rtol: float) -> "Expected":
+        """Lets each float be off by that share of itself or of its row's RMS. Below 1, zeros still fail."""
+        if not rtol or not self.value.is_floating_point():
+            return self
+        own = replace(self, rtol=rtol)
+        return replace(own, budget=self.budget.maximum(own._waived_error().float()))
+
+    def without_waived_error(self, actual: Tensor) -> Tensor:
+        """Leaves the part of each error that `rtol` does not cover, for the tests of a whole result."""
+        if not self.rtol:
+            return actual
+        waived = self._waived_error()
+        return actual.double() - (actual.double() - self.value).nan_to_num_(0, 0, 0).clamp_(-waived, waived)
+
+    def _waived_error(self) -> Tensor:
+        sizes = self.value.double().nan_to_num(0, 0, 0).abs_()
+        return self.rtol * sizes.maximum(sizes.square().mean(-1, keepdim=True).sqrt_())
 
     @classmethod
     def unjudged(cls, dims: Sequence[int], value: float, gain: float | None = None) -> "Expected":

@@ -45,6 +45,9 @@ class DerivedAnswer(Answer):
     def connect(self, inputs: BorrowInputs, share: Share | None, progress: Callable[[str], None]) -> None:
         self._inputs, self._share = inputs, share
 
+    def widen_to(self, rtol_for: Callable[[str], float]) -> None:
+        self._fixed = {name: each.widened(rtol_for(name)) for name, each in self._fixed.items()}
+
     @cached_property
     def expected(self) -> dict[str, Expected]:  # type: ignore[override]
         def for_others() -> dict[str, Expected]:

@@ -79,6 +79,7 @@ class Arithmetic:
     exp_error: float = 0.0  # relative, on a device whose functions are less exact than float32
     log_error: float = 0.0
     transforms: bool = False  # whether a convolution may go through Winograd's or Fourier's transform
+    rtol: tuple[tuple[str, float], ...] = ()  # the user's waiver for each result, and under "" for all others
 
     @classmethod
     def of(
@@ -103,6 +104,9 @@ class Arithmetic:
             exp_error=function_errors[0] * 2 * FLOAT32.unit_roundoff,
             log_error=function_errors[1] * 2 * FLOAT32.unit_roundoff,
         )
+
+    def rtol_for(self, result: str) -> float:
+        return dict(self.rtol).get(result, dict(self.rtol).get("", 0.0))
 
     def for_result(self, dtype: str) -> "Arithmetic":
         """For a result that is stored in a dtype of its own."""

@@ -25,6 +25,7 @@ class Verdict:
     name: str
     actual: Tensor
     shares: dict[str, float]  # for each result, its largest error divided by the budget
+    expected: Expected | None = None  # of that result, if its answer expects another after each call
 
     @property
     def share(self) -> float:
@@ -96,7 +97,7 @@ def common_factor(actual: Tensor, expected: Expected) -> tuple[float, float]:
 def overall_figures(actual: Tensor, expected: Expected) -> OverallFigures:
     sums = actual.new_zeros(5, dtype=torch.float64)
     for found, part in _parts(actual, expected):
-        sums += overall_sums(found, part.value, part.budget, part.judged)
+        sums += overall_sums(part.without_waived_error(found), part.value, part.budget, part.judged)
     return OverallFigures(*gain_and_rms(sums, by_rows=expected.rms is None))
 
 
@@ -133,7 +134,7 @@ def error_sums(actual: Tensor, expected: Expected) -> ErrorSums:
 def relative_error(actual: Tensor, expected: Expected) -> float:
     """Measures the error's norm against the result's, over the elements that are finite and have one right value."""
     sums = actual.new_zeros(2, dtype=torch.float64)
-    for _, value, error in _comparable_parts(actual, expected):
+    for _, value, error in _comparable_parts(expected.without_waived_error(actual), expected):
         sums += torch.stack([error.nan_to_num_(0, 0, 0) @ error, value @ value])
     return math.sqrt(_ratio(*sums.tolist()))
 

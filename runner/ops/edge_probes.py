@@ -1,6 +1,7 @@
 """Probes for a large case. Each changes only a few rows at both ends, where a tail or a first tile goes wrong."""
 
 import itertools
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -23,12 +24,12 @@ MOST_ELEMENTS_TO_ZERO = 2**24
 
 
 class EdgeProbes:
-    def __init__(self, reference: Recorded, plain: Probed, cut: Cut | None) -> None:
+    def __init__(self, reference: Recorded, plain: Probed, cut: Cut | None, weights: Collection[str]) -> None:
         """It tries each probe on some rows of the plain draw, and keeps none of them."""
         self.bounds, self._reference = plain.bounds, reference
         self._cut, self._takes_any_rows = cut, True
         if not cut or not cut.inputs & plain.bounds.keys():
-            self._cut = self._any_slice(plain)
+            self._cut = self._any_slice(plain, weights)
         elif not self._results_on(self._rows(plain, 0).tensors):
             self._takes_any_rows = False
         rows, self._of_steps, self._zeroed = self._rows(plain, 0), list[Probe](), list[str]()
@@ -103,9 +104,9 @@ class EdgeProbes:
                 self._cut.axis, self._indices(inputs, place), bits(rows.tensors[name])
             )
 
-    def _any_slice(self, plain: Probed) -> Cut | None:
+    def _any_slice(self, plain: Probed, weights: Collection[str]) -> Cut | None:
         """Rows need not be independent for this. It is enough that the reference takes fewer of them."""
-        for cut in itertools.islice(ways_to_slice(plain.tensors, plain.bounds), MOST_TRIES):
+        for cut in itertools.islice(ways_to_slice(plain.tensors, plain.bounds, weights), MOST_TRIES):
             self._cut = cut
             if cut.inputs & plain.bounds.keys() and self._results_on(self._rows(plain, 0).tensors):
                 return cut

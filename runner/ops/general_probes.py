@@ -20,6 +20,7 @@ Change = Callable[[Tensor, Draw], Tensor]
 SHIFT = 128.0
 # For a sum of one input's values, and for a sum of products.
 ABSORBED_POWERS = (1.0, 0.5)
+ALL_POSITIVE = "when all inputs are positive, so that sums grow"
 ABSORBING = "when all values are positive, and many small terms follow a large one"
 # A blend is made in pieces of this size, which stay in the cache.
 PIECE_ELEMENTS = 2**18
@@ -151,7 +152,7 @@ CHANGES: list[tuple[str, str, Change | None, Change | None]] = [
     ("zeros", "when every third row of the first input is zero", _zero_rows, None),
     ("peaked", "when the last column of the first input is 16 times as large", _peaked, None),
     ("mixed_scales", "when the columns of the first input have very different sizes", _mixed_columns, None),
-    ("long_sum", "when all inputs are positive, so that sums grow", _positive, _positive),
+    ("long_sum", ALL_POSITIVE, _positive, _positive),
     ("needles", "when all but the first and the last column of the first input are tiny", _only_ends, None),
     ("logit_shift", "when 8 is taken from all inputs but the first", None, partial(_shifted, -8)),
 ]

@@ -20,7 +20,6 @@ from runner.numerics.formats import Arithmetic
 from runner.ops.draw import RANDOM, Draw, Probe, Tensors
 from runner.ops.files.hints import Factor, Negation
 from runner.opspec.outline import Outline
-from runner.opspec.shape import Shape
 
 # The indices, along the leading axes, of the rows that an op stores into a cache, and those rows.
 Store = tuple[tuple[Tensor, ...], Tensor]
@@ -125,9 +124,9 @@ class BenchmarkRules:
         """Gives None if the kernel's function is called as it is."""
         return None
 
-    def shape_for(self, kernel: Kernel) -> Shape | None:
-        """Gives the shape to build in its place, if the reference must be fitted to this kernel."""
-        return None
+    def remarks(self, kernel: Kernel) -> list[str]:
+        """Says what the benchmark would hold against this kernel, though our checks do not."""
+        return []
 
     def usual_baseline(self, job: Job) -> KernelRef | None:
         return None
@@ -175,6 +174,7 @@ class BuildContext:
     without_data: bool = False  # whether to try tensors that have no memory first, as for a plan
     counts_costs: bool = True  # if not, only the tensors need be right
     may_window: bool = False  # whether a small part may stand for a huge shape
+    fixed_weights: tuple[str, ...] = ()  # those of a module that are no inputs, as the kernel does not take them
     # Raises TooBig before the op's code first runs, or gives the bytes that the run may allocate.
     reserve: Callable[[Outline], int | None] = lambda outline: None
     # Wraps each run of the op's own code. It takes a phrase such as "while running the reference".

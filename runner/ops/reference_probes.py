@@ -1,6 +1,6 @@
 """All probes for a plain reference: one draw for each in a small case, and shared draws in a large one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 
@@ -22,11 +22,13 @@ class ReferenceProbes:
         reference: Recorded,
         plain: Callable[[], Probed],
         cut: Cut | None,
+        weights: Collection[str],
         special: Sequence[Probe],
         step: Callable[[str], AbstractContextManager[None]],
     ) -> None:
         """`plain` makes a plain draw, and `step` wraps each run of the reference's code."""
         self._reference, self._plain, self._cut, self._special, self._step = reference, plain, cut, special, step
+        self._weights = weights
 
     def __call__(self, arithmetic: Arithmetic, blended: bool) -> list[Probe]:
         if blended:
@@ -49,4 +51,4 @@ class ReferenceProbes:
     def _edges(self) -> EdgeProbes:
         plain = self._plain()
         with self._step("while running the reference"):
-            return EdgeProbes(self._reference, plain, self._cut)
+            return EdgeProbes(self._reference, plain, self._cut, self._weights)

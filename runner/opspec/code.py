@@ -1,6 +1,6 @@
 """An op's code, as the parent process knows it without importing it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -53,6 +53,10 @@ class Code:
     def selection(self, shape: "Shape", case_name: str) -> tuple[str, dict[str, Any]] | None:
         """Gives the value of +case= and the changes to it that select this shape, if no case file can."""
         return None
+
+    def with_functions(self, moved: Callable[[str], str]) -> "Code":
+        """Gives the same code, with each of the user's file.py:function as `moved` has it."""
+        return self
 
     def own_kernels(self) -> dict[str, str]:
         """Gives the kernels that come with the code, by name."""

@@ -1,6 +1,6 @@
 """The part of a problem that is plain data: its tensors, its costs, and how a kernel is called on it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,8 @@ from runner.opspec.tensors import Layout
 
 # In clobbers=, this name stands for every upstream gradient.
 UPSTREAM = "grad"
+# A module's weight gets this before its name, if an argument has that name too.
+OWN_PREFIX = "self."
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Calling:
     may_return_updates: bool = False
     clobbers: tuple[str, ...] = ()  # inputs that any kernel may overwrite, though they are no results
     reference_clobbers: tuple[str, ...] = ()  # those that the reference overwrites
+    seed: str | None = None  # the argument or the input that seeds a random op
+    # If the reference is a module: the inputs that are its weights, those of them that get no gradient, and the module.
+    weights: tuple[str, ...] = ()
+    frozen: tuple[str, ...] = ()
+    module: Callable[[bool], Any] | None = None  # with True, it need not have data
     # For a backward pass: the name of each input's gradient, and of each result's upstream gradient.
     gradients: Mapping[str, str] = field(default_factory=dict)
     upstream: Mapping[str, str] = field(default_factory=dict)

@@ -150,6 +150,8 @@ def _remarks(record: Record) -> Iterator[tuple[str, str]]:
         yield "note", warning
     if record.skip_checks and record.status not in NOT_RUN:
         yield "checks waived", ", ".join(record.skip_checks)
+    if rtol := [f"{key}={value_text(share)}" for key, share in record.settings.items() if key.startswith("rtol")]:
+        yield "budget widened", " ".join(rtol)
     if record.status == "pass" and record.accuracy and record.accuracy.variation:
         yield "not bitwise repeatable", "Results differ from call to call, within the budget."
 

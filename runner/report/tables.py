@@ -92,14 +92,18 @@ def _naming_columns(frame: pd.DataFrame, labels: Labels) -> list[Column]:
 
 
 def statuses(frame: pd.DataFrame) -> list[str]:
-    def text(status: str, known: bool, waived: list[str], severity: str | None, untried: list[str] | None) -> str:
+    def text(
+        status: str, known: bool, waived: list[str], severity: str | None, untried: list[str] | None, *rtol: object
+    ) -> str:
         remarks = ["known"] if known else []
         remarks += ["edge tolerated" if status == "pass" else "edge"] if severity == "edge" else []
         if status == "pass":
             remarks += [f"{len(each)} {word}" for each, word in ((waived, "waived"), (untried, "untried")) if each]
+            remarks += ["rtol"] if any(rtol) else []
         return f"{status} ({', '.join(remarks)})" if remarks else status
 
-    return [text(*row) for row in frame[["status", "known", "skip_checks", "severity", "untried"]].to_numpy()]
+    rtol = [name for name in frame.columns if name.startswith("settings.rtol")]
+    return [text(*row) for row in frame[["status", "known", "skip_checks", "severity", "untried", *rtol]].to_numpy()]
 
 
 def jobs_table(frame: pd.DataFrame, labels: Labels) -> Table:

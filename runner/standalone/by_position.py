@@ -1,10 +1,13 @@
 """Gives a function the parameter names of a problem. Repro scripts use it too."""
 
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter, Signature
 from typing import Any
 
 import torch
+
+from runner.standalone.weights import module_of
 
 
 def by_position(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
@@ -17,4 +20,5 @@ def by_position(function: Callable[..., Any], names: list[str]) -> Callable[...,
         return torch.tensor(returned) if isinstance(returned, int | float) else returned
 
     vars(call)["__signature__"] = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
+    vars(call)["module_for"] = partial(module_of, function)
     return call

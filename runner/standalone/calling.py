@@ -30,6 +30,9 @@ class Convention:
     defaults: dict[str, Any] = field(default_factory=dict)  # for parameters that have no default of their own
     gradients: dict[str, str] = field(default_factory=dict)  # for each input that gets one, the name of its gradient
     upstream: dict[str, str] = field(default_factory=dict)  # for each result that takes one, the name of its gradient
+    weights: dict[str, str] = field(
+        default_factory=dict
+    )  # for inputs that a module takes as weights, their names there
 
 
 class KernelCall:
@@ -38,13 +41,15 @@ class KernelCall:
     def __init__(self, function: Callable[..., Any], convention: Convention) -> None:
         self.convention, self.updates = convention, convention.updates
         prepare = _prepare_of(function)
-        self.prepare = Callee(prepare) if prepare else None
+        self.prepare = Callee(prepare).with_weights(function, convention.weights) if prepare else None
         prepared = self.prepare.defaults if self.prepare else {}
-        order = [name for name in convention.order if name not in prepared]
-        if prepare and {each.name for each in parameters(function)} >= set(convention.inputs) - set(prepared):
+        order = [name for name in convention.order if name not in (*prepared, *convention.weights)]
+        inputs = set(convention.inputs) - {*prepared, *convention.weights}
+        if prepare and {each.name for each in parameters(function)} >= inputs:
             order = []  # its other parameters are what `prepare` gives
         known = {*convention.inputs, *convention.others, *convention.results, "scratch"}
-        self.main = like_reference(function, order, set(convention.inputs) - set(prepared), known, convention.defaults)
+        main = like_reference(function, order, inputs, known, convention.defaults)
+        self.main = main.with_weights(function, convention.weights)
         defaults = prepared | self.main.defaults
         self.names = frozenset(defaults)
         # A parameter such as lse=False is a switch of the kernel's own, not a buffer.

@@ -1,12 +1,12 @@
 """Runs code where its inputs are, whatever device its own code names."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
@@ -103,6 +103,14 @@ def placed(call: Call) -> Call:
 @contextmanager
 def on(device: torch.device, copies: WeakIdKeyDictionary | None = None) -> Iterator[None]:
     with cuda_autocast_allowed(), Placement(device, WeakIdKeyDictionary() if copies is None else copies):
+        yield
+
+
+@contextmanager
+def without_function_modes() -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range(torch._C._len_torch_function_stack()):
+            stack.enter_context(_pop_mode_temporarily())
         yield
 
 

@@ -2,9 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from functools import lru_cache, partial
 from inspect import Parameter
 from typing import Any
+
+from runner.standalone.weights import with_weights
 
 _signature = lru_cache(256)(inspect.signature)  # it takes longer than the rest of a plan
 
@@ -54,7 +57,16 @@ class Callee:
             positional = [given.pop(name, self.defaults[name]) for name in in_order[:count]]
             return function(*positional, **{keywords.get(name, name): value for name, value in given.items()})
 
-        self.function = translated if in_order or renamed else function
+        self.original, self.function = function, translated if in_order or renamed else function
+
+    def with_weights(self, owner: Any, names: Mapping[str, str]) -> "Callee":
+        """Makes one that also takes these arguments, each for a weight of the module that `owner` runs."""
+        own = copy(self)
+        if names:
+            own.defaults = self.defaults | dict.fromkeys(names, Parameter.empty)
+            own.names, own.required = frozenset(own.defaults), [*self.required, *names]
+            own.function = with_weights(self.function, owner, names)
+        return own
 
     def select(self, offered: Mapping[str, Any]) -> dict[str, Any]:
         if name := next((name for name in self.required if name not in offered), None):

@@ -73,9 +73,8 @@ class Dispatch:
         inputs = inputs_of(job)
         if self._left[inputs] > 1:
             self._references.setdefault(inputs, self._pool.server.scratch / job.id)
-        request = Request(
-            "run", job, self._folder.log_for(job), details={"shared_answers": self._references.get(inputs)}
-        )
+        shared = None if job.kernel.revision else self._references.get(inputs)  # a revision may have its own reference
+        request = Request("run", job, self._folder.log_for(job), details={"shared_answers": shared})
         self._open[job.id] = _Open(request)
         return request
 

@@ -1,6 +1,6 @@
 """The verdict of min_speedup=. A job passes only if its time was compared with the baseline's, and met the limit."""
 
-from runner.core.job import Job
+from runner.core.job import REVISION, Job
 from runner.core.record import INCONCLUSIVE, NOT_RUN, Perf, Record, fail, leave_inconclusive
 
 
@@ -56,6 +56,8 @@ def _obstacle(job: Job, perf: Perf, baseline_status: str | None) -> str | None:
         return "the time beats the device's peaks: time all of the work, or correct the peaks"
     if perf.gate:
         return None
+    if baseline_status in ("error", "unavailable") and str(job.baseline).startswith(REVISION) and not job.build:
+        return f"the job of the baseline {job.baseline} is {baseline_status}: if it has to be built, give build=COMMAND"
     if baseline_status != "pass":
         return f"the job of the baseline {job.baseline} is {baseline_status}: mend that, or choose another baseline"
     return f"the baseline {job.baseline} could not be timed beside it: choose another baseline"

@@ -75,7 +75,7 @@ def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
 
 
 def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
-    samples = {job.shape.op.digest: job for job in jobs if job.shape.op.code.inspector}
+    samples = {job.shape.op.digest: job for job in jobs if job.shape.op.code.inspector and not job.kernel.revision}
     for request, answer in pool.map(Request(INSPECT_CODE, replace(job, against=None)) for job in samples.values()):
         name = request.job.case.name
         if isinstance(answer, WorkerExit | UsageError):
@@ -107,7 +107,8 @@ def _check_forms(jobs: Sequence[Job], pool: Pool) -> None:
 
 def _fitted(jobs: Sequence[Job], pool: Pool) -> Sequence[Job]:
     """Each job at the shape that its fit= allows."""
-    samples = {(job.shape, job.fit): job for job in jobs if job.fit and not job.case.impossible}
+    wanted = [job for job in jobs if job.fit and not job.case.impossible and not job.kernel.revision]
+    samples = {(job.shape, job.fit): job for job in wanted}
     if len(samples) > 1:
         pool.placement.size = min(core_count(), len(samples), MOST_FITTING)
     answers = pool.map(Request(FIT, replace(job, against=None)) for job in samples.values())

@@ -7,6 +7,7 @@ from time import monotonic
 from runner.config.known import mark_known
 from runner.config.overrides import can_be_spelt
 from runner.config.settings import RunSettings
+from runner.core.checks import FAMILY_OF
 from runner.core.host import core_count, describe_host, processor_name
 from runner.core.job import Job
 from runner.core.record import RED, Record, make_record
@@ -57,7 +58,8 @@ def run_here(
             record.warnings.append("No roofline: give both peaks.tflops= and peaks.gb_per_s=, or peaks.chip=.")
         add_roofline(record, peaks)
         apply_gate(job, record, statuses.get(job.against.id) if job.against else None)
-        if job.case.shrunk_from and (record.status in RED or record.status == "unsupported"):
+        is_cheat = any(FAMILY_OF[check] == "conduct" for check in record.failed_checks)
+        if job.case.shrunk_from and record.status in (*RED, "unsupported") and not is_cheat:
             shrunk = f"fit= shrank this case from {job.case.shrunk_from}, and the kernel may be meant only for those."
             record.reason = f"{record.reason} {shrunk}"
         statuses[job.id] = record.status

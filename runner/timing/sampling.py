@@ -112,9 +112,10 @@ def measure(
     all_series = [Series(watch) for watch in watches]
     warm_up_ends = monotonic() + LONGEST_WARM_UP_S * len(all_series)
     start, used = perf_counter(), process_time()
-    for series in all_series:
-        _warm_up(series, warm_up_ends)
+    _warm_up(all_series[0], warm_up_ends)
     pieces = calibration(process_time() - used > PARALLEL_CORES * (perf_counter() - start)) if calibration else {}
+    for series in all_series[1:]:
+        _warm_up(series, warm_up_ends)
     was_busy = False
     while True:
         calibration_ms = _sample(all_series, cap_s, pieces, gate if len(all_series) == 2 else None)
@@ -150,7 +151,8 @@ def _sample(
 ) -> dict[str, list[float]]:
     """Adds turns to each series. Gives the times of the calibration work."""
     paces: dict[str, list[float]] = {name: [] for name in calibration}
-    load, start, rounds, next_look = OtherLoad(), monotonic(), 0, SHORTEST_GATE_S if gate else SHORTEST_SAMPLING_S
+    load = OtherLoad([series.watch.process for series in all_series if series.watch.process])
+    start, rounds, next_look = monotonic(), 0, SHORTEST_GATE_S if gate else SHORTEST_SAMPLING_S
     while True:
         # A B, B A: neither always follows the other.
         for series in all_series[:: -1 if rounds % 2 else 1]:

@@ -51,6 +51,8 @@ class Series:
     is_crowded: bool = False
 
     def take_turn(self) -> Turn:
+        if self.watch.turn:
+            return self.watch.turn(self.repeats, self.count)
         if not (clock := self.watch.clock):
             return Turn(self.take_samples())
         threads, left_out_ms, helpers_s = counts_by_thread(os.getpid()), clock.waited_ms, process_time() - thread_time()

@@ -1,7 +1,9 @@
 """Hands requests to warm workers, and replaces a worker that dies, hangs or can no longer be trusted."""
 
 import math
+import os
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import wait
@@ -19,6 +21,7 @@ from runner.workers.worker_handle import Worker
 SPARE_ON_CORES, SPARE_ON_DEVICE = 8, 4
 # At the progress of the running jobs. It is rare enough not to disturb a timing.
 SECONDS_BETWEEN_LOOKS = 2
+STAND_BY = "runner.execution.partner:stand_by"  # by name, as it imports torch
 
 
 class Pool:
@@ -81,14 +84,25 @@ class Pool:
     def start(self, request: Request) -> None:
         """At once, on the device that it names."""
         self._stop_idle([worker for worker in self._idle if worker.is_dead])
+        worker, threads = self._worker_for(request), self.placement.threads(request)
+        self._busy.append(worker)
+        pipes = {}
+        if request.partner:
+            pipes["pipes"] = tuple(self.server.scratch / f"{worker.pid}-{uuid.uuid4().hex}" for _ in range(2))
+            for pipe in pipes["pipes"]:
+                os.mkfifo(pipe)
+            standing_by = Request(STAND_BY, request.partner, details=pipes, device=request.device)
+            worker.partner = self._worker_for(standing_by)
+            worker.partner.start(standing_by, threads, math.inf)
+        worker.start(request, threads, request.timeout or self.timeout, pipes)
+
+    def _worker_for(self, request: Request) -> Worker:
         worker = next((worker for worker in self._idle if worker.suits(request)), None)
         if worker:
             self._idle.remove(worker)
         if request.job.backend.exclusive and request.place:
             self.clear_device(request)
-        worker = worker or Worker(self.server, request)
-        self._busy.append(worker)
-        worker.start(request, self.placement.threads(request), request.timeout or self.timeout)
+        return worker or Worker(self.server, request)
 
     def clear_device(self, request: Request) -> None:
         """After a fault, the contexts of the device's other workers may be gone too."""
@@ -105,6 +119,8 @@ class Pool:
     def _finish(self, worker: Worker) -> Any:
         answer, request = worker.answer(), worker.request
         self._busy.remove(worker)
+        if partner := worker.release_partner():
+            self._idle.append(partner)
         if self.loaded_files and request.action in ("run", "plan"):
             worker.loaded, worker.new_loads = self.loaded_files.add([worker.loaded], worker.new_loads), []
             self.loaded.setdefault(request.job.id, set()).add(worker.loaded)

@@ -40,6 +40,12 @@ class Request:
         return tuple(names or ([op.name] if op.code.is_users else []))
 
     @property
+    def partner(self) -> Job | None:
+        """Gives the baseline, if that is to be timed in a worker of its own."""
+        baseline = self.job.against if self.action == "run" and not self.job.backend.exclusive else None
+        return baseline if baseline and baseline.kernel.revision else None
+
+    @property
     def place(self) -> tuple[str, str | None] | None:
         """The device that it may open. A plan opens none."""
         return None if self.job.task == "plan" else (self.job.backend.hardware, self.device)

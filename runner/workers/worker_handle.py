@@ -6,6 +6,8 @@ import os
 import signal
 import tempfile
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -31,6 +33,7 @@ class Worker:
         self.holds_device = self.open_failed = self._is_busy = False
         self.loaded: str | None = None  # the name of the list of what it has loaded
         self.new_loads: list[Load] = []  # those that are not in that list yet
+        self.partner: Worker | None = None  # in which the baseline of its job is timed
         self._log = JobLog(None)
         self._output, theirs = os.pipe()
         os.set_blocking(self._output, False)
@@ -41,14 +44,15 @@ class Worker:
             self._crash_context = CrashContext(self._shared)
             self.pid, self._line, self._exit_line = server.fork(self._shared, theirs, request.job.shape.op.code.preload)
 
-    def start(self, request: Request, threads: int, timeout: float) -> None:
+    def start(self, request: Request, threads: int, timeout: float, details: Mapping[str, Any] = {}) -> None:
+        """`details` are further arguments of the action, for this time only."""
         self.read_output()  # what came between jobs goes into no log
         self.request, self._log, self._is_busy = request, JobLog(request.log), True
         self._crash_context.clear()  # or the last request's note could be taken for this one's
         self.deadline = Deadline(self.pid, timeout, request.compile_seconds, request.limits_wall_time)
         self._kills_before = out_of_memory_kills()
         with contextlib.suppress(OSError):  # a worker that has died is noticed when the answer is awaited
-            self._line.send((request, threads))
+            self._line.send((replace(request, details={**(request.details or {}), **details}), threads))
 
     def suits(self, request: Request) -> bool:
         return self.affinity == request.affinity
@@ -56,11 +60,21 @@ class Worker:
     def lines(self) -> list[Any]:
         """To wait on."""
         lines = [self._line, self._exit_line]
-        return [*lines, self._output] if self._output_open else lines
+        return lines + [each._output for each in (self, self.partner) if each and each._output_open]
+
+    def release_partner(self) -> "Worker | None":
+        """Gives it back if it can take another request, and stops it otherwise."""
+        partner, self.partner = self.partner, None
+        if partner and partner._line.poll(SECONDS_TO_TIDY) and partner.answer() is None and not partner.tainted:
+            return partner
+        if partner:
+            partner.stop()
+        return None
 
     def has_ended(self, ready: list[Any]) -> bool:
-        if self._output in ready:
-            self.read_output()
+        for each in (self, self.partner):
+            if each and each._output in ready:
+                each.read_output()
         if self._line in ready or self._exit_line in ready:
             return True
         if (now := time.monotonic()) >= self.deadline.at:
@@ -101,6 +115,8 @@ class Worker:
 
     def stop(self) -> int:
         code = -signal.SIGKILL.value
+        if self.partner:
+            self.partner.stop()
         if self._exit_line.closed:
             return code
         if self._is_busy and not self._exit_line.poll():

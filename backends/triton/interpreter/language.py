@@ -39,6 +39,7 @@ def _changes() -> list[tuple[Any, str, Any, Any]]:
     ]
     before = {owner: dict(vars(owner)) for owner in (tl, tl.core, tl.math, triton.JITFunction, *classes)}
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    tl.tensor.__index__ = lambda scalar: int(scalar.handle.data.item())  # newer NumPy has no `int` of an array
     triton.JITFunction.__call__ = lambda function, *args, **kwargs: rewritten(function)(*args, **kwargs)
     triton.JITFunction.__get__ = lambda function, this, kind=None: (
         function if this is None else MethodType(function, this)

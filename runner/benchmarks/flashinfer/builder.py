@@ -11,7 +11,6 @@ import torch
 from runner.benchmarks.flashinfer import sources
 from runner.benchmarks.flashinfer.inputs import AS_UPSTREAM, check_stored, draw_inputs, drawn_numbers, function_of
 from runner.benchmarks.flashinfer.reader import DefinitionCode
-from runner.benchmarks.flashinfer.sampling import as_sampler
 from runner.benchmarks.flashinfer.tolerances import upstream_verdict
 from runner.benchmarks.rules import PublicRules, UpstreamCheck, as_public_problem, loading
 from runner.core.errors import Unavailable
@@ -45,8 +44,7 @@ def from_definition(shape: Shape, context: BuildContext) -> Problem:
         return replace(found, calling=replace(found.calling, arguments={**found.calling.arguments, **numbers}))
 
     def finish(problem: Problem, observed: Observed) -> Problem:
-        problem = as_public_problem(problem, observed, _Rules(code, order, problem), code.notes)
-        return as_sampler(problem) if code.definition.op_type == "sampling" else problem
+        return as_public_problem(problem, observed, _Rules(code, order, problem), code.notes)
 
     reference = Callee(by_position.by_position(run, order))
     function = PlainFunction(callee=reference, draw=partial(draw_inputs, code), outline=outline, finish=finish)
@@ -92,7 +90,7 @@ class _Rules(PublicRules):
         return Adapter(sources.json_kernel, arguments, is_triton)
 
     def upstream_check(self, job: Job, kernel: Kernel, device: str) -> UpstreamCheck | None:
-        if self.code.definition.op_type == "sampling":  # FlashInfer-Bench draws 500,000 samples for its own rule
+        if self.code.random:  # FlashInfer-Bench draws 500,000 samples for its own rule
             return None
         problem, call, errors = self.problem, self.problem.as_written, [(0.0, 0.0)]
         assert call is not None

@@ -117,6 +117,7 @@ class _Reader:
             case_name="_".join(filter(None, [definition.name, short_uuid])),
             reference=f"{source}:run",
             result_names=tuple(definition.outputs),
+            random=definition.op_type == "sampling",
             definition=definition,
             workload=workload,
             axes={name: self._size(name) for name in definition.axes},

@@ -1,7 +1,4 @@
-"""Builds the problem of a KernelBench file.
-
-Its weights are constants of the reference, and its arguments the inputs.
-"""
+"""Builds the problem of a KernelBench file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,8 +13,7 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from runner.benchmarks.kernelbench import modules
-from runner.benchmarks.kernelbench.modules import UPSTREAM_SEED, built, made_ready, run_file, solution_class
-from runner.benchmarks.kernelbench.reader import KernelBenchCode
+from runner.benchmarks.kernelbench.modules import built_for, run_file, solution_class, without_dropout
 from runner.benchmarks.kernelbench.tracing import ForwardTrace, changed_sizes, names_at, stateless, trace
 from runner.benchmarks.plain_draws import drawn
 from runner.benchmarks.rules import PublicRules, UpstreamCheck, as_public_problem, loading
@@ -27,26 +23,27 @@ from runner.numerics.blockwise.cut import Cut
 from runner.numerics.derived.as_written import run_as_written
 from runner.numerics.formats import Arithmetic
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
+from runner.ops.builders.module_weights import some_names, with_module_weights
 from runner.ops.draw import RANDOM, Draw, Tensors
 from runner.ops.general_probes import FREE, Bounds
 from runner.ops.problem import Adapter, BuildContext, Problem
 from runner.opspec.outline import Outline, outline_of
 from runner.opspec.shape import Shape
 from runner.standalone import by_position
-from runner.standalone.placement import on, placed
+from runner.standalone.module_class import BUILDING_SEED, without_data
+from runner.standalone.placement import on, placed, without_function_modes
 from runner.standalone.signatures import Callee
 from runner.standalone.tensor_trees import each, tensors_in
 
 # KernelBench's own check: its number of draws, and its tolerance in float32 and in half precision.
 UPSTREAM_DRAWS, UPSTREAM_TOLERANCE, UPSTREAM_HALF_TOLERANCE = 5, 1e-4, 1e-2
-MOST_NAMED_WEIGHTS = 3
 # Results are compared so many elements at a time, as their wide copies would not fit beside them.
 COMPARED = 2**22
 
 
 def from_kernelbench(shape: Shape, context: BuildContext) -> Problem:
     with loading(context):
-        model = _Model(shape, trace(shape), context.seed)
+        model = _Model(shape, trace(shape))
     function = PlainFunction(
         callee=Callee(model.reference),
         draw=model.draw,
@@ -54,14 +51,35 @@ def from_kernelbench(shape: Shape, context: BuildContext) -> Problem:
         outline=model.outline,
         finish=model.finish,
     )
+    with loading(context):
+        function = with_module_weights(function, shape, context, leaves_out=_running_statistics)
     return problem_of_function(function, shape, context)
 
 
+class _Reference:
+    """Each call gets a new copy of the model, so that none leaves anything for the next."""
+
+    def __init__(self, shape: Shape, is_random: bool) -> None:
+        self._shape, self._is_random = shape, is_random
+        self._copy: nn.Module | None = None  # that has been handed out for the next call
+
+    def module_for(self, arguments: object, has_no_data: bool) -> nn.Module:
+        with _disable_current_modes(), without_function_modes():
+            self._copy = stateless(_module(self._shape, self._is_random, has_no_data), has_no_data, {})
+        return self._copy
+
+    def __call__(self, *arguments: Any) -> Any:
+        has_no_data = any(tensor.is_meta for tensor in tensors_in(arguments))
+        is_usable = self._copy and all(each.is_meta == has_no_data for each in self._copy.parameters())
+        module = self._copy if self._copy and is_usable else self.module_for({}, has_no_data)
+        self._copy = None
+        return module(*arguments)
+
+
 class _Model:
-    def __init__(self, shape: Shape, traced: ForwardTrace, seed: int) -> None:
-        assert isinstance(shape.op.code, KernelBenchCode)
-        self._shape, self._trace, self._seed, self._fixed = shape, traced, seed, dict(shape.op.code.fixed_weights)
-        self.reference = by_position.by_position(self._forward, traced.order)
+    def __init__(self, shape: Shape, traced: ForwardTrace) -> None:
+        self._shape, self._trace = shape, traced
+        self.reference = by_position.by_position(_Reference(shape, traced.is_random), traced.order)
         self._cut: Cut | None = None
         self._plain: list[str] = []  # the inputs that are plain noise, once get_inputs has run
 
@@ -89,18 +107,11 @@ class _Model:
 
     def finish(self, problem: Problem, observed: Observed) -> Problem:
         self._cut = observed.cut
-        traced, neutral = self._trace, [name for name, is_neutral in self._fixed.items() if is_neutral]
+        traced = self._trace
         problem = as_public_problem(problem, observed, _Rules(self._shape, traced), list(self._notes()))
         steps = max(traced.steps, observed.count.steps)  # with data, a fused recurrence is one step
         cost = replace(problem.cost, bytes_moved=traced.tensor_bytes + traced.weight_bytes, replayed_steps=steps)
-        remedy = "give each the model's name, and read it in forward"
-        doubt = f"Forgetting {_named(neutral)} would pass, as they stay all 0 or 1: {remedy}." if neutral else None
-        return replace(problem, cost=cost, doubt=doubt)
-
-    def _forward(self, *arguments: Any) -> Any:
-        with _disable_current_modes():
-            module = _module(self._shape, self._seed, self._trace.is_random, tuple(self._fixed))
-        return stateless(module, tensors_in(arguments)[0].is_meta, {})(*arguments)
+        return replace(problem, cost=cost)
 
     def _given(self, seed: int) -> tuple[dict[str, Any], list[str]]:
         """Gives what get_inputs does, and the names of those that are plain noise."""
@@ -133,9 +144,6 @@ class _Model:
             yield "Dropout is off: the model and the solution are in eval mode, except for their batch norm layers."
         if self._trace.has_batch_norm:
             yield "Batch norm uses the batch's statistics, as in KernelBench. Its running statistics are not judged."
-        if self._fixed:
-            why = "the solution lacks their names, or holds further tensors that are made from them"
-            yield f"These weights keep their first values, as {why}: {_named(list(self._fixed))}."
 
 
 class _Rules(PublicRules):
@@ -152,26 +160,28 @@ class _Rules(PublicRules):
             "order": self._trace.order,
             "dtype": self._shape.dtype,
             "device": device,
-            "seed": job.seed,
-            "without_dropout": self._trace.is_random,
+            "is_random": self._trace.is_random,
         }
         is_triton = source.endswith(".py") and b"@triton." in Path(source).read_bytes()
         return Adapter(modules.module_kernel, arguments, is_triton)
 
-    def shape_for(self, kernel: Kernel) -> Shape | None:
-        op, fixed = self._shape.op, tuple(getattr(kernel.function, "fixed_weights", {}).items())
-        assert isinstance(op.code, KernelBenchCode)
-        return Shape(replace(op, code=replace(op.code, fixed_weights=fixed)), self._shape.values) if fixed else None
+    def remarks(self, kernel: Kernel) -> list[str]:
+        if not kernel.weights.unequal:
+            return []
+        return [
+            f"The solution draws its weights in another order than the model, or otherwise: "
+            f"{some_names(kernel.weights.unequal)}. It is given the model's here, but KernelBench matches them by seed."
+        ]
 
     def upstream_check(self, job: Job, kernel: Kernel, device: str) -> UpstreamCheck:
         """Casts every tensor, varies nothing, leaves dropout on, and gives both sides the very same tensors."""
         dtype, sizes = getattr(torch, self._shape.dtype), changed_sizes(self._shape)
         source, _, name = str(job.kernel.target).rpartition(":")
         names = run_file(self._shape.op.files[0], sizes)
-        model, solution = built(names["Model"], names).to(device, dtype), solution_class(names, source, name, sizes)
-        solution = built(solution, names).to(device, dtype) if isinstance(solution, type) else solution
+        model, solution = built_for(names, names["Model"]).to(device, dtype), solution_class(names, source, name, sizes)
+        solution = built_for(names, solution).to(device, dtype) if isinstance(solution, type) else solution
         tolerance, worst = UPSTREAM_TOLERANCE if dtype == torch.float32 else UPSTREAM_HALF_TOLERANCE, 0.0
-        generator = torch.Generator().manual_seed(UPSTREAM_SEED)
+        generator = torch.Generator().manual_seed(BUILDING_SEED)
         for seed in torch.randint(0, 2**32 - 1, (UPSTREAM_DRAWS,), generator=generator).tolist():
             torch.manual_seed(seed)
             arguments = each(lambda tensor: tensor.to(device, dtype), list(names["get_inputs"]()))
@@ -187,12 +197,14 @@ class _Rules(PublicRules):
         return UpstreamCheck(True, worst, None, (partial(solution, *arguments), partial(model, *arguments)))
 
 
-@lru_cache(1)
-def _module(shape: Shape, seed: int, is_random: bool, fixed: tuple[str, ...]) -> nn.Module:
-    model = built(names_at(shape)["Model"], names_at(shape))
-    varied = {name: name for name, _ in model.named_parameters() if name not in fixed}
-    return made_ready(model, varied, seed, is_random).to(getattr(torch, shape.dtype))
+@lru_cache(2)
+def _module(shape: Shape, is_random: bool, has_no_data: bool) -> nn.Module:
+    build = partial(built_for, names_at(shape), names_at(shape)["Model"])
+    model = (without_data(build) if has_no_data else build()).to(getattr(torch, shape.dtype))
+    return without_dropout(model) if is_random else model
 
 
-def _named(weights: list[str]) -> str:
-    return ", ".join(weights[:MOST_NAMED_WEIGHTS]) + (" and more" if len(weights) > MOST_NAMED_WEIGHTS else "")
+def _running_statistics(model: nn.Module) -> list[str]:
+    """KernelBench leaves its models in training mode, where these change no result."""
+    norms = [(name, part) for name, part in model.named_modules() if isinstance(part, nn.modules.batchnorm._NormBase)]
+    return [buffer for name, part in norms if part.training for buffer, _ in part.named_buffers(name)]

@@ -34,9 +34,6 @@ class KernelBenchCode(BenchmarkCode):
     preload = "torch._dynamo"  # for tensors without data
     entry = "ModelNew"
 
-    # The weights that keep their first values for one solution, each with whether it is all 0 or all 1.
-    fixed_weights: tuple[tuple[str, bool], ...] = ()
-
     def own_solutions(self, op: Op, solutions: Solutions) -> list[KernelRef]:
         path = Path(self.path)
         number, level = re.match(r"\d+", path.name), re.fullmatch(r"level_?(\d+)", path.parent.name)

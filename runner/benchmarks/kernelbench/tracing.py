@@ -2,8 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -12,12 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from runner.benchmarks.kernelbench.modules import Sizes, built, run_file
+from runner.benchmarks.kernelbench.modules import Sizes, built_for, run_file
 from runner.core.errors import ReferenceFault
 from runner.ops.draw import spec_of
 from runner.opspec.fields import COMMON_FIELDS
 from runner.opspec.shape import Shape
 from runner.opspec.tensors import Specs
+from runner.standalone.module_class import without_data
 from runner.standalone.tensor_trees import each, tensors_in
 
 # A forward pass that reads values is not run for its sizes above this.
@@ -67,7 +67,7 @@ class ForwardTrace:
 def trace(shape: Shape) -> ForwardTrace:
     """Raises ReferenceFault, or whatever the problem's own code does, if that does not take the shape."""
     names, dtype = names_at(shape), getattr(torch, shape.dtype)
-    model, arguments = _without_data(partial(built, names["Model"], names)), _without_data(names["get_inputs"])
+    model, arguments = without_data(partial(built_for, names, names["Model"])), without_data(names["get_inputs"])
     model.to("meta", dtype)
     arguments = each(lambda tensor: tensor.to("meta", dtype if tensor.is_floating_point() else None), list(arguments))
     given = dict(zip(_parameters(model), arguments, strict=False))
@@ -107,23 +107,17 @@ def names_at(shape: Shape) -> dict[str, Any]:
     return run_file(shape.op.files[0], changed_sizes(shape))
 
 
-def stateless(module: Any, without_data: bool, copies: dict[int, Any]) -> Any:
+def stateless(module: Any, has_no_data: bool, copies: dict[int, Any]) -> Any:
     """Makes a copy that shares only the weights, so that no call leaves anything for the next."""
     if id(module) not in copies:
         own = copies[id(module)] = copy.copy(module)
         state = {name: value for name, value in vars(own).items() if isinstance(value, Tensor) or name == "_buffers"}
-        vars(own).update(each(lambda tensor: tensor.to("meta") if without_data else tensor.clone(), state))
-        own._parameters = each(lambda tensor: tensor.to("meta") if without_data else tensor, own._parameters)
+        vars(own).update(each(lambda tensor: tensor.to("meta") if has_no_data else tensor.clone(), state))
+        own._parameters = each(lambda tensor: tensor.to("meta") if has_no_data else tensor, own._parameters)
         own._modules = {
-            name: part if part is None else stateless(part, without_data, copies) for name, part in own._modules.items()
+            name: part if part is None else stateless(part, has_no_data, copies) for name, part in own._modules.items()
         }
     return copies[id(module)]
-
-
-def _without_data(make: Callable[[], Any]) -> Any:
-    with suppress(RuntimeError, NotImplementedError), torch.device("meta"):
-        return make()
-    return make()
 
 
 def _parameters(model: nn.Module) -> Iterator[str]:
@@ -142,7 +136,7 @@ def _watched(names: dict[str, Any], model: nn.Module, arguments: list[Any], dtyp
             raise
     if sum(tensor.nbytes for tensor in (*tensors_in(arguments), *model.parameters())) > MOST_BYTES_TO_RUN:
         return watch, []
-    model = built(names["Model"], names).to(dtype)
+    model = built_for(names, names["Model"]).to(dtype)
     arguments = each(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, names["get_inputs"]())
     with torch.no_grad(), watch:
         return watch, tensors_in(model(*arguments))

@@ -14,7 +14,7 @@ from runner.numerics.budget import Direction
 from runner.numerics.judge import judge, overall_fault
 from runner.ops.draw import RANDOM
 
-FIRST_INPUTS = {"probe": RANDOM.key(), "number": 0, "negated": False}
+FIRST_INPUTS = {"probe": RANDOM.key(), "number": 0, "negated": False, "broadcast": []}
 
 
 def call_data(
@@ -22,7 +22,9 @@ def call_data(
 ) -> dict[str, Any]:
     problem, arithmetic = master.problem, master.terms.arithmetic
     probe = problem.find_probe(recipe["probe"], arithmetic)
-    master.load(InputSet(problem, probe, recipe["number"], arithmetic, recipe["negated"]))
+    master.load(
+        InputSet(problem, probe, recipe["number"], arithmetic, recipe["negated"], broadcast=tuple(recipe["broadcast"]))
+    )
     _settle_budget(master, harness)
     master.pad(next((check for check in PADDINGS if check in conditions), None))
     expected = {

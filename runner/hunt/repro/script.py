@@ -10,14 +10,15 @@ from typing import Any
 import torch
 
 from runner.core.backend import Backend
-from runner.core.checks import CHECKS, FAMILY_OF
+from runner.core.checks import BROADCAST, CHECKS, FAMILY_OF
 from runner.core.job import Job
 from runner.core.kernel import Kernel
 from runner.core.record import Record, make_record
 from runner.execution.admission import admit
 from runner.execution.compile_step import drawn_indices
 from runner.execution.executor import Executor
-from runner.harness.guarded_tensor import strides_of
+from runner.harness.arguments import strides_for
+from runner.harness.guarded_tensor import FIRST_ROW, offset_of, strides_of
 from runner.harness.kernel_files import adapter_of
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.master_inputs import MasterInputs
@@ -29,6 +30,7 @@ from runner.ops.draw import RANDOM, Tensors
 from runner.ops.problem import Problem
 from runner.opspec.tensors import Specs, total_bytes
 from runner.report.text import plain, shape_text
+from runner.standalone.module_class import ModuleClass
 
 FLAKY_ROUNDS = 50
 HANG_SECONDS = 10
@@ -157,16 +159,23 @@ class _Writer:
         failures = record.accuracy.failures if record.accuracy else []
         guard = conditions.get("guard_pages") if self.backend.shares_host_memory else None
         is_overrun = record.status == "crash" or any(FAMILY_OF[check] == "bounds" for check in record.failed_checks)
+        views = {name: strides_for(name, conditions, master.current) for name in specs}
+        broadcast = [name for name, kind in views.items() if kind == BROADCAST]
+        for call in calls:
+            call["inputs"] |= {name: call["inputs"][name][:1] for name in broadcast}
         is_backward = self.job.grad and "no_grad" not in conditions
         values = self._common(f"config={conditions['autotune']}" if conditions.get("autotune") else "") | {
             "is_direct": False,
             "settings": self._settings(set(specs)),
             "results": results,
-            "windows": layout.windows,
+            "windows": {**layout.windows, **dict.fromkeys(broadcast, FIRST_ROW)},
             "zeroed": layout.is_zero_filled,
             "sizes": {name: spec.dims for name, spec in (specs | results).items()},
             "strides": "strides" in conditions
-            and {name: strides_of(specs[name].dims, conditions["strides"], salt)[0] for salt, name in enumerate(specs)},
+            and {
+                name: (*strides_of(specs[name].dims, kind, salt), offset_of(kind))
+                for salt, (name, kind) in enumerate(views.items())
+            },
             "guard": (guard or "bands") if is_overrun else None,
             "poison": 0xFF if "poisoned_output" in conditions else 0,
             "reuse": "reused_output" in conditions,
@@ -175,7 +184,6 @@ class _Writer:
                 for each in failures
                 if each.result and each.check in ("gain", "rms") and "directions" not in calls[-1]
             },
-            "raised": record.unstored.raised,
             "rounds": FLAKY_ROUNDS if flaky else 1,
             "hang_seconds": HANG_SECONDS if record.status == "timeout" else None,
             "backward": {check: setting for check, setting in conditions.items() if setting} if is_backward else None,
@@ -192,7 +200,7 @@ class _Writer:
         job, shape, convention = self.job, self.job.shape, self.kernel.convention
         source, _, function = str(job.kernel.target).rpartition(":")
         path, env = Path(source), {"python": platform.python_version(), "torch": torch.__version__}
-        is_file = source.endswith(".py")
+        is_file, is_compiled = source.endswith(".py"), job.kernel.is_reference and job.kernel.name == "compiled"
         is_importable = not is_file or (path.stem.isidentifier() and not path.with_name("__init__.py").is_file())
         about = [
             f"{job.kernel.name} {self.boundary}.",
@@ -207,6 +215,7 @@ class _Writer:
             "about": [line for text in about for line in textwrap.wrap(plain(text), 116, max_lines=MOST_REASON_LINES)],
             "support": Support(self.script),
             "backend": self.backend,
+            "raised": self.record.unstored.raised,
             "toolchain": self.backend.toolchain if self.kernel.is_interpreted(self.backend) else None,
             "chip": job.chip,
             "call_log": call_log,
@@ -216,6 +225,8 @@ class _Writer:
             "module": (path.stem if is_file else source) if is_importable and function.isidentifier() else None,
             "function": function,
             "is_class": isinstance(getattr(self.kernel.function, "__self__", None), type),
-            "compiled": job.kernel.is_reference and job.kernel.name == "compiled",
+            "module_class": isinstance(self.kernel.function, ModuleClass)
+            and (self.kernel.function.fields, shape.dtype, self.backend.device, is_compiled),
+            "compiled": is_compiled,
             "convention": ", ".join(f"{each.name}={getattr(convention, each.name)!r}" for each in given),
         }

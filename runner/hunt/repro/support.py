@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = "support"
+# By this a script finds the package, even under `python -I`.
+FINDING = "sys.path.insert(0, str(Path(__file__).parent))\n"
 _OURS = re.compile(r"^(\s*from )((?:runner|backends)[\w.]*)( import )(\([^)]*\)|.*)", re.MULTILINE)
 # A module may also import its neighbours only when they are needed.
 _NEIGHBOUR = re.compile(r"\{__package__\}\.(\w+)")
+
+
+def _copy_of(module: str) -> str:
+    return f"{PACKAGE}.{re.sub('^runner', 'checks', module)}"
 
 
 class Support:
@@ -19,8 +25,9 @@ class Support:
     def importing(self, *members: Any) -> str:
         """Writes the statement that imports these members of one module, each given as itself or as module:name."""
         names = [each.split(":") if isinstance(each, str) else (each.__module__, each.__name__) for each in members]
+        first = "" if self._copied else FINDING
         self._copy(names[0][0])
-        return f"from {PACKAGE}.{names[0][0]} import {', '.join(name for _, name in names)}"
+        return first + f"from {_copy_of(names[0][0])} import {', '.join(name for _, name in names)}"
 
     def _copy(self, module: str) -> None:
         spec = importlib.util.find_spec(module)
@@ -29,9 +36,11 @@ class Support:
         self._copied.add(module)
         source, is_package = Path(spec.origin).read_text(encoding="utf-8"), bool(spec.submodule_search_locations)
         if not is_package:  # a package's own imports are not needed
-            path = self._folder.joinpath(*module.split(".")).with_suffix(".py")
+            path = self._folder.parent.joinpath(*_copy_of(module).split(".")).with_suffix(".py")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_OURS.sub(rf"\1{PACKAGE}.\2\3\4", source), encoding="utf-8")
+            path.write_text(
+                _OURS.sub(lambda line: line[1] + _copy_of(line[2]) + line[3] + line[4], source), encoding="utf-8"
+            )
             (self._folder / "__init__.py").touch()
             for _, origin, _, names in _OURS.findall(source):
                 self._copy_from(origin, re.findall(r"\w+", names))

@@ -26,6 +26,5 @@ class BlockSum:
     def expected(self) -> Expected:
         adding = REACH * min(self._unit, FLOAT32.unit_roundoff) * math.sqrt(self._rows) * self._mass
         rounding = (1 + REACH * ONE_ROUNDING) * self._unit * self._value.abs()
-        return replace(
-            self._last, value=self._value, budget=(self._squares.sqrt() + adding + rounding).float(), judged=None
-        )
+        budget = (self._squares.sqrt() + adding + rounding).float()
+        return replace(self._last, value=self._value, budget=budget, judged=None).widened(self._last.rtol)

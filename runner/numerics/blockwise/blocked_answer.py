@@ -91,6 +91,9 @@ class BlockedAnswer(Answer):
     def connect(self, inputs: BorrowInputs, share: Share | None, progress: Callable[[str], None]) -> None:
         self._inputs, self._share, self._progress = inputs, share, progress
 
+    def widen_to(self, rtol_for: Callable[[str], float]) -> None:
+        """All its budgets are derived."""
+
     @property
     def expected(self) -> dict[str, Expected]:  # type: ignore[override]
         if self._whole is None:

@@ -1,7 +1,7 @@
 """Finds by experiment along which axis a reference's inputs can be cut into blocks."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -44,15 +44,16 @@ class Cut:
         return [self.some(start, min(rows, size - start)) for start in range(0, size, rows)]
 
 
-def ways_to_slice(tensors: Tensors, in_order: Iterable[str]) -> Iterator[Cut]:
+def ways_to_slice(tensors: Tensors, in_order: Iterable[str], uncut: Collection[str]) -> Iterator[Cut]:
     """Yields each axis of each of these inputs, with the sets of other inputs that have the same size there."""
+    tensors = {name: tensor for name, tensor in tensors.items() if name not in uncut}
 
     # A last axis is the least likely to be free. The first axis whose rows are small enough is the quickest to slice.
     def place(number: int, tensor: torch.Tensor, axis: int) -> tuple[int, ...]:
         row = max(BLOCK_ELEMENTS, tensor.numel() // max(1, tensor.shape[axis]))
         return axis == tensor.dim() - 1, number, row, axis, tensor.shape[axis]
 
-    own = enumerate(tensors[name] for name in in_order)
+    own = enumerate(tensors[name] for name in in_order if name in tensors)
     places = sorted(place(number, tensor, axis) for number, tensor in own for axis in range(tensor.dim()))
     for axis, size in dict.fromkeys(each[-2:] for each in places if each[-1] >= FEWEST_BLOCKS):
         names = [name for name, each in tensors.items() if each.shape[axis : axis + 1] == (size,)]
@@ -60,12 +61,14 @@ def ways_to_slice(tensors: Tensors, in_order: Iterable[str]) -> Iterator[Cut]:
         yield from (Cut(axis, frozenset(some)) for some in itertools.islice(subsets, MOST_TRIES // 2))
 
 
-def find_cut(call: Call, tensors: Tensors, whole: Tensors, largest: int, weights: int) -> Cut | None:
+def find_cut(
+    call: Call, tensors: Tensors, whole: Tensors, largest: int, weights: int, uncut: Collection[str] = ()
+) -> Cut | None:
     """`whole` has the results, perhaps without data. `largest` counts the elements of the largest intermediate result,
-    and `weights` those of the tensors that the reference holds itself.
+    and `weights` those of the tensors that the reference holds itself. The inputs in `uncut` stay whole.
     """
     largest_first = sorted(tensors, key=lambda name: -tensors[name].numel())
-    for cut in itertools.islice(ways_to_slice(tensors, largest_first), MOST_TRIES):
+    for cut in itertools.islice(ways_to_slice(tensors, largest_first, uncut), MOST_TRIES):
         size = cut.size(tensors)
         # Each block reads all of the other inputs, so it must be no smaller than they are.
         shared = weights + sum(tensor.numel() for name, tensor in tensors.items() if name not in cut.inputs)

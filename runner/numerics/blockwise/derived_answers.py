@@ -30,8 +30,7 @@ class DerivedAnswers:
     _recorded: dict[float, Recorded] = field(default_factory=dict, init=False)
 
     def __call__(self, tensors: Tensors, arithmetic: Arithmetic, device: str) -> Answer:
-        masks = self.undefined(self._forward_inputs(tensors))
-        masks |= {own: masks[name] for name, own in self.gradients.items() if name in masks}
+        masks = self.masks_for(tensors)
         blocks = self.cut.blocks(tensors) if self.cut and not masks else []
         if len(blocks) < 2:
             return DerivedAnswer(self.recorded(), tensors, arithmetic, self.gradients, masks)
@@ -40,6 +39,10 @@ class DerivedAnswers:
         return BlockedAnswer(
             self, [replace(each, names=each.names | followers) for each in blocks], tensors, arithmetic
         )
+
+    def masks_for(self, tensors: Tensors) -> Tensors:
+        masks = self.undefined(self._forward_inputs(tensors))
+        return masks | {own: masks[name] for name, own in self.gradients.items() if name in masks}
 
     def recorded(self, share: float = 1.0) -> Recorded:
         """`share` is a block's share of the rows. It makes a mean one term of a sum, with the right gradients."""

@@ -2,15 +2,15 @@
 
 import functools
 import random
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from runner.numerics.derived.decisions import Selection
@@ -19,6 +19,7 @@ from runner.numerics.derived.replay import Replay
 from runner.numerics.derived.tape import Step, Tape
 from runner.numerics.derived.tape_writer import TapeWriter
 from runner.numerics.derived.wide_tensor import WideTensor, eager, held, is_continuous
+from runner.standalone.placement import without_function_modes
 from runner.standalone.tensor_trees import Call, Tensors, each, tensors_in
 
 aten = torch.ops.aten
@@ -33,7 +34,8 @@ class RandomReference(ValueError):
 def record(call: Call, tensors: Tensors, replay: Replay) -> tuple[Tape, Tensors]:
     """Gives the tape and the float64 results. `replay` runs each step, and takes its decisions."""
     writer, shown, state = TapeWriter(replay), {}, _random_state()
-    with _without_function_modes():
+    # The caller's modes, such as a default device, must not see wide tensors. The reference brings its own.
+    with without_function_modes():
         for name, tensor in tensors.items():
             values = replay.input(tensor.detach())
             writer.input(name, tensor, values)
@@ -43,15 +45,6 @@ def record(call: Call, tensors: Tensors, replay: Replay) -> tuple[Tape, Tensors]
         if _random_state() != state:
             raise RandomReference("it draws random numbers")
         return writer.tape(results), {name: writer.own(result).detach() for name, result in results.items()}
-
-
-@contextmanager
-def _without_function_modes() -> Iterator[None]:
-    """The caller's modes, such as a default device, must not see wide tensors. The reference brings its own."""
-    with ExitStack() as stack:
-        for _ in range(torch._C._len_torch_function_stack()):
-            stack.enter_context(_pop_mode_temporarily())
-        yield
 
 
 def _random_state() -> object:

@@ -153,7 +153,8 @@ class Spread:
 
     def expected(self, trust: float = 1.0) -> dict[str, Expected]:
         """Gives the budgets, from so much of the standard deviation. Before any replay, they are lower bounds."""
-        return {name: self._expected(name, trust) for name in self.truth}
+        rtol_for = self.rules[0].arithmetic.rtol_for
+        return {name: self._expected(name, trust).widened(rtol_for(name)) for name in self.truth}
 
     def _add(self, name: str, result: Tensor) -> None:
         truth = self.truth[name]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -14,7 +15,14 @@ from runner.numerics.derived.tape import Operand, Place, Slot, Step, Tape
 from runner.numerics.derived.wide_tensor import held, is_continuous
 from runner.standalone.tensor_trees import each, tensors_in
 
-_OUR_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+# The built-in references lie elsewhere in this package, and do have lines to show.
+_OUR_FOLDERS = tuple(
+    f"{folder}{os.sep}"
+    for folder in (
+        Path(torch.__file__).parent,
+        *(Path(__file__).parents[2] / name for name in ("numerics", "standalone")),
+    )
+)
 
 
 class TapeWriter:

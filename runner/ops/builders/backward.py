@@ -205,6 +205,7 @@ def _with_gradient(forward: Problem, specs: Specs) -> list[str]:
     shape = forward.shape
     operands = {**shape.op.formulas.inputs, **shape.op.formulas.outputs}
     floats = [name for name, spec in specs.items() if spec.dtype in FORMATS and ITEM_BYTES[spec.dtype] > 1]
+    floats = [name for name in floats if name not in forward.calling.frozen]
     return [name for name in floats if name not in operands or operands[name].grad(shape)]
 
 

@@ -16,7 +16,9 @@ from runner.numerics.blockwise.cut import BLOCK_ELEMENTS, FEWEST_BLOCKS, Cut, fi
 from runner.numerics.blockwise.derived_answers import DerivedAnswers
 from runner.numerics.derived.as_written import run_as_written
 from runner.numerics.derived.wide_tensor import eager
-from runner.numerics.formats import FORMATS, ITEM_BYTES, Arithmetic
+from runner.numerics.formats import ITEM_BYTES, Arithmetic
+from runner.numerics.random.drawing import Drawing
+from runner.numerics.random.random_answer import RandomAnswers
 from runner.ops.builders.observation import observe
 from runner.ops.builders.run_count import RunCount
 from runner.ops.builders.shared import half_of, other_conventions
@@ -52,6 +54,7 @@ class Observed:
     clobbers: tuple[str, ...]  # inputs that it changes, though they are no results
     count: RunCount
     cut: Cut | None = None  # into blocks, if the case is large
+    is_random: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +102,7 @@ def caller(callee: Callee, outline: Outline) -> Call:
         returned = _named_results(callee(offered | tensors), code.result_names)
         return returned | {name: tensors[name] for name in outline.layout.updated}
 
-    return placed(call)
+    return Drawing(placed(call)) if code.random else placed(call)
 
 
 def named_values(outline: Outline) -> dict[str, Any]:
@@ -117,18 +120,20 @@ def _observed(function: PlainFunction, outline: Outline, context: BuildContext, 
     changed = [name for name, tensor in tensors.items() if tensor._version != versions[name]]
     if unchanged := [name for name in listed if name not in (*changed, *returned) and tensors[name].numel()]:
         raise MalformedCase(f"updates lists {unchanged[0]}, but the reference does not change it in place")
-    updates = tuple(changed) if function.finds_updates else listed
+    weights = outline.calling.weights
+    updates = tuple(changed) if function.finds_updates else (*listed, *(name for name in changed if name in weights))
     outputs = {name: spec_of(result) for name, result in returned.items() if name not in updates}
     if not outputs and not updates:
         advice = f": if {', '.join(changed)} is its result, list that under updates" if changed else ""
         raise MalformedCase(f"the reference returns no tensor{advice}")
     cut, largest = None, max(count.largest, *(tensor.numel() for tensor in tensors.values()))
-    if not context.without_data and largest >= FEWEST_BLOCKS * BLOCK_ELEMENTS:
+    is_random = isinstance(call, Drawing) and bool(call.sites)
+    if not context.without_data and not is_random and largest >= FEWEST_BLOCKS * BLOCK_ELEMENTS:
         call = caller(function.callee, replace(outline, layout=replace(outline.layout, updates=updates)))
         whole, values = returned | {name: tensors[name] for name in updates}, tensors
         if changed or any(tensor.is_meta for tensor in tensors.values()):
             values = _plain_on_host(function, outline, context).tensors
-        cut = find_cut(call, values, whole, largest, count.weights)
+        cut = find_cut(call, values, whole, largest, count.weights, weights)
     return Observed(
         outputs,
         updates,
@@ -136,6 +141,7 @@ def _observed(function: PlainFunction, outline: Outline, context: BuildContext, 
         clobbers=tuple(name for name in changed if name not in updates),
         count=count,
         cut=cut,
+        is_random=is_random,
     )
 
 
@@ -166,9 +172,11 @@ def _problem_at(function: PlainFunction, observed: Observed, context: BuildConte
         for words, other, _ in other_conventions(shape, tensors):
             yield Mistake(words, problem_at(other).reference.answer if other else None, tensors)
 
-    answers = DerivedAnswers(call, observed.cut, undefined)
+    answers = (RandomAnswers if observed.is_random else DerivedAnswers)(call, observed.cut, undefined)
     plain = partial(_plain_on_host, function, outline, context)
-    probes = ReferenceProbes(answers.recorded(), plain, observed.cut, function.special_probes, context.step)
+    probes = ReferenceProbes(
+        answers.recorded(), plain, observed.cut, outline.calling.weights, function.special_probes, context.step
+    )
     inputs = Inputs(
         fill=partial(function.fill, shape),
         probes=probes,
@@ -179,7 +187,10 @@ def _problem_at(function: PlainFunction, observed: Observed, context: BuildConte
     reference = Reference(
         answer=answers,
         values=lambda tensors, arithmetic, device: run_as_written(call, tensors),
-        runs_on_any_device=True,
+        runs_on_any_device=not observed.is_random,
+        # The test of its distribution tells a kernel that does no work, whatever one call can show.
+        is_vetted=observed.is_random,
+        has_work=not observed.is_random,
         may_refuse_probes=True,
         mistakes=mistakes,
         precisions=tuple(name for name in HINTED_PRECISIONS if name in (code.precisions or HINTED_PRECISIONS)),
@@ -207,22 +218,22 @@ def _masks(returned: Any, outline: Outline) -> Tensors:
             raise MalformedCase(
                 f"undefined masks {name} with the shape {list(mask.shape)}, but it is {list(spec.dims)}"
             )
-        if name in outline.layout.inputs and spec.dtype not in FORMATS:
-            raise MalformedCase(f"undefined masks {name}, but only an input of floats can be poisoned")
     return {name: mask for name, mask in returned.items() if mask.any()}
 
 
 def _completed(outline: Outline, callee: Callee, observed: Observed) -> Outline:
-    shape, formulas = outline.shape, outline.shape.op.formulas
+    shape, formulas, code = outline.shape, outline.shape.op.formulas, outline.shape.op.code
+    assert isinstance(code, FunctionCode)
     layout = replace(outline.layout, outputs=observed.outputs, updates=observed.updates)
     offered = {*layout.inputs, *formulas.inputs, *outline.calling.arguments}
     defaults = {name: value for name, value in callee.defaults.items() if name not in offered and _is_plain(value)}
     defaults |= {name: value for name, value in named_values(outline).items() if name in callee.names - offered}
     calling = replace(
         outline.calling,
-        order=tuple(name for name in callee.defaults if name in offered or name in defaults),
+        order=tuple(name for name in callee.defaults if name in {*offered, *defaults} - {*outline.calling.weights}),
         defaults={**outline.calling.defaults, **defaults},
         aliases=observed.aliases,
+        seed=code.random if observed.is_random and isinstance(code.random, str) else None,
         reference_clobbers=observed.clobbers,
     )
     cost = Cost(outline.cost.flops if formulas.flops else observed.count.flops, formulas.traffic(shape, layout))

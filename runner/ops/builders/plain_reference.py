@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from runner.core.errors import UsageError, describe, unknown
-from runner.core.users_code import find_function
+from runner.core.errors import UsageError, blaming, describe, unknown
+from runner.core.users_code import find_function, module_function
 from runner.ops.builders.declared_inputs import DeclaredInputs
 from runner.ops.builders.function import Observed, PlainFunction, problem_of_function
+from runner.ops.builders.module_weights import with_module_weights
 from runner.ops.files.kinds import CaseReference, PlainReference
 from runner.ops.problem import BuildContext, Problem
 from runner.opspec.fields import COMMON_FIELDS
 from runner.opspec.op import Op
 from runner.opspec.shape import Shape
+from runner.standalone.module_class import is_module_class
 from runner.standalone.placement import importing_a_reference
 from runner.standalone.signatures import Callee, like_reference, parameters
 
@@ -21,7 +23,7 @@ def from_reference(shape: Shape, context: BuildContext) -> Problem:
     code = shape.op.code
     assert isinstance(code, PlainReference)
     with context.step("while loading the reference"):
-        reference, make, undefined = _functions_of(shape.op, code)
+        reference, make, undefined = _functions_of(shape.op, code, shape.dtype)
     inputs = DeclaredInputs(make, code.special_inputs)
     finish = partial(with_argument_warnings, options_are_off=code.is_bundled)
     function = PlainFunction(
@@ -32,6 +34,8 @@ def from_reference(shape: Shape, context: BuildContext) -> Problem:
         draws_on_any_device=True,
         finish=finish,
     )
+    with context.step("while loading the reference"):
+        function = with_module_weights(function, shape, context)
     return problem_of_function(function, shape, context)
 
 
@@ -44,11 +48,13 @@ def unused_fields(op: Op) -> list[str]:
     expressions = [value for operand in op.formulas.inputs.values() for value in vars(operand).values()]
     expressions += [op.formulas.flops, *(condition.holds for condition in op.formulas.requires)]
     used = {name for expression in expressions for name in getattr(expression, "names", ())}
-    used |= {*COMMON_FIELDS, *(name for function in functions if function for name in function.names)}
+    used |= {*COMMON_FIELDS, op.code.random, *(name for function in functions if function for name in function.names)}
     return [name for name in op.fields if name not in used]
 
 
-def load_checked(key: str, target: str, op: Op, tensors: list[str], optional: Sequence[str] = ()) -> Callee:
+def load_checked(
+    key: str, target: str, op: Op, tensors: list[str], optional: Sequence[str] = (), dtype: str = "float32"
+) -> Callee:
     """Loads one of a case's functions. It must take all `tensors`, and need nothing that is lacking."""
     try:
         with importing_a_reference():
@@ -57,6 +63,9 @@ def load_checked(key: str, target: str, op: Op, tensors: list[str], optional: Se
         raise UsageError(f"{key}: {error}") from error
     except (Exception, SystemExit) as error:
         raise UsageError(f"{key}: cannot import {target.rpartition(':')[0]} ({describe(error)}).") from error
+    if is_module_class(function):
+        with blaming(key):
+            function = module_function(function, [*op.fields, *op.derived], dtype)
     is_opaque = all(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters(function))
     callee = like_reference(function, tensors if is_opaque else [], tensors, op.fields, {})
     name = target.rpartition(":")[2]
@@ -76,6 +85,7 @@ def with_argument_warnings(problem: Problem, observed: Observed, options_are_off
     """
     shape, fields = problem.shape, problem.shape.op.fields
     taken = [name for name in problem.calling.order if name in problem.calling.arguments and name in fields]
+    taken = [name for name in taken if name != problem.calling.seed]
     # A kernel can read sizes from its tensors, and may be written for one convention.
     settings = [name for name in taken if not (fields[name].hunt or fields[name].conventions)]
     if options_are_off:
@@ -89,8 +99,8 @@ def with_argument_warnings(problem: Problem, observed: Observed, options_are_off
     return replace(problem, warnings=warnings)
 
 
-def _functions_of(op: Op, code: PlainReference) -> tuple[Callee, Callee | None, Callee | None]:
-    reference = load_checked("reference", code.reference, op, list(op.formulas.inputs))
+def _functions_of(op: Op, code: PlainReference, dtype: str = "float32") -> tuple[Callee, Callee | None, Callee | None]:
+    reference = load_checked("reference", code.reference, op, list(op.formulas.inputs), dtype=dtype)
     make = load_checked("make", code.make, op, []) if code.make else None
     undefined = load_checked("undefined", code.undefined, op, [], list(op.formulas.inputs)) if code.undefined else None
     return reference, make, undefined

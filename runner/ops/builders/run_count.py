@@ -15,6 +15,8 @@ from runner.standalone.tensor_trees import tensors_in
 LEFT_OPERAND = dict.fromkeys(["mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm"], 0) | dict.fromkeys(
     ["addmm", "baddbmm", "addmv"], 1
 )
+# In training, these change their running statistics without telling torch.
+BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 
 
 class RunCount(TorchDispatchMode):
@@ -38,6 +40,9 @@ class RunCount(TorchDispatchMode):
         if not func.is_view:
             self.steps += 1
             self._count_memory(tensors_in(args), tensors_in(result))
+        if name in BATCH_NORMS and args[5]:
+            for statistic in tensors_in(args[3:5]):
+                torch.autograd.graph.increment_version(statistic)
         if name in LEFT_OPERAND:
             self.flops += 2 * result.numel() * args[LEFT_OPERAND[name]].shape[-1]
         elif name == "convolution":

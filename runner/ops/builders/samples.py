@@ -6,15 +6,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from runner.core.users_code import find_function
 from runner.ops.builders.function import Observed, PlainFunction, caller, problem_of_function
+from runner.ops.builders.module_weights import with_module_weights
 from runner.ops.builders.plain_reference import load_checked, with_argument_warnings
 from runner.ops.draw import OTHER_RANDOM, RANDOM, Draw, Probe, Tensors
 from runner.ops.files.kinds import Samples
 from runner.ops.general_probes import FREE, Bounds
 from runner.ops.problem import BuildContext, Problem
 from runner.opspec.op import Op
+from runner.opspec.outline import OWN_PREFIX
 from runner.opspec.shape import Shape
 from runner.standalone.signatures import Callee
+from runner.standalone.weights import weights_of
 
 GIVEN = Probe("random", "on the given values")
 Redraw = Callable[[Tensor, Draw], Tensor]
@@ -32,13 +36,27 @@ def from_samples(shape: Shape, context: BuildContext) -> Problem:
     assert isinstance(code, Samples)
     with context.step("while loading the reference"):
         reference, inputs = _reference_of(shape.op), _SampleInputs(code)
+        undefined = Callee(find_function(code.undefined)) if code.undefined else None
+
+    function: PlainFunction
 
     def finish(problem: Problem, observed: Observed) -> Problem:
-        inputs.call = caller(reference, problem)
+        call, module = caller(function.callee, problem), problem.calling.module
+
+        def with_first_weights(tensors: Tensors) -> Tensors:
+            first = weights_of(module(False)) if module else {}
+            weights = {name: first[name.removeprefix(OWN_PREFIX)] for name in problem.calling.weights}
+            return call({name: each.detach().to("cpu", copy=True) for name, each in weights.items()} | tensors)
+
+        inputs.call = with_first_weights
         problem = replace(problem, inputs=replace(problem.inputs, plain_probes=(GIVEN, OTHER_RANDOM)))
         return with_argument_warnings(problem, observed)
 
-    function = PlainFunction(callee=reference, draw=inputs.draw, finds_updates=code.finds_updates, finish=finish)
+    function = PlainFunction(
+        callee=reference, draw=inputs.draw, undefined=undefined, finds_updates=code.finds_updates, finish=finish
+    )
+    with context.step("while loading the reference"):
+        function = with_module_weights(function, shape, context, fixed_values=code.fixed, starts_as_given=True)
     return problem_of_function(function, shape, context)
 
 

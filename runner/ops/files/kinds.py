@@ -1,8 +1,8 @@
 """The kinds of op that files and `assert_matches` describe, each with the builder of its problems."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from runner.core.job import OF_REFERENCE
@@ -42,6 +42,7 @@ class FunctionCode(DescribedCode):
 
     reference: str  # as file.py:function or module:function
     result_names: tuple[str, ...] = ()
+    random: bool | str = False  # whether it draws random numbers, or the argument that seeds them
 
     @property
     def source(self) -> str:
@@ -94,6 +95,10 @@ class PlainReference(FunctionCode):
     def needs_trial_run(self) -> bool:
         return not self.is_bundled
 
+    def with_functions(self, moved: Callable[[str], str]) -> Code:
+        make, undefined = self.make and moved(self.make), self.undefined and moved(self.undefined)
+        return replace(self, reference=moved(self.reference), make=make, undefined=undefined)
+
     def default_kernel(self, names: Iterable[str]) -> str:
         """The other kernels of a bundled op are libraries', which may be missing or wrong."""
         return "reference" if self.is_bundled else super().default_kernel(names)
@@ -123,6 +128,7 @@ class Samples(FunctionCode):
     file: str  # with the first values of the inputs
     fixed: tuple[str, ...]  # the inputs that keep those values
     finds_updates: bool  # whether all inputs that the reference changes are results
+    undefined: str | None = None  # the function that masks the slots which hold nothing
 
     @property
     def needs_trial_run(self) -> bool:

@@ -103,7 +103,11 @@ class _Reader:
         if not keys.reference:
             return HandDerived(module=str(keys.module), **hints)
         special = self.each("probes", self._special_inputs)
+        with blaming("random"):
+            seeds = [*keys.fields, *formulas.inputs]
+            random = name_of("field or input", keys.random, seeds) if isinstance(keys.random, str) else keys.random
         return PlainReference(
+            random=random,
             reference=keys.reference,
             result_names=names,
             make=keys.make,

@@ -45,6 +45,10 @@ class OpKeys(Struct):
     undefined: Annotated[
         str | None, meaning("A function that masks unused slots, [as in a case](references.md#the-case-file)")
     ] = None
+    random: Annotated[
+        bool | str,
+        meaning("`true` if the reference [draws random numbers](random.md), or the argument that seeds them"),
+    ] = False
     probes: Annotated[
         Names,
         meaning(

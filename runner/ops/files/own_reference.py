@@ -17,7 +17,7 @@ from runner.reading.files import existing_file
 from runner.reading.values import listed, mapping, untyped
 
 # They describe the op. Every other key of such a case is a field.
-OP_KEYS = ("reference", "inputs", "updates", "make", "undefined", "requires", "outputs", "flops")
+OP_KEYS = ("reference", "inputs", "updates", "make", "undefined", "random", "requires", "outputs", "flops")
 FUNCTION_KEYS = ("reference", "make", "undefined")
 
 
@@ -38,6 +38,8 @@ def op_of_reference(content: Mapping[str, Any]) -> Op:
     hunted = [name for dims in sizes for size in dims for name in _names_in(size) if _is_size(given.get(name))]
     leading = _names_in(sizes[0][0]) if len(sizes[0]) > 1 else ()
     fields: dict[str, dict[str, Any]] = {name: _field(value) for name, value in given.items()}
+    if isinstance(seed := content.get("random"), str) and seed not in (*given, *inputs) and seed.isidentifier():
+        fields[seed] = {"type": "int", "default": 0}
     for name in hunted:
         fields[name] = {"type": "int", "hunt": "count" if name in leading else "extent"}
     for condition in listed(content.get("requires")):

@@ -1,0 +1,6 @@
+reference: kernel.py:reference
+dtype: float32
+rows: 64
+width: 1024
+inputs:
+  x: [rows, width]
