@@ -80,7 +80,7 @@ def answer_queries(chip: Chip) -> None:
         "get_device_properties": properties,
     }
     answers: dict[str, Any] = {query: _always(result) for query, result in results.items()}
-    answers |= {"Stream": Stream, "Event": Event, "default_generators": (torch.default_generator,)}
+    answers |= {"Stream": Stream, "Event": Event, "default_generators": (PhiloxGenerator(),)}
     versions = {"cuda": None if is_amd else "13.0", "hip": "7.0.0" if is_amd else None}
     nvtx = dict.fromkeys(("range_push", "range_pop", "mark"), _always(None)) | {"range": _always(nullcontext())}
     for module, own in ((torch.cuda, answers), (torch.version, versions), (torch.cuda.nvtx, nvtx)):
@@ -122,6 +122,31 @@ class Stream:
 class Generator(torch.Generator):
     def __new__(cls, device: object = None) -> "Generator":
         return super().__new__(cls)
+
+
+class PhiloxGenerator(torch.Generator):
+    """A GPU's default generator. Triton kernels read its seed and its offset, and move the offset on."""
+
+    _seed = _offset = 0
+
+    def initial_seed(self) -> int:
+        if self._seed != (seed := torch.initial_seed() % 2**63):
+            self._seed, self._offset = seed, 0
+        return seed
+
+    def get_offset(self) -> int:
+        self.initial_seed()
+        return self._offset
+
+    def set_offset(self, offset: int) -> "PhiloxGenerator":
+        self._offset = offset
+        return self
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor([self.initial_seed(), self.get_offset()]).view(torch.uint8)
+
+    def set_state(self, state: torch.Tensor) -> "PhiloxGenerator":
+        return self.set_offset(int(state.view(torch.int64)[1]))
 
 
 def _is_foreign(frame: FrameType) -> bool:

@@ -130,7 +130,7 @@ class Executor:
                 self._free_at_first[backend] = backend.free_memory()
         return self._backends[ref]
 
-    def build(self, job: Job, fixed_weights: tuple[str, ...] = ()) -> Problem:
+    def build(self, job: Job, fixed_weights: tuple[str, ...] = (), has_steady_weights: bool = False) -> Problem:
         toolchain_of(job)  # it starts before the reference's file can import a kernel
         context = BuildContext(
             seed=job.seed,
@@ -138,6 +138,7 @@ class Executor:
             without_data=job.task == "plan",
             may_window=job.is_trial and job.task != "plan",
             fixed_weights=fixed_weights,
+            has_steady_weights=has_steady_weights,
             reserve=partial(self._reserve, job),
             step=partial(blaming_the_reference, self.crash_context),
         )
@@ -147,11 +148,12 @@ class Executor:
         return problem
 
     def load(self, job: Job, problem: Problem) -> tuple[Problem, Kernel]:
-        """Loads the job's kernel. It gives another problem only if the kernel lacks some of the reference's weights."""
+        """Loads the job's kernel. It gives another problem only if the reference's weights cannot all vary."""
         kernel = load_kernel(job, problem, adapter_of(job, problem))
         self._start(kernel)
-        if lacking := tuple(name for name in problem.calling.weights if name not in kernel.names):
-            problem = self.build(job, lacking)
+        lacking = tuple(name for name in problem.calling.weights if name not in kernel.names)
+        if (is_steady := problem.benchmark.needs_steady_weights(kernel)) or lacking:
+            problem = self.build(job, lacking, is_steady)
             kernel = kernel_of(kernel.function, job, problem)
         return problem, kernel
 

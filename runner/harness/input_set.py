@@ -44,7 +44,7 @@ class InputSet:
     def key(self) -> str:
         """Names all that the values and their budgets depend on, beside the job's seed and waivers."""
         problem = self.problem
-        tensors = problem.shape, list(problem.layout.inputs), problem.layout.windows
+        tensors = problem.shape, list(problem.layout.inputs), problem.layout.windows, problem.calling.has_steady_weights
         return repr(
             (tensors, self.probe, self.number, self.arithmetic, self.negated, self.limit, self.redraw, self.broadcast)
         )

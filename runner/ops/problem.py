@@ -124,6 +124,10 @@ class BenchmarkRules:
         """Gives None if the kernel's function is called as it is."""
         return None
 
+    def needs_steady_weights(self, kernel: Kernel) -> bool:
+        """Tells whether the kernel may keep what it makes of its weights from call to call."""
+        return False
+
     def remarks(self, kernel: Kernel) -> list[str]:
         """Says what the benchmark would hold against this kernel, though our checks do not."""
         return []
@@ -175,6 +179,7 @@ class BuildContext:
     counts_costs: bool = True  # if not, only the tensors need be right
     may_window: bool = False  # whether a small part may stand for a huge shape
     fixed_weights: tuple[str, ...] = ()  # those of a module that are no inputs, as the kernel does not take them
+    has_steady_weights: bool = False  # whether the others have the same values in every draw
     # Raises TooBig before the op's code first runs, or gives the bytes that the run may allocate.
     reserve: Callable[[Outline], int | None] = lambda outline: None
     # Wraps each run of the op's own code. It takes a phrase such as "while running the reference".

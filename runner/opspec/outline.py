@@ -45,6 +45,7 @@ class Calling:
     # If the reference is a module: the inputs that are its weights, those of them that get no gradient, and the module.
     weights: tuple[str, ...] = ()
     frozen: tuple[str, ...] = ()
+    has_steady_weights: bool = False
     module: Callable[[bool], Any] | None = None  # with True, it need not have data
     # For a backward pass: the name of each input's gradient, and of each result's upstream gradient.
     gradients: Mapping[str, str] = field(default_factory=dict)

@@ -21,6 +21,15 @@ def test_tensors_are_made_on_the_gpu_and_say_so():
     assert all(x.is_cpu for x in made)
 
 
+def test_the_default_generator_has_a_seed_and_an_offset():
+    torch.manual_seed(5)
+    with TOOLCHAIN.as_device():
+        state = torch.cuda.default_generators[0].get_state()
+        state.view(torch.int64)[1] += 8
+        torch.cuda.default_generators[0].set_state(state)
+        assert torch.cuda.default_generators[0].get_state().view(torch.int64).tolist() == [5, 8]
+
+
 def test_queries_are_answered_for_the_chip():
     with TOOLCHAIN.as_device(), torch.cuda.device(0), torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.current_stream().synchronize()

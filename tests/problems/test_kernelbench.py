@@ -79,6 +79,12 @@ def test_weights_match_by_seed_and_are_varied_where_they_can_be_paired(judged, f
     assert any("keep their first values" in each for each in record["warnings"]) == is_fixed
 
 
+def test_a_solution_that_draws_in_another_order_is_told_so(judged):
+    record = judged(NORMED, solution("self.norm(self.linear(x))", f"torch.rand(1); {LINEAR}"), "task=accuracy")
+    assert (record["status"], record["benchmark"]["upstream_passed"]) == ("pass", False)
+    assert "draws its weights in another order" in record["warnings"][0]
+
+
 def test_labels_and_masks_keep_their_types(judged):
     inputs = "torch.rand(rows, width), torch.randint(0, width, (rows,)), torch.rand(rows) > 0.5"
     text = problem("nn.functional.cross_entropy(x, y, reduction='none') * m", inputs=inputs, arguments="x, y, m")

@@ -33,7 +33,8 @@ def patch_reductions() -> None:
         except Exception:  # a function with branches can take only one element at a time
             return one_by_one(old, self, inputs)
         shape = inputs[0].handle.data.any(self.axis, keepdims=self.keep_dims).shape
-        return [self.to_tensor(data.reshape(shape), x.dtype) for data, x in zip(parts, inputs, strict=True)]
+        results = tuple(self.to_tensor(data.reshape(shape), x.dtype) for data, x in zip(parts, inputs, strict=True))
+        return results if len(results) > 1 else results[0]
 
     @around(interpreter.ScanOps, "generic_scan")
     def scan(old: Any, self: Any, inputs: Any) -> Any:
@@ -49,7 +50,7 @@ def patch_reductions() -> None:
 
     @around(interpreter.ReduceOps, "sum")
     def total(old: Any, self: Any, x: Any) -> Any:
-        return self.generic_reduce([x])[0] if x.dtype.name in HELD_AS_BITS else old(self, x)
+        return self.generic_reduce([x]) if x.dtype.name in HELD_AS_BITS else old(self, x)
 
     @around(interpreter.ScanOps, "cumsum", "cumprod")
     def running(old: Any, self: Any, x: Any) -> Any:

@@ -1,5 +1,7 @@
 """Builds the problem of a KernelBench file."""
 
+import dis
+import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -30,15 +32,18 @@ from runner.ops.problem import Adapter, BuildContext, Problem
 from runner.opspec.outline import Outline, outline_of
 from runner.opspec.shape import Shape
 from runner.standalone import by_position
+from runner.standalone.declining import is_general
 from runner.standalone.module_class import BUILDING_SEED, without_data
 from runner.standalone.placement import on, placed, without_function_modes
 from runner.standalone.signatures import Callee
 from runner.standalone.tensor_trees import each, tensors_in
+from runner.standalone.weights import module_of
 
 # KernelBench's own check: its number of draws, and its tolerance in float32 and in half precision.
 UPSTREAM_DRAWS, UPSTREAM_TOLERANCE, UPSTREAM_HALF_TOLERANCE = 5, 1e-4, 1e-2
 # Results are compared so many elements at a time, as their wide copies would not fit beside them.
 COMPARED = 2**22
+STORES, STORING_FUNCTIONS = ("STORE_ATTR", "STORE_GLOBAL"), ("register_buffer", "setattr", "setdefault", "__dict__")
 
 
 def from_kernelbench(shape: Shape, context: BuildContext) -> Problem:
@@ -161,9 +166,14 @@ class _Rules(PublicRules):
             "dtype": self._shape.dtype,
             "device": device,
             "is_random": self._trace.is_random,
+            "has_weights": bool(self._trace.weight_bytes),
         }
         is_triton = source.endswith(".py") and b"@triton." in Path(source).read_bytes()
         return Adapter(modules.module_kernel, arguments, is_triton)
+
+    def needs_steady_weights(self, kernel: Kernel) -> bool:
+        """KernelBench never changes a weight, so a solution may repack one in its first call."""
+        return bool(kernel.weights.names) and _stores_later(module_of(kernel.function, {}))
 
     def remarks(self, kernel: Kernel) -> list[str]:
         if not kernel.weights.unequal:
@@ -208,3 +218,15 @@ def _running_statistics(model: nn.Module) -> list[str]:
     """KernelBench leaves its models in training mode, where these change no result."""
     norms = [(name, part) for name, part in model.named_modules() if isinstance(part, nn.modules.batchnorm._NormBase)]
     return [buffer for name, part in norms if part.training for buffer, _ in part.named_buffers(name)]
+
+
+def _stores_later(solution: nn.Module) -> bool:
+    """Tells whether a method of its own, other than a constructor, sets an attribute or a global."""
+    kinds = {kind for part in solution.modules() for kind in type(part).__mro__ if not is_general(kind.__module__)}
+    methods = [each for kind in kinds for name, each in vars(kind).items() if name != "__init__"]
+    codes = [getattr(inspect.unwrap(each), "__code__", None) for each in methods]
+    return any(isinstance(each, cached_property) for each in methods) or any(
+        instruction.opname in STORES or instruction.argval in STORING_FUNCTIONS
+        for code in filter(None, codes)
+        for instruction in dis.get_instructions(code)
+    )

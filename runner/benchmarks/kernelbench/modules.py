@@ -71,11 +71,21 @@ def without_dropout(module: nn.Module) -> nn.Module:
 
 
 def module_kernel(
-    source: str, name: str, problem: str, sizes: Sizes, order: list[str], dtype: str, device: str, is_random: bool
+    source: str,
+    name: str,
+    problem: str,
+    sizes: Sizes,
+    order: list[str],
+    dtype: str,
+    device: str,
+    is_random: bool,
+    has_weights: bool,
 ) -> Callable[..., Any]:
     names = run_file(problem, sizes)
     solution = solution_class(dict(names), source, name, sizes)
     if isinstance(solution, type):
         solution = built_for(names, solution).requires_grad_(False).to(device, getattr(torch, dtype))
         solution = without_dropout(solution) if is_random else solution
+    elif has_weights:
+        raise NotImplementedError(f"the problem has weights, so {name} must be a class that is built as Model is")
     return by_position(solution, order)

@@ -108,7 +108,9 @@ class _Column:
         # In units of its span, a feature with two values is a probability.
         scale = torch.where(span > 2 * rounding, 1 / span, 0).nan_to_num_(0, 0, 0)
         self.scores = (self._values - pooled.mean(0)) * scale
-        self._slack = PROBABILITY_SLACK + rounding / 2 * scale
+        # Only a mask is made of a few bits. A sampler's rare tokens are held to their own chances.
+        slack = (2 * CORRELATION_SLACK * self.scores.square().mean((0, 1))).clamp(max=PROBABILITY_SLACK)
+        self._slack = (slack.fill_(PROBABILITY_SLACK) if self._feature.event else slack) + rounding / 2 * scale
         self.variance = float(self.scores.square().mean()) or 1.0
 
     def mean(self) -> Iterator[_Test]:

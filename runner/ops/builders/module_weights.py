@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.ops.builders.function import Observed, PlainFunction, named_values
-from runner.ops.draw import Draw, Tensors, spec_of
+from runner.ops.draw import RANDOM, Draw, Tensors, spec_of
 from runner.ops.general_probes import FREE, Bounds
 from runner.ops.problem import BuildContext, Problem
 from runner.opspec.outline import OWN_PREFIX, Outline
@@ -19,6 +19,7 @@ from runner.standalone.weights import module_of, weights_of
 # on which a deep network depends.
 SPREAD = 0.25
 MOST_NAMED = 3
+STEADY_DRAW = 2**20  # a number that no draw of the other inputs has
 
 
 def with_module_weights(
@@ -53,6 +54,7 @@ def with_module_weights(
             found.calling,
             weights=tuple(names),
             frozen=tuple(name for name in names if name not in trained),
+            has_steady_weights=context.has_steady_weights,
             module=partial(module_at, shape),
         )
         return replace(found, layout=replace(found.layout, inputs=found.layout.inputs | specs), calling=calling)
@@ -61,6 +63,8 @@ def with_module_weights(
         bounds = function.draw(shape, {name: each for name, each in tensors.items() if name not in names}, draw)
         first = weights_of(module_at(shape)) if not all(tensors[name].is_meta for name in names) else {}
         is_as_given = starts_as_given and not (draw.number or draw.redraw)
+        if context.has_steady_weights:
+            draw = Draw(RANDOM, draw.arithmetic, context.seed, STEADY_DRAW, device=draw.device)
         for name, own in names.items() if first else ():
             may_vary = name not in fixed_values and _may_vary(first[own])
             if may_vary and not is_as_given:
@@ -68,7 +72,7 @@ def with_module_weights(
             else:
                 tensors[name].copy_(first[own].detach())
             # A buffer is a statistic or a table, whose range no probe could know.
-            bounds |= {name: FREE} if may_vary and own in parameters else {}
+            bounds |= {name: FREE} if may_vary and own in parameters and not context.has_steady_weights else {}
         return bounds
 
     def finish(problem: Problem, observed: Observed) -> Problem:

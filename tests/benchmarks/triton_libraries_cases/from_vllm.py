@@ -12,7 +12,14 @@ from stand_ins import bare
 
 LAYERS, ATTENTION = "vllm.model_executor.layers", "vllm.v1.attention.ops"
 CHUNK = 16
-platform = dict.fromkeys(["is_rocm", "is_xpu", "is_cuda", "is_cuda_alike", "is_cpu"], lambda: False)
+platform = dict.fromkeys(["is_xpu", "is_cuda", "is_cuda_alike", "is_cpu"], lambda: False)
+platform["is_rocm"] = lambda: bool(torch.version.hip)
+
+
+def no_draft_row():
+    """Only speculative decoding calls it."""
+
+
 for name, members in {
     "platforms": {"current_platform": SimpleNamespace(**platform, fp8_dtype=lambda: torch.float8_e4m3fn)},
     "triton_utils": {
@@ -27,6 +34,7 @@ for name, members in {
     "utils.platform_utils": {"get_device_name_as_file_name": None},
     "v1.attention.backends.utils": {"NULL_BLOCK_ID": 0},
     "utils.math_utils": {"RCP_LN2": 1 / math.log(2)},
+    "v1.worker.gpu.spec_decode.draft_logits": {"draft_logits_row": triton.jit(no_draft_row)},
     "utils.mem_utils": {"get_max_shared_memory_bytes": None},
 }.items():
     sys.modules[f"vllm.{name}"] = SimpleNamespace(**members)
@@ -61,3 +69,9 @@ def mamba2(x, dt, a, b, c):
     lengths = ends[[0, -1]], ends, ends.new_tensor([len(ends) - 2]), ends.new_zeros(len(ends) - 1)
     scan = import_module(f"{LAYERS}.mamba.ops.ssd_combined").mamba_chunk_scan_combined_varlen
     return out, scan(x, dt, a, b, c, CHUNK, *lengths, out, state_dtype=torch.float32)
+
+
+def gumbel_sample(logits, temperature, seeds):
+    rows = torch.arange(len(logits))
+    sample = import_module("vllm.v1.worker.gpu.sample.gumbel").gumbel_sample
+    return sample(logits, rows.int(), temperature, seeds, rows, apply_temperature=True, is_drafting=False)
