@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from runner.benchmarks.kernelbench.modules import built, made_ready, run_file
+from runner.benchmarks.kernelbench.modules import built_for, run_file, without_dropout
 from runner.benchmarks.kernelbench.reader import kernelbench_op
 from runner.store.results import read_records
 from tests.benchmarks.problem_rewrites import FAULTS, Faulty, solution
@@ -77,7 +77,7 @@ def real_faults(path, shape, chance):
     names = run_file(str(path), sizes)
 
     def result(inputs, dtype, mode):
-        model = made_ready(built(names["Model"], names), (), 0, True).to(dtype)
+        model = without_dropout(built_for(names, names["Model"])).requires_grad_(False).to(dtype)
         inputs = [
             each.to(dtype, copy=True) if torch.is_tensor(each) and each.is_floating_point() else each for each in inputs
         ]
