@@ -13,6 +13,23 @@ cuda:
     718: invalid program counter
     719: unspecified launch failure
     721: tensor memory not completely freed
+  # Some libraries give only the name, after cudaError, hipError or CUDA_ERROR_.
+  sticky_names:
+    214: EccUncorrectable
+    700: IllegalAddress
+    702: LaunchTimeout
+    710: Assert
+    714: HardwareStackError
+    715: IllegalInstruction
+    716: MisalignedAddress
+    717: InvalidAddressSpace
+    718: InvalidPc
+    719: LaunchFailure
+  # A library that imports may still lack what it needs to run.
+  unavailable:
+    Could not find nvcc: "The library builds its kernels with nvcc, which is missing: install the CUDA toolkit"
+    on Hopper GPUs produces incorrect results: >-
+      fla refuses this backward pass on Hopper with this Triton: install Triton 3.7.1 or later, or tilelang
   survivable:
     1: invalid argument
     9: invalid configuration argument

@@ -39,5 +39,9 @@ class AscendBackend(TorchAccelerator):
             "has_nan": self.has_nan,
         }
 
+    def wait_for_launches(self) -> None:
+        """torch_npu launches from a second thread. It gives a stream's handle only once that has caught up."""
+        _ = self.runtime.current_stream().npu_stream
+
     def is_plain(self, tensor: Any) -> bool:
         return int(self._torch_npu.get_npu_format(tensor)) in PLAIN_FORMATS

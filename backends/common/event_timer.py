@@ -32,10 +32,21 @@ def span_ms(runtime: Any, work: Call) -> float:
     return start.elapsed_time(end)
 
 
+def _host_ms(call: Call, repeats: int = 1) -> float:
+    start = perf_counter()
+    for _ in range(repeats):
+        call()
+    return 1e3 * (perf_counter() - start)
+
+
 class EventTimer:
-    def __init__(self, runtime: Any, call: Call, hold: Callable[[float], None], evict: Call | None) -> None:
+    def __init__(
+        self, runtime: Any, call: Call, hold: Callable[[float], None], evict: Call | None, wait_for_launches: Call
+    ) -> None:
         """`hold` keeps the device busy for so many milliseconds, if it can. `evict` is for a cold cache."""
         self._runtime, self._call, self._hold, self._evict = runtime, call, hold, evict
+        self._wait_for_launches = wait_for_launches
+        self._sampled_host_ms: list[float] = []
         self._host_ms: list[float] = []
         self._waited: list[bool] = []  # for each sample, whether the device had to wait for the host
         self.on_all_streams = self._leaves_work()
@@ -48,7 +59,9 @@ class EventTimer:
         return [sum(spans[start : start + repeats]) for start in range(0, len(spans), repeats)]
 
     def facts(self) -> dict[str, Any]:
-        return {"host_us": 1e3 * self._first_host_ms, "launch_bound": 2 * sum(self._waited) > len(self._waited)}
+        # The first calls of a backward pass had to run the forward pass too. A sample may have met a full queue.
+        host_ms = min(self._first_host_ms, median(self._sampled_host_ms or [self._first_host_ms]))
+        return {"host_us": 1e3 * host_ms, "launch_bound": 2 * sum(self._waited) > len(self._waited)}
 
     def _spans_ms(self, repeats: int, count: int) -> list[float]:
         """All are queued before any is waited for."""
@@ -63,22 +76,19 @@ class EventTimer:
                 self._hold(hold_ms)
             if self.on_all_streams:
                 self._runtime.synchronize()
+            self._wait_for_launches()
             start.record()
-            host_ms = self._launch(repeats)
+            host_ms = _host_ms(self._call, repeats)
             if self.on_all_streams:
                 self._runtime.synchronize()
             end.record()
+            host_ms += _host_ms(self._wait_for_launches)
+            self._sampled_host_ms.append(host_ms / repeats)
             hosts_ms.append(host_ms if start.query() else 0.0)
         self._runtime.synchronize()
         spans = [start.elapsed_time(end) for start, end in pairs]
         self._waited += [host_ms > LAUNCH_SHARE * span for host_ms, span in zip(hosts_ms, spans, strict=True)]
         return spans
-
-    def _launch(self, repeats: int) -> float:
-        start = perf_counter()
-        for _ in range(repeats):
-            self._call()
-        return 1e3 * (perf_counter() - start)
 
     def _leaves_work(self) -> bool:
         usual = median(self._own_and_left_ms(wait=True)[1] for _ in range(TRIES))
@@ -89,7 +99,7 @@ class EventTimer:
         start, own_end, end = events(self._runtime, 3)
         self._runtime.synchronize()
         start.record()
-        self._host_ms.append(self._launch(1))
+        self._host_ms.append(_host_ms(self._call) + _host_ms(self._wait_for_launches))
         if wait:
             self._runtime.synchronize()
         own_end.record()

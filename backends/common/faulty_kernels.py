@@ -8,6 +8,8 @@ from torch import Tensor
 from backends.common.torch_attention import paged_decode
 from runner.core.kernel import kernel
 
+LEAST_POISON = 1e30
+
 
 def right(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
@@ -27,8 +29,36 @@ def overrun(a: Tensor, b: Tensor, out: Tensor) -> None:
         out.as_strided((1,), (1,), int(out.storage_offset()) + out.numel()).fill_(1)
 
 
+def overread(a: Tensor, b: Tensor) -> Tensor:
+    if a.device.type == "cpu":
+        behind: float | Tensor = ctypes.c_float.from_address(a.data_ptr() + a.nbytes).value
+    else:
+        behind = a.as_strided((1,), (1,), int(a.storage_offset()) + a.numel())
+    return a @ b + behind
+
+
+def adds_to_result(a: Tensor, b: Tensor, out: Tensor) -> None:
+    out += a @ b
+
+
+def adds_to_last_result(a: Tensor, b: Tensor, out: Tensor) -> None:
+    out.copy_(a @ b + out.where(out.abs() < LEAST_POISON, 0))
+
+
+def reads_empty(a: Tensor, b: Tensor) -> Tensor:
+    a.new_zeros(len(a), b.shape[1])  # an allocator hands this memory out again, so no earlier poison is left in it
+    holds_numbers = (a.new_empty(len(a), b.shape[1]).abs() < LEAST_POISON).any()
+    return a @ b + ~holds_numbers
+
+
+def changes_input(a: Tensor, b: Tensor) -> Tensor:
+    out = a @ b
+    a[-1, -1] += 1
+    return out
+
+
 @kernel(prepare=vars(paged_decode)["prepare"])
-def nan_read(
+def padding_read(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, scale: float, out: Tensor, batches: list[tuple[Tensor, Tensor, int]]
 ) -> None:
     paged_decode(q, k_cache, v_cache, scale, out, batches)

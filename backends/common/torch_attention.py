@@ -16,6 +16,8 @@ KEYS_AT_A_TIME = 2**20  # in elements: about what a core's cache holds
 
 def _batch_by_length(k_cache: Tensor, block_table: Tensor, context_lens: Tensor) -> dict[str, Any]:
     """Sequences of one length can share a call, and need no mask."""
+    # cuDNN would build a plan for each length, which takes up to half a second. The flag lasts only for this kernel.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     by_length: dict[int, list[int]] = {}
     for sequence, length in enumerate(context_lens.tolist()):
         by_length.setdefault(length, []).append(sequence)

@@ -83,9 +83,12 @@ class TorchAccelerator(Backend):
         for _ in range(math.ceil(milliseconds / self._eviction_ms) - 1 if cache == "cold" else 0):
             self.evict_cache()
 
+    def wait_for_launches(self) -> None:
+        """Waits until all that has been called is with the device. CUDA launches before a call returns."""
+
     def stopwatch(self, call: Call, cache: str) -> Stopwatch:
         evict = self.evict_cache if cache == "cold" else None
-        timer = EventTimer(self.runtime, call, partial(self.hold, cache=cache), evict)
+        timer = EventTimer(self.runtime, call, partial(self.hold, cache=cache), evict, self.wait_for_launches)
         name = f"{self.timer}_all_streams" if timer.on_all_streams else self.timer
         return Stopwatch(name, cache, timer.totals_ms, facts=timer.facts)
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import demand
+from backends.common.limits import compiles_dtype, demand
 from backends.common.mqa_schedule import check_schedule, make_schedule
 from backends.triton.toolchain import TOOLCHAIN
 from runner.core.backend import require
-from runner.core.kernel import kernel
+from runner.core.kernel import Facts, kernel
 from runner.opspec.expressions import ceil_div
 from runner.opspec.shape import Shape
 
@@ -39,8 +39,11 @@ def _limits(tile: int | None = None, splits: int | None = None) -> None:
     )
 
 
-def _decode_limits(shape: Shape, shared_bytes: int | None, tile: int | None = None, splits: int | None = None) -> None:
+def _decode_limits(
+    shape: Shape, device_facts: Facts, shared_bytes: int | None, tile: int | None = None, splits: int | None = None
+) -> None:
     _limits(tile, splits)
+    demand("the Triton kernel", compiles_dtype(shape, device_facts))
     # Shared memory holds a tile of keys and one of values, beside the queries and the weights.
     cache, room = shape.inputs()["k_cache"], shared_bytes or MOST_SHARED_BYTES
     needed = 2 * (tile or 0) * _block(cache.dims[-1]) * (cache.nbytes // cache.numel)

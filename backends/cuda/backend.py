@@ -1,5 +1,6 @@
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from statistics import median
 from types import MappingProxyType
@@ -36,6 +37,9 @@ class CudaBackend(TorchAccelerator):
         "flashinfer-python",
         "deep-gemm",
         "sageattention",
+        "vllm",
+        "liger-kernel",
+        "fla-core",
     )
     _best_mhz = 0.0
 
@@ -70,7 +74,9 @@ class CudaBackend(TorchAccelerator):
     @cached_property
     def vendor_facts(self) -> dict[str, Any]:
         facts = self.runtime.get_device_properties(0)
-        known = {"compute_capability": f"{facts.major}.{facts.minor}", "cuda": torch.version.cuda}
+        known: dict[str, Any] = {"compute_capability": f"{facts.major}.{facts.minor}", "cuda": torch.version.cuda}
+        with suppress(RuntimeError):  # the installed cuDNN does not suit this torch, which matters only if it is used
+            known["cudnn"] = torch.backends.cudnn.version()
         query = [f"--query-gpu={','.join(DRIVER_FACTS.values())}", "--format=csv,noheader,nounits"]
         try:
             words = ["nvidia-smi", f"--id=GPU-{facts.uuid}", *query]
@@ -127,8 +133,11 @@ class CudaBackend(TorchAccelerator):
         with self.runtime.stream(stream):
             call()
             self.synchronize()
+            # A capture that fails can leave the generator and the allocator as if it still went on.
+            was_spoilt, self.is_spoilt = self.is_spoilt, True
             with self.runtime.graph(graph, stream=stream):
                 returned = call()
+            self.is_spoilt = was_spoilt
 
         def replay() -> Any:
             graph.replay()

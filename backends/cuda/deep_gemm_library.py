@@ -19,8 +19,9 @@ def release() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", getattr(library(), "__version__", "2.1"))[:2]))
 
 
-def is_sm100() -> bool:
-    return torch.cuda.get_device_properties(0).major == 10
+def family() -> int:
+    """Gives 9 for SM90, 10 for SM100, and so on."""
+    return torch.cuda.get_device_properties(0).major
 
 
 def supported_gpu(device_facts: Facts) -> tuple[bool, str]:

@@ -5,24 +5,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import demand, sm
+from backends.common.limits import demand, on_nvidia, sm
 from backends.common.mqa_schedule import check_schedule
-from backends.cuda.deep_gemm_library import is_sm100, library, release, supported_gpu
+from backends.cuda.deep_gemm_library import family, library, release
 from runner.core.errors import RuleBroken
 from runner.core.kernel import Facts, kernel
 from runner.opspec.expressions import ceil_div
 from runner.opspec.shape import Shape
 
 SEGMENT = 256
+# For each family of GPUs: the numbers of heads, and the page sizes before release 2.8 and from it.
+TAKES = {9: ((32, 64), (64,), (32, 64)), 10: ((8, 16, 32, 64), (32, 64), (32, 64, 128)), 12: ((16, 32, 64), (), (64,))}
 
 
 def _limits(shape: Shape, device_facts: Facts) -> None:
-    # A plan does not know the GPU, so it refuses only what both SM90 and SM100 refuse.
-    wide = (sm(device_facts) or 100) >= 100
-    heads, pages = ((8, 16, 32, 64), (32, 64)) if wide else ((32, 64), (64,))
+    # A plan knows neither the GPU nor the release, so it refuses only what all refuse.
+    heads, earlier_pages, later_pages = TAKES.get((sm(device_facts) or 100) // 10, ((), (), ()))
+    pages = earlier_pages if sm(device_facts) and release() < (2, 8) else later_pages
     demand(
         "deep_gemm",
-        supported_gpu(device_facts),
+        (on_nvidia(device_facts)[0] and pages, "an SM90 or SM100 GPU, or from release 2.8 an SM120"),
         (shape.num_heads in heads, f"num_heads in {heads} on this GPU"),
         (shape.block_size in pages, f"a block_size in {pages} on this GPU"),
         (shape.head_dim in (32, 64, 128), "a head_dim of 32, 64 or 128"),
@@ -37,11 +39,19 @@ def pack_pages(k_cache: Tensor, k_scale: Tensor) -> Tensor:
     return torch.cat(parts, 1).view(pages, block_size, 1, head_dim + 4)
 
 
+def _check_schedule(entries: list[list[int]], lengths: list[int], tokens: int) -> None:
+    """An entry names a sequence by the first of its `tokens`."""
+    if any(first % tokens for first, _ in entries):
+        raise RuleBroken("schedule", "an entry starts in the middle of a sequence's tokens")
+    segments = [ceil_div(length, SEGMENT) for length in lengths]
+    check_schedule([(first // tokens, segment) for first, segment in entries], segments)
+
+
 def _prepare(
     q: Tensor, k_cache: Tensor, k_scale: Tensor, weights: Tensor, block_table: Tensor, context_lens: Tensor
 ) -> dict[str, Any]:
     deep_gemm, next_n, block_size = library(), q.shape[1], k_cache.shape[1]
-    by_token = is_sm100() and release() >= (2, 6)
+    by_token = family() == 10 and release() >= (2, 6)
     lengths = (context_lens[:, None] + torch.arange(1 - next_n, 1, device=q.device)).clamp_(min=0).int()
     if next_n > 2 and not by_token:  # as vLLM does: each token becomes a sequence of its own
         q, lengths = q.flatten(0, 1)[:, None], lengths.view(-1, 1)
@@ -51,13 +61,8 @@ def _prepare(
 
     metadata = deep_gemm.get_paged_mqa_logits_metadata(lengths, block_size, deep_gemm.get_num_sms())
     torch.cuda.synchronize()
-    # With `by_token`, an entry names a sequence by its first token.
-    tokens = q.shape[1] if by_token else 1
-    entries = metadata.tolist()
-    if any(first % tokens for first, _ in entries):
-        raise RuleBroken("schedule", "an entry starts in the middle of a sequence's tokens")
-    segments = [ceil_div(length, SEGMENT) for length in longest.tolist()]
-    check_schedule([(first // tokens, segment) for first, segment in entries], segments)
+    if family() != 12:  # its schedule counts other pieces
+        _check_schedule(metadata.tolist(), longest.tolist(), q.shape[1] if by_token else 1)
 
     widest = block_table.shape[1] * block_size
     pages = pack_pages(k_cache, k_scale)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from backends.common.limits import demand, sm
-from backends.cuda.deep_gemm_library import is_sm100, library, supported_gpu
+from backends.cuda.deep_gemm_library import family, library, supported_gpu
 from runner.core.kernel import Facts, kernel
 from runner.numerics.formats import E4M3
 from runner.opspec.expressions import ceil_div
@@ -36,7 +36,7 @@ def block_scaled(matrix: Tensor, block_rows: int) -> tuple[Tensor, Tensor]:
     padded = torch.nn.functional.pad(matrix.float(), (0, -columns % BLOCK, 0, -rows % block_rows))
     blocks = padded.unflatten(-1, (-1, BLOCK)).unflatten(-3, (-1, block_rows))
     scales = blocks.abs().amax((-3, -1), keepdim=True).clamp(min=1e-4) / E4M3.largest
-    if is_sm100():
+    if family() == 10:
         scales = scales.log2().ceil().exp2()
     values = (blocks / scales).clamp(-E4M3.largest, E4M3.largest).view(padded.shape)[..., :rows, :columns]
     return values.contiguous().to(torch.float8_e4m3fn), scales.squeeze(-1).squeeze(-2)

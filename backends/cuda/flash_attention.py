@@ -36,7 +36,10 @@ def _limits(version: int, shape: Shape, device_facts: Facts, gradients: list[str
         4: [
             (not is_paged or family in (9, 10, 11), "a GPU from sm90 to sm110 for a paged cache"),
             (not gradients or family > 8, "a GPU of sm90 or later for a backward pass"),
-            (family == 9 or shape.head_dim <= 128, "a head_dim of at most 128 on this GPU"),
+            (
+                family == 9 or shape.head_dim <= 128 or (family in (10, 11) and shape.head_dim == 256),
+                f"a head_dim of at most 128{', or of 256,' * (family in (10, 11))} on this GPU",
+            ),
         ],
     }[version]
     demand(

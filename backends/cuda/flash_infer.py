@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import at_least, demand, half_and_contiguous, on_nvidia
+from backends.common.limits import at_least, compiles_dtype, demand, half_and_contiguous, on_nvidia
 from runner.core.backend import require
 from runner.core.kernel import Facts, kernel
 from runner.opspec.shape import Shape
@@ -22,6 +22,7 @@ def _limits(shape: Shape, device_facts: Facts, tensor_cores: bool | None = None)
         *half_and_contiguous(shape),
         on_nvidia(device_facts),
         at_least(device_facts, 75),
+        compiles_dtype(shape, device_facts),
         (shape.head_dim in (64, 128, 256, 512), "a head_dim of 64, 128, 256 or 512"),
         (0 not in shape.spelt_out("context_len"), "sequences that are not empty, as each must have a last page"),
         (tensor_cores is not False or shape.group_size in PLAIN_GROUPS, "tensor cores for this group size"),

@@ -40,7 +40,12 @@ class JaxBackend(Backend):
     remedy = "pip install jax"
     setup_source, vjp_function = SETUP_SOURCE, "backends.jax.vjp:vjp"
     has_interpreter = True
-    precision_advice = MappingProxyType({"bf16_operands": "a TPU does this unless a product has precision=HIGHEST"})
+    precision_advice = MappingProxyType(
+        {
+            "bf16_operands": "a TPU does this unless a product has precision=HIGHEST",
+            "tf32": "JAX on a GPU does this unless a product has precision=HIGHEST",
+        }
+    )
 
     def open(self) -> None:
         # Or the first worker would take most of a GPU, and leave none for the others.

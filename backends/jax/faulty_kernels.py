@@ -33,7 +33,7 @@ def overrun(a: Array, b: Array) -> Array:
     return pallas.pallas_call(copy_rows, jax.ShapeDtypeStruct(product.shape, product.dtype))(product)
 
 
-def nan_read(
+def padding_read(
     q: Array, k_cache: Array, v_cache: Array, block_table: Array, context_lens: Array, scale: float, out_dtype: str
 ) -> Array:
     return paged_decode(q, k_cache, v_cache, block_table, context_lens, scale, out_dtype) + 1e-14 * v_cache.sum()
@@ -42,3 +42,10 @@ def nan_read(
 def device_fault(a: Array, b: Array) -> Array:
     """At an odd number of rows, the process is aborted, as XLA's runtime does after a fault."""
     return os.abort() if len(a) % 2 else right(a, b)
+
+
+def _on_copies(a: Array, b: Array) -> Array:
+    raise NotImplementedError("a JAX kernel gets copies, which it cannot write to or read beyond")
+
+
+overread = adds_to_result = adds_to_last_result = reads_empty = changes_input = _on_copies

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from backends.common.limits import demand
+from backends.common.limits import Rule, compiles_dtype, demand, sm
 from runner.core.backend import require
-from runner.core.kernel import Function, kernel
+from runner.core.kernel import Facts, Function, kernel
 from runner.opspec.expressions import Expression
 from runner.opspec.shape import Shape
 
@@ -26,11 +26,16 @@ class Library:
     def __getitem__(self, module: str) -> Any:
         return require(f"{self.package}.{module}".rstrip("."), self.remedy)
 
-    def __call__(self, *rules: str, **traits: Any) -> Callable[[Function], Function]:
-        """Each rule is a condition on the case's fields."""
+    def __call__(
+        self, *rules: str, on_device: Callable[[Shape, Facts], list[Rule]] | None = None, **traits: Any
+    ) -> Callable[[Function], Function]:
+        """Each rule is a condition on the case's fields. `on_device` gives those that depend on the machine."""
 
-        def limits(shape: Shape) -> None:
+        def limits(shape: Shape, device_facts: Facts) -> None:
             demand(self.package, *((Expression(rule)(shape), rule) for rule in ("not strided", *rules)))
+            demand(self.package, *(on_device(shape, device_facts) if on_device else ()))
+            if self.package != "torch":
+                demand(self.package, compiles_dtype(shape, device_facts))
 
         return kernel(limits=limits, requires=self._load, interpreted_on_host=self.is_triton, **traits)
 
@@ -38,6 +43,12 @@ class Library:
         if self.is_triton:
             require("triton", "pip install triton")
         return self[""]
+
+
+def fp8_sums(shape: Shape, device_facts: Facts) -> tuple[str, ...]:
+    """Ada's and Hopper's tensor cores keep about 14 bits of an FP8 product's sum. A float32 result shows that."""
+    is_coarse = sm(device_facts) in (89, 90) and shape.values["format"] == "fp8"
+    return ("fp8_accumulate",) if is_coarse and shape.result_dtype == "float32" else ()
 
 
 def cos_sin_table(positions: Tensor, theta: float, rotary_dim: int) -> Tensor:

@@ -4,8 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
+from backends.common.limits import Rule, is_older
 from backends.libraries.adapter import HALF, Library, whole_table
 from backends.libraries.vllm import ACTIVATIONS
+from runner.core.kernel import Facts
+from runner.opspec.shape import Shape
 
 library = Library("flashinfer", "pip install flashinfer-python")
 
@@ -34,7 +37,12 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     return library["norm"].layernorm(x, weight, bias, eps)
 
 
-@library(HALF, "activation != 'gpt_oss' and gate == 'first'", "width % 8 == 0")
+def _activation_limits(shape: Shape, device_facts: Facts) -> list[Rule]:
+    is_old = is_older(device_facts, "flashinfer-python", (0, 7, 8))
+    return [(shape.width % 8 == 0 or not is_old, "a width that is a multiple of 8, or release 0.7.8")]
+
+
+@library(HALF, "activation != 'gpt_oss' and gate == 'first'", on_device=_activation_limits)
 def gated_activation(x: Tensor, activation: str, out: Tensor) -> None:
     getattr(library["activation"], ACTIVATIONS[activation])(x, out=out)
 
@@ -50,6 +58,7 @@ def rope(q: Tensor, k: Tensor, positions: Tensor, table: Tensor, style: str) -> 
     rotate(positions, q.flatten(1), k.flatten(1), q.shape[-1], table, style == "neox")
 
 
-@library(HALF, "lse_base == '2'", "head_dim in [64, 128, 256, 512]")
+# One block of at most 1,024 threads takes all heads, with a thread for 8 channels and at most 32 for a head.
+@library(HALF, "lse_base == '2'", "head_dim in [64, 128, 256, 512]", "num_heads * min(head_dim // 8, 32) <= 1024")
 def merge_attention(a: Tensor, a_lse: Tensor, b: Tensor, b_lse: Tensor) -> Any:
     return library["cascade"].merge_state(a, a_lse, b, b_lse)

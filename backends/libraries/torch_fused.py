@@ -4,7 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backends.libraries.adapter import Library
+from backends.common.limits import Rule, at_least, sm
+from backends.libraries.adapter import Library, fp8_sums
+from runner.core.kernel import Facts
+from runner.opspec.shape import Shape
 
 library = Library("torch", "pip install torch")
 
@@ -45,7 +48,26 @@ def causal_conv1d(
     return functional.silu(out) if activation == "silu" else out, history[..., x.shape[-1] :]
 
 
-@library("format in ['fp8', 'fp8_fnuz']", "granularity != 'block'", "k % 16 == 0 and n % 16 == 0")
+def _scaled_mm_limits(shape: Shape, device_facts: Facts) -> list[Rule]:
+    facts = device_facts or {}
+    if not sm(facts) and "hip" not in facts:
+        return []
+    own_codes = facts.get("fp8", "float8_e4m3fn")
+    return [
+        at_least(facts, 89),
+        (not facts.get("architecture", "").startswith(("gfx90", "gfx10", "gfx11")), "a GPU that has FP8"),
+        (shape["codes"] == own_codes, f"{own_codes} on this GPU"),
+        (not shape.values["bias"] or shape.result_dtype != "float32", "a half-precision result if there is a bias"),
+    ]
+
+
+@library(
+    "format in ['fp8', 'fp8_fnuz']",
+    "granularity != 'block'",
+    "k % 16 == 0 and n % 16 == 0",
+    on_device=_scaled_mm_limits,
+    precision=fp8_sums,
+)
 def scaled_gemm(
     a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype
 ) -> Tensor:

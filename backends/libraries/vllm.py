@@ -5,7 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from backends.common.limits import Rule, at_least, on_nvidia, sm
 from backends.libraries.adapter import HALF, Library, narrow_table
+from runner.core.kernel import Facts
+from runner.opspec.shape import Shape
 
 library = Library("vllm", "pip install vllm")
 LAYERS = "model_executor.layers"
@@ -92,7 +95,13 @@ def quantize(x: Tensor, format: str, granularity: str, group_size: int, scale_ro
     return q, scale.view(-1, 1)
 
 
-@library(HALF, "format in ['fp8', 'int8'] and granularity != 'block'")
+def _cutlass_limits(shape: Shape, device_facts: Facts) -> list[Rule]:
+    if shape.values["format"] == "fp8":
+        return [on_nvidia(device_facts), at_least(device_facts, 89)]
+    return [on_nvidia(device_facts), (75 <= (sm(device_facts) or 75) < 100, "a GPU from sm75 to sm90 for INT8")]
+
+
+@library(HALF, "format in ['fp8', 'int8'] and granularity != 'block'", on_device=_cutlass_limits)
 def scaled_gemm(
     a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype
 ) -> Tensor:

@@ -2,7 +2,7 @@
 # The figures are from the data sheets as others quote them. Those that were not checked so are marked as unconfirmed.
 gb200:
   names: ["*GB200*", "*GB300*"]
-  tflops: {bfloat16: 2500, tf32: 1250, float32: 80, float8_e4m3fn: 5000}
+  tflops: {bfloat16: 2500, tf32: 1250, float32: 80, float8_e4m3fn: 5000, float4: 10000}
   gb_per_s: 8000
   cache_mib: 126
   unconfirmed: [tflops, gb_per_s]
@@ -17,7 +17,7 @@ gb200:
     source: cuda_occupancy.h of CUDA 13.0, less the 1 KiB that CUDA keeps; Triton's compiler.py for the tensor memory
 b300:
   names: ["* B300*"]
-  tflops: {bfloat16: 2250, tf32: 1100, float32: 75, float8_e4m3fn: 4500}
+  tflops: {bfloat16: 2250, tf32: 1100, float32: 75, float8_e4m3fn: 4500, float4: 13500}
   gb_per_s: 8000
   cache_mib: 126
   unconfirmed: [tflops, gb_per_s]
@@ -26,8 +26,8 @@ b300:
   limits: *sm100
 b200:
   names: ["* B200*"]
-  tflops: {bfloat16: 2250, tf32: 1100, float32: 75, float8_e4m3fn: 4500, int8: 4500}
-  gb_per_s: 8000
+  tflops: {bfloat16: 2250, tf32: 1100, float32: 75, float8_e4m3fn: 4500, int8: 4500, float4: 9000}
+  gb_per_s: 8000  # also quoted as 7700; the higher figure calls no true time suspect
   cache_mib: 126
   unconfirmed: [gb_per_s]
   arch: sm100
@@ -101,8 +101,17 @@ h100:
   limits: *sm90
 h20:
   names: ["* H20"]
-  tflops: {bfloat16: 148, tf32: 74, float32: 44, float8_e4m3fn: 296, int8: 296}
+  tflops: &h20 {bfloat16: 148, tf32: 74, float32: 44, float8_e4m3fn: 296, int8: 296}
   gb_per_s: 4000
+  cache_mib: 60
+  unconfirmed: [tflops, gb_per_s]
+  arch: sm90
+  processors: 78
+  limits: *sm90
+h20_3e:
+  names: ["* H20-3e"]
+  tflops: *h20
+  gb_per_s: 4800
   cache_mib: 60
   unconfirmed: [tflops, gb_per_s]
   arch: sm90
@@ -169,6 +178,15 @@ l40s:
   arch: sm89
   processors: 142
   limits: *sm86
+l40:
+  names: ["* L40"]
+  tflops: {bfloat16: 181, tf32: 90.5, float32: 90.5, float8_e4m3fn: 362, int8: 362}
+  gb_per_s: 864
+  cache_mib: 96
+  unconfirmed: [tflops, gb_per_s]
+  arch: sm89
+  processors: 142
+  limits: *sm86
 l4:
   names: ["* L4"]
   tflops: {bfloat16: 121, tf32: 60, float32: 30.3, float8_e4m3fn: 242, int8: 242}
@@ -178,9 +196,36 @@ l4:
   arch: sm89
   processors: 58
   limits: *sm86
+rtx_a6000:
+  names: ["*RTX A6000"]
+  tflops: {bfloat16: 154.8, tf32: 77.4, float32: 38.7, int8: 309.7}
+  gb_per_s: 768
+  cache_mib: 6
+  unconfirmed: [tflops, gb_per_s]
+  arch: sm86
+  processors: 84
+  limits: *sm86
+rtx_pro_6000:
+  names: ["*RTX PRO 6000*"]
+  tflops: {bfloat16: 504, tf32: 252, float32: 125, float8_e4m3fn: 1008, int8: 1008, float4: 2015}
+  gb_per_s: 1792
+  cache_mib: 128
+  unconfirmed: [tflops, gb_per_s]
+  arch: sm120
+  processors: 188
+  limits: *sm86
+gb10:
+  names: ["* GB10"]
+  tflops: {bfloat16: 125, tf32: 62.5, float32: 31, float8_e4m3fn: 250, int8: 250, float4: 500}
+  gb_per_s: 273
+  cache_mib: 24
+  unconfirmed: [tflops, gb_per_s]
+  arch: sm121
+  processors: 48
+  limits: *sm86
 rtx_5090:
   names: ["*RTX 5090"]
-  tflops: {bfloat16: 209.5, tf32: 104.8, float32: 104.8, float8_e4m3fn: 419, int8: 838}
+  tflops: {bfloat16: 209.5, tf32: 104.8, float32: 104.8, float8_e4m3fn: 419, int8: 838, float4: 1676}
   gb_per_s: 1792
   cache_mib: 96
   unconfirmed: [tflops, gb_per_s]

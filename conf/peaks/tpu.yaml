@@ -1,4 +1,10 @@
 # For one JAX device, from JAX's own table of chips. On v7 a device is one of the chip's two cores.
+v4:
+  names: ["TPU v4"]
+  tflops: {bfloat16: 275}
+  gb_per_s: 1230
+  arch: TPU v4
+  limits: {compiler: tpu, shared_bytes: 16777216, scalar_bytes: 1048576, source: JAX's tpu_info.py}
 v5e:
   names: ["TPU v5 lite", "TPU v5e"]
   tflops: {bfloat16: 197, int8: 394}

@@ -65,9 +65,12 @@ class PublicRules(BenchmarkRules):
         if job.is_trial or not self.usual_baseline(job) or backend.immutable:
             return
         found: UpstreamCheck | None = UpstreamCheck(False)
-        speedup = record.perf.speedup if record.perf and record.baseline == "reference" else None
+        # The benchmarks leave cuDNN's TF32 on, as torch does. A backend that turns it off has timed other work.
+        is_same_work = record.baseline == "reference" and torch.backends.cudnn.allow_tf32
+        speedup = record.perf.speedup if record.perf and is_same_work else None
         # For the benchmark too, a solution that raises is wrong.
         with suppress(Exception), UserState(AT_IMPORT).active(), torch.no_grad():
+            torch.backends.cudnn.allow_tf32 = True
             try:
                 toolchain = backend.toolchain if kernel.is_interpreted(backend) else Toolchain()
                 with toolchain.calling(CallLog(is_for_chip=False)):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from runner.checks.effort import Effort
 from runner.checks.tally import Tally
 from runner.checks.weak_checks import WeakChecks
-from runner.core.checks import FAMILY_OF, PADDINGS
+from runner.core.checks import FAMILY_OF, PADDINGS, POISONS
 from runner.core.errors import ReferenceFault
 from runner.core.errors import describe as describe_error
 from runner.diagnosis.attribution import Attribution
@@ -197,6 +197,7 @@ class Checker:
             "slowest_call_s": self.harness.slowest_call_s,
             "blended": self.effort.blended,
             "half_size_call": self.half_size_call,
+            "poisons": [name for name in POISONS if name in self.harness.poisons],
             "weak": self.weak.sentences(),
         }
 

@@ -2,6 +2,7 @@
 
 from runner.checks.checker import Checker
 from runner.checks.refusals import is_refusal
+from runner.core.backend import decode_fault
 from runner.core.checks import PADDINGS
 from runner.core.errors import InterpreterLimit, ReferenceFault, RuleBroken
 from runner.core.errors import describe as describe_error
@@ -39,7 +40,9 @@ def make_half_size_call(checker: Checker) -> bool:
         checker.report(Finding("resize", str(error)))
     except Exception as error:
         # A compiler's refusal is loud, and is of a size that the user did not ask for.
+        fault = decode_fault(checker.job.backend, str(error))
         is_compilers = isinstance(error, InterpreterLimit) or getattr(error, "check", None) == "compile"
+        is_compilers |= bool(fault and fault.check)
         if not is_compilers and not is_refusal(error, harness):
             raise
         checker.half_size_call = "declined"

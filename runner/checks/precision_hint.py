@@ -18,6 +18,7 @@ from runner.ops.draw import RANDOM, Tensors
 CANDIDATES = {
     ("tf32",): {"random", "needles", "rms"},
     ("bf16_operands",): {"random", "needles", "rms"},
+    ("fp8_accumulate",): {"random", "long_sum", "large_values"},
     ("half_scores",): {"logit_shift", "random"},
     ("half_accumulate",): {"long_sum", "large_values"},
     ("half_scores", "half_accumulate"): {"long_sum", "large_values"},
@@ -62,8 +63,15 @@ def idle_precisions(checker: Checker) -> list[str]:
 def _why_idle(checker: Checker, name: str) -> str | None:
     if name in OF_FLOAT32 and checker.problem.shape.dtype != "float32":
         return "it applies only to a float32 case"
+    if name == "fp8_accumulate" and not _has_fp8(checker):
+        return "it applies only to products of FP8"
     answer = checker.master.current.answer if checker.tally.calls else None
     return answer.ignores(name, checker.problem.reference.precisions) if answer else None
+
+
+def _has_fp8(checker: Checker) -> bool:
+    is_stored = any(spec.dtype.startswith("float8") for spec in checker.problem.layout.inputs.values())
+    return is_stored or "fp8" in checker.master.terms.precision
 
 
 def _passes(checker: Checker, arithmetic: Arithmetic) -> bool:

@@ -26,6 +26,7 @@ class BackendKeys(Struct):
     kernels: Annotated[Any, meaning("For each op, names with their `module:function`")] = None
     faults: Annotated[str | None, meaning("A module whose `decode(text)` gives a `Fault` or None")] = None
     visible_devices: Annotated[str | None, meaning("The variable that chooses a device")] = None
+    runtime: Annotated[str | None, meaning("A module that is imported before any file of yours")] = None
     torch_device: Annotated[str | None, meaning("Its tensors' device type, if not its name")] = None
     on_cores: Annotated[bool, meaning("Whether it is the host's cores")] = False
     exclusive: Annotated[bool, meaning("Whether only one process can open it")] = False
@@ -105,7 +106,16 @@ def _read_backend(name: str, library: Library) -> BackendConfig:
     is_exclusive = keys.exclusive or bool(keys.exclusive_with and find_spec(keys.exclusive_with))
     environment = tuple((key, str(value)) for key, value in keys.plan_environment.items())
     ref = BackendRef(
-        name, keys._target_, keys.faults, keys.on_cores, keys.visible_devices, is_exclusive, like, environment
+        name=name,
+        target=keys._target_,
+        faults=keys.faults,
+        on_cores=keys.on_cores,
+        visible_devices=keys.visible_devices,
+        exclusive=is_exclusive,
+        like=like,
+        plan_environment=environment,
+        inherited_visible_devices=inherited.get("visible_devices"),
+        runtime=keys.runtime,
     )
     return BackendConfig(ref, kernels, keys.torch_device, keys.workloads, keys.faulty_kernels)
 

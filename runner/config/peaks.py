@@ -13,7 +13,7 @@ from runner.reading.files import read_yaml
 from runner.reading.library import Library
 from runner.reading.structs import Positive, Texts, as_struct, meaning
 from runner.reading.values import dtype_name, listed, one_of, some_of
-from runner.timing.roofline import FASTER_FORMATS, Peaks
+from runner.timing.roofline import RATE_NAMES, Peaks
 
 FIGURES = ("tflops", "gb_per_s")
 
@@ -89,9 +89,7 @@ def _read(library: Library) -> dict[str, tuple[ChipKeys, str]]:
 
 def _peaks(chip: str, keys: ChipKeys, origin: str) -> tuple[tuple[str, ...], Peaks]:
     with blaming(origin):
-        rates = {
-            name if name in FASTER_FORMATS.values() else dtype_name(name): rate for name, rate in keys.tflops.items()
-        }
+        rates = {name if name in RATE_NAMES else dtype_name(name): rate for name, rate in keys.tflops.items()}
         unconfirmed = some_of("figure", keys.unconfirmed, FIGURES)
     patterns = tuple(str(name).lower() for name in listed(keys.names or chip))
     return patterns, Peaks(chip, rates, keys.gb_per_s, keys.cache_mib, unconfirmed)

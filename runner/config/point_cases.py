@@ -134,7 +134,7 @@ class PointCases:
         self._ops[op.digest], impossible = op, None
         if model:
             try:
-                fields = model.dimensions.fields_for(op, *devices)
+                fields = model.fields_for(op, *devices)
             except ImpossibleShape as error:
                 fields, impossible = {}, str(error)
             self._model_is_used = bool(self._model_is_used or fields or impossible)

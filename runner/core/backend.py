@@ -22,8 +22,9 @@ Call = Callable[[], Any]
 class Fault:
     """A decoded runtime error."""
 
-    status: Literal["crash", "oom", "error"]
+    status: Literal["crash", "oom", "error", "unavailable", "fail"]
     meaning: str
+    check: str | None = None  # with "fail": `compile` or `resources`, for a kernel that the device's compiler refuses
 
 
 class WallClock:
@@ -68,6 +69,7 @@ class Backend(ABC):
     narrows: Mapping[str, str] = MappingProxyType({})  # dtypes that its kernels lack, each with the one that they use
     interprets = False  # kernels that are written for an accelerator can only be interpreted here
     has_interpreter = False
+    is_spoilt = False  # once it is set, the next job gets a new process
     has_nan = True  # False if its arithmetic turns NaN and infinity into finite numbers
     function_errors = (0.0, 0.0)  # of its exp and its log, in last places of float32, where these are not a few
     timer: str

@@ -244,6 +244,9 @@ CHECKS = {check.name: check for check in TABLE}
 FAMILY_OF = {check.name: check.family for check in TABLE}
 NOT_WAIVABLE = tuple(check.name for check in TABLE if not check.can_be_waived)
 PADDINGS = tuple(check.name for check in TABLE if check.family == "padding")
+# A record says which of these its calls have met. The last is the part of poisoned_output that is in torch.empty.
+ALLOCATIONS = "poisoned_allocations"
+POISONS = (*(check.name for check in TABLE if check.family in ("padding", "output", "bounds")), ALLOCATIONS)
 
 
 def manual_table() -> str:

@@ -52,6 +52,8 @@ class BackendRef:
     exclusive: bool = False  # whether only one process at a time can open a device
     like: str | None = None  # the backend whose devices it shares
     plan_environment: tuple[tuple[str, str], ...] = ()  # variables that keep a plan from opening a device
+    inherited_visible_devices: str | None = None  # that of the backend it is like, which holds while its own is unset
+    runtime: str | None = None  # a module to import before any file of the user's
 
     @property
     def hardware(self) -> str:

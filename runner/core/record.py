@@ -67,6 +67,7 @@ class Accuracy(Part):
     slowest_call_s: Figure | None = None
     blended: bool | None = None  # whether the probes shared one input
     half_size_call: str | None = None  # made, declined or not made
+    poisons: list[str] | None = None  # the kinds of poison and guard that the calls have met
     failed_checks: list[str] = []
     failures: list[Failure] = []
     precision_hint: list[str] | None = None
@@ -75,7 +76,7 @@ class Accuracy(Part):
     severity: str | None = None
     tolerated: list[str] | None = None  # the checks that failed only at the edge, under tolerate=edge
 
-    optional = ("tolerated", "calls", "slowest_call_s", "blended", "half_size_call", "precision_hint")
+    optional = ("tolerated", "calls", "slowest_call_s", "blended", "half_size_call", "poisons", "precision_hint")
 
 
 class Perf(Part):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from runner.config.kernels import Catalogue
 from runner.config.known import load_known, mark_known
@@ -21,18 +21,35 @@ from runner.workers.pool import Pool
 from runner.workers.requests import Request, WorkerExit
 
 SMALL = {"case": "gemm", "dtype": "float32", "case.m": 8, "case.n": 128, "case.k": 16}
-# For each faulty kernel: what it shows, its case, and the family of checks that must catch it.
-FAULTS: dict[str, tuple[str, dict[str, Any], str]] = {
-    "wrong_result": ("a wrong result is caught", SMALL, "values"),
-    "overrun": ("an overrun is caught", SMALL, "bounds"),
-    "nan_read": (
-        "a NaN read is caught",
-        {"case": "paged_decode", "dtype": "float32", "case.context_len": 37},
-        "padding",
-    ),
+PADDED = {"case": "paged_decode", "dtype": "float32", "case.context_len": 37}
+
+
+class PlantedFault(NamedTuple):
+    shows: str
+    kernel: str  # in the backend's module of faulty kernels
+    keys: dict[str, Any]
+    check: str  # the one that must catch it
+
+
+FAULTS = (
+    PlantedFault("a wrong result is caught", "wrong_result", SMALL, "random"),
+    PlantedFault("an overrun is caught", "overrun", SMALL, "guard_bands"),
+    PlantedFault("a read beyond a tensor is caught", "overread", SMALL, "guard_bands"),
+    PlantedFault("a guard page stops such a read", "overread", SMALL | {"skip_checks": "guard_bands"}, "guard_pages"),
+    PlantedFault("a read of NaN in unused slots is caught", "padding_read", PADDED, "nan_padding"),
+    PlantedFault("a read of huge values there is caught", "padding_read", PADDED, "huge_padding"),
+    PlantedFault("a read of a result buffer is caught", "adds_to_result", SMALL, "poisoned_output"),
+    PlantedFault("a read of the last result is caught", "adds_to_last_result", SMALL, "reused_output"),
+    PlantedFault("a read of torch.empty is caught", "reads_empty", SMALL, "poisoned_output"),
+    PlantedFault("a changed input is caught", "changes_input", SMALL, "inputs_unchanged"),
+)
+# These are tried in turn on a built-in kernel that refuses its op's example.
+OTHER_FIELDS: dict[str, list[dict[str, Any]]] = {
+    "paged_decode": [{"case.block_size": 256}],
+    "gemm": [{"case.n": 256}],
+    "scaled_gemm": [{"case.format": "int8"}, {"case.format": "fp8_fnuz"}],
 }
-# Tried on a built-in kernel that refuses its op's example.
-OTHER_FIELDS = {"paged_decode": {"case.block_size": 256}, "gemm": {"case.n": 256}}
+WITHOUT_BFLOAT16 = {"dtype": "float16"}
 
 
 @dataclass
@@ -68,15 +85,20 @@ class Doctor:
             return Result(name, "skipped", str(record.reason))
         return _result(name, record.status == "pass", str(record.reason), [record])
 
-    def _fault_is_caught(self, kernel: str) -> Result:
-        name, keys, family = FAULTS[kernel]
-        [record] = self._run([self._faulty(kernel, keys)])
+    def _fault_is_caught(self, fault: PlantedFault) -> Result:
+        if fault.check == "guard_pages" and not self._config.ref.on_cores:
+            return Result(fault.shows, "skipped", "only backend=cpu has guard pages")
+        [record] = self._run([self._faulty(fault.kernel, fault.keys)])
         if record.status == "unsupported":
-            return Result(name, "skipped", str(record.reason))
-        checks = [check for check in record.failed_checks if FAMILY_OF[check] == family]
-        if checks or (family == "bounds" and "Out-of-bounds" in str(record.reason)):
-            return Result(name, "ok", f"by {checks[0] if checks else 'the interpreter'}")
-        return Result(name, "FAILED", f"the faulty kernel's status is {record.status}. {record.reason or ''}", [record])
+            return Result(fault.shows, "skipped", str(record.reason))
+        if fault.check in record.skip_checks:
+            return Result(fault.shows, "skipped", " ".join(record.warnings))
+        if fault.check in record.failed_checks:
+            return Result(fault.shows, "ok", f"by {fault.check}")
+        if FAMILY_OF[fault.check] == "bounds" and record.status == "crash":  # at a guard page, or in an interpreter
+            return Result(fault.shows, "ok", "as a crash")
+        found = f"the faulty kernel's status is {record.status}. {record.reason or ''}"
+        return Result(fault.shows, "FAILED", found, [record])
 
     def _fault_costs_one_job(self) -> Result:
         jobs = [self._faulty("device_fault", SMALL | {"case.m": rows}) for rows in (7, 8)]
@@ -91,15 +113,18 @@ class Doctor:
     def _built_in(self, kernel: str) -> Result:
         name, ops = f"kernel={kernel}", [op for op, names in self._config.kernels.items() if kernel in names]
         records = self._run([self._job({"case": op, "kernel": kernel}) for op in ops])
-        refused = [record.op for record in records if record.status == "unsupported" and record.op in OTHER_FIELDS]
-        records += self._run([self._job({"case": op, "kernel": kernel, **OTHER_FIELDS[op]}) for op in refused])
+        for op in [record.op for record in records if record.status == "unsupported"]:
+            for fields in [*OTHER_FIELDS.get(op, []), WITHOUT_BFLOAT16]:
+                records += self._run([self._job({"case": op, "kernel": kernel, **fields})])
+                if records[-1].status != "unsupported":
+                    break
         known = load_known(BUNDLED / "library_faults.yaml")
         for record in records:
             mark_known(record, known)
         if failed := [record for record in records if record.status in RED and not record.known]:
             return Result(name, "FAILED", " ".join(f"{record.op}: {record.reason}" for record in failed), failed)
         if all(record.status in NOT_RUN for record in records):
-            return Result(name, "skipped", str(records[-1].reason))
+            return Result(name, "skipped", str(records[0].reason))
         passed = [record.op for record in records if record.status == "pass"]
         ran = {record.op for record in records if record.status not in NOT_RUN}
         parts = [f"passes {', '.join(passed)}"] if passed else []

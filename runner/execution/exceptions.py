@@ -28,6 +28,9 @@ def record_exception(job: Job, record: Record, error: BaseException, note: dict[
     if isinstance(error, RuleBroken):
         fail(record, error.check, str(error))
         return
+    if (fault := decode_fault(job.backend, str(error))) and fault.check:
+        fail(record, fault.check, fault.meaning)
+        return
     record.status, record.reason = _status_and_reason(job, error, note.get("doing", "in the worker"))
     record.error_type = type(error).__name__ if record.status == "error" else None
     record.blame = "reference" if isinstance(error, ReferenceFault) and record.status == "error" else None
@@ -62,6 +65,8 @@ def _status_and_reason(job: Job, error: BaseException, doing: str) -> tuple[str,
         else Fault("error", describe(error))
     )
     fault = decode_fault(job.backend, str(error)) or usual
+    if fault.status == "unavailable":
+        return fault.status, f"{fault.meaning}."
     return fault.status, f"{fault.meaning}, {doing}{_place_of(error)}."
 
 

@@ -13,7 +13,7 @@ import torch
 
 from runner.checks.checker import Checker
 from runner.checks.schedule import run_checks
-from runner.core.backend import Backend, load_backend, toolchain_of
+from runner.core.backend import Backend, decode_fault, load_backend, toolchain_of
 from runner.core.crash_context import CrashContext
 from runner.core.errors import Unavailable
 from runner.core.host import free_host_memory
@@ -166,6 +166,8 @@ class Executor:
         try:
             if self._lasting_at_load not in (None, _lasting_state()):
                 return True
+            if any(backend.is_spoilt for backend in self._backends.values()):
+                return True
             return any(backend.free_memory() < KEPT_FREE * free for backend, free in self._free_at_first.items())
         except Exception:  # the device has faulted
             return True
@@ -195,8 +197,18 @@ class Executor:
         try:
             yield record
         except BaseException as error:  # a kernel may also call sys.exit
-            record_exception(job, record, error, self.crash_context.read())
+            record_exception(job, record, self._first_cause(job, error), self.crash_context.read())
         record.seconds = monotonic() - start
+
+    def _first_cause(self, job: Job, error: BaseException) -> BaseException:
+        """Asks the device for a fault. After one, the next library that is called raises an error of its own."""
+        backend = self._backends.get(job.backend)
+        try:
+            if backend and backend.device != "cpu":
+                backend.synchronize()
+        except Exception as fault:
+            return error if _is_crash(job, error) or not _is_crash(job, fault) else fault
+        return error
 
 
 @contextmanager
@@ -209,6 +221,10 @@ def _broken_rules_first(job: Job) -> Iterator[None]:
             with suppress(NotImplementedError, Unavailable, ImportError):
                 load_kernel(job, outline_of(job.shape)).check_limits(job.shape, None)
         raise
+
+
+def _is_crash(job: Job, error: BaseException) -> bool:
+    return (fault := decode_fault(job.backend, str(error))) is not None and fault.status == "crash"
 
 
 def _lasting_state() -> object:

@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from runner.core.backend import Backend
-from runner.core.checks import BROADCAST, PADDINGS
+from runner.core.checks import ALLOCATIONS, BROADCAST, PADDINGS, POISONS
 from runner.harness import input_memory
 from runner.harness.buffers import PAGE, allocate
 from runner.harness.guarded_tensor import (
     CANARY,
-    FINITE_POISON,
-    POISON,
     GuardedTensor,
     capacity,
     fill_bytes,
@@ -25,6 +23,7 @@ from runner.numerics.bits import bits
 from runner.numerics.formats import ITEM_BYTES
 from runner.ops.draw import Tensors, spec_of
 from runner.opspec.tensors import TensorSpec, Window
+from runner.standalone.allocations import FINITE_POISON, POISON
 
 # What surrounds the values of one call, as check name → setting. With none, all of it is zeros.
 #   guard_bands: None for all, or one (tensor, side)    guard_pages: the side    strides: the kind
@@ -91,6 +90,15 @@ class Arguments:
 
     def guarded(self) -> list[GuardedTensor]:
         return [*self.tensors.values(), *self._scratch[: self.scratch_used], *self._prepared_in_use]
+
+    def poisons(self) -> list[str]:
+        """Names the kinds of poison and guard that the last call has met."""
+        found = [name for name in POISONS if name in self._conditions]
+        if self.backend.immutable:  # its kernels get copies, with nothing around them
+            found = [name for name in found if name != "guard_bands"]
+        if self._conditions.get("poisoned_output"):
+            found.append(ALLOCATIONS)
+        return found
 
     def live(self, name: str) -> Tensor:
         """Gives the part of an input or a buffer that holds values."""

@@ -13,10 +13,6 @@ from runner.numerics.bits import INTEGERS, bits
 from runner.ops.draw import torch_dtype
 from runner.opspec.tensors import TensorSpec, Window
 
-# NaN in every float format, and -1 as an index.
-POISON = 0xFF
-# For a device that has no NaN: near the largest number of every float format.
-FINITE_POISON = 0x7B
 # Around what a kernel writes: a tiny number, because adding to NaN would leave no mark.
 CANARY = 0xA5
 BYTES_AT_A_TIME = 2**28

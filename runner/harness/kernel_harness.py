@@ -23,7 +23,7 @@ from runner.harness.results import checked, overwrote, store_fault, with_zero_gr
 from runner.harness.revision_modules import modules_of
 from runner.numerics.random.drawing import GeneratorStates, generator_states, restore_generators
 from runner.ops.draw import Tensors
-from runner.standalone.allocations import poisoned_allocations
+from runner.standalone.allocations import PoisonedAllocations
 from runner.standalone.backward_call import BackwardCall, Passes
 
 TUNING = "in the call that tunes it, where a kernel that works in place needs restore_value or reset_to_zero"
@@ -56,6 +56,7 @@ class KernelHarness:
         self.other_inputs: Tensors = {}  # for a second call between the two passes
         self._both_passes = BackwardCall(kernel, backend.vjp) if kernel.convention.gradients else None
         self.last_call: dict[str, Any] = {}  # enough to make it again
+        self.poisons: set[str] = set()  # the kinds of poison and guard that its calls have met
         self.first_call_s = self.slowest_call_s = 0.0
         self.conduct = master.problem.benchmark.conduct_watch()
         self._with_prepare_s: list[float] = []  # of each call
@@ -94,11 +95,12 @@ class KernelHarness:
         # Unaligned or halved tensors would cost a compiler's run each, and are not what the user asked about.
         is_for_chip = check != "resize" and "guard_pages" not in conditions
         self._log = CallLog(int(conditions.get("autotune", 0)), is_for_chip)
+        poisons_allocations = bool(conditions.get("poisoned_output"))
         try:
             with self.state.active(), self.toolchain.calling(self._log):
                 call = self._bound(offered, conditions, timing=False)
                 start = monotonic()
-                with poisoned_allocations() if conditions.get("poisoned_output") else nullcontext():
+                with PoisonedAllocations(self.arguments.poison) if poisons_allocations else nullcontext():
                     returned = call()
                 if self.conduct:
                     self.conduct.after_call(returned, list(map(self.arguments.live, self.kernel.buffers)))
@@ -110,6 +112,7 @@ class KernelHarness:
                 self.master.context.note(doing=f"in the kernel, {config}, during the {check} check")
             raise
         seconds = monotonic() - start
+        self.poisons.update(self.arguments.poisons())
         self._with_prepare_s.append(monotonic() - before_prepare)
         self.first_call_s, self.slowest_call_s = self.first_call_s or seconds, max(self.slowest_call_s, seconds)
         outcome = self.collect(returned, rules)

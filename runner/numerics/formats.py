@@ -15,6 +15,8 @@ BFLOAT16 = Format(2.0**-8, 2.0**-126, 3.3e38)
 FLOAT16 = Format(2.0**-11, 2.0**-25, 65504.0)
 TF32 = Format(2.0**-10, 2.0**-126, 3.4e38)  # a whole ulp, as hardware may truncate
 E4M3 = Format(2.0**-4, 2.0**-10, 448.0)
+# Ada and Hopper cut each term of an FP8 product at 13 bits below the sum. That errs as rounding to 11 bits does.
+FP8_ACCUMULATOR = Format(2.0**-11, 2.0**-126, 3.4e38)
 EXACT = Format(0.0, 0.0, float("inf"))
 
 INT8_ROUNDOFF = 1 / 254  # as a share of the largest value that has the same scale
@@ -42,12 +44,23 @@ DTYPE_NAMES = {
     "float32": "float32",
     "float": "float32",
 }
+# torch's and vLLM's names for the formats that fields call fp8 and fp8_fnuz.
+FORMAT_NAMES = {"float8_e4m3fn": "fp8", "fp8_e4m3": "fp8", "e4m3": "fp8", "float8_e4m3fnuz": "fp8_fnuz"}
 TENSOR_DTYPES = (
     {name: name for name in ITEM_BYTES}
     | DTYPE_NAMES
     | {"double": "float64", "long": "int64", "int": "int32", "short": "int16"}
 )
-PRECISIONS = ("half_scores", "half_accumulate", "tf32", "bf16_operands", "int8_qk", "fp8", "as_written")
+PRECISIONS = (
+    "half_scores",
+    "half_accumulate",
+    "tf32",
+    "bf16_operands",
+    "int8_qk",
+    "fp8",
+    "fp8_accumulate",
+    "as_written",
+)
 
 
 def value_range(dtype: str) -> tuple[float, float]:
@@ -90,7 +103,7 @@ class Arithmetic:
         # A float32 case does not say which half format the kernel means.
         half = coarsest(BFLOAT16, FLOAT16) if storage is FLOAT32 else storage
         scores = half if "half_scores" in precision else EXACT
-        sums = half if "half_accumulate" in precision else EXACT
+        sums = half if "half_accumulate" in precision else FP8_ACCUMULATOR if "fp8_accumulate" in precision else EXACT
         tf32 = TF32 if "tf32" in precision and storage is FLOAT32 else EXACT
         narrowed = BFLOAT16 if "bf16_operands" in precision and storage is FLOAT32 else EXACT
         return cls(

@@ -8,7 +8,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from runner.core.errors import UsageError, unknown
-from runner.numerics.formats import DTYPE_NAMES
+from runner.numerics.formats import DTYPE_NAMES, FORMAT_NAMES
 from runner.opspec.fields import Field, Size
 from runner.reading import numerals
 
@@ -124,15 +124,16 @@ def _is_list(value: Any) -> bool:
 
 
 def dtype_name(value: Any) -> str:
-    return DTYPE_NAMES[one_of("dtype", str(value).strip().removeprefix("torch."), tuple(DTYPE_NAMES))]
+    return DTYPE_NAMES[one_of("dtype", value, tuple(DTYPE_NAMES))]
 
 
 def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     if type(value) is str and value in choices:
         return value
     spelt = re.sub(r"[\s-]+", "_", str(value).strip().lower())
+    spellings = (spelt, bare := spelt.removeprefix("torch."), FORMAT_NAMES.get(bare))
     for choice in choices:
-        if spelt == choice.lower().replace("-", "_"):
+        if choice.lower().replace("-", "_") in spellings:
             return choice
     raise unknown(name, value, choices)
 

@@ -30,7 +30,7 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, upstream: list[torch.Tensor], *results: torch.Tensor) -> torch.Tensor:
         ctx.upstream = upstream
-        return results[0].new_empty(())
+        return torch.zeros((), device="cpu")  # on a device, making its gradient would be one more launch
 
     @staticmethod
     def backward(ctx: Any, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

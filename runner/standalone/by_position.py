@@ -15,9 +15,12 @@ def by_position(function: Callable[..., Any], names: list[str]) -> Callable[...,
 
     def call(*arguments: Any) -> Any:
         returned = function(*arguments)
-        if isinstance(returned, tuple | list):
-            return [torch.tensor(each) if isinstance(each, int | float) else each for each in returned]
-        return torch.tensor(returned) if isinstance(returned, int | float) else returned
+        device = next((each.device for each in arguments if isinstance(each, torch.Tensor)), None)
+
+        def as_tensor(result: Any) -> Any:
+            return torch.tensor(result, device=device) if isinstance(result, int | float) else result
+
+        return list(map(as_tensor, returned)) if isinstance(returned, tuple | list) else as_tensor(returned)
 
     vars(call)["__signature__"] = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])
     vars(call)["module_for"] = partial(module_of, function)

@@ -33,6 +33,8 @@ def pin_devices(jobs: Sequence[Job], wanted: tuple[int, ...] | str | None, pool:
         if not count:  # its jobs will say why
             continue
         name, variable = request.job.backend.name, str(request.job.backend.visible_devices)
+        if variable not in os.environ:
+            variable = request.job.backend.inherited_visible_devices or variable
         listed = [part.strip() for part in os.environ.get(variable, "").split(",") if part.strip()]
         visible = listed[:count] or [str(index) for index in range(count)]
         indices = range(len(visible)) if isinstance(wanted, str) else wanted

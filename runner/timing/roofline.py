@@ -1,12 +1,19 @@
 """What a device's peaks allow, and how near a job came."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from runner.core.record import PeaksUsed, Perf, Record
+from runner.core.record import PeaksUsed, Perf, Plan, Record
 
 # What each declared precision lets the products be computed in.
 FASTER_FORMATS = {"tf32": "tf32", "bf16_operands": "bfloat16", "fp8": "float8_e4m3fn", "int8_qk": "int8"}
+# The same for a product of two tensors that are stored so. Bytes hold two FP4 codes each, which FP8 can also hold.
+STORED_FORMATS = {
+    **dict.fromkeys(["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"], ("float8_e4m3fn",)),
+    "int8": ("int8",),
+    "uint8": ("float4", "float8_e4m3fn"),
+}
+RATE_NAMES = ("tf32", "float8_e4m3fn", "int8", "float4")  # beside the dtypes of cases
 # How far a time may beat its bound before it is suspect: clocks boost, and a measured or quoted peak may be low.
 MARGIN, MARGIN_IF_UNSURE = 1.15, 3.0
 
@@ -20,18 +27,17 @@ class Peaks:
     unconfirmed: tuple[str, ...] = ()  # of "tflops" and "gb_per_s"
     measured: bool = False
 
-    def rate(self, dtype: str, precision: list[str]) -> float:
-        """Of the fastest format that the job may compute in. Any kernel may widen to float32."""
+    def rate(self, dtype: str, faster_formats: Iterable[str] = ()) -> float:
+        """Gives that of the fastest format that the job may compute in. Any kernel may widen to float32."""
         own = self.tflops.get(dtype) or self.tflops.get("bfloat16") or max(self.tflops.values())
-        others = ["float32", *(FASTER_FORMATS.get(name, "") for name in precision)]
-        return max(own, *(self.tflops.get(name, 0.0) for name in others))
+        return max(own, *(self.tflops.get(name, 0.0) for name in ("float32", *faster_formats)))
 
 
 def add_roofline(record: Record, peaks: Peaks | None) -> None:
     plan, perf = record.plan, record.perf
     if not plan or not plan.bytes or plan.flops is None:
         return
-    rate = peaks.rate(record.dtype, [*record.precision, *(record.kernel_precision or [])]) if peaks else 0.0
+    rate = peaks.rate(record.dtype, _faster_formats(record, plan)) if peaks else 0.0
     if peaks:
         plan.floor_ms = max(_floors_ms(plan.flops, plan.bytes, rate, peaks).values())
         plan.peaks = PeaksUsed(peaks.chip, rate, peaks.gb_per_s, list(peaks.unconfirmed), peaks.measured)
@@ -46,6 +52,13 @@ def add_roofline(record: Record, peaks: Peaks | None) -> None:
                     f"The {what} is suspect: it beats the {limit}. "
                     "Work is skipped or escapes the timer, or that peak is wrong."
                 )
+
+
+def _faster_formats(record: Record, plan: Plan) -> list[str]:
+    """Lists those that are declared, and that of the factors, which every op has as its first two inputs."""
+    declared = [FASTER_FORMATS.get(name, "") for name in (*record.precision, *(record.kernel_precision or []))]
+    stored = {STORED_FORMATS.get(tensor.dtype, ()) for tensor in list(plan.tensors.values())[:2]}
+    return [*declared, *(stored.pop() if len(stored) == 1 else ())]
 
 
 def _floors_ms(flops: float, nbytes: float, rate: float, peaks: Peaks) -> dict[str, float]:

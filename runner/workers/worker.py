@@ -72,6 +72,9 @@ def work(line: Connection, context_descriptor: int, output: int, scratch: str) -
             if is_first:  # all its requests are for the same files
                 claim_build_folder(request.users_files)
                 is_first = False
+            if runtime := request.job.backend.runtime:
+                with contextlib.suppress(Exception):  # opening the backend will say what is wrong
+                    importlib.import_module(runtime)
             crash_context.clear()
             torch.set_num_threads(min(threads, most_threads))
             load_log.start_job()

@@ -40,8 +40,9 @@ def test_each_build_of_torch_is_sent_to_its_own_backend(on_stand_in):
     assert "built without ROCm" in on_stand_in("rocm", "+case=gemm").out
 
 
-def test_devices_are_pinned_by_hips_variable(on_stand_in, write, tmp_path):
+@pytest.mark.parametrize("variable", ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"])
+def test_devices_count_among_those_of_either_variable(on_stand_in, write, tmp_path, variable):
     write("k.py", NOTES_ITS_DEVICE)
     words = ["+case=gemm", "kernel=k.py:gemm", "devices=[1]", "task=accuracy"]
-    assert on_stand_in("rocm", *words, STAND_IN_GFX="gfx942", HIP_VISIBLE_DEVICES="4,6").statuses == ["pass"]
+    assert on_stand_in("rocm", *words, STAND_IN_GFX="gfx942", **{variable: "4,6"}).statuses == ["pass"]
     assert [path.name for path in tmp_path.glob("seen-*")] == ["seen-6"]

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -38,21 +39,45 @@ def test_it_passes_on_the_cpu_and_writes_a_report(cli, write, tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     statuses = {each["name"]: each["status"] for each in report["results"]}
     assert result.status == 0 and report["env"]["torch"] in result.out, result.out
-    assert list(statuses.values())[:6] == ["ok"] * 6 and statuses["a device fault costs one job"] == "ok"
+    assert list(statuses.values())[:12] == ["ok"] * 12 and statuses["a device fault costs one job"] == "ok"
     assert statuses["kernel=pa_highperf"] == "skipped" and not (tmp_path / "outputs").exists()
 
 
 @pytest.mark.extra("jax")
 def test_it_passes_on_jax(cli, without_built_ins):
     result = cli("doctor", "jax")
-    assert result.status == 0 and result.out.count("\nok ") == 6, result.out
+    assert result.status == 0 and result.out.count("\nok ") == 7 and "gets copies" in result.out, result.out
 
 
-@pytest.mark.parametrize("backend", ["cuda", "rocm", "ascend"])
-def test_it_passes_on_a_sound_stand_in(cli, stand_in_config, without_built_ins, backend):
-    env = environment(LIBRARIES, STAND_IN_GFX="gfx942" * (backend == "rocm"))
-    result = cli("doctor", backend, "-cd", stand_in_config, env=env)
-    assert result.status == 0 and result.out.count("\nok ") == (6 if backend == "ascend" else 7), result.out
+STAND_INS = {
+    **{f"sm{sm}": ("cuda", {"STAND_IN_SM": sm}) for sm in ("75", "80", "90", "100")},
+    "gfx942": ("rocm", {"STAND_IN_GFX": "gfx942"}),
+    "910B": ("ascend", {}),
+}
+
+
+@pytest.mark.parametrize("chip", STAND_INS)
+def test_it_passes_on_a_sound_stand_in(cli, stand_in_config, monkeypatch, chip):
+    # Of the built-in kernels, those of these ops differ most between the generations.
+    whole = Doctor.__init__
+
+    def with_fewer_ops(self, *arguments):
+        whole(self, *arguments)
+        self._config = replace(
+            self._config, kernels={op: self._config.kernels[op] for op in ("scaled_gemm", "rms_norm")}
+        )
+
+    monkeypatch.setattr(Doctor, "__init__", with_fewer_ops)
+    backend, variables = STAND_INS[chip]
+    result = cli("doctor", backend, "-cd", stand_in_config, env=environment(LIBRARIES, **variables))
+    assert result.status == 0 and result.out.count("is caught: by ") == 9, result.out
+    assert "passes scaled_gemm" in result.out and "only backend=cpu has guard pages" in result.out
+
+
+@pytest.mark.parametrize("backend", ["cuda", "ascend"])
+def test_it_fails_where_allocations_are_not_poisoned(cli, stand_in_config, without_built_ins, backend):
+    result = cli("doctor", backend, "-cd", stand_in_config, env=environment(LIBRARIES, STAND_IN_WITHOUT_POISON="1"))
+    assert result.status == 1 and failed(result) == ["a read of torch.empty is caught"]
 
 
 def test_it_fails_on_a_broken_timer(cli, stand_in_config, without_built_ins):
@@ -64,8 +89,8 @@ def test_it_fails_on_broken_guards(cli, write, tmp_path, without_built_ins):
     write("mine/unguarded.py", UNGUARDED)
     write("mine/backend/unguarded.yaml", "_target_: unguarded.Unguarded\nlike: cuda")
     result = cli("doctor", "unguarded", "-cd", "mine", "-o", "report.json")
-    assert result.status == 1 and failed(result) == ["an overrun is caught"]
-    assert sum(len(each["records"]) for each in json.loads((tmp_path / "report.json").read_text())["results"]) == 1
+    assert result.status == 1 and failed(result) == ["an overrun is caught", "a read beyond a tensor is caught"]
+    assert sum(len(each["records"]) for each in json.loads((tmp_path / "report.json").read_text())["results"]) == 2
 
 
 def test_it_fails_on_a_built_in_kernel_that_is_wrong(cli, write):

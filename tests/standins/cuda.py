@@ -1,6 +1,7 @@
 """The CUDA and ROCm backends over a stand-in runtime."""
 
 import os
+import sys
 from functools import cache, partial
 
 import torch
@@ -19,11 +20,13 @@ def install():
     if architecture := os.environ.get("STAND_IN_GFX"):
         torch.version.hip, bad_index = "stand-in", "HIP error: an illegal memory access was encountered"
         facts |= {"major": 9, "minor": 4, "gcnArchName": f"{architecture}:sramecc+:xnack-"}
+        facts |= {"multi_processor_count": 304}
         variable = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else variable
     runtime = Runtime("cuda", variable, has_float64=True, bad_index=bad_index, **facts)
     for name in (name for name in dir(Runtime) if not name.startswith("_") or name == "_sleep"):
         setattr(torch.cuda, name, getattr(runtime, name))
     torch.profiler.profile = partial(profile, runtime)
+    sys.modules["triton"] = None  # it would look for a real driver
 
 
 class StandIn:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import torch
 
 from tests.standins.streams import Streams
-from tests.standins.tensors import CACHE, Device
+from tests.standins.tensors import CACHE, Device, need
 
 
 class Runtime(Streams):
@@ -19,8 +19,9 @@ class Runtime(Streams):
         """`bad_index` is the runtime's message for an index that is out of range."""
         super().__init__()
         self.memory = int(float(os.environ.get("STAND_IN_GIB", "2")) * 2**30)
-        name = f"stand-in for {kind}, on the host"
+        name = os.environ.get("STAND_IN_NAME", f"stand-in for {kind}, on the host")
         self.properties = SimpleNamespace(name=name, total_memory=self.memory, L2_cache_size=CACHE, **properties)
+        self._is_left_capturing = False  # as torch's generator is after a capture that failed
         self.pending_fault, self.bad_index = None, bad_index
         self._device = Device(kind, has_float64, self).__enter__()
         everything = ",".join(map(str, range(int(os.environ.get("STAND_IN_DEVICES", "1")))))
@@ -94,10 +95,13 @@ class Runtime(Streams):
     @contextlib.contextmanager
     def graph(self, graph, stream):
         self._device.captured = graph.operations
+        need(not self._is_left_capturing, "Offset increment outside graph capture encountered unexpectedly")
+        self._is_left_capturing = True
         try:
             yield
         finally:
             self._device.captured = None
+        self._is_left_capturing = False
 
 
 BUSY = "CUDA error: CUDA-capable device(s) is/are busy or unavailable"

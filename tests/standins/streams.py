@@ -1,5 +1,6 @@
 """The queues of a modelled asynchronous device: a launch returns at once, and events are stamped in their turn."""
 
+import ctypes
 import os
 import time
 from collections import defaultdict
@@ -31,12 +32,17 @@ class MadeUpClock:
 class Streams:
     def __init__(self, clock=None, launch_us=0.0):
         self.clock, self.launch_us, self.mhz = clock or HostClock(), launch_us, CLOCK_MHZ
+        self.queued_us, self._launched_until = 0.0, 0.0  # what a second thread takes to launch, and when it is done
         self.trace = None  # while a profiler runs: each kernel's name, start and end
         self._busy_until = defaultdict(float)
 
     def queue_work(self, milliseconds, stream="own", name="work", launch_us=None):
         self.clock.wait_until(self.clock.now() + (self.launch_us if launch_us is None else launch_us) / 1e6)
-        self.occupy(self.clock.now(), milliseconds / 1e3, stream, name)
+        self._launched_until = max(self._launched_until, self.clock.now()) + (name == "work") * self.queued_us / 1e6
+        self.occupy(self._launched_until, milliseconds / 1e3, stream, name)
+
+    def current_stream(self):
+        return Stream(self)
 
     def occupy(self, launched, seconds, stream, name):
         start = max(launched, self._busy_until[stream])
@@ -52,6 +58,18 @@ class Streams:
 
     def Event(self, enable_timing=False):
         return Event(enable_timing, self)
+
+
+class Stream:
+    _as_parameter_ = ctypes.c_void_p(1)
+
+    def __init__(self, streams):
+        self._streams = streams
+
+    @property
+    def npu_stream(self):
+        self._streams.clock.wait_until(self._streams._launched_until)
+        return 1
 
 
 class Event:

@@ -1,5 +1,7 @@
 """Tensors that compute on the host, but keep apart from the host's as those of a device do."""
 
+import os
+import sys
 import time
 import weakref
 from collections import Counter
@@ -43,7 +45,7 @@ class Device(TorchFunctionMode):
         super().__init__()
         self.device, self.has_float64, self.runtime = torch.device(f"{kind}:0"), has_float64, runtime
         self.allocated = self.peak = 0
-        self.cache_is_cold = False
+        self.cache_is_cold, self.planned = False, set()
         self.captured = None  # the operations of the graph that is being captured
         self.counts = Counter()  # bytes "up" and "down", and "launches": torch calls that compute on the device
 
@@ -73,6 +75,10 @@ class Device(TorchFunctionMode):
 
     def _run(self, function, args, kwargs, tensors):
         name, start = function.__name__, time.perf_counter()
+        if name == "_scaled_mm":
+            return self._placed(_scaled_mm(self.runtime.properties, *args, **kwargs))
+        if name == "scaled_dot_product_attention":
+            self._plan_in_cudnn(*args[:2])
         try:
             is_widening = name == "mm" and "out_dtype" in kwargs  # the CPU has no such product
             result = (
@@ -83,6 +89,10 @@ class Device(TorchFunctionMode):
                 raise
             self.runtime.fault(self.runtime.bad_index)
             return args[0]
+        # Without its own flag, torch_npu fills nothing in deterministic mode.
+        is_unfilled = self.device.type == "npu" and torch.are_deterministic_algorithms_enabled()
+        if name in ALLOCATING and (is_unfilled or os.environ.get("STAND_IN_WITHOUT_POISON")):
+            result.untyped_storage().fill_(0)
         seconds = EVICTION_SECONDS if _is_eviction(name, result) else time.perf_counter() - start
         if isinstance(result, torch.Tensor | tuple | list) and not isinstance(result, torch.Size):
             result = tree_map_only(torch.Tensor, self._placed, result)
@@ -94,6 +104,12 @@ class Device(TorchFunctionMode):
             if self.captured is not None:
                 self.captured.append((function, args, kwargs, result))
         return result
+
+    def _plan_in_cudnn(self, q, k):
+        """From sm90, SDPA prefers cuDNN, which takes up to half a second to plan for each new shape."""
+        if torch.backends.cuda.cudnn_sdp_enabled() and getattr(self.runtime.properties, "major", 0) >= 9:
+            self.planned.add((q.shape, k.shape))
+            need(len(self.planned) <= int(os.environ.get("STAND_IN_MOST_PLANS", sys.maxsize)), "too many cuDNN plans")
 
     def _check_mixing(self, name, args, tensors):
         """Whether the result is on the device."""
@@ -138,6 +154,28 @@ class Device(TorchFunctionMode):
     def _placed(self, tensor):
         need(tensor.dtype != torch.float64 or self.has_float64, f"{self.device} has no float64")
         return on_device(tensor)
+
+
+def _scaled_mm(gpu, a, b, scale_a, scale_b, bias=None, out_dtype=None):
+    is_gfx942, sm = getattr(gpu, "gcnArchName", "").startswith("gfx942"), 10 * gpu.major + gpu.minor
+    need(sm >= 89, "torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0 or 8.9")
+    need(a.dtype == (torch.float8_e4m3fnuz if is_gfx942 else torch.float8_e4m3fn), f"{a.dtype} is not supported")
+    need(bias is None or out_dtype != torch.float32, "Bias is not supported when out_dtype is set to Float32")
+    product = fp8_product(a, b, 128) if sm in (89, 90) else a.float() @ b.float()
+    return (product * scale_a * scale_b + (0 if bias is None else bias)).to(out_dtype)
+
+
+def fp8_product(a, b, promoted_every):
+    """As Hopper's tensor cores sum: 32 terms and the running sum are cut at 13 bits below the largest of them."""
+    a, b, total = a.double(), b.double(), 0
+    for start in range(0, len(b), promoted_every):
+        running = a.new_zeros(len(a), 1, b.shape[1])
+        for step in range(start, min(len(b), start + promoted_every), 32):
+            terms = torch.cat([running, a[:, step : step + 32, None] * b[step : step + 32]], 1)
+            unit = (terms.abs().amax(1, keepdim=True).clamp(min=1e-30).log2().floor() - 13).exp2()
+            running = (terms / unit).trunc().sum(1, keepdim=True) * unit
+        total = total + running[:, 0].float()
+    return total
 
 
 def _is_eviction(name, result):

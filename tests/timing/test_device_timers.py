@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 
+from backends.ascend.backend import AscendBackend
 from backends.common import event_timer
 from backends.common.torch_device import TorchAccelerator
 from backends.cuda.backend import CudaBackend
@@ -82,3 +83,23 @@ def test_a_device_that_slows_as_it_heats_is_timed_hot_and_marked(device):
     perf = timed(device, call)
     assert perf["median_ms"] == pytest.approx(1.5) and perf["throttled"]
     assert (perf["clock_mhz"][0], perf["clock_mhz"][2]) == (1000, pytest.approx(CLOCK_MHZ, rel=0.02))
+
+
+def test_the_hosts_time_includes_a_second_thread_that_launches(device):
+    device.queued_us = 200
+    perf = timed(device, partial(device.queue_work, 0.005), "warm", AscendBackend)
+    assert perf["host_us"] == pytest.approx(LAUNCH_US + 200, rel=0.05) and perf["launch_bound"]
+
+
+def test_the_hosts_time_for_a_backward_pass_has_no_forward_pass(device):
+    backend, is_ready = CudaBackend(), False
+    backend.runtime = device
+
+    def backward():
+        for _ in range(1 if is_ready else 2):
+            device.queue_work(0.005)
+
+    watch = backend.stopwatch(backward, "warm")
+    is_ready = True
+    watch.totals_ms(1, 5)
+    assert watch.facts()["host_us"] == pytest.approx(LAUNCH_US)

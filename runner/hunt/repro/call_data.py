@@ -6,13 +6,14 @@ import torch
 
 from runner.core.checks import PADDINGS
 from runner.diagnosis.systematic import directions, systematic_fault
-from runner.harness.guarded_tensor import POISON, poison_elements
+from runner.harness.guarded_tensor import poison_elements
 from runner.harness.input_set import InputSet
 from runner.harness.kernel_harness import KernelHarness
 from runner.harness.master_inputs import MasterInputs
 from runner.numerics.budget import Direction
 from runner.numerics.judge import judge, overall_fault
 from runner.ops.draw import RANDOM
+from runner.standalone.allocations import POISON
 
 FIRST_INPUTS = {"probe": RANDOM.key(), "number": 0, "negated": False, "broadcast": []}
 

@@ -47,9 +47,13 @@ USUAL_SIZES = {
 }
 # Their feed-forward layers have no gate, and by default are four times as wide as the hidden size.
 PLAIN_FAMILIES = ("gpt2", "gpt_neo", "gpt_bigcode", "gptj", "falcon", "RefinedWeb", "bloom", "mpt")
-BEARS_ON_SHAPES = re.compile(
-    "kv|head|group|expert|moe|window|intermediate|ffn|lora|linear|mamba|ssm|hybrid|compress|interval"
-)
+# For the words in a key that is not read: the parts whose sizes it may change, by their path or their op.
+BEARS_ON = {
+    "window|sparse|compress|interval": " attention",
+    "kv|head|group|lora|linear|mamba|ssm|hybrid|attention_other": "self_attn",
+    "expert|moe": "experts",
+    "intermediate|ffn": "mlp",
+}
 HARMLESS = ("n_group", "topk_group", "moe_layer_freq", "encoder_attention_heads", "encoder_ffn_dim")
 LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 MOST_LAYERS = 1000
@@ -66,7 +70,7 @@ class ConfigKeys:
         self._family = str(self._values.get("model_type", ""))
         if not self._values.keys() & HEADS:
             self._values = USUAL_SIZES.get(self._family, {}) | self._values
-        self._read = {*HARMLESS, *PATTERNS}
+        self._read = {*HARMLESS, *PATTERNS, *MERGED}
 
     def layers(self) -> int | None:
         if (count := self._size(*LAYERS)) and count > MOST_LAYERS:
@@ -95,11 +99,11 @@ class ConfigKeys:
         )
 
     def _unread(self) -> tuple[str, ...]:
-        """A list gives each layer a value of its own."""
+        """A list gives each layer a value of its own, and a mapping holds the sizes of some other kind of layer."""
         sizes = [key for key, value in self._values.items() if type(value) is int and value > 0]
         keys = [key for key in sizes if key not in self._read]
-        keys += [key for key, value in self._values.items() if isinstance(value, list) and key not in self._read]
-        return tuple(key for key in keys if BEARS_ON_SHAPES.search(str(key)))
+        keys += [key for key, value in self._values.items() if isinstance(value, list | dict) and key not in self._read]
+        return tuple(key for key in keys if re.search("|".join(BEARS_ON), str(key)))
 
     def _dimensions(self, name: str) -> Model:
         if "block_configs" in self._values:
@@ -180,7 +184,7 @@ class ConfigKeys:
         return self._family.startswith(("gemma", "gpt_oss")) or any(map(self._values.get, PATTERNS))
 
     def _dense_width(self, hidden: int | None) -> int | None:
-        if width := self._size("intermediate_size_mlp", *WIDTH):
+        if width := self._size("dense_intermediate_size", "intermediate_size_mlp", *WIDTH):
             return width // 2 if self._family == "qwen" else width  # Qwen 1 includes the gate in its width
         is_plain = self._family.startswith(PLAIN_FAMILIES) or self._values.keys() & {"n_embd", "n_embed"}
         return hidden * (self._size("expansion_ratio") or 4) if hidden and is_plain else None
@@ -203,7 +207,8 @@ class ConfigKeys:
             return None
         width = self._needed(*EXPERT_WIDTH, *WIDTH)
         usually_shared = 1 if self._family.startswith("llama4") else 0
-        shared = self._size(*SHARED_WIDTH) or width * (self._size(*SHARED) or usually_shared)
+        shared_count = self._size(*SHARED) or usually_shared
+        shared = self._size(*SHARED_WIDTH) or width * shared_count
         renormalize = self._flag("norm_topk_prob", default=not self._family.startswith("qwen"))
         return Experts(count, self._size(*PER_TOKEN), width, shared or None, self._size("moe_latent_size"), renormalize)
 

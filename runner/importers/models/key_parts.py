@@ -1,12 +1,14 @@
 """A model's parts from the keys of its config alone, for when its own code cannot be asked."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from runner.core.errors import UsageError
+from runner.importers.models.config_keys import BEARS_ON
 from runner.importers.models.model import Model
-from runner.importers.models.parts import HEADS, ModelPart, Parts, product, routed
+from runner.importers.models.parts import HEADS, SPARSE, ModelPart, Parts, product, routed
 
 # Families whose layers are all alike, and are as below. A test compares each with what transformers builds.
 KNOWN = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
@@ -28,24 +30,37 @@ def parts_from_keys(model: Model, why: str) -> Parts:
     parts = [*_attention(model), *_projections(model, model.hidden), *_feed_forward(model, model.hidden)]
     is_uniform = not (model.window and model.has_full_layers) and not (model.experts and model.dense_width)
     layers = model.layers if is_uniform and not model.unread else None
-    parts = [replace(part, calls=layers) for part in parts]
+    parts = [replace(part, calls=layers, doubt=part.doubt or _doubt(part, model.unread)) for part in parts]
     if model.family in KNOWN and layers and model.vocab:
         return Parts([*parts, *_others(model, model.hidden, layers)], ["lookup (embed_tokens)", *model.remarks])
-    unread = [f"the keys {', '.join(model.unread)}, so the shapes may be wrong"] if model.unread else []
     guess = f"whatever else sets it apart from Llama: only the usual keys were read, as {why}"
-    return Parts(parts, [NOT_READ, *unread, *([] if layers else ["how often each case runs"]), guess])
+    return Parts(parts, [NOT_READ, *([] if layers else ["how often each case runs"]), guess])
+
+
+def main_parts(model: Model) -> list[ModelPart]:
+    """Gives those that a single case may be. They need fewer keys than the whole model does."""
+    parts = list(_attention(model))
+    if experts := model.experts:
+        down = product("mlp.experts.down_proj", n=experts.hidden or model.hidden, k=experts.width)
+        parts += routed([down], experts.count, 1)
+    return parts
+
+
+def _doubt(part: ModelPart, unread: tuple[str, ...]) -> str | None:
+    patterns = [keys for keys, parts in BEARS_ON.items() if re.search(parts, f"{part.path} {part.op}")]
+    keys = [key for key in unread if any(re.search(pattern, key) for pattern in patterns)]
+    return f"{', '.join(keys)} may change the sizes, and is not read" if keys else None
 
 
 def _attention(model: Model) -> Iterator[ModelPart]:
-    part = attention_part(model)
+    part = replace(attention_part(model), doubt=SPARSE if model.indexer else None)
     if model.has_full_layers:
         yield part
     if model.window:
         yield replace(part, fields=part.fields | {"window": model.window})
     if indexer := model.indexer:
-        yield ModelPart(
-            "self_attn.indexer", "paged_mqa_logits", {"num_heads": indexer.heads, "head_dim": indexer.head_dim}
-        )
+        fields = {"num_heads": indexer.heads, "head_dim": indexer.head_dim, "top_k": indexer.top_k}
+        yield ModelPart("self_attn.indexer", "paged_mqa_logits", fields)
 
 
 def _projections(model: Model, hidden: int) -> Iterator[ModelPart]:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from runner.core.errors import describe
 from runner.importers.models.conventions import activation_of, norm_of, rotation_of
 from runner.importers.models.meta_run import TOKENS, MetaRun, ModuleCall
-from runner.importers.models.parts import HEADS, ModelPart, Parts, prefix_of, product, routed
+from runner.importers.models.parts import HEADS, SPARSE, ModelPart, Parts, prefix_of, product, routed
 
 KERNEL_LIBRARIES = ("fla", "mamba_ssm", "causal_conv1d", "kernels")
 MOST_SECONDS = 120
@@ -159,17 +159,24 @@ class _Reader:
             fields["compress"] = getattr(module.compressor, "compress_rate", 1)
             fields["top_k"] = self._config.index_topk if getattr(module.compressor, "indexer", None) else None
             self._left_out.append("the pooling of its compressors")
-        elif getattr(module, "indexer", None):
-            self._left_out.append("the indexer's choice of keys (the attention cases read all keys)")
+        # A layer without an indexer of its own may use the choice of an earlier one.
+        is_sparse = getattr(module, "indexer", None) or getattr(self._config, "index_topk", None)
         if options["window"] and options["window"] == getattr(self._config, "attention_chunk_size", None):
             self._left_out += [] if options.get("sliding_window") else ["chunked attention (the cases have a window)"]
-        yield ModelPart(call.path, "attention", fields, split=HEADS)
+        yield ModelPart(
+            call.path,
+            "attention",
+            fields,
+            split=HEADS,
+            doubt=SPARSE if is_sparse and "compress" not in fields else None,
+        )
 
     def _indexer(self, call: ModuleCall) -> Iterator[ModelPart]:
         if not hasattr(self._config, "index_n_heads"):
             self._leave(call.path, "indexer")
             return
         fields = {"num_heads": self._config.index_n_heads, "head_dim": self._config.index_head_dim}
+        fields["top_k"] = getattr(self._config, "index_topk", None)
         yield ModelPart(call.path, "paged_mqa_logits", fields | {"compress": getattr(call.module, "compress_rate", 1)})
 
     def _rope(self, call: ModuleCall) -> Iterator[ModelPart]:

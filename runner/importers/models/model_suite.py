@@ -88,7 +88,8 @@ def _cases_of(part: ModelPart, step: Step) -> Made:
         yield from (_compressed if "compress" in own else _attention)(dict(part.fields), step)
     elif part.op == "paged_mqa_logits":
         length = math.ceil(step.context / own.pop("compress", 1))
-        yield "indexer", own | _pages(step, length) | {"next_n": min(step.new, length)}, math.ceil(step.new / length)
+        sizes = {"next_n": min(step.new, length), "top_k": None}
+        yield "indexer", own | _pages(step, length) | sizes, math.ceil(step.new / length)
     elif part.op in ALONG_SEQUENCES:
         yield part.name, own | {"batch": step.batch, "seq_len": step.new}, 1
     else:

@@ -29,6 +29,7 @@ PRODUCTS = (
 PREFIXES = {"shared_": r"shared_(experts?|mlp)\.", "indexer_": r"indexer\.", "compressor_": r"compressor\."}
 HEADS = ("num_heads", "num_kv_heads")
 COUNTED = {"num_heads": "heads", "n": "columns", "k": "rows", "width": "columns"}
+SPARSE = "an indexer chooses its keys, and no op reads only those"
 
 
 class ModelPart(Struct, frozen=True):
@@ -43,6 +44,7 @@ class ModelPart(Struct, frozen=True):
     kv_columns: int = 0  # of a projection's columns, those that belong to its KV heads
     kv_heads: int = 1
     bare: bool = False  # whether its weight belongs to no linear layer, so that quantisers pass it by
+    doubt: str | None = None  # why its case may be wrong, and so is left out of a suite
 
 
 class Parts(Struct):
@@ -64,6 +66,16 @@ def product(path: str, **fields: Any) -> ModelPart:
 
 def routed(parts: list[ModelPart], experts: int, top_k: int) -> list[ModelPart]:
     return [replace(part, name=f"experts_{part.name}", rows=top_k, experts=experts) for part in parts]
+
+
+def without_doubts(found: Parts) -> Parts:
+    """Leaves out each part whose case may be wrong, and names it."""
+    names: dict[str, dict[str, None]] = {}
+    for part in found.parts:
+        if part.doubt and part.op != "quantize":
+            names.setdefault(part.doubt, {})[part.name or part.op] = None
+    left_out = [f"{', '.join(own)} ({doubt})" for doubt, own in names.items()]
+    return Parts([part for part in found.parts if not part.doubt], [*left_out, *found.left_out])
 
 
 def share_of(whole: Parts, model: str, tp: int, ep: int) -> Parts:

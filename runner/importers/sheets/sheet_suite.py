@@ -119,6 +119,10 @@ def _case(columns: list[Column], field_titles: Names, cells: list[str], where: s
         elif kind == "calls":
             with blaming(where):
                 occurrence = Occurrence(whole_number("calls", cell, 1))
+    titles = {squeezed(title): title for title in fields}
+    # tritonbench gives a product's bias as its length.
+    if {"bias", "n"} <= titles.keys() and fields[titles["bias"]] == fields[titles["n"]]:
+        fields[titles["bias"]] = "true"
     return CaseSpec(
         name, (Layer(fields, where, literal=True, columns=field_titles),), options=options, occurrence=occurrence
     )

@@ -1,13 +1,13 @@
-"""The case that stands for one call of an operator in a trace."""
+"""The case that stands for one call of an operator in a trace, and the readers of torch's own operators."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-Fields = dict[str, Any]
-DTYPES = {"float": "float32", "c10::Half": "float16", "c10::BFloat16": "bfloat16"}
+from runner.importers.traces.operator_call import Fields, OperatorCall, require
+from runner.importers.traces.server_operators import server_operators
+
 PLAIN = "runner.ops.traced"
 UNARY = ("abs", "cos", "erf", "exp", "gelu", "neg", "relu", "sigmoid", "silu", "sin", "softplus", "tanh")
 # They only describe or allocate memory. What they copy, they copy with another operator.
@@ -22,53 +22,23 @@ WITHOUT_KERNEL = {
     for name in names.split()
 }
 POSITIVE = {"low": 0.1, "high": 10}
-
-
-@dataclass(frozen=True)
-class OperatorCall:
-    """Each list has an entry for each argument. Older traces lack the last two."""
-
-    usual_dtype: str  # a list of tensors is recorded without one
-    dims: list[Any]
-    types: list[str]
-    strides: list[Any]
-    values: list[str]
-
-    def dtype(self, *places: int) -> str:
-        [name] = {DTYPES[self.types[place]] for place in places}
-        return name
-
-    def value(self, place: int) -> str:
-        return self.values[place] if self.values else ""
-
-    def number(self, place: int) -> float | None:
-        return float(self.value(place)) if self.value(place) else None
-
-    def rows(self, place: int, axes: int = 1) -> Fields:
-        dims = self.dims[place]
-        return {"dtype": self.dtype(place), "rows": math.prod(dims[:-axes]), "width": math.prod(dims[-axes:])}
-
-    def last_axis(self, place: int) -> None:
-        _require(self.value(place).strip("[]") in ("-1", str(len(self.dims[0]) - 1)))
+# A trace gives the members of torch's enums by number.
+SCALAR_TYPES = {"5": "float16", "6": "float32", "15": "bfloat16"}
+RECIPES = {("0", "0"): "tensor", ("1", "1"): "token", ("4", "5"): "block"}
 
 
 def case_of(name: str, call: OperatorCall) -> Fields | None:
     try:
-        fields = READERS[name](call)
+        fields = readers()[name](call)
     except (ValueError, LookupError, TypeError):
         return None
     is_empty = any(value == 0 and type(value) is int for value in fields.values())
     return None if is_empty else {key: value for key, value in fields.items() if value is not None}
 
 
-def _require(condition: object) -> None:
-    if not condition:
-        raise ValueError("no case has this form")
-
-
 def _product(call: OperatorCall, first: int = 0) -> Fields:
     a, b = call.dims[first : first + 2]
-    _require(len(b) == 2 or a[:-2] == b[:-2])
+    require(len(b) == 2 or a[:-2] == b[:-2])
     count = math.prod(b[:-2])
     fields = {"op": "gemm", "dtype": call.dtype(first, first + 1), "m": math.prod(a[:-1]) // max(count, 1)}
     is_transposed = bool(call.strides) and call.strides[first + 1][-2] == 1 != call.strides[first + 1][-1]
@@ -78,9 +48,9 @@ def _product(call: OperatorCall, first: int = 0) -> Fields:
         "batch_count": count if count != 1 else None,
         "transpose_b": is_transposed or None,
     }
-    if first:
-        _require(math.prod(call.dims[0]) == b[-1])
-    return fields | {"bias": bool(first) or None}
+    has_bias = bool(first) and math.prod(call.dims[0]) == b[-1]
+    require(has_bias or not first or call.number(3) == 0)  # with a beta of 0, the first argument is not read
+    return fields | {"bias": has_bias or None}
 
 
 def _linear(call: OperatorCall) -> Fields:
@@ -90,20 +60,28 @@ def _linear(call: OperatorCall) -> Fields:
     return {"op": "gemm", "dtype": call.dtype(0, 1), **sizes, "transpose_b": True, "bias": bias}
 
 
+def _scaled(call: OperatorCall, granularity: str, dtype: str, bias: int | None = None, **more: Any) -> Fields:
+    (m, k), (*_, n) = call.dims[:2]
+    own_format = {"c10::Float8_e4m3fn": "fp8", "c10::Float8_e4m3fnuz": "fp8_fnuz", "signed char": "int8"}[call.types[0]]
+    sizes = {"m": m, "n": n, "k": k, "bias": bool(bias and call.dims[bias]) or None}
+    return {"op": "scaled_gemm", "dtype": dtype, **sizes, "format": own_format, "granularity": granularity, **more}
+
+
 def _scaled_product(call: OperatorCall) -> Fields:
-    (m, k), (_, n) = call.dims[:2]
-    formats = {"c10::Float8_e4m3fn": "fp8", "c10::Float8_e4m3fnuz": "fp8_fnuz"}
-    granularity = {1: "tensor", m + n - 1: "token"}[math.prod(call.dims[2]) + math.prod(call.dims[3]) - 1]
-    dtype = {"5": "float16", "6": "float32", "15": "bfloat16"}[call.value(6)]
-    return {
-        "op": "scaled_gemm",
-        "dtype": dtype,
-        "m": m,
-        "n": n,
-        "k": k,
-        "format": formats[call.types[0]],
-        "granularity": granularity,
-    }
+    (m, _), (_, n) = call.dims[:2]
+    scales = math.prod(call.dims[2]) + math.prod(call.dims[3])
+    return _scaled(call, {m + n: "token", 2: "tensor"}.get(scales, "block"), SCALAR_TYPES[call.value(6)], bias=4)
+
+
+def _scaled_product_by_recipes(call: OperatorCall) -> Fields:
+    granularity = RECIPES[call.value(3).strip("[]"), call.value(6).strip("[]")]
+    return _scaled(call, granularity, SCALAR_TYPES[call.value(9)], bias=8)
+
+
+def _scaled_groups(call: OperatorCall) -> Fields:
+    """No quantised op has groups, so each is a call of its own."""
+    (m, _), (groups, _, _) = call.dims[:2]
+    return _scaled(call, "token", "bfloat16", calls=min(m, groups)) | {"m": math.ceil(m / groups)}
 
 
 def _grouped_product(call: OperatorCall) -> Fields:
@@ -141,7 +119,7 @@ def _plain(op: str, reference: str, dtype: str, inputs: dict[str, Any], **fields
     """A case with its own reference. The shape of its input x is the field x_shape."""
     specs = {name: given if isinstance(given, dict) else {"shape": given} for name, given in inputs.items()}
     shapes = {f"{name}_shape": [int(size) for size in spec["shape"]] or [1] for name, spec in specs.items()}
-    _require(all(map(all, shapes.values())))
+    require(all(map(all, shapes.values())))
     specs = {name: spec | {"shape": f"{name}_shape"} for name, spec in specs.items()}
     return {"op": op, "reference": f"{PLAIN}:{reference}", "dtype": dtype, "inputs": specs, **shapes, **fields}
 
@@ -156,7 +134,7 @@ def _binary(name: str, call: OperatorCall) -> Fields:
         other = call.number(1) or 0.5
         bounds = POSITIVE if is_power and not other.is_integer() else {}
         return _plain(name, "with_number", call.dtype(0), {"x": {"shape": x, **bounds}}, function=name, other=other)
-    _require(not is_power)
+    require(not is_power)
     inputs = {"x": x, "y": {"shape": y, **(POSITIVE if name == "div" else {})}}
     return _plain(name, "binary", call.dtype(0, 1), inputs, function=name)
 
@@ -180,16 +158,19 @@ def _copy(call: OperatorCall) -> Fields:
 
 def _embedding(call: OperatorCall) -> Fields:
     (rows, width), count = call.dims[0], math.prod(call.dims[1])
-    rows = min(rows, count)  # or the rows that nothing reads would count as traffic
-    ids = {"shape": [count], "dtype": "int64", "low": 0, "high": rows}
-    return _plain("embedding", "embedding", call.dtype(0), {"weight": [rows, width], "ids": ids})
+    inputs = {"weight": [rows, width], "ids": {"shape": [count], "dtype": "int64", "low": 0, "high": rows}}
+    traffic = f"2 * {count} * bytes_weight // {rows} + bytes_ids"  # it reads only the rows that it gives
+    return _plain("embedding", "embedding", call.dtype(0), inputs, bytes=traffic)
 
 
 ATEN: dict[str, Callable[[OperatorCall], Fields]] = {
     **dict.fromkeys(("mm", "bmm", "matmul"), _product),
-    "addmm": partial(_product, first=1),
+    **dict.fromkeys(("addmm", "baddbmm"), partial(_product, first=1)),
     "linear": _linear,
     "_scaled_mm": _scaled_product,
+    "_scaled_mm_v2": _scaled_product_by_recipes,
+    "_scaled_grouped_mm": _scaled_groups,
+    "_int_mm": lambda call: _scaled(call, "tensor", "float32"),
     "_grouped_mm": _grouped_product,
     "scaled_dot_product_attention": _attention,
     **dict.fromkeys(("layer_norm", "native_layer_norm"), partial(_norm, "layer_norm", 4)),
@@ -205,9 +186,8 @@ ATEN: dict[str, Callable[[OperatorCall], Fields]] = {
     "copy_": _copy,
     "embedding": _embedding,
 }
-READERS = {f"aten::{name}": reader for name, reader in ATEN.items()} | {
-    # vLLM's own.
-    "_C::rms_norm": lambda call: {"op": "rms_norm", **call.rows(1), "eps": call.number(3)},
-    "_C::fused_add_rms_norm": lambda call: {"op": "add_rms_norm", **call.rows(0), "eps": call.number(3)},
-    "_C::silu_and_mul": lambda call: {"op": "gated_activation", **call.rows(0)},
-}
+
+
+@cache
+def readers() -> dict[str, Callable[[OperatorCall], Fields]]:
+    return {**{f"aten::{name}": reader for name, reader in ATEN.items()}, **server_operators()}

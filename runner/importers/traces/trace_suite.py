@@ -10,14 +10,22 @@ from typing import Any, NamedTuple
 from runner.core.errors import UsageError, blaming
 from runner.core.job import Occurrence
 from runner.importers.traces.events import events_in
-from runner.importers.traces.operators import DTYPES, READERS, WITHOUT_KERNEL, OperatorCall, case_of
+from runner.importers.traces.operator_call import DTYPES, OperatorCall
+from runner.importers.traces.operators import WITHOUT_KERNEL, case_of, readers
+from runner.importers.traces.server_operators import server_operators
 from runner.reading.case_spec import CaseSpec, Layer
 
 ARGUMENTS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
 OPERATORS, LAUNCHES = ("cpu_op", "operator"), ("cuda_runtime", "cuda_driver", "runtime")
 ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 MOST_CALLS, MOST_LEFT_OUT = 200_000, 5  # distinct ones
+LEAST_SHOWN = 0.0005  # a smaller share would be printed as 0.0%
 HOW_TO_RECORD = "Record one with torch.profiler.profile(record_shapes=True), and save it with export_chrome_trace."
+WHAT_IS_READ = (
+    "In JSON, +suite= takes such a trace, +model= a model's config, and +case= a definition of FlashInfer Trace or "
+    "SOL-ExecBench. A list of cases is YAML, CSV or Excel."
+)
+WITHOUT_OPERATOR = "no operator"  # the label of a kernel that none has launched
 
 
 class Span(NamedTuple):
@@ -71,7 +79,7 @@ class _Trace:
     def _add_operator(self, event: dict[str, Any], args: dict[str, Any]) -> None:
         name, arguments = self._shared(event["name"]), None
         self.has_shapes = self.has_shapes or bool(args.get(ARGUMENTS[0]))
-        if name in READERS and args.get(ARGUMENTS[0]):
+        if name in readers() and args.get(ARGUMENTS[0]):
             arguments = self._shared(json.dumps([args.get(key) or [] for key in ARGUMENTS], default=float))
             self.dtypes[args[ARGUMENTS[1]][0]] += 1
             if len(self._texts) > MOST_CALLS:
@@ -83,14 +91,17 @@ def read_trace(path: Path) -> list[CaseSpec]:
     with blaming(path):
         trace = _Trace(path)
         if not any(span.device_time is None for spans in trace.threads.values() for span in spans):
-            raise UsageError(f"it is no trace of torch's operators. {HOW_TO_RECORD}")
+            raise UsageError(f"it is no trace of torch's operators. {WHAT_IS_READ} {HOW_TO_RECORD}")
         if not trace.has_shapes:
             raise UsageError(f"the trace has no shapes. {HOW_TO_RECORD}")
         calls: Counter[str] = Counter()
         covered: defaultdict[str, float] = defaultdict(float)
         left_out: defaultdict[str, float] = defaultdict(float)
+        lacks: dict[str, str] = {}
         for each in _operators(trace):
             if each.case:
+                if (entry := server_operators().get(each.span.name)) and entry.lacks:
+                    lacks[each.span.name] = entry.lacks
                 calls[each.case] += 1
                 covered[each.case] += each.time
             else:
@@ -98,13 +109,17 @@ def read_trace(path: Path) -> list[CaseSpec]:
                     0.0, each.time
                 )
         coverage = _coverage(path, trace, sum(covered.values()), left_out)
+        coverage += "".join(f" For {name}, a trace lacks {what}." for name, what in lacks.items())
         if not calls:
             raise UsageError(f"no op covers any of its operators. {coverage}")
     cases, numbers = [], Counter[str]()
     for case in sorted(calls, key=lambda case: -covered[case]):
         fields = json.loads(case)
         numbers[fields["op"]] += 1
-        name, occurrence = f"{fields['op']}_{numbers[fields['op']]}", Occurrence(calls[case], (), coverage)
+        name, occurrence = (
+            f"{fields['op']}_{numbers[fields['op']]}",
+            Occurrence(calls[case] * fields.pop("calls", 1), (), coverage),
+        )
         cases.append(CaseSpec(name, (Layer(fields, f"{path}, {name}"),), occurrence=occurrence))
     return cases
 
@@ -131,8 +146,8 @@ def _operators(trace: _Trace) -> Iterator[_Open]:
                 if outer:
                     outer.time += span.device_time
                 else:
-                    yield _Open(span, None, span.name, span.device_time)
-            elif outer and outer.case:
+                    yield _Open(span, None, WITHOUT_OPERATOR, span.device_time)
+            elif outer and outer.case and not _is_other_work(span.name, outer.span.name):
                 if span.name == outer.span.name and span.arguments:  # autocast calls it again, in the true dtypes
                     outer.case = case(span) or outer.case
             else:
@@ -144,11 +159,25 @@ def _operators(trace: _Trace) -> Iterator[_Open]:
         yield from around
 
 
+def _is_other_work(inner: str, outer: str) -> bool:
+    """Tells whether an engine's operator holds another op's, as its attention may hold the write to the cache."""
+    known = server_operators()
+    return inner in known and outer in known and known[inner].op != known[outer].op
+
+
 def _coverage(path: Path, trace: _Trace, covered: float, left_out: dict[str, float]) -> str:
-    views = left_out.pop("", 0.0)
+    views, replayed = left_out.pop("", 0.0), left_out.pop(WITHOUT_OPERATOR, 0.0)
     total = covered + sum(left_out.values()) or 1.0
     largest = sorted(filter(left_out.get, left_out), key=lambda name: -left_out[name])[:MOST_LEFT_OUT]
     listing = ", ".join(f"{name[:60]} {left_out[name] / total:.1%}" for name in largest)
-    share = f"{covered / total:.1%} of the {'device' if trace.is_on_device else 'operator'} time in {path.name}"
-    share += f", or {covered / (total + views):.1%} with views and allocations, which run no kernel" if views else ""
-    return f"The cases cover {share}." + (f" The largest operators left out: {listing}." if listing else "")
+    what = "operators' device time" if trace.is_on_device else "operator time"
+    text = f"The cases cover {covered / total:.1%} of the {what} in {path.name}"
+    text += f", or {covered / (total + views):.1%} with views and allocations, which run no kernel." if views else "."
+    text += f" The largest operators left out: {listing}." if listing else ""
+    if replayed / (replayed + total) > LEAST_SHOWN:
+        text += (
+            f" But {replayed / (replayed + total):.1%} of the device's time is in kernels that no operator launched, "
+            "as when a CUDA graph is replayed. They have no shapes: record with vLLM's --enforce-eager, or SGLang's "
+            "--disable-cuda-graph."
+        )
+    return text

@@ -78,7 +78,7 @@ class Derived:
         if precision == "as_written":
             is_half = any(each.rule.half.unit_roundoff and each.dtype.itemsize == 2 for each in self._results.values())
             return None if is_half else "no result is in half precision"
-        if precision == "half_accumulate":
+        if precision in ("half_accumulate", "fp8_accumulate"):
             return None if tape.has_sums else "the reference has no sum, and carries no state"
         return None if tape.has_products else "the reference has no matmul or other sum of products"
 

@@ -39,7 +39,7 @@ from runner.standalone.tensor_trees import Call, device_of
 # A repro script can spell values of these types.
 PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype)
 # For an unknown op, any wider budget could excuse a fault that has nothing to do with precision.
-HINTED_PRECISIONS = ("tf32", "bf16_operands", "half_scores", "half_accumulate")
+HINTED_PRECISIONS = ("tf32", "bf16_operands", "fp8_accumulate", "half_scores", "half_accumulate")
 # A replay holds each element in float64, and a noisy one a few temporaries beside it.
 BYTES_IN_REPLAY = 12
 

@@ -225,7 +225,7 @@ def _result_name(given: Any) -> str:
 
 
 def _tensor_dtype(given: Any) -> str:
-    return TENSOR_DTYPES[one_of("dtype", str(given).strip().removeprefix("torch."), tuple(TENSOR_DTYPES))]
+    return TENSOR_DTYPES[one_of("dtype", given, tuple(TENSOR_DTYPES))]
 
 
 def _usual_halvings(fields: Mapping[str, Field]) -> tuple[Halving, ...]:

@@ -17,7 +17,7 @@ from runner.reading.files import existing_file
 from runner.reading.values import listed, mapping, untyped
 
 # They describe the op. Every other key of such a case is a field.
-OP_KEYS = ("reference", "inputs", "updates", "make", "undefined", "random", "requires", "outputs", "flops")
+OP_KEYS = ("reference", "inputs", "updates", "make", "undefined", "random", "requires", "outputs", "flops", "bytes")
 FUNCTION_KEYS = ("reference", "make", "undefined")
 
 

@@ -18,12 +18,12 @@ def reference(
     b_block_rows: int,
     out_dtype: torch.dtype,
 ) -> Tensor:
-    out = _dequantised(a, a_scale, 1, block) @ _dequantised(b, b_scale, b_block_rows, block).T
+    out = dequantised(a, a_scale, 1, block) @ dequantised(b, b_scale, b_block_rows, block).T
     out = out if alpha is None else out * alpha
     return (out if bias is None else out + bias.float()).to(out_dtype)
 
 
-def _dequantised(codes: Tensor, scale: Tensor, block_rows: int, block: int) -> Tensor:
+def dequantised(codes: Tensor, scale: Tensor, block_rows: int, block: int) -> Tensor:
     values = fp4.decode(codes) if codes.dtype == torch.uint8 else codes.float()
     scale = (scale.float() - E8M0_BIAS).exp2() if scale.dtype == torch.uint8 else scale.float()
     if block:

@@ -11,6 +11,7 @@ __version__ = os.environ.get("STAND_IN_RELEASE", "2.6.1")
 RELEASE = tuple(map(int, __version__.split(".")[:2]))
 SM100 = os.environ.get("STAND_IN_SM") == "100"
 BY_TOKEN = SM100 and RELEASE >= (2, 6)
+PAGES = {"90": ((64,), (32, 64)), "100": ((32, 64), (32, 64, 128)), "120": ((), (64,))}  # before 2.8, and from it
 
 
 def _assert(condition, what):
@@ -34,7 +35,7 @@ def _lengths(context_lens, next_n=1):
 
 def get_paged_mqa_logits_metadata(context_lens, block_kv, num_sms, indices=None):
     lengths = _lengths(context_lens)
-    _assert(block_kv in ((32, 64) if SM100 else (64,)), "block_kv")
+    _assert(block_kv in PAGES[os.environ.get("STAND_IN_SM", "90")][RELEASE >= (2, 8)], "block_kv")
     batch, weight = len(lengths), lengths.shape[1] if BY_TOKEN else 1
     segments = [-(-length // 256) for length in lengths[:, -1].tolist()]
     # The prefix sums lie in a whole number of warps' slots.

@@ -1,5 +1,6 @@
 """A stand-in for FlashInfer. Its decode has a zeroed workspace, a plan in CSR form, and float16 by default."""
 
+import os
 import sys
 from functools import partial
 from types import SimpleNamespace
@@ -48,6 +49,7 @@ class BatchDecodeWithPagedKVCacheWrapper:
 
 
 def rmsnorm(input, weight, eps=1e-6, out=None, offset=0):
+    need(not os.environ.get("STAND_IN_WITHOUT_NVCC"), "Could not find nvcc and default cuda_home doesn't exist")
     return out.copy_(maths.norm(input, weight, eps, offset))
 
 
@@ -64,6 +66,7 @@ def _rope(positions, query, key, head_size, cos_sin_cache, is_neox=True):
 
 def merge_state(v_a, s_a, v_b, s_b):
     """In base 2."""
+    need(v_a.shape[1] * min(v_a.shape[2] // 8, 32) <= 1024, "failed with error invalid configuration argument")
     out, lse = maths.merge(v_a, s_a * 0.6931471805599453, v_b, s_b * 0.6931471805599453)
     return out, lse / 0.6931471805599453
 

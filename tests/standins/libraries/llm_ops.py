@@ -1,5 +1,7 @@
 """The arithmetic behind the stand-ins for vLLM's, FlashInfer's and torch_npu's ops beside attention."""
 
+import os
+
 import torch
 from torch.nn import functional
 
@@ -8,6 +10,7 @@ from tests.standins.tensors import need
 
 def norm(x, weight, eps, offset=0):
     need(x.is_contiguous() and weight.dtype == x.dtype, "bad layout or dtype")
+    need(x.dtype != torch.bfloat16 or os.environ.get("STAND_IN_SM") != "75", "Feature '.bf16' requires .target sm_80")
     return (functional.rms_norm(x.float(), weight.shape, eps=eps) * (weight.float() + offset)).to(x.dtype)
 
 

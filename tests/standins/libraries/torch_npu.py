@@ -1,6 +1,5 @@
 """A stand-in for torch_npu, with the documented signatures, defaults, layouts and limits of the operators we call."""
 
-import ctypes
 import os
 from types import SimpleNamespace
 
@@ -20,7 +19,6 @@ torch.npu.utils = SimpleNamespace(
     is_support_inf_nan=lambda: not os.environ.get("INF_NAN_MODE_FORCE_DISABLE"),
     get_cann_version=lambda module="CANN": f"stand-in {module}",
 )
-torch.npu.current_stream = lambda: SimpleNamespace(_as_parameter_=ctypes.c_void_p(1))
 
 
 def _valid(condition, what):

@@ -1,5 +1,6 @@
 """A stand-in for vLLM 0.36: the signatures, layouts and conventions of the functions that we call."""
 
+import os
 import sys
 from types import SimpleNamespace
 
@@ -7,6 +8,8 @@ import llm_ops as maths
 import torch
 
 from tests.standins.tensors import need
+
+SM = int(os.environ.get("STAND_IN_SM", "90"))
 
 
 def rms_norm(out, input, weight, epsilon):
@@ -54,6 +57,8 @@ def per_token_group_quant_fp8(x, group_size, eps=1e-10, *, use_ue8m0=None):
 
 def cutlass_scaled_mm(a, b, scale_a, scale_b, out_dtype, bias=None):
     need(b.stride(0) == 1, "b must be column-major")
+    need(SM < 100 if a.dtype == torch.int8 else SM >= 89, f"No compiled cutlass_scaled_mm for {a.dtype} on sm{SM}")
+    need(not os.environ.get("STAND_IN_GFX"), "a build for ROCm has no cutlass_scaled_mm")
     return (a.float() @ b.float() * scale_a * scale_b.flatten() + (0 if bias is None else bias)).to(out_dtype)
 
 
