@@ -72,8 +72,8 @@
   operators: [vllm::unified_attention, vllm::unified_attention_with_output]
   arguments: [[tokens, num_heads, head_dim], [_, num_kv_heads, _]]
   dtype: 1  # the queries may be FP8
-  fields: {causal: true}
-  lacks: the lengths of the sequences or their window, so its cases attend only among the new tokens
+  fields: {causal: true, batch: 1}
+  lacks: the lengths of the sequences and their window, so its cases have the new tokens as one sequence
 - op: ragged_paged_attention
   operators: [aiter::mha_batch_prefill]
   arguments: [[_tokens, num_heads, head_dim], ["*_", num_kv_heads, _], null, [_ends], null, null, null, context_len,

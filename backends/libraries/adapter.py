@@ -46,9 +46,9 @@ class Library:
 
 
 def fp8_sums(shape: Shape, device_facts: Facts) -> tuple[str, ...]:
-    """Ada's and Hopper's tensor cores keep about 14 bits of an FP8 product's sum. A float32 result shows that."""
+    """Ada's and Hopper's tensor cores keep about 14 bits of an FP8 product's sum. A float32 case shows that."""
     is_coarse = sm(device_facts) in (89, 90) and shape.values["format"] == "fp8"
-    return ("fp8_accumulate",) if is_coarse and shape.result_dtype == "float32" else ()
+    return ("fp8_accumulate",) if is_coarse and shape.dtype == "float32" else ()
 
 
 def cos_sin_table(positions: Tensor, theta: float, rotary_dim: int) -> Tensor:

@@ -16,9 +16,9 @@ from runner.ops.draw import RANDOM, Tensors
 # The mildest first, so that the hint admits no more than it must. Each comes with the checks that such a
 # kernel is bound to trip one of: a wide budget would also swallow faults that have nothing to do with it.
 CANDIDATES = {
+    ("fp8_accumulate",): {"random", "long_sum", "large_values"},
     ("tf32",): {"random", "needles", "rms"},
     ("bf16_operands",): {"random", "needles", "rms"},
-    ("fp8_accumulate",): {"random", "long_sum", "large_values"},
     ("half_scores",): {"logit_shift", "random"},
     ("half_accumulate",): {"long_sum", "large_values"},
     ("half_scores", "half_accumulate"): {"long_sum", "large_values"},

@@ -4,6 +4,8 @@ torch's deterministic mode can fill such memory as well. But it also picks other
 for packed dtypes, and does nothing on an NPU.
 """
 
+import sys
+from types import MethodType
 from typing import Any
 
 import torch
@@ -26,6 +28,8 @@ class PoisonedAllocations(TorchDispatchMode):
     def __init__(self, float_byte: int = POISON) -> None:
         super().__init__()
         self._float_byte = float_byte
+        if compiler := sys.modules.get("torch._dynamo"):  # between two graphs, it would compile this mode's own code
+            vars(self)["__torch_dispatch__"] = MethodType(compiler.disable(type(self).__torch_dispatch__), self)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

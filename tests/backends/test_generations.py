@@ -16,7 +16,7 @@ from tests.jobs import make_job, run_job
 from tests.standins import LIBRARIES
 
 FP8, FNUZ, INT8 = ({"case": "scaled_gemm", "format": name} for name in ("fp8", "fp8_fnuz", "int8"))
-WIDE = FP8 | {"out_dtype": "fp32"}
+WIDE = FP8 | {"dtype": "fp32"}
 NORM, HALF_NORM = {"case": "rms_norm"}, {"case": "rms_norm", "dtype": "fp16"}
 MERGE = {"case": "merge_attention", "lse_base": "2", "head_dim": 128, "tokens": 2}
 WIDE_HEADS = {"case": "attention", "head_dim": 256, "q_len": 3, "kv_len": 5}
@@ -169,7 +169,7 @@ def test_a_benchmarks_own_rule_is_timed_under_torchs_default_flags(on_stand_in, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("fields", "every"), [({"out_dtype": "fp32"}, 128), ({"k": 4096, "m": 4, "n": 16}, 4096)])
+@pytest.mark.parametrize(("fields", "every"), [({"dtype": "fp32"}, 128), ({"k": 4096, "m": 4, "n": 16}, 4096)])
 def test_hoppers_fp8_sums_have_a_precision_that_the_diagnosis_names(write, tmp_path, fields, every):
     write("k.py", KERNELS)
     keys = {"kernel": f"{tmp_path}/k.py:on_hopper", "options": {"promoted_every": every}}

@@ -184,3 +184,22 @@ def test_a_large_sheet_is_planned_in_few_requests_and_a_crash_costs_one_row(cli,
     run = cli("+suite=s.csv", "dtype=bf16", "task=plan", "kernel=k.py:f")
     assert run.statuses == ["planned"] * 5 + ["crash"] + ["planned"] * 4 and len(run.records) == 10
     assert [line.split()[:2] for line in run.out.splitlines() if line.startswith("s_9")] == [["s_9", "9"]]
+
+
+def test_a_bias_may_be_given_as_its_length(jobs, refusal, write):
+    write("s.csv", "M,K,N,Bias\n8,16,32,32\n8,16,48,")
+    assert [job["case"].get("bias") for job in jobs("+suite=s.csv", "dtype=bf16")] == [True, None]
+    write("s.csv", "M,K,N,Bias\n8,16,32,8")
+    assert "bias must be true or false" in refusal("+suite=s.csv", "dtype=bf16")
+
+
+@pytest.mark.parametrize(
+    ("case", "field", "given", "meant"),
+    [
+        ("paged_decode", "kv_dtype", "float8_e4m3fn", "fp8"),
+        ("scaled_gemm", "format", "torch.float8_e4m3fnuz", "fp8_fnuz"),
+        ("quantize", "format", "torch.int8", "int8"),
+    ],
+)
+def test_torchs_names_are_taken_for_a_format(jobs, case, field, given, meant):
+    assert jobs(f"+case={case}", f"case.{field}={given}")[0]["case"][field] == meant

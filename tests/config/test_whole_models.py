@@ -7,6 +7,7 @@ import pytest
 
 from runner.importers.models.config_keys import ConfigKeys
 from runner.importers.models.key_parts import KNOWN, parts_from_keys
+from runner.importers.models.parts import without_doubts
 from runner.importers.models.quantisation import quantised
 from tests.model_weights import ONE_STEP, ONE_STEP_SUITE, built, in_cases
 
@@ -87,7 +88,8 @@ def test_conventions_come_from_calling_the_code(cases):
 def test_sinks_and_mxfp4_experts_are_in_the_cases(cases):
     found = cases("gpt_oss", quantization_config={"quant_method": "mxfp4"})
     assert found["decode"]["sinks"] and found["decode_window"]["window"] == 128
-    assert found["experts_down_proj"]["format"] == "mxfp4" and found["o_proj"]["op"] == "gemm"
+    assert sizes(found["experts_down_proj"], "op", "packing") == ("w4a16_gemm", "mxfp4")
+    assert found["o_proj"]["op"] == "gemm" and "experts_down_proj_input" not in found
 
 
 @pytest.mark.parametrize(
@@ -108,8 +110,52 @@ def test_projections_are_in_the_configs_format(cases, given, expected):
 
 @pytest.mark.parametrize("given", [{"quant_method": "hqq"}, {"quant_method": "awq", "bits": 3}, "fp8", [1]])
 def test_another_format_is_named_as_left_out(reader, given):
-    found = quantised(reader.read(config("llama")), {"quantization_config": given})
-    assert "the cases are not quantised" in found.left_out[-1]
+    found = without_doubts(quantised(reader.read(config("llama")), {"quantization_config": given}))
+    assert "down_proj (no op has weights in" in found.left_out[0]
+    assert [part.name for part in found.parts if "n" in part.fields] == ["lm_head"]
+
+
+@pytest.mark.parametrize(
+    ("config_name", "name"), [("m/config.json", "m/hf_quant_config.json"), ("m_config.json", "m_hf_quant_config.json")]
+)
+def test_the_formats_may_lie_beside_the_config(jobs, write, config_name, name):
+    layers = {
+        **{f"model.language_model.layers.{layer}.self_attn.q_proj": {"quant_algo": "FP8"} for layer in (0, 1)},
+        **{f"model.layers.{layer}.block_sparse_moe.experts.3.w2": {"quant_algo": "W4A16_NVFP4"} for layer in (0, 1)},
+        "model.layers.1.self_attn.o_proj": {"quant_algo": "NVFP4"},
+        "lm_head": {"quant_algo": "MXFP8"},
+    }
+    write(name, json.dumps({"quantization": {"kv_cache_quant_algo": "FP8", "quantized_layers": layers}}))
+    write(config_name, json.dumps(config("mixtral")))
+    write("step.yaml", ONE_STEP_SUITE)
+    cases = [job["case"] for job in jobs("+suite=step.yaml", f"+model={config_name}")]
+    assert {(each["name"], each.get("format") or each.get("packing")) for each in cases if "n" in each} == {
+        ("qkv_proj", "fp8"),
+        ("o_proj", None),
+        ("o_proj", "nvfp4"),
+        ("router", None),
+        ("experts_gate_up_proj", None),
+        ("experts_down_proj", "nvfp4"),
+    }
+    assert next(each for each in cases if each["name"] == "decode")["kv_dtype"] == "fp8"
+
+
+def test_a_case_whose_size_may_be_wrong_is_left_out_and_named(cli, write):
+    sparse = {"dense_intermediate_size": 1536, "first_k_dense_replace": 1, "sparse_attention_config": {"blocks": 16}}
+    write("m.json", json.dumps(config("qwen3_moe") | sparse | {"model_type": "ours"}))
+    write("step.yaml", ONE_STEP_SUITE)
+    run = cli("+suite=step.yaml", "+model=m.json", "task=plan")
+    cases = {record["case"]: record["shape"] for record in run.records}
+    assert cases["down_proj"]["k"] == 1536 and "decode" not in cases
+    assert "attention (sparse_attention_config may change the sizes" in " ".join(run.out.split())
+
+
+def test_one_case_gets_the_sizes_that_the_suite_has(jobs, write):
+    write(
+        "m.json", json.dumps({"model_type": "gemma2", "num_hidden_layers": 2})
+    )  # its sizes are transformers' defaults
+    [job] = jobs("+case=paged_decode", "+model=m.json", "tp=2")
+    assert sizes(job["case"], "num_heads", "num_kv_heads", "head_dim") == (4, 2, 256)
 
 
 def test_experts_are_sliced_by_tp_and_shared_out_by_ep(cases):

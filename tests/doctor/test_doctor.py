@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -46,7 +47,12 @@ def test_it_passes_on_the_cpu_and_writes_a_report(cli, write, tmp_path):
 @pytest.mark.extra("jax")
 def test_it_passes_on_jax(cli, without_built_ins):
     result = cli("doctor", "jax")
-    assert result.status == 0 and result.out.count("\nok ") == 7 and "gets copies" in result.out, result.out
+    assert (
+        result.status == 0
+        and result.out.count("is caught: ") == 9
+        and "a read of NaN in unused slots is caught: by" in result.out
+    )
+    assert "gets copies" in result.out, result.out
 
 
 STAND_INS = {
@@ -71,7 +77,7 @@ def test_it_passes_on_a_sound_stand_in(cli, stand_in_config, monkeypatch, chip):
     backend, variables = STAND_INS[chip]
     result = cli("doctor", backend, "-cd", stand_in_config, env=environment(LIBRARIES, **variables))
     assert result.status == 0 and result.out.count("is caught: by ") == 9, result.out
-    assert "passes scaled_gemm" in result.out and "only backend=cpu has guard pages" in result.out
+    assert re.search("passes .*scaled_gemm", result.out) and "only backend=cpu has guard pages" in result.out
 
 
 @pytest.mark.parametrize("backend", ["cuda", "ascend"])

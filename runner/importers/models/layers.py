@@ -143,7 +143,8 @@ class _Reader:
             groups = {"expert_groups": choices[-2].args[0].shape[-1], "top_groups": choices[-2].args[1]}
         fields = {"num_experts": count, "top_k": last.args[1], **groups}
         fields["scoring"] = "sigmoid" if "sigmoid" in last.details["after"] else "softmax"
-        fields["bias"] = any("correction_bias" in name for name in last.module.state_dict())
+        block = self._run.model.get_submodule(_parent(call.path))  # the bias may be the router's, or lie beside it
+        fields["bias"] = any("correction_bias" in name for name in (*last.module.state_dict(), *block.state_dict()))
         fields["renormalize"] = bool(getattr(self._config, "norm_topk_prob", True))
         fields["routed_scale"] = getattr(self._config, "routed_scaling_factor", None)
         yield ModelPart(last.path, "moe_routing", fields, "routing")

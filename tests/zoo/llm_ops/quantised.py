@@ -152,3 +152,21 @@ def top_nibble_keeps_its_sign(x, qweight, scales, qzeros):
     steps, sizes = awq_weights(qweight, scales, qzeros)
     steps[:, 7::8] -= 16 * (qweight < 0)
     return (x.float() @ (steps * sizes.float())).to(x.dtype)
+
+
+def fp4_weights(qweight, scales, halves=(0, 4)):
+    values = FP4[torch.stack([qweight >> shift & 15 for shift in halves], -1).flatten(1).long()]
+    sizes = 2.0 ** (scales.float() - 127) if scales.dtype == torch.uint8 else scales.float()
+    return values * spread(sizes, values.shape[1])
+
+
+@right("w4a16_gemm", packing="mxfp4")
+@right("w4a16_gemm", packing="nvfp4")
+def fp4_weights_rounded_to_half(x, qweight, scales, alpha=None):
+    out = x.float() @ fp4_weights(qweight, scales).to(x.dtype).float().T
+    return (out if alpha is None else out * alpha).to(x.dtype)
+
+
+@wrong("w4a16_gemm", packing="mxfp4")
+def high_half_of_a_byte_first(x, qweight, scales):
+    return (x.float() @ fp4_weights(qweight, scales, (4, 0)).T).to(x.dtype)
