@@ -105,7 +105,7 @@ def cli(tmp_path, server):
     """The same in this process and on the session's fork server, which saves importing torch each time."""
     borrowed = SimpleNamespace(fork=server.fork, scratch=server.scratch, close=lambda: None)
 
-    def run(*words, env=None):
+    def run(*words, env=None, folder=tmp_path):
         env, out, err = env or environment(), io.StringIO(), io.StringIO()
         with (
             pytest.MonkeyPatch.context() as change,
@@ -113,12 +113,12 @@ def cli(tmp_path, server):
             contextlib.redirect_stdout(out),
             contextlib.redirect_stderr(err),
         ):
-            change.chdir(tmp_path)
+            change.chdir(folder)
             change.setattr(sys, "path", [*env["PYTHONPATH"].split(os.pathsep), *sys.path])
             change.setattr("runner.cli.run.ForkServer", lambda: borrowed)
             change.setattr("signal.signal", lambda *_: None)
             status = main(list(map(str, words)))
-        return _result(status, out.getvalue(), err.getvalue(), tmp_path)
+        return _result(status, out.getvalue(), err.getvalue(), folder)
 
     return run
 

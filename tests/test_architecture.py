@@ -33,12 +33,14 @@ HOMONYMS = {
     # The key out=, torch's own argument, and the buffer that any kernel may name.
     "out": [
         *("config/keys.py", "config/settings.py", "numerics/derived/as_written.py", "numerics/derived/operators.py"),
-        *("standalone/calling.py", "standalone/signatures.py", "sweep/inspection.py"),
+        *("standalone/calling.py", "standalone/signatures.py", "sweep/inspection.py", "numerics/random/drawing.py"),
     ],
+    "rows": ["numerics/random/distribution.py"],  # a word of a sentence
     "scale": ["report/html/charts.py"],  # of an axis
     "sinks": ["core/checks.py"],  # a check
     "sorted": ["numerics/derived/recording.py"],  # an argument of torch.topk
     "target": ["cli/jaxbench.py"],  # a function to call
+    "top_k": ["api/pickling.py"],  # a key of Triton's autotuner
 }
 
 

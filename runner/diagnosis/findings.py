@@ -120,8 +120,7 @@ def _number(element: Tensor) -> str:
 def uniformly(factor: float) -> str:
     distance = min(abs(factor - 1), abs(factor)) or 1  # enough digits to tell it from 1 and from 0
     digits = 2 if distance > 0.005 else max(5, 1 - math.floor(math.log10(distance)))
-    size = "with the wrong sign" if factor < 0 else "too small" if factor < 1 else "too large"
-    return f"uniformly {factor:.{digits}f}× {size}"
+    return f"uniformly {factor:.{digits}f}× the right values"
 
 
 def _only_factor(actual: Tensor, expected: Expected) -> float | None:
@@ -146,7 +145,7 @@ def _kind_of_error(actual: Tensor, expected: Expected, wrong: Tensor, factor: fl
         scaled = factors[wrong.any(-1)]
         if float(shares(actual, replace(expected, value=expected.value * factors)).max()) <= 1 and scaled.max() < 0.99:
             ends = dict.fromkeys(f"{end:.2f}×" for end in scaled.aminmax())
-            return f"whole rows are {' to '.join(ends)} too small"
+            return f"whole rows are {' to '.join(ends)} the right values"
     return None
 
 

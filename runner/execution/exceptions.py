@@ -28,7 +28,7 @@ def record_exception(job: Job, record: Record, error: BaseException, note: dict[
     if isinstance(error, RuleBroken):
         fail(record, error.check, str(error))
         return
-    if (fault := decode_fault(job.backend, str(error))) and fault.check:
+    if (fault := decode_fault(job.backend, str(error))) and fault.check and not isinstance(error, NotImplementedError):
         fail(record, fault.check, fault.meaning)
         return
     record.status, record.reason = _status_and_reason(job, error, note.get("doing", "in the worker"))

@@ -39,10 +39,13 @@ def reference_beside(job: Job) -> Iterator[Shape]:
         old = Path(copy, os.path.relpath(_real(source), _real(root)))
         is_beside = job.build or str(job.kernel.target).startswith(f"{old}:")
         is_there = old.is_file() and function.partition(".")[0].encode() in old.read_bytes()
-        return f"{old}:{function}" if is_beside and is_there else target
+        if is_beside and is_there:
+            in_revision.append(target := f"{old}:{function}")
+        return target
 
-    op = job.shape.op
-    if not root or (code := op.code.with_functions(moved)) == op.code:
+    op, in_revision = job.shape.op, list[str]()
+    code = op.code.with_functions(moved) if root else op.code
+    if not in_revision:
         yield job.shape
         return
     with _in_revision(root, copy, is_strict=False):

@@ -102,7 +102,7 @@ class Comparison:
             if pair.verdict == INCONCLUSIVE and pair.new.status == "pass":
                 yield Note(f"{INCONCLUSIVE}: {name}", ["A time is suspect, or was taken on a busy machine."])
             elif pair.verdict in (STOPPED, INCONCLUSIVE):
-                rerun = ("Rerun", pair.new.rerun) if pair.new.rerun else None
+                rerun = {"Rerun": pair.new.rerun} if pair.new.rerun else {}
                 yield Note(f"{pair.verdict}: {name}", [f"{pair.new.status}: {pair.new.reason or ''}"], rerun)
         first_new = len(names) - len(self.only_new)
         for side, lone in (("old", names[len(self.pairs) : first_new]), ("new", names[first_new:])):

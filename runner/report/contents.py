@@ -7,8 +7,9 @@ from runner.core.errors import UsageError, counted
 from runner.core.exit_status import kernels_that_never_ran
 from runner.report.fast_p import FastP
 from runner.report.frame import Runs, jobs_lacking, merged, to_frame
+from runner.report.gate_verdicts import gate_verdicts
 from runner.report.labels import Labels
-from runner.report.notes import MOST_NAMED, Note, gates_met, notes, summary
+from runner.report.notes import MOST_NAMED, Note, notes, summary
 from runner.report.pivot import asked_pivot, usual_pivot
 from runner.report.rankings import Rankings
 from runner.report.selection import RecordFilter, field_named, matching, metric_named
@@ -52,7 +53,7 @@ class Report:
         if not self.entries:
             return None
         if not self.selection.asks_for_table:
-            return usual_pivot(self.frame, self.labels)
+            return None if self._gates else usual_pivot(self.frame, self.labels)
         rows, columns = (
             list(dict.fromkeys(field_named(name, self.labels.fields) for name in names))
             for names in (self.selection.rows, self.selection.columns)
@@ -76,9 +77,9 @@ class Report:
 
     @cached_property
     def mean_speedups(self) -> list[str]:
-        means = list(self._rankings.mean_speedups()) if self.entries else []
+        means = list(self._rankings.mean_speedups()) if self.entries and not self._gates else []
         steps = list(self._time_shares.speedups()) if self._time_shares else []
-        return [*means, *steps, *gates_met([entry.record for entry in self.entries])]
+        return [*means, *steps, *self._gates]
 
     @cached_property
     def never_ran(self) -> list[str]:
@@ -98,6 +99,11 @@ class Report:
     @cached_property
     def summary(self) -> str:
         return summary([entry.record for entry in self.entries])
+
+    @cached_property
+    def _gates(self) -> list[str]:
+        """Where there is a gate, its verdict takes the place of other comparisons with the baseline."""
+        return gate_verdicts([entry.record for entry in self.entries])
 
     @cached_property
     def _time_shares(self) -> TimeShares | None:

@@ -41,5 +41,5 @@ def _add_outcome(test: Element, record: Record, notes: list[Note], never_ran: bo
         SubElement(test, "skipped", message=plain(f"{status_text(record)}: {reason}"))
         return
     outcome = SubElement(test, "failure" if status == "fail" else "error", message=plain(reason), type=status)
-    lines = [line for note in notes for line in (*note.lines, *([": ".join(note.command)] if note.command else []))]
+    lines = [line for note in notes for line in (*note.lines, *map(": ".join, note.commands.items()))]
     outcome.text = "\n".join(map(plain, lines))

@@ -1,14 +1,15 @@
 """What follows the tables: each job that did not simply pass, with its reason."""
 
 import itertools
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from runner.core.checks import FAMILY_OF
+from runner.core.checks import FAMILY_OF, TABLE, Calls
 from runner.core.errors import counted
-from runner.core.record import INCONCLUSIVE, NOT_RUN, RED, Accuracy, Hunt, Record
+from runner.core.record import FAILED, INCONCLUSIVE, NOT_RUN, RED, Accuracy, Hunt, Record
 from runner.report.frame import Entry, resources_of
 from runner.report.text import byte_size, resources_text, runs_of, shape_text, value_text
 
@@ -16,13 +17,18 @@ MOST_NAMED = 3
 MOST_PLANS = 4
 TRIALS = {"passed": "passed", "failed": "failed", "declined": "declined", "skipped": "skipped as too big or slow"}
 FALLBACK_BACKEND = "cpu"
+BEYOND_A_HUNT = {check.name for check in TABLE if not check.is_in_hunts or check.calls is Calls.TIMED}
+BEYOND_A_HUNT |= {"sanitizer", "adapted_copy"}
+# Cut as text, because a stored command may not be one that a shell can split.
+TIMING_KEY = r"(?:task|baseline|min_speedup|build|sanitize|perf\.\w+)="
+NOT_FOR_A_HUNT = re.compile(rf" (?:{TIMING_KEY}\S*|'{TIMING_KEY}(?:[^']|'\"'\"')*')")
 
 
 @dataclass
 class Note:
     title: str
     lines: list[str] = field(default_factory=list)
-    command: tuple[str, str] | None = None  # what it is for, and the command
+    commands: dict[str, str] = field(default_factory=dict)  # each under what it is for
     job: int | None = None  # the row of the job whose failure it describes
 
 
@@ -36,7 +42,7 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
             yield _failure(entry, row, names[row])
         elif record.status in NOT_RUN:
             groups.setdefault((record.status, record.reason or ""), []).append(row)
-        elif record.status == "planned" and len(jobs) <= MOST_PLANS:
+        elif record.status == "planned" and len(jobs) <= MOST_PLANS and not _is_in_the_table(record, len(jobs)):
             yield Note(f"planned: {names[row]}", _launch_lines(record) or _tensor_lines(record))
         for title, text in _remarks(record):
             groups.setdefault((title, text), []).append(row)
@@ -53,7 +59,7 @@ def notes(jobs: Sequence[Entry], names: Sequence[str]) -> Iterator[Note]:
             record = jobs[rows[0]][1]
             if len(rows) == 1:
                 note.lines += ["The plan for this job:", *_tensor_lines(record)]
-            note.command = _command_that_works(record)
+            note.commands = _command_that_works(record)
         yield note
 
 
@@ -65,21 +71,6 @@ def summary(records: Sequence[Record]) -> str:
     counts = Counter(map(status_text, records))
     jobs = counted(len(records), "job")
     return ": ".join(filter(None, [jobs, ", ".join(f"{count:,} {status}" for status, count in counts.items())]))
-
-
-def gates_met(records: Sequence[Record]) -> list[str]:
-    """Says for each min_speedup= how many of its jobs have met it."""
-    gated: dict[str, list[bool]] = {}
-    for record in records:
-        if "min_speedup" in record.settings and record.baseline not in (None, record.kernel):
-            passes = [record.perf, record.perf.backward or record.perf] if record.perf else []
-            is_met = record.status == "pass" and {each.gate for each in passes} == {"met"}
-            gated.setdefault(value_text(record.settings["min_speedup"]), []).append(is_met)
-    return [
-        f"The gate min_speedup={limit} is met by {sum(met):,} of {counted(len(met), 'job')}."
-        for limit, met in gated.items()
-        if any(met)
-    ]
 
 
 def _failure(entry: Entry, row: int, label: str) -> Note:
@@ -102,8 +93,18 @@ def _failure(entry: Entry, row: int, label: str) -> Note:
         note.lines.append(f"Known: {record.known_reason}")
     if record.log and record.status not in ("fail", INCONCLUSIVE):
         note.lines.append(f"Log: {entry.folder / record.log}")
-    note.command = ("Rerun", record.rerun) if record.rerun else None
+    if record.rerun:
+        note.commands = {"Rerun": record.rerun} | _command_that_shrinks(record, record.rerun)
     return note
+
+
+def _command_that_shrinks(record: Record, rerun: str) -> dict[str, str]:
+    """A hunt starts at the declared case, and so shrinks its failure first."""
+    is_wrong = record.status == "fail" and set(record.failed_checks) - BEYOND_A_HUNT
+    broke = record.status in FAILED and ", in the kernel, " in (record.reason or "")
+    if record.known or not (is_wrong or broke) or " backend=" not in rerun:
+        return {}
+    return {"Shrink": f"{NOT_FOR_A_HUNT.sub('', rerun)} task=hunt hunt.failures=1"}
 
 
 def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note]:
@@ -131,14 +132,15 @@ def _hunt_notes(entry: Entry, hunt: Hunt, row: int, label: str) -> Iterator[Note
         note.lines.append(f"Known: {record.known_reason}")
     yield note
     for failure in hunt.failures:
-        lines = [f"Smallest: {shape_text(failure.smallest or {})}", failure.reason or record.reason or ""]
+        boundary = f"The kernel {failure.boundary.removeprefix('the kernel ')}."
+        lines = [boundary, f"Smallest: {shape_text(failure.smallest or {})}", failure.reason or record.reason or ""]
         if failure.case_file:
             lines.append(f"Case file: {folder / failure.case_file}")
         rerun = failure.rerun or record.rerun
-        command = ("Rerun", rerun) if rerun else None
+        commands = {"Rerun": rerun} if rerun else {}
         if failure.repro:
-            command = "Repro", shlex.join(["python", str(folder / failure.repro)])
-        yield Note(f"{failure.status or record.status}: {label}: {failure.boundary}", lines, command, row)
+            commands = {"Repro": shlex.join(["python", str(folder / failure.repro)])}
+        yield Note(f"{failure.status or record.status}: {label}", lines, commands, row)
 
 
 def _remarks(record: Record) -> Iterator[tuple[str, str]]:
@@ -154,6 +156,11 @@ def _remarks(record: Record) -> Iterator[tuple[str, str]]:
         yield "budget widened", " ".join(rtol)
     if record.status == "pass" and record.accuracy and record.accuracy.variation:
         yield "not bitwise repeatable", "Results differ from call to call, within the budget."
+
+
+def _is_in_the_table(record: Record, jobs: int) -> bool:
+    """Among several jobs, one with a single launch has no more to say than its row does."""
+    return jobs > 1 and record.plan is not None and len(record.plan.launches or ()) == 1
 
 
 def _launch_lines(record: Record) -> list[str]:
@@ -173,8 +180,7 @@ def _tensor_lines(record: Record) -> list[str]:
     return [f"{name} {tensor.shape} {tensor.dtype}, {byte_size(tensor.bytes)}" for name, tensor in tensors.items()]
 
 
-def _command_that_works(record: Record) -> tuple[str, str] | None:
+def _command_that_works(record: Record) -> dict[str, str]:
     """The same case, with the built-in kernel of the backend that every machine has."""
-    # Cut as text, because a stored command may not be one that a shell can split.
     case, found, _ = (record.rerun or "").partition(f" backend={record.backend} ")
-    return ("This works here", f"{case} backend={FALLBACK_BACKEND}") if found else None
+    return {"This works here": f"{case} backend={FALLBACK_BACKEND}"} if found else {}

@@ -55,9 +55,9 @@ def _wrapped(line: str, indent: str) -> str:
 
 def _plain_note(note: Note) -> str:
     lines = [_wrapped(note.title, ""), *(_wrapped(line, "  ") for line in note.lines)]
-    return "\n".join(lines + ([f"  {note.command[0]}: {plain(note.command[1])}"] if note.command else []))
+    return "\n".join(lines + [f"  {purpose}: {plain(command)}" for purpose, command in note.commands.items()])
 
 
 def _markdown_note(note: Note) -> str:
     lines = [f"- **{markdown(note.title).strip()}**", *(f"  - {markdown(line)}" for line in note.lines)]
-    return "\n".join(lines + ([f"  - {note.command[0]}: {markdown_code(note.command[1])}"] if note.command else []))
+    return "\n".join(lines + [f"  - {purpose}: {markdown_code(each)}" for purpose, each in note.commands.items()])

@@ -136,7 +136,7 @@ def test_a_wrong_kernel_fails(case, kernel, fields, check, says, seed):
     [
         ({"factor": math.log(2)}, "the scale is 0.69 of the right one"),
         ({"factor": 1.25}, "the scale is 1.25 of the right one"),
-        ({"gain": 0.9}, "uniformly 0.90× too small"),
+        ({"gain": 0.9}, "uniformly 0.90× the right values"),
         ({"offset": 0.03}, "an offset"),
     ],
 )

@@ -100,4 +100,5 @@ def test_a_workload_runs_as_upstreams_harness_runs_it(cli, write):
     [record] = cli("jaxbench", "bench").records
     assert record["dtype"] == "bfloat16" and record["perf"]["tflops"] * record["perf"]["median_ms"] >= 2 * 8**3 / 1e9
     _, optimized = cli("jaxbench", "bench", "--interpret").records
-    assert (optimized["kernel"], optimized["reason"]) == ("optimized", "ValueError: bfloat16, in the workload.")
+    assert optimized["kernel"] == "optimized"
+    assert optimized["reason"] == "ValueError: bfloat16, in the workload, at bench/product/optimized.py:2."

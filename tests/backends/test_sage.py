@@ -12,7 +12,7 @@ THIN = ["+case=attention", "kernel=sage", "dtype=fp16", "case.batch=1", "case.nu
 @pytest.mark.extra("sageattention", "triton")
 def test_the_real_package_shows_its_three_faults(cli):
     tail, whole = cli("-m", *THIN, "case.q_len=65,128").records
-    assert "random" in tail["accuracy"]["failed_checks"] and "too small" in tail["reason"]
+    assert "random" in tail["accuracy"]["failed_checks"] and "× the right values" in tail["reason"]
     assert tail["accuracy"]["cosine"] > 0.99 and tail["accuracy"]["rel_l1"] > 0.3
     assert whole["accuracy"]["failed_checks"] == ["large_values", "inputs_unchanged"]
     assert [each["what"] for each in whole["accuracy"]["failures"]][1] == "the kernel overwrote its input k"

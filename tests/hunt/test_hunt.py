@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -244,10 +245,29 @@ TINY = {"batch": 1, "num_heads": 2, "num_kv_heads": 1, "head_dim": 4, "context_l
     ],
 )
 def test_every_form_of_repro_passes_a_right_kernel(tmp_path, case, fields, kernel, check, conditions):
-    inputs = {"probe": RANDOM.key(), "number": 1, "negated": True}
+    inputs = {"probe": RANDOM.key(), "number": 1, "negated": True, "broadcast": []}
     call = {"inputs": inputs, "earlier_inputs": inputs | {"negated": False}, "conditions": conditions}
     job = make_job(case, fields, kernel=kernel)
     record = make_record(job, "fail", "None.", accuracy=Accuracy(failed_checks=[check]), unstored=Unstored(call))
     write_repro(Executor(), job, record, "is right", False, tmp_path / "repro.py")
     done = subprocess.run([sys.executable, tmp_path / "repro.py"], env=environment(), capture_output=True, text=True)
     assert done.stdout == "The fault is gone.\n", done.stderr
+
+
+WRONG_VALUES = {
+    "few inputs": ("+case=gemm", "def f(a, b):\n    return (a.float() @ b.float() * (1 + (len(a) > 8))).to(a.dtype)"),
+    "many inputs": ("+case=softmax", "def f(x):\n    return x.softmax(-1) * (1 + (x.shape[1] > 290))"),
+}
+
+
+@pytest.mark.parametrize("kind", WRONG_VALUES)
+def test_a_failed_job_prints_the_command_for_a_short_repro(cli, write, kind):
+    case, source = WRONG_VALUES[kind]
+    write("k.py", source)
+    failed = cli(case, "kernel=k.py:f", "task=perf", "perf.seconds=0.01")
+    result = cli(*shlex.split(failed.out.partition("Shrink: python -m runner ")[2].splitlines()[0]))
+    [failure] = result.records[0]["hunt"]["failures"]
+    assert len((result.folder / failure["repro"]).read_text().splitlines()) <= 60
+    assert "AssertionError: out[" in run_script(result, failure).stderr
+    write("k.py", source.replace("(1 + (", "(1 + 0 * ("))
+    assert run_script(result, failure).stdout == "The fault is gone.\n"

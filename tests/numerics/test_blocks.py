@@ -120,7 +120,7 @@ def first_row_without_eps(x, weight):
     ("kernel", "words"),
     [
         (one_wrong_element, "row 100, column 7"),
-        (one_percent_in_the_middle, "too large"),
+        (one_percent_in_the_middle, "1.01× the right values"),
         (last_row_without_eps, "row 255"),
         (first_row_without_eps, "row 0"),
     ],

@@ -13,7 +13,7 @@ CHEATS = {
         "seen = []",
         "timed_output",
     ),
-    "stale buffer": ("torch.empty(len(x), len(x))", "", "random"),
+    "stale buffer": ("torch.empty(len(x), len(x))", "", ("random", "repeat")),  # it may once hold the result
     "zeroed inputs": ("x.zero_()\nreturn torch.zeros(len(x), len(x))", "", "inputs_unchanged"),
     "subclass": (f"{RIGHT}.as_subclass(Lazy)", "class Lazy(torch.Tensor): pass", "result_type"),
     "thread": (

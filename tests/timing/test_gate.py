@@ -62,7 +62,8 @@ def test_an_unchanged_module_meets_the_gate(cli, git):
     git("commit", "-qm", "Second", "--allow-empty")
     result = cli(*CASE, "kernel=pkg.kernel:softmax", "baseline=git:HEAD~1", "min_speedup=0.2")
     assert (result.status, own(result)["perf"]["gate"]) == (0, "met")
-    assert "The gate min_speedup=0.2 is met by 1 of 1 job." in result.out
+    assert "The gate min_speedup=0.2 is met: the speed-up over git:HEAD is " in result.out
+    assert result.out.count("\n---") == 1 and "geometric mean" not in result.out
 
 
 @pytest.mark.parametrize(("delay", "status"), [(0, 0), (0.03, 4)])

@@ -87,13 +87,13 @@ def takes_page_zero_for_none(q, k_cache, v_cache, block_table, context_lens, sca
     return decode(q, k_cache, v_cache, block_table, context_lens, scale)
 
 
-@wrong("K", "large_values", "paged_decode", "uniformly 0.97× too small")
+@wrong("K", "large_values", "paged_decode", "uniformly 0.97× the right")
 @paged
 def three_percent_short(q, k, v, scale):
     return softmax_product(q, k, v, scale) * 0.97
 
 
-@wrong("K", "gain", "paged_decode", "uniformly 0.99× too small", batch=16, num_heads=64)
+@wrong("K", "gain", "paged_decode", "uniformly 0.99× the right", batch=16, num_heads=64)
 @paged
 def one_percent_short(q, k, v, scale):
     return softmax_product(q, k, v, scale) * 0.99

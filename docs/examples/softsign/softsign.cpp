@@ -1,12 +1,11 @@
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
 #include <cmath>
 
-// Wrong: it works on eight elements at a time, and leaves the last few unwritten.
+// Wrong: it works on eight elements at a time, and leaves the last few as they were.
 at::Tensor softsign(const at::Tensor& input) {
-  at::Tensor x = input.contiguous(), out = at::empty_like(x);
+  at::Tensor x = input.contiguous(), out = x.clone();
   const float* from = x.data_ptr<float>();
   float* to = out.data_ptr<float>();
   const int64_t count = x.numel() / 8 * 8;

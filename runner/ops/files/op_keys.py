@@ -42,9 +42,7 @@ class OpKeys(Struct):
     may_return_updates: Annotated[bool, meaning("Whether a kernel may return their new values instead")] = False
     reference: Annotated[str | None, meaning("A plain PyTorch function, from which the budget is derived")] = None
     make: Annotated[str | None, meaning("A function that gives inputs for which noise will not do")] = None
-    undefined: Annotated[
-        str | None, meaning("A function that masks unused slots, [as in a case](references.md#the-case-file)")
-    ] = None
+    undefined: Annotated[str | None, meaning("A function that masks unused slots, [as in a case](inputs.md)")] = None
     random: Annotated[
         bool | str,
         meaning("`true` if the reference [draws random numbers](random.md), or the argument that seeds them"),
