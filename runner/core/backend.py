@@ -3,6 +3,7 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pkgutil import resolve_name
@@ -54,6 +55,7 @@ class Stopwatch(NamedTuple):
     fewest_at_a_time: int = 1  # more, if each use of it is costly
     facts: Callable[[], dict[str, Any]] | None = None  # of a device's timer: more fields of `perf`, after the sampling
     clock: WallClock | None = None  # if the times are the host's, and so grow when it is busy
+    around_turn: Callable[[], AbstractContextManager[object]] = nullcontext  # what it does is no part of any figure
     # If another process makes the calls: its id, and (repeats, count) → a turn as that process has seen it.
     process: int | None = None
     turn: Callable[[int, int], Any] | None = None

@@ -1,12 +1,19 @@
 """A forward or a backward pass that can be timed again and again."""
 
+import math
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from runner.core.backend import Stopwatch
+from runner.harness.host_memory import heap_shifted
 from runner.harness.kernel_harness import KernelHarness
 
-LONGEST_WARMED_MS = 100.0
+# A turn starts with untimed calls for this long, unless one call is so slow that a cold start cannot show.
+REWARMING_S, LONGEST_WARMED_MS = 1e-3, 100.0
 
 
 class TimedCall:
@@ -51,23 +58,29 @@ class TimedCall:
             self.restore()
             backend = self.harness.backend
             watch = (backend.profiler_stopwatch if by_profiler else backend.stopwatch)(self, cache)
-        job, last_ms = self.harness.job, 0.0
+        job, last_ms, chance = self.harness.job, 0.0, random.Random(0)
         has_revision = job.kernel.revision or (job.against and job.against.kernel.revision)
+        counts = [math.prod(spec.dims) for spec in self.harness.master.problem.layout.tensors.values()]
 
         def one_ms() -> float:
             self.restore()
             return watch.totals_ms(1, 1)[0]
 
+        @contextmanager
+        def around_turn() -> Iterator[None]:
+            with self.harness.state.active(), heap_shifted(counts if has_revision else (), chance):
+                # During the other revision's turn the host's caches were emptied, and our threads fell asleep.
+                warm_at = monotonic() + REWARMING_S
+                while has_revision and last_ms < LONGEST_WARMED_MS and monotonic() < warm_at:
+                    one_ms()
+                yield
+
         def totals_ms(repeats: int, count: int) -> list[float]:
             nonlocal last_ms
-            with self.harness.state.active():
-                # The other revision's turn has emptied the host's caches, which slows the next call.
-                if has_revision and last_ms < LONGEST_WARMED_MS:
-                    one_ms()
-                if self.needs_restoring():
-                    totals = [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
-                else:
-                    totals = [total / self.calls_in_one for total in watch.totals_ms(repeats, count)]
+            if self.needs_restoring():
+                totals = [sum(one_ms() for _ in range(repeats)) for _ in range(count)]
+            else:
+                totals = [total / self.calls_in_one for total in watch.totals_ms(repeats, count)]
             last_ms = min(totals) / repeats
             return totals
 
@@ -79,7 +92,7 @@ class TimedCall:
                 found["kernels_ms"] = {name: ms / self.calls_in_one for name, ms in found["kernels_ms"].items()}
             return found
 
-        return watch._replace(totals_ms=totals_ms, facts=watch.facts and facts)
+        return watch._replace(totals_ms=totals_ms, around_turn=around_turn, facts=watch.facts and facts)
 
     def needs_restoring(self) -> bool:
         return bool(self._originals)

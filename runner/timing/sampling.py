@@ -132,11 +132,12 @@ def _warm_up(series: Series, deadline: float) -> None:
     """Calls until a window is no faster than the one before. It also finds how many calls make a turn."""
     previous, watch = math.inf, series.watch
     while True:
-        window, window_ends = list[float](), monotonic() + WARM_UP_WINDOW_S
-        while (start := monotonic()) < window_ends or not window:
-            times = series.take_samples()
-            window += times
-            call_s = (monotonic() - start) / (len(times) * series.repeats)
+        window, paces_s, window_ends = list[float](), list[float](), monotonic() + WARM_UP_WINDOW_S
+        while monotonic() < window_ends or not window:
+            turn = series.take_turn()
+            window += (times := turn.samples_ms)
+            paces_s.append(turn.call_s)
+            call_s = median(paces_s)
             series.repeats = math.ceil(SHORTEST_SAMPLE_S / call_s)
             if watch.facts and watch.cache == "warm" and min(times) > 0:  # the host's time is left out
                 series.repeats = math.ceil(min(1e3 * SHORTEST_SAMPLE_S / median(times), TURN_S / call_s))
@@ -151,7 +152,7 @@ def _sample(
 ) -> dict[str, list[float]]:
     """Adds turns to each series. Gives the times of the calibration work."""
     paces: dict[str, list[float]] = {name: [] for name in calibration}
-    load = OtherLoad([series.watch.process for series in all_series if series.watch.process])
+    load = OtherLoad(partners := [series.watch.process for series in all_series if series.watch.process])
     start, rounds, next_look = monotonic(), 0, SHORTEST_GATE_S if gate else SHORTEST_SAMPLING_S
     while True:
         # A B, B A: neither always follows the other.
@@ -171,7 +172,8 @@ def _sample(
             continue
         is_crowded = load.is_crowding()
         for series in all_series:
-            series.is_crowded = is_crowded
+            # Threads that slept through another process's turn now and then wake up on one core.
+            series.is_crowded = is_crowded or (bool(partners) and series.is_seldom_spoilt())
         if is_at_cap or (_is_decided(all_series, gate, seconds) if gate else _is_tight(all_series)):
             return paces
         # For a gate each look is a chance of a wrong answer, so there are few.

@@ -8,10 +8,10 @@ import os
 import threading
 from dataclasses import dataclass, field
 from statistics import fmean, median
-from time import process_time, thread_time
+from time import monotonic, process_time, thread_time
 from typing import NamedTuple
 
-from runner.core.backend import Stopwatch
+from runner.core.backend import Stopwatch, WallClock
 from runner.core.scheduler_counts import counts_by_thread, counts_since
 
 STILL_FALLING = 0.97
@@ -21,6 +21,8 @@ NOTABLE_SHARE = 0.05
 UNSEEN_SHARE = 0.5
 # Where the usual turn lost over this share to waiting, leaving that out must at least halve the turns' scatter.
 LARGE_CORRECTION, SCATTER_LEFT = 0.2, 0.5
+# A kernel whose threads wait in more than this share of its turns may have started too many itself.
+SELDOM = 0.25
 
 
 class Turn(NamedTuple):
@@ -29,6 +31,7 @@ class Turn(NamedTuple):
     helpers_waited_ms: float = 0.0  # of each call, summed over the other threads
     is_shared: bool = False  # whether other threads or a device did some of the work
     has_unseen_threads: bool = False
+    call_s: float = 0.0  # how long each call held up its process, with whatever the timer adds
 
     @property
     def mean_ms(self) -> float:
@@ -53,29 +56,35 @@ class Series:
     def take_turn(self) -> Turn:
         if self.watch.turn:
             return self.watch.turn(self.repeats, self.count)
-        if not (clock := self.watch.clock):
-            return Turn(self.take_samples())
+        with self.watch.around_turn():
+            return self._take_samples_and_waits(self.watch.clock) if self.watch.clock else self._take_samples()
+
+    def _take_samples_and_waits(self, clock: WallClock) -> Turn:
         threads, left_out_ms, helpers_s = counts_by_thread(os.getpid()), clock.waited_ms, process_time() - thread_time()
-        samples = self.take_samples()
+        turn = self._take_samples()
         helpers_ms = 1e3 * (process_time() - thread_time() - helpers_s)
         helpers = counts_since(threads, counts_by_thread(os.getpid()))
         helpers.pop(threading.get_native_id(), None)
-        calls, total_ms = len(samples) * self.repeats, sum(samples) * self.repeats
+        calls, total_ms = len(turn.samples_ms) * self.repeats, sum(turn.samples_ms) * self.repeats
         waited_ms = sum(each.delay_ms for each in helpers.values())
-        return Turn(
-            samples,
+        return turn._replace(
             left_out_ms=(clock.waited_ms - left_out_ms) / calls,
             helpers_waited_ms=waited_ms / calls,
             is_shared=helpers_ms + waited_ms > NOTABLE_SHARE * total_ms or not clock.is_on_host,
             has_unseen_threads=helpers_ms - sum(each.running_ms for each in helpers.values()) > UNSEEN_SHARE * total_ms,
         )
 
-    def take_samples(self) -> list[float]:
+    def _take_samples(self) -> Turn:
+        start = monotonic()
         totals = self.watch.totals_ms(self.repeats, max(self.count, self.watch.fewest_at_a_time))
-        return [total / self.repeats for total in totals]
+        call_s = (monotonic() - start) / (len(totals) * self.repeats)
+        return Turn([total / self.repeats for total in totals], call_s=call_s)
 
     def counts(self, turn: Turn) -> bool:
         return not (self.is_crowded and turn.is_spoilt)
+
+    def is_seldom_spoilt(self) -> bool:
+        return fmean(turn.is_spoilt for turn in self.turns) <= SELDOM
 
     def kept_turns(self) -> list[Turn]:
         """Those that count. If no true time can be told, all of them, with their waiting."""

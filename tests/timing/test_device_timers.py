@@ -9,7 +9,7 @@ from backends.ascend.backend import AscendBackend
 from backends.common import event_timer
 from backends.common.torch_device import TorchAccelerator
 from backends.cuda.backend import CudaBackend
-from runner.timing import sampling
+from runner.timing import sampling, turns
 from tests.standins.device import profile
 from tests.standins.streams import CLOCK_MHZ, MadeUpClock, Streams
 
@@ -23,7 +23,8 @@ class WithoutSleep(TorchAccelerator):
 @pytest.fixture
 def device(monkeypatch):
     device = Streams(MadeUpClock(), LAUNCH_US)
-    monkeypatch.setattr(sampling, "monotonic", device.clock.now)
+    for module in (sampling, turns):
+        monkeypatch.setattr(module, "monotonic", device.clock.now)
     monkeypatch.setattr(event_timer, "perf_counter", device.clock.now)
     monkeypatch.setattr(torch.profiler, "profile", partial(profile, device))
     return device

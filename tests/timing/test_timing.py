@@ -1,7 +1,9 @@
 """The sampler runs on a made-up clock here. How right real timings are is for the benchmark to say."""
 
 import itertools
+import os
 import random
+from contextlib import contextmanager
 from statistics import median
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from runner.config.peaks import PeakBook
 from runner.core.backend import Stopwatch
 from runner.reading.library import Library
-from runner.timing import sampling
+from runner.timing import sampling, turns
 from runner.timing.intervals import median_of
 from runner.timing.roofline import Peaks
 from tests.made_up import record, with_roofline
@@ -34,7 +36,8 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(sampling, "monotonic", lambda: clock.now)
+    for module in (sampling, turns):
+        monkeypatch.setattr(module, "monotonic", lambda: clock.now)
     return clock
 
 
@@ -45,6 +48,32 @@ def figures(*watches):
 def test_a_steady_kernel_is_soon_done(clock):
     found = figures(clock.watch(lambda now: 1.0))
     assert (found["median_ms"], found["interval_ms"], found["noisy"]) == (1, [1, 1], False) and clock.now < 0.35
+
+
+def test_a_costly_change_of_turns_does_not_shorten_the_samples(clock):
+    @contextmanager
+    def changing():
+        clock.now += 0.005
+        yield
+
+    plain = clock.watch(lambda now: 0.03)
+    timings = sampling.measure([plain, plain._replace(around_turn=changing)])
+    assert [each.calls_per_sample for each in timings] == [7, 7]
+
+
+@pytest.mark.parametrize(("every", "speedup"), [(10, 1), (1, 3)])
+def test_rare_waits_in_the_other_process_are_no_speed_up(clock, monkeypatch, every, speedup):
+    monkeypatch.setattr(sampling.OtherLoad, "is_crowding", lambda self: False)
+    numbers = itertools.count()
+
+    def turn(repeats, count):
+        waited_ms = 0 if next(numbers) % every else 2
+        clock.now += 0.004
+        return turns.Turn([1 + waited_ms], helpers_waited_ms=waited_ms, is_shared=True, call_s=0.001)
+
+    plain = clock.watch(lambda now: 1.0)
+    own, other = sampling.measure([plain, plain._replace(process=os.getpid(), turn=turn)], gate=0.95)
+    assert own.speedup_over(other, by_totals=True).value == pytest.approx(speedup)
 
 
 def test_a_slow_start_is_waited_out(clock):
