@@ -32,3 +32,11 @@ class _Scale(torch.autograd.Function):
 class FusedGatedNorm(GatedNorm):
     def forward(self, x, gate):
         return _Scale.apply(_gated_norm(x, gate), self.weight).to(x.dtype)
+
+
+def mlp(x, both):
+    gate, up = (x @ both.T).chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+mlp.prepare = lambda gate_proj_weight, up_proj_weight: {"both": torch.cat([gate_proj_weight, up_proj_weight])}

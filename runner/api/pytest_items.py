@@ -45,7 +45,9 @@ class SuiteFile(pytest.File):
                 library = Library([Path(folder).expanduser() for folder in folders])
                 given = points_of(words, {"suite": self.path}, library, Path())
                 points = replace(given, make=lambda chosen: _untimed_by_default(given.make(chosen)))
-                self.settings, self._jobs = RunSettings.of(next(iter(points)), library), Matrix(library).jobs(points)
+                self.settings, self._jobs = RunSettings.of(next(iter(points)), library), Matrix(library).jobs(given)
+                if not any(job.min_speedup for job in self._jobs):  # a gate needs times, wherever it is set
+                    self._jobs = Matrix(library).jobs(points)
                 if self.settings.out or self.settings.shard:
                     raise UsageError("out= and shard= are for the command line: pytest keeps and shares out the tests.")
         except UsageError as error:
@@ -140,7 +142,7 @@ class JobTest(pytest.Item):
 
 def _untimed_by_default(point: dict[str, Any]) -> dict[str, Any]:
     """A suite may still set the task."""
-    return point if "task" in point["given"] or point["min_speedup"] else point | {"task": "accuracy"}
+    return point if "task" in point["given"] else point | {"task": "accuracy"}
 
 
 def _names(jobs: list[Job]) -> Iterator[str]:

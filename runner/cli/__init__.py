@@ -21,6 +21,8 @@ INTERRUPTED, BROKEN_PIPE = 130, 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["--config-dir"] and set(words[2:3]) & COMMANDS.keys():
+        words = words[2:] + words[:2]
     if arguments is None:  # or Python spends a quarter of a second on collecting garbage as it exits
         atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):

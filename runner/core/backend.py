@@ -9,7 +9,7 @@ from functools import partial
 from pkgutil import resolve_name
 from time import perf_counter
 from types import MappingProxyType, ModuleType
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from runner.core.errors import Unavailable, describe
 from runner.core.job import BackendRef, Job
@@ -17,15 +17,20 @@ from runner.core.scheduler_counts import own_counts
 from runner.core.toolchain import Toolchain
 
 Call = Callable[[], Any]
+FaultStatus = Literal["crash", "oom", "error", "unavailable", "fail"]
 
 
 @dataclass(frozen=True)
 class Fault:
     """A decoded runtime error."""
 
-    status: Literal["crash", "oom", "error", "unavailable", "fail"]
+    status: FaultStatus
     meaning: str
     check: str | None = None  # with "fail": `compile` or `resources`, for a kernel that the device's compiler refuses
+
+    def __post_init__(self) -> None:
+        if self.status not in get_args(FaultStatus):
+            raise ValueError(f"a Fault's status is one of {', '.join(get_args(FaultStatus))}, not {self.status!r}")
 
 
 class WallClock:
@@ -219,8 +224,14 @@ def toolchain_of(job: Job) -> Toolchain:
 
 
 def decode_fault(ref: BackendRef, text: str) -> Fault | None:
-    """What an exception's text or a dead worker's log means, if the backend's runtime wrote it."""
-    return importlib.import_module(ref.faults).decode(text) if ref.faults else None
+    """Tells what an exception's text or a dead worker's log means, if the backend's runtime wrote it."""
+    try:
+        fault = importlib.import_module(ref.faults).decode(text) if ref.faults else None
+        if not isinstance(fault, Fault | None):
+            raise TypeError(f"it must return a Fault or None, not {fault!r}")
+    except Exception as error:  # it is asked while another error is being recorded, which must not end the run
+        return Fault("error", f"The backend's {ref.faults}.decode failed with {describe(error)}")
+    return fault
 
 
 def require(module: str, remedy: str) -> ModuleType:

@@ -44,6 +44,8 @@ class Matching:
     names: Mapping[str, str] = field(default_factory=dict)  # for each input, the weight that takes it
     unequal: tuple[str, ...] = ()  # those of the inputs whose first values are not the weight's own
     unmatched: Mapping[str, Any] = field(default_factory=dict)  # the parameters that take no input
+    guessed: Mapping[str, str] = field(default_factory=dict)  # those of `names` that only their order has paired
+    foreign: tuple[str, ...] = ()  # those of `unmatched` that may stand for the reference's, with other values
 
 
 NO_WEIGHTS = Matching()

@@ -9,6 +9,7 @@ from runner.config.known import load_known, mark_known
 from runner.config.matrix import Matrix
 from runner.config.overrides import Assignment
 from runner.config.sweep_points import make_point
+from runner.core.backend import load_backend
 from runner.core.checks import FAMILY_OF
 from runner.core.host import BUNDLED
 from runner.core.job import Job, KernelRef
@@ -86,8 +87,8 @@ class Doctor:
         return _result(name, record.status == "pass", str(record.reason), [record])
 
     def _fault_is_caught(self, fault: PlantedFault) -> Result:
-        if fault.check == "guard_pages" and not self._config.ref.on_cores:
-            return Result(fault.shows, "skipped", "only backend=cpu has guard pages")
+        if fault.check == "guard_pages" and not load_backend(self._config.ref).shares_host_memory:
+            return Result(fault.shows, "skipped", "only the host's memory has guard pages")
         [record] = self._run([self._faulty(fault.kernel, fault.keys)])
         if record.status == "unsupported":
             return Result(fault.shows, "skipped", str(record.reason))

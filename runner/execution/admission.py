@@ -61,6 +61,8 @@ def baseline_of(job: Job, problem: Problem, record: Record) -> Job | None:
 def _refuse_what_cannot_run(problem: Problem, kernel: Kernel, backend: Backend) -> None:
     if strangers := [name for name, _ in kernel.job.rtol if name not in ("", *problem.layout.results)]:
         raise unknown("result", strangers[0], problem.layout.results, " in rtol")
+    if kernel.traits.interpreted_on_host and backend.shares_host_memory and not backend.interprets:
+        raise NotImplementedError("the kernel is written for an accelerator, and this backend has no interpreter")
     if backend.immutable and (buffers := kernel.names & {*kernel.buffers, "scratch"}):
         raise NotImplementedError(f"this backend's arrays cannot be written to, so there is no {min(buffers)}")
     if backend.immutable and kernel.job.kernel.is_reference:

@@ -9,7 +9,8 @@ from runner.checks.precision_hint import idle_precisions, precision_to_declare
 from runner.checks.refusals import is_refusal
 from runner.core.errors import InterpreterLimit, Unavailable, Undecided, describe
 from runner.core.job import as_override
-from runner.core.record import Accuracy, Record, leave_inconclusive, typed
+from runner.core.record import INCONCLUSIVE, Accuracy, Record, leave_inconclusive, typed
+from runner.ops.builders.module_weights import some_names
 from runner.standalone.backward_call import NoBackward
 
 
@@ -35,6 +36,8 @@ def recording_findings(checker: Checker, record: Record) -> Iterator[None]:
             record.accuracy = typed(Accuracy, checker.summary())
     if tally.findings:
         record.status, record.reason = "fail", f"Failed {_reason(checker, record)}."
+        if "random" in tally.findings and not checker.problem.benchmark.matches_weights_by_seed:
+            _doubt_the_weights(checker, record)
 
 
 def has_passed(checker: Checker, record: Record) -> bool:
@@ -42,6 +45,22 @@ def has_passed(checker: Checker, record: Record) -> bool:
     if not checker.findings and (doubt := checker.weak.conclude()):
         leave_inconclusive(record, doubt)
     return not checker.findings and record.status == "pass"
+
+
+def _doubt_the_weights(checker: Checker, record: Record) -> None:
+    """A wrong result on plain inputs may only show that the kernel's module has other weights than the reference."""
+    weights = checker.harness.kernel.weights
+    if weights.foreign:
+        record.status, record.reason = (
+            INCONCLUSIVE,
+            (
+                f"The results differ, but no input matches the kernel's {some_names(weights.foreign)}, which may hold "
+                "other values than the reference: give the kernel as a function that names the reference's weights."
+            ),
+        )
+    elif weights.guessed:
+        pairs = some_names(f"{name} as {weight}" for name, weight in weights.guessed.items())
+        record.warnings.append(f"Weights were paired by their order ({pairs}). If that is wrong, give them one name.")
 
 
 def _raise_as_meant(error: Exception, checker: Checker, record: Record) -> NoReturn:

@@ -1,5 +1,7 @@
 """Finds which parameter or buffer of a kernel's module stands for which input."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -16,10 +18,11 @@ from runner.standalone.weights import module_of, weights_of
 
 # torch's recurrent layers renew these lists by themselves.
 RENEWED = ("_parameters", "_buffers", "_flat_weights")
+Names = tuple[str, ...]
 
 
 def match_weights(function: Any, outline: Outline, options: Mapping[str, Any], without_data: bool) -> Matching:
-    """Matches by name, else by order among equal values, else by order among equal shapes."""
+    """Matches by name, else by a word of the name, else by order among equal values, else among equal shapes."""
     if (module := module_of(function, {**options, **outline.calling.arguments}, without_data)) is None:
         return Matching()
     own, reference = weights_of(module), outline.calling.module
@@ -34,14 +37,33 @@ def match_weights(function: Any, outline: Outline, options: Mapping[str, Any], w
         return name in first and fits(name, weight) and _is_same(first[name], own[weight])
 
     names = {name: key for name in inputs if (key := name.removeprefix(OWN_PREFIX)) in own and fits(name, key)}
-    for is_alike in (is_equal, fits):
-        spare = [weight for weight in own if weight not in names.values()]
-        names |= _in_order([name for name in inputs if name not in names], spare, is_alike)
+    by_order: dict[str, str] = {}
+    for pair, is_alike in ((_by_words, fits), (_in_order, is_equal), (_in_order, fits)):
+        left, spare = (
+            [name for name in inputs if name not in names],
+            [each for each in own if each not in names.values()],
+        )
+        for alike, group in _groups(left, spare, is_alike).items():
+            names |= (pairs := pair(group, alike))
+            by_order |= pairs if pair is _in_order else {}
+    guessed = {name: each for name, each in by_order.items() if sum(fits(other, each) for other in by_order) > 1}
     unequal = [name for name, weight in names.items() if name in first and not is_equal(name, weight)]
     stale = _with_other_tensors_made_of_them(module, names, unequal, first, theirs)
     names = {name: weight for name, weight in names.items() if name not in stale}
     unmatched: Tensors = {name: each for name, each in module.named_parameters() if name not in names.values()}
-    return Matching(names, tuple(name for name in unequal if name in names), unmatched)
+    unequal = [name for name in unequal if name in names]
+    return Matching(names, tuple(unequal), unmatched, guessed, _foreign(unmatched, theirs, names))
+
+
+def _foreign(unmatched: Tensors, theirs: Tensors, matched: Collection[str]) -> Names:
+    """Lists the weights that may stand for some of the reference's in another form, such as two in one."""
+    taken = {name.removeprefix(OWN_PREFIX) for name in matched}
+    left = [weight for name, weight in theirs.items() if name not in taken and isinstance(weight, nn.Parameter)]
+    return tuple(
+        name
+        for name, weight in unmatched.items()
+        if left and not any(weight.numel() == each.numel() and _is_same(weight, each) for each in left)
+    )
 
 
 def _inputs_left(function: Any, outline: Outline) -> Specs:
@@ -58,13 +80,30 @@ def _inputs_left(function: Any, outline: Outline) -> Specs:
     return {name: inputs[name] for name in left[by_position:]}
 
 
-def _in_order(inputs: list[str], weights: list[str], is_alike: Callable[[str, str], bool]) -> dict[str, str]:
-    """Pairs those that are alike, if both sides have as many of them."""
-    groups: dict[tuple[str, ...], list[str]] = {}
+def _groups(inputs: list[str], weights: list[str], is_alike: Callable[[str, str], bool]) -> dict[Names, list[str]]:
+    """Gives the weights and the inputs that are alike, where both sides have as many."""
+    groups: dict[Names, list[str]] = {}
     for name in inputs:
         groups.setdefault(tuple(weight for weight in weights if is_alike(name, weight)), []).append(name)
-    pairs = (zip(names, alike, strict=True) for alike, names in groups.items() if len(alike) == len(names))
-    return {name: weight for pair in pairs for name, weight in pair}
+    return {alike: names for alike, names in groups.items() if len(alike) == len(names)}
+
+
+def _in_order(inputs: list[str], weights: Names) -> dict[str, str]:
+    return dict(zip(inputs, weights, strict=True))
+
+
+def _by_words(inputs: list[str], weights: Names) -> dict[str, str]:
+    """Pairs `gate_proj.weight` with `w_gate`, if a word that no other has tells every one of them apart."""
+
+    def telling_words(names: Collection[str]) -> dict[str, set[str]]:
+        words = {name: set(re.findall("[a-z]+", name.lower())) - {"weight", "bias"} for name in names}
+        counts = Counter(word for each in words.values() for word in each)
+        return {name: {word for word in each if counts[word] == 1} for name, each in words.items()}
+
+    theirs, own = telling_words(inputs), telling_words(weights)
+    pairs = [(name, weight) for name in inputs for weight in weights if theirs[name] & own[weight]]
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values())) == len(inputs)
+    return dict(pairs) if is_one_to_one and len(inputs) > 1 else {}
 
 
 def _with_other_tensors_made_of_them(

@@ -120,6 +120,8 @@ class ConductWatch(Protocol):
 class BenchmarkRules:
     """What a public benchmark adds to each job. This base adds nothing."""
 
+    matches_weights_by_seed = False  # so that a kernel is wrong if it draws other weights than the reference
+
     def adapter(self, job: Job, device: str) -> Adapter | None:
         """Gives None if the kernel's function is called as it is."""
         return None

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from runner.core.errors import counted
 from runner.report.frame import RESOURCES
 from runner.report.labels import Labels, title_of
 from runner.report.text import METRICS, percent, times
@@ -98,7 +99,8 @@ def statuses(frame: pd.DataFrame) -> list[str]:
         remarks = ["known"] if known else []
         remarks += ["edge tolerated" if status == "pass" else "edge"] if severity == "edge" else []
         if status == "pass":
-            remarks += [f"{len(each)} {word}" for each, word in ((waived, "waived"), (untried, "untried")) if each]
+            remarks += [f"{len(waived)} waived"] if waived else []
+            remarks += [f"{counted(len(untried), 'kind')} of shape not reached"] if untried else []
             remarks += ["rtol"] if any(rtol) else []
         return f"{status} ({', '.join(remarks)})" if remarks else status
 

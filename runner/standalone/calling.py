@@ -6,7 +6,7 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
-from runner.standalone.signatures import Callee, like_reference, parameters
+from runner.standalone.signatures import Callee, like_reference, parameters, with_dots
 
 
 class WrongResultType(Exception):
@@ -41,7 +41,8 @@ class KernelCall:
     def __init__(self, function: Callable[..., Any], convention: Convention) -> None:
         self.convention, self.updates = convention, convention.updates
         prepare = _prepare_of(function)
-        self.prepare = Callee(prepare).with_weights(function, convention.weights) if prepare else None
+        renamed = with_dots(parameters(prepare), convention.inputs) if prepare else {}
+        self.prepare = Callee(prepare, None, renamed).with_weights(function, convention.weights) if prepare else None
         prepared = self.prepare.defaults if self.prepare else {}
         order = [name for name in convention.order if name not in (*prepared, *convention.weights)]
         inputs = set(convention.inputs) - {*prepared, *convention.weights}

@@ -77,6 +77,12 @@ class Callee:
         return self.function(**self.select(offered))
 
 
+def with_dots(own: list[Parameter], offered: Collection[str]) -> dict[str, str]:
+    """Finds the parameters that name a weight with underscores, as `up_proj_weight` does `up_proj.weight`."""
+    dotted = {name.replace(".", "_"): name for name in offered}
+    return {each.name: dotted[each.name] for each in own if each.name in dotted and each.name not in offered}
+
+
 def like_reference(
     function: Any, order: list[str], inputs: Collection[str], known: Collection[str], defaults: Mapping[str, Any]
 ) -> Callee:
@@ -85,16 +91,18 @@ def like_reference(
     `inputs` are the tensors that the function must get, and `defaults` those of the reference.
     """
     own = parameters(function)
-    named = {each.name for each in own if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    renamed = with_dots(own, known)
+    listed = [each.name for each in own if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    named = {renamed.get(name, name) for name in listed}
     unknown = [each for each in own if each.name in named - {*known, *order}]
     if not order or (named >= set(inputs) and all(each.default is not each.empty for each in unknown)):
-        return Callee(function)
+        return Callee(function, own, renamed)
     if any(each.kind == each.VAR_POSITIONAL for each in own):
         return Callee(
             function,
             [Parameter(name, Parameter.POSITIONAL_ONLY, default=defaults.get(name, Parameter.empty)) for name in order],
         )
-    spare, renamed = [name for name in order if name not in named], {}
+    spare = [name for name in order if name not in named]
     for each in unknown:
         # An optional parameter may be the kernel's own, such as a tile size, so its place must agree too.
         if spare and (each.default is each.empty or own.index(each) == order.index(spare[0])):

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import runner
+from runner.standalone.importing import import_source
+from tests.conftest import ROOT
 from tests.jobs import make_job, run_job
 
 
@@ -137,6 +139,67 @@ def test_weights_that_stay_all_ones_are_named():
 def test_a_plan_lists_the_weights_and_builds_none():
     record = job(Block, BLOCK | {"width": 2**19}, task="plan")
     assert record["plan"]["tensors"]["linear.weight"]["bytes"] == 2**40
+
+
+class Gated(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.gate_proj, self.up_proj = nn.Linear(width, 16, bias=False), nn.Linear(width, 16, bias=False)
+
+    def forward(self, x):
+        return F.silu(self.gate_proj(x)) * self.up_proj(x)
+
+
+class UpFirst(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.up, self.gate = nn.Linear(width, 16, bias=False), nn.Linear(width, 16, bias=False)
+
+    def forward(self, x):
+        return F.silu(self.gate(x)) * self.up(x)
+
+
+class Numbered(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.w1, self.w2 = nn.Linear(width, 16, bias=False), nn.Linear(width, 16, bias=False)
+
+    def forward(self, x):
+        return F.silu(self.w2(x)) * self.w1(x)
+
+
+class Packed(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.both = nn.Linear(width, 32, bias=False)
+
+    def forward(self, x):
+        up, gate = self.both(x).chunk(2, -1)
+        return F.silu(gate) * up
+
+
+def by_names(x, gate_proj_weight, up_proj_weight):
+    return F.silu(x @ gate_proj_weight.T) * (x @ up_proj_weight.T)
+
+
+mlp = import_source(str(ROOT / "docs" / "examples" / "my_layers.py")).mlp
+GATED = BLOCK | {"reference": f"{__name__}:Gated"}
+
+
+@pytest.mark.parametrize("kernel", [UpFirst, by_names, mlp])
+def test_weights_are_found_by_their_words_and_by_underscores(kernel):
+    record = job(kernel, GATED, grad=True)
+    assert (record["status"], record["warnings"]) == ("pass", []), record["reason"]
+
+
+def test_a_failure_says_which_weights_were_paired_by_order():
+    record = job(Numbered, GATED)
+    assert record["status"] == "fail" and "gate_proj.weight as w1.weight" in record["warnings"][-1]
+
+
+def test_a_kernel_with_weights_of_its_own_is_not_called_wrong():
+    record = job(Packed, GATED)
+    assert record["status"] == "inconclusive" and "no input matches the kernel's both.weight" in record["reason"]
 
 
 def scale(x, weight):

@@ -70,3 +70,10 @@ def test_an_inconclusive_job_fails_its_test(run, write):
     write("norms.suite.yaml", "- {reference: code.py:step, dtype: bf16, inputs: {p: [64]}}")
     printed = run()
     assert "1 failed" in printed and "inconclusive" in printed
+
+
+def test_a_gate_in_the_suite_is_timed(run, write):
+    write("slow.py", "import time\ndef f(x):\n    time.sleep(0.01)\n    return x.float().softmax(-1).to(x.dtype)")
+    write("norms.suite.yaml", "cases: [softmax]\nkernel: slow.py:f\nbaseline: reference\nmin_speedup: 0.5\n")
+    printed = run()
+    assert "1 failed, 1 passed" in printed and "min_speedup=0.5" in printed

@@ -77,7 +77,7 @@ def test_it_passes_on_a_sound_stand_in(cli, stand_in_config, monkeypatch, chip):
     backend, variables = STAND_INS[chip]
     result = cli("doctor", backend, "-cd", stand_in_config, env=environment(LIBRARIES, **variables))
     assert result.status == 0 and result.out.count("is caught: by ") == 9, result.out
-    assert re.search("passes .*scaled_gemm", result.out) and "only backend=cpu has guard pages" in result.out
+    assert re.search("passes .*scaled_gemm", result.out) and "only the host's memory has guard pages" in result.out
 
 
 @pytest.mark.parametrize("backend", ["cuda", "ascend"])

@@ -61,3 +61,33 @@ def test_a_bad_op_file_is_refused(cli, tmp_path, content, said):
     (tmp_path / "mine" / "op" / "rms_norm.yaml").write_text(content)
     result = cli("--config-dir", "mine", "+case=rms_norm")
     assert result.status == 2 and said in result.err
+
+
+def test_the_backend_has_its_own_kernel_and_faults(cli, write):
+    write("raises.py", "def softmax(x): raise RuntimeError('DEVICE_ERROR 42')")
+    result = cli(
+        "-m", "--config-dir", "mine", "+case=softmax", "backend=single_thread", "kernel=raises.py:softmax,mine"
+    )
+    assert [each["status"] for each in result.records] == ["crash", "pass"] and "The device was reset" in result.out
+
+
+@pytest.mark.parametrize("decoded", ["Fault('42', 'reset')", "'crash'", "1 / 0"])
+def test_a_broken_decoder_of_faults_costs_one_job(cli, write, decoded):
+    write("mine/my_faults.py", f"from runner.extend import Fault\ndef decode(text): return {decoded}")
+    write("mine/backend/odd.yaml", "_target_: single_thread.SingleThread\nlike: cpu\nfaults: my_faults")
+    write("raises.py", "def gemm(a, b): raise RuntimeError('code 42')")
+    result = cli(
+        "-m", "--config-dir", "mine", "+case=gemm", "backend=odd", "kernel=raises.py:gemm,torch", "task=accuracy"
+    )
+    assert (result.status, [each["status"] for each in result.records]) == (1, ["error", "pass"])
+    assert "my_faults.decode failed with" in result.records[0]["reason"]
+
+
+@pytest.mark.extra("triton")
+def test_a_backend_on_the_host_declines_kernels_for_an_accelerator(cli):
+    result = cli("--config-dir", "mine", "+case=paged_decode", "backend=single_thread", "kernel=triton")
+    assert result.records[0]["status"] == "unsupported" and "has no interpreter" in result.out
+
+
+def test_a_command_may_follow_its_folder(cli):
+    assert "single_thread" in cli("--config-dir", "mine", "list", "backends").out

@@ -54,7 +54,7 @@ def test_a_slower_neighbour_fails_the_gate_and_the_tree_is_left_alone(cli, git, 
     assert (record["perf"]["gate"], record["baseline"]) == ("missed", "git:HEAD")
     assert "{:.3f} to {:.3f}".format(*record["perf"]["speedup_interval"]) in record["reason"]
     assert "baseline=git:HEAD" in record["rerun"] and "min_speedup=0.5" in record["rerun"]
-    assert "Speed-up of pkg/kernel.py:softmax over git:HEAD: geometric mean" in result.out
+    assert "The gate min_speedup=0.5 is missed: the speed-up over git:HEAD is " in result.out
     assert before == (git("status", "--porcelain"), git("ls-files", "-s"))
 
 
@@ -62,7 +62,7 @@ def test_an_unchanged_module_meets_the_gate(cli, git):
     git("commit", "-qm", "Second", "--allow-empty")
     result = cli(*CASE, "kernel=pkg.kernel:softmax", "baseline=git:HEAD~1", "min_speedup=0.2")
     assert (result.status, own(result)["perf"]["gate"]) == (0, "met")
-    assert "The gate min_speedup=0.2 is met: the speed-up over git:HEAD is " in result.out
+    assert "The gate min_speedup=0.2 is met: the speed-up over git:HEAD~1 is " in result.out
     assert result.out.count("\n---") == 1 and "geometric mean" not in result.out
 
 

@@ -164,7 +164,7 @@ def base(a, b):
 """
 
 
-def turns(folder):
+def callers(folder):
     return [name for name, _ in itertools.groupby((folder / "calls").read_text().split())]
 
 
@@ -172,7 +172,7 @@ def test_a_baseline_is_timed_by_turns(cli, tmp_path):
     (tmp_path / "k.py").write_text(LOGGING)
     mine, _ = cli("+case=gemm", "dtype=fp32", "kernel=k.py:mine", "baseline=k.py:base").latest
     low, high = mine["perf"]["speedup_interval"]
-    assert len(turns(tmp_path)) > 6
+    assert len(callers(tmp_path)) > 6
     assert low <= mine["perf"]["speedup"] <= high and mine["perf"]["first_call_ms"] > 0
     assert mine["perf"]["pace"].keys() >= {"kernel", "one_thread"}
 
@@ -181,7 +181,7 @@ def test_no_worker_runs_beside_a_timed_job(cli, tmp_path):
     (tmp_path / "k.py").write_text(LOGGING)
     words = ["kernel=k.py:sized", "case.m=1,2,3", "task=perf", "workers=2", "perf.seconds=0.01"]
     assert cli("-m", "+case=gemm", "dtype=fp32", *words).statuses == ["pass"] * 3
-    assert turns(tmp_path) == ["1", "2", "3"]
+    assert callers(tmp_path) == ["1", "2", "3"]
 
 
 def test_a_wrong_baseline_gives_no_speed_up(cli, tmp_path):

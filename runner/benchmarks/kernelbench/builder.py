@@ -152,6 +152,8 @@ class _Model:
 
 
 class _Rules(PublicRules):
+    matches_weights_by_seed = True
+
     def __init__(self, shape: Shape, traced: ForwardTrace) -> None:
         self._shape, self._trace = shape, traced
 

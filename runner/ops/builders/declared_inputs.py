@@ -98,6 +98,10 @@ def _fill_integers(tensor: Tensor, low: float | None, high: float | None, draw: 
     if len(values) > 2:
         ends = torch.tensor([first, min(last, 2**63 - 1)], device=values.device)
         values[draw.randperm(min(len(values), 2**16))[:2]] = ends
+    elif len(values) and draw.number == 0:  # with so few, one draw has the top end, and the next has not
+        values[0] = min(last, 2**63 - 1)
+    elif len(values) and draw.number == 1 and first < last:
+        values[0].clamp_(max=last - 1)
     tensor.copy_(values.view(tensor.shape))
 
 

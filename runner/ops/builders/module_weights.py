@@ -92,7 +92,7 @@ def with_module_weights(
 
 def doubt_about(unmatched: Tensors, with_gradient: Collection[str]) -> str | None:
     """Says why a pass would show nothing about weights that are no inputs."""
-    remedy = "give each one name in the kernel and in the reference, and read it in every call"
+    remedy = "give each one name and shape on both sides, or give the kernel as a function that names them"
     if neutral := [name for name, weight in unmatched.items() if _is_neutral(weight)]:
         return f"Forgetting {some_names(neutral)} would pass, as they stay all 0 or 1: {remedy}."
     return f"The gradients of {some_names(with_gradient)} are not checked: {remedy}." if with_gradient else None
