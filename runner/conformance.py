@@ -73,7 +73,7 @@ def _job(case: str, config_dir: Path | str | None, folder: Path, **keys: Any) ->
 
 
 def _time_five_calls(job: Job, backend: Backend, record: Record) -> None:
-    """In a worker."""
+    """Runs in a worker, and notes the backend's time for the calls beside the host's."""
     start = time.perf_counter()
     found = backend.time_ms(partial(time.sleep, 0.02), 5)
     record.env["times_ms"] = found, 1e3 * (time.perf_counter() - start)
@@ -139,7 +139,7 @@ class OpConformance:
     config_dir: Path | str | None = None
 
     def _loaded(self, folder: Path) -> tuple[MasterInputs, list[InputSet]]:
-        """Also gives an input set for the plain draw and for each probe."""
+        """Gives the master copy, and an input set for the plain draw and for each probe."""
         with _job(self.case, self.config_dir, folder) as job:
             problem = build(job.shape, BuildContext())
         arithmetic = arithmetic_for(problem)

@@ -11,7 +11,7 @@ CODES = yaml.safe_load((BUNDLED / "fault_codes.yaml").read_bytes())["ascend"]
 
 
 def decode(text: str) -> Fault | None:
-    """With the vendor's own line on the cause, where there is one."""
+    """Decodes a fault, and adds the vendor's own line on the cause where there is one."""
     fault, cause = _by_code(text), re.search(r"\bE[A-Z0-9]\d{4}: ?.{1,300}", text)
     return Fault(fault.status, f"{fault.meaning} ({cause[0].strip()})") if fault and cause else fault
 

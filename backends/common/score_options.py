@@ -30,7 +30,7 @@ class ScoreOptions:
         return scores if self.slopes is None else scores - self.slopes[:, None, None] * behind.abs()
 
     def with_sinks(self, out: Tensor, lse: Tensor) -> tuple[Tensor, Tensor]:
-        """Of a result [..., H, R, D] that had none."""
+        """Adds the sinks to a result [..., H, R, D] that had none."""
         if self.sinks is None:
             return out, lse
         total = lse.logaddexp(self.sinks[:, None])

@@ -96,7 +96,7 @@ class TorchAccelerator(Backend):
         yield self.evict_cache, self.ms_by_host_clock(self.evict_cache)
 
     def ms_by_host_clock(self, call: Call) -> float:
-        """Of one call among many in a row, so that launching is hidden."""
+        """Times one call among many in a row, so that launching is hidden."""
         call()
         self.synchronize()
         start = perf_counter()

@@ -10,7 +10,7 @@ TOKENS_ON_HOST, TOKENS_ON_DEVICE = 2**12, 2**17  # at a time
 
 
 def widen_e4m3(codes: Tensor) -> Tensor:
-    """From int8 codes, through float16's bits, as not every device has an FP8 type."""
+    """Widens int8 codes through float16's bits, as not every device has an FP8 type."""
     return ((codes.to(torch.int16) << 7) & ~0x4000).view(torch.float16).float().mul_(256)
 
 

@@ -43,7 +43,7 @@ def block_scaled(matrix: Tensor, block_rows: int) -> tuple[Tensor, Tensor]:
 
 
 def _as_operand(matrix: Tensor, is_first: bool) -> tuple[Tensor, Tensor]:
-    """With its scales in the library's layout, which it would otherwise make in every call."""
+    """Quantises a matrix, with its scales in the layout that the library would otherwise make in every call."""
     values, scales = block_scaled(matrix, 1 if is_first else BLOCK)
     groups = len(matrix) if matrix.dim() == 3 else None
     recipe = 1, BLOCK, BLOCK
@@ -69,7 +69,7 @@ def gemm(product: Any, operands: tuple[Any, Any], out: Tensor) -> None:
 
 
 def _prepare_groups(a: Tensor, b: Tensor, group_sizes: Tensor, declared_precision: tuple[str, ...]) -> dict[str, Any]:
-    """Each group starts at a multiple of the library's alignment."""
+    """Lays the groups out so that each starts at a multiple of the library's alignment."""
     alignment = library().get_mk_alignment_for_contiguous_layout()
     groups: list[int] = []
     for group, size in enumerate(group_sizes.tolist()):

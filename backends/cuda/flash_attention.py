@@ -62,7 +62,7 @@ def _adapter(version: int, **traits: Any) -> Callable[[Callable[..., Any]], Call
 
 
 def _keywords(version: int, scale: float, window: int | None, **options: Any) -> dict[str, Any]:
-    """Only the options that are set, as each version lacks some."""
+    """Gives only the options that are set, as each version lacks some."""
     unlimited = None if version == 4 else -1
     reach = (window - 1 if window else unlimited, unlimited)  # it counts the keys before the query's own
     return {"softmax_scale": scale, "window_size": reach} | {

@@ -40,7 +40,7 @@ class ComputeSanitizer:
 
 
 def findings_in(report: str) -> list[str]:
-    """Each distinct finding, with the first lines that say where."""
+    """Lists each distinct finding, with the first lines that say where."""
     findings: list[list[str]] = []
     for line in report.splitlines():
         text = line.removeprefix(MARK)

@@ -58,7 +58,7 @@ class PallasToolchain(Toolchain):
         tpu.set_tpu_interpret_mode(checks)
 
     def _note_race(self, report: str) -> None:
-        """Each access has a line, such as: read of BUFFER from DEVICE, CORE, FILE:LINE:COLUMN (FUNCTION)."""
+        """Reads a report with a line for each access: read of BUFFER from DEVICE, CORE, FILE:LINE:COLUMN (NAME)."""
         accesses = re.findall(r"(read|write) of .* from .*?([^/ ]+:\d+|pallas_call)", report)
         sides = " and ".join(f"a {kind} at {line}" for kind, line in accesses)
         self.call.race = self.call.race or f"{sides} touch the same memory, and nothing orders them"
@@ -108,7 +108,7 @@ def _has_integers(tensor: Any) -> bool:
 
 
 def _is_for_gpu(kernel: Any, keywords: dict[str, Any]) -> bool:
-    """By its compiler's parameters, or by the modules that its file imports."""
+    """Tells by its compiler's parameters, or by the modules that its file imports."""
     while hasattr(kernel, "func"):
         kernel = kernel.func
     names = [getattr(value, "__name__", "") for value in getattr(kernel, "__globals__", {}).values()]

@@ -29,7 +29,7 @@ class Library:
     def __call__(
         self, *rules: str, on_device: Callable[[Shape, Facts], list[Rule]] | None = None, **traits: Any
     ) -> Callable[[Function], Function]:
-        """Each rule is a condition on the case's fields. `on_device` gives those that depend on the machine."""
+        """Declares a kernel, with conditions on its fields. `on_device` gives those that depend on the machine."""
 
         def limits(shape: Shape, device_facts: Facts) -> None:
             demand(self.package, *((Expression(rule)(shape), rule) for rule in ("not strided", *rules)))
@@ -52,7 +52,7 @@ def fp8_sums(shape: Shape, device_facts: Facts) -> tuple[str, ...]:
 
 
 def cos_sin_table(positions: Tensor, theta: float, rotary_dim: int) -> Tensor:
-    """In float32, with a row for each position: all cosines and then all sines."""
+    """Makes a float32 table with a row for each position: all cosines and then all sines."""
     pairs = torch.arange(0, rotary_dim, 2, dtype=torch.float32, device=positions.device)
     angles = positions.float()[:, None] * theta ** (-pairs / rotary_dim)
     return torch.cat([angles.cos(), angles.sin()], -1)

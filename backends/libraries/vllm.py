@@ -71,7 +71,7 @@ def moe_routing(
     top_groups: int,
     routed_scale: float,
 ) -> Any:
-    """Of its first argument, it reads only the number of tokens."""
+    """Calls vLLM's router, which reads only the number of tokens from its first argument."""
     if bias is None and expert_groups == 1 and routed_scale == 1:
         plain = library[f"{LAYERS}.fused_moe.router.fused_topk_router"].fused_topk
         return plain(logits, logits, top_k, renormalize, scoring_func=scoring)[:2]

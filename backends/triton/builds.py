@@ -42,7 +42,7 @@ class Build:
 
 
 def build_all(requests: Sequence[tuple[Any, Any, dict[str, Any]]]) -> list[Build]:
-    """Each request has a kernel's source, the target and the options."""
+    """Compiles each request, which has a kernel's source, the target and the options."""
     _hash_triton()
     builds, waiting = [Build()] * len(requests), list(enumerate(requests))
     running: dict[Any, tuple[int, Any, IO[bytes], IO[bytes]]] = {}

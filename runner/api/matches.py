@@ -140,7 +140,7 @@ def _masking(undefined: Any, arguments: dict[str, Any], folder: Path) -> str | N
 
 
 def _names(reference: Callable[..., Any], count: int) -> list[str]:
-    """Of the positional arguments, for messages and for `fixed`."""
+    """Names the positional arguments, for messages and for `fixed`."""
     found = parameters(reference)[is_module_class(reference) :]  # a class's `forward` has `self` first
     own = [each.name for each in found if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     is_open = any(each.kind == inspect.Parameter.VAR_POSITIONAL for each in found)

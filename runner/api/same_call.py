@@ -24,7 +24,7 @@ class Placeholder:
 
     @classmethod
     def of(cls, name: str, sample: Tensor) -> tuple["Placeholder", Tensor]:
-        """Also gives the memory that the sample spans."""
+        """Gives a sample's placeholder, and the memory that the sample spans."""
         if sample.is_contiguous():
             return cls(name), sample
         span = 1 + sum((size - 1) * stride for size, stride in zip(sample.shape, sample.stride(), strict=True))

@@ -68,7 +68,7 @@ class WeakChecks:
             self._note_unjudged(name, each, is_plain=inputs.probe.check == "random")
 
     def conclude(self) -> str | None:
-        """After the last check: says why a pass would show nothing, and what would change that."""
+        """Says, after the last check, why a pass would show nothing, and what would change that."""
         if self._first is None:
             return None
         if hidden := next((guess for guess in self._guesses if not guess.is_exact), None):

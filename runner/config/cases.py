@@ -154,7 +154,7 @@ def resolve_case(op: Op, declared: CaseSpec, changes: Sequence[Layer] = ()) -> C
 
 
 def _merged(op: Op, layers: Sequence[Layer], strict: bool) -> dict[str, tuple[Any, str]]:
-    """Each field by its own name, with its value and where that was written."""
+    """Gives each field by its own name, with its value and where that was written."""
     valid, merged = op.keys, {}
     for layer in layers:
         spellings: dict[str, object] = {}

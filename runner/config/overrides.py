@@ -43,7 +43,7 @@ def is_for_hydra(argument: str) -> bool:
 
 
 def expand(arguments: Iterable[str], library: Library, max_jobs: Any) -> list[list[str]]:
-    """For each key, the overrides that it takes in turn. A later argument replaces an earlier one."""
+    """Lists, for each key, the overrides that it takes in turn. A later argument replaces an earlier one."""
     overrides = {}
     for argument in arguments:
         override = _parse(_protect_paths(argument))

@@ -45,7 +45,7 @@ class PointCases:
         self._model_is_used: bool | None = None
 
     def count(self, point: SweepPoint) -> int:
-        """Without making them. A whole model counts as one."""
+        """Counts a point's cases without making them. A whole model counts as one."""
         return sum(count_of(self._axes(entry, point)) for entry in self._entries(point))
 
     def of(self, point: SweepPoint) -> Iterator[CaseChoice]:
@@ -58,7 +58,7 @@ class PointCases:
                     yield CaseChoice(entry, own, case, dict(declared.options), _given(point, case.shape.op.keys))
 
     def check_all_was_used(self, hunted_fields: Collection[str]) -> None:
-        """Once every point has been seen. What no case has a use for is a mistake."""
+        """Refuses what no case has had a use for. Call it once every point has been seen."""
         self._layer_reader.close()
         valid = tuple(dict.fromkeys(field for op in self._ops.values() for field in op.keys))
         for name, where in self._asked.items():

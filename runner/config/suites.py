@@ -74,7 +74,7 @@ def _listed_in(path: Path, fields: Names, ignored_columns: Names) -> list[CaseSp
 
 
 def _own_fields(library: Library, path: Path, entries: Any) -> Names:
-    """Those of the entries that have their own reference. A wrong entry gets its message later."""
+    """Lists the fields of the entries that have their own reference. A wrong entry gets its message later."""
     found: list[str] = []
     for entry in entries if isinstance(entries, list) else [entries]:
         own = entry if isinstance(entry, dict) else {"case": entry}

@@ -46,7 +46,7 @@ class Variations:
         return Variations({"backend": SweptKey("backend", names, kernels.where)}) | self if names else self
 
     def open_axes(self, given: Collection[str], fields: Names) -> list[SweptKey]:
-        """Those that the command line has not set, and that an op with these fields has."""
+        """Lists the axes that the command line has not set, and that an op with these fields has."""
         return [axis for axis in self.axes.values() if _meaning(axis, fields) not in (None, *given)]
 
     def excludes(self, job: Job, written: Mapping[str, Any], given: Collection[str]) -> bool:
@@ -67,7 +67,7 @@ def count_of(axes: Collection[SweptKey]) -> int:
 
 
 def choices_of(axes: list[SweptKey]) -> Iterator[tuple[dict[str, Any], list[Layer]]]:
-    """For each combination, the keys that it sets and the fields."""
+    """Gives the keys and the fields that each combination sets."""
     for values in itertools.product(*(axis.values for axis in axes)):
         chosen = list(zip(axes, values, strict=True))
         keys = {axis.key: value for axis, value in chosen if not axis.is_field}

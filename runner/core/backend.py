@@ -133,7 +133,7 @@ class Backend(ABC):
         return Stopwatch(self.timer, cache, totals_ms, clock=clock)
 
     def profiler_stopwatch(self, call: Call, cache: str) -> Stopwatch:
-        """For perf.timer=profiler."""
+        """Gives the stopwatch for perf.timer=profiler."""
         raise NotImplementedError("this backend has none")
 
     def known_durations(self) -> Iterator[tuple[Call, float]]:

@@ -37,7 +37,7 @@ def unfiled_memory() -> int:
 
 
 def library_bytes() -> int:
-    """Of the code of this process's shared libraries. It is far quicker to read than their names."""
+    """Reads the size of this process's shared libraries, which is far quicker than reading their names."""
     return 1024 * _counter("/proc/self/status", "VmLib:")
 
 

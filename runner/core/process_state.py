@@ -42,7 +42,7 @@ def _spread(function: Callable[..., object]) -> Callable[[Any], object]:
 
 
 def _settings() -> Iterator[Setting]:
-    """In the order in which they are set: a narrower one comes after the one that would overwrite it."""
+    """Lists the settings in the order in which they are set: a narrower one after the one that would overwrite it."""
     inner: Any = torch._C
     yield os.getcwd, os.chdir
     yield lambda: dict(vars(os.environ)["_data"]), _set_environment  # a hundred times quicker than dict(os.environ)

@@ -238,7 +238,7 @@ class Unstored(Part):
 
     @classmethod
     def from_note(cls, note: dict[str, Any]) -> "Unstored":
-        """From the last note of the worker's crash context."""
+        """Reads the last note of the worker's crash context."""
         return cls(note.get("call"), note.get("loading", False), beside_baseline=note.get("beside_baseline", False))
 
 
@@ -317,7 +317,7 @@ def typed(kind: type[AnyPart], fields: dict[str, Any]) -> AnyPart:
 
 
 def to_plain(value: Any) -> Any:
-    """As strict JSON can hold it: a figure that is not finite becomes None."""
+    """Converts a value to what strict JSON can hold. A figure that is not finite becomes None."""
     if isinstance(value, Part):
         fields = msgspec.structs.asdict(value)
         fields.pop("unstored", None)

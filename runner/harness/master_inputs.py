@@ -257,7 +257,7 @@ class MasterInputs:
 
 
 def _integer_poison(tensor: Tensor) -> dict[str, int]:
-    """As an index, neither points at anything."""
+    """Chooses a value for each kind of padding, neither of which points at anything as an index."""
     if tensor.dtype == torch.bool:
         return {"nan_padding": True, "huge_padding": True}
     limits = torch.iinfo(tensor.dtype)

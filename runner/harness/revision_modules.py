@@ -23,7 +23,7 @@ _old_modules: dict[str, dict[str, ModuleType]] = {}
 
 
 def modules_of(kernel: KernelRef) -> AbstractContextManager[None]:
-    """Also for its calls, as a function may import inside its body."""
+    """Puts a revision's modules in place. Its calls need that too, as a function may import inside its body."""
     return _in_revision(*kernel.revision) if kernel.revision else nullcontext()
 
 

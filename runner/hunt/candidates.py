@@ -11,7 +11,7 @@ from runner.opspec.shape import Shape
 
 class Candidates:
     def __init__(self, space: Space, base: Shape, seed: int, seconds: float, has_chip: bool = False) -> None:
-        """With a chip no shape is too large, as it need only be compiled."""
+        """Lines up the strategies. With a chip no shape is too large, as it need only be compiled."""
         strategies = Strategies(space, base, seed, seconds, has_chip)
         self._strategies, self._seen = [each for each in strategies.all if not each.is_basic], strategies.seen
         self._most = math.inf if has_chip else max(MOST, 2 * effort(base))

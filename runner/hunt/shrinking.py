@@ -207,7 +207,7 @@ class Shrinker:
         return sorted(value for value in values if type(value) is int and value > shape[name])[:1]
 
     def _larger(self) -> dict[str, list[Trial]]:
-        """For each size, the outcomes at twice its value and at a much larger one, where those are cheap."""
+        """Tries each size at twice its value and at a much larger one, where those are cheap."""
         if self.best.is_compilers:  # a block that is far too large may take a minute to compile
             return {}
         shape, shapes = self.best.shape, {}

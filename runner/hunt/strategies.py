@@ -110,7 +110,7 @@ class Strategies:
             self.all.append(Strategy("axes past a chip's grid and offsets", vast, share=6, spent=head_start))
 
     def _options(self) -> Iterator[tuple[str, Iterator[Shape]]]:
-        """Each field that is no size, at one value. One that needs another, as a window does, comes with that."""
+        """Varies each field that is no size. One that needs another, as a window does, comes with that."""
         shapes, fields = [self._base], self._base.op.fields
         for name in (name for name, field in fields.items() if field.values and not (field.hunt or field.usual)):
             for base in shapes:

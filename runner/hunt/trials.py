@@ -178,7 +178,7 @@ class Trials:
         return self.deadline + (SECONDS_TO_BUILD + 1 if self._in_doubt or self.certain_hang else 0)
 
     def run(self, requests: Iterable[Request]) -> Iterator[Trial]:
-        """As they end. More may be submitted to the pool meanwhile."""
+        """Gives the trials as they end. More may be submitted to the pool meanwhile."""
         for request, answer in self.pool.map(requests, self._end):
             trial = self._trial(request, answer)
             if self._may_be_building(trial, request):
@@ -202,7 +202,7 @@ class Trials:
         return [f"{counted(len(group), 'shape')}: {next(iter(group.values()))}" for group in groups]
 
     def _may_be_building(self, trial: Trial, request: Request) -> bool:
-        """Also notes how long builds take, and the first hang that is certain."""
+        """Tells whether a hang may be a build. It notes how long builds take, and the first hang that is certain."""
         hangs = trial.kind == "failed" and trial.record.status == "timeout"
         if trial.record.unstored.build_seconds > SHORTEST_BUILD_SECONDS and self.adapts:
             self.build_seconds = max(self.build_seconds, trial.record.unstored.build_seconds)

@@ -97,7 +97,7 @@ class Direction(NamedTuple):
 
 
 def term_rounding(steps: Sequence[float | Tensor], total: Tensor, rss: Tensor, mass: Tensor) -> Tensor:
-    """Each term of a sum is rounded once for each of `steps`.
+    """Gives the error of a sum whose terms are each rounded once for each of `steps`.
 
     `total` is the sum's size, `rss` the root of its squared terms, `mass` the sum of their sizes.
     """

@@ -122,7 +122,7 @@ class Arithmetic:
         return dict(self.rtol).get(result, dict(self.rtol).get("", 0.0))
 
     def for_result(self, dtype: str) -> "Arithmetic":
-        """For a result that is stored in a dtype of its own."""
+        """Gives the arithmetic for a result that is stored in a dtype of its own."""
         return replace(self, result=coarsest(FORMATS.get(dtype, EXACT), self.sums))
 
     def for_gradient(self, dtype: str, upstream_dtype: str) -> "Arithmetic":

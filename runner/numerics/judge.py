@@ -84,7 +84,7 @@ def judge(results: Mapping[str, Tensor], expected: Mapping[str, Expected]) -> Ve
 
 
 def shares(actual: Tensor, expected: Expected) -> Tensor:
-    """Each element's error divided by its budget."""
+    """Divides each element's error by its budget."""
     return budget_shares(actual, expected.value, expected.budget, expected.judged)
 
 

@@ -213,7 +213,7 @@ def _absorbing(power: float, inputs: Probed, draw: Draw) -> None:
 
 
 def _outliers(inputs: Probed, draw: Draw) -> None:
-    """Each row has one. The inputs take turns among the places, so that one's outlier does not hide another's."""
+    """Puts one in each row. The inputs take turns among the places, so that no outlier hides another."""
     if draw.arithmetic.sums.unit_roundoff:  # a running sum in half precision loses all that follows an outlier
         return
     for number, name in enumerate(inputs.bounds):

@@ -28,7 +28,7 @@ class Located(dict[Any, Any]):
 
 
 def place(origin: object, mapping: object, key: object = None) -> str:
-    """For a message: the file and line of the key, or of the mapping if there is no key."""
+    """Names the file and line of the key, or of the mapping if there is no key."""
     lines = getattr(mapping, "lines", {})
     line = lines.get(key) or min(lines.values(), default=None)
     return f"{origin}, line {line}" if line else str(origin)

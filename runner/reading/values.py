@@ -46,7 +46,7 @@ def convert(name: str, value: Any, kind: Any) -> Any:
 
 
 def untyped(name: str, value: Any) -> Any:
-    """For a field with no declared type. YAML leaves 1e-6 as text, so text that spells a number is taken for one."""
+    """Reads a field with no declared type. YAML leaves 1e-6 as text, so text that spells a number is one."""
     if isinstance(value, list | tuple):
         return tuple(untyped(name, item) for item in value)
     if isinstance(value, dict):
@@ -100,7 +100,7 @@ def plain_data(value: Any) -> Any:
 
 
 def check_unsplit(name: str, values: Sequence[Any]) -> None:
-    """In a list, 1,024 falls apart into two entries, which only the leading zero gives away."""
+    """Refuses 1,024 in a list, where it falls apart into two entries that only the leading zero gives away."""
     for before, value in itertools.pairwise(values):
         if isinstance(value, str) and re.fullmatch(r"0\d\d", value):
             raise UsageError(f"{name} has {before},{value} in a list: write it without the thousands separator.")

@@ -121,7 +121,7 @@ class Best:
         ]
 
     def single_choices(self) -> Iterator[str]:
-        """For each op, dtype and backend, what it costs to use one choice at every shape."""
+        """Says, for each op, dtype and backend, what it costs to use one choice at every shape."""
         groups: dict[str, list[dict[str, Choice]]] = {}
         for ranking, right in (each for each in self._ranked if each[1]):
             groups.setdefault(ranking.place, []).append(right)
@@ -147,6 +147,6 @@ def _key(*parts: object) -> str:
 
 
 def _total_ms(perf: Perf, end: int | None = None) -> float:
-    """Of both passes. `end` chooses an end of the interval."""
+    """Adds the times of both passes. `end` chooses an end of the interval."""
     own = perf.interval_ms[end] if end is not None and perf.interval_ms else perf.median_ms or 0.0
     return own + (_total_ms(perf.backward, end) if perf.backward else 0.0)

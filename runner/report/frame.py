@@ -66,7 +66,7 @@ def jobs_lacking(entries: Sequence[Entry]) -> int:
 
 
 def to_frame(entries: Sequence[Entry]) -> pd.DataFrame:
-    """Each shape field, option and setting gets a column, such as shape.batch. What is absent is None."""
+    """Makes a column of each shape field, option and setting, such as shape.batch. What is absent is None."""
     devices = {(run, record.backend): device for run, record in entries if (device := record.env.get("device"))}
     baselines = _Baselines(entries)
     declared = {
@@ -134,7 +134,7 @@ class _Baselines:
             found.append((entry.record.options, _timing(entry.record)))
 
     def speedup(self, entry: Entry) -> tuple[float | None, float | None, float | None]:
-        """With its interval. From the timing side by side, or else from the baseline's own job."""
+        """Gives the speed-up and its interval, from the timing side by side, or else from the baseline's own job."""
         record, own = entry.record, _timing(entry.record)
         if not record.baseline or not own.median_ms or own.busy:
             return None, None, None

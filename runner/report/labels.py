@@ -52,7 +52,7 @@ class Labels:
         return bool(self.groups([*within, name]).max() > self.groups(within).max())
 
     def groups(self, fields: Sequence[str]) -> "pd.Series[int]":
-        """For each job, the number of its combination of these fields, counted in order of appearance."""
+        """Numbers each job's combination of these fields, in order of appearance."""
         if not fields:
             return pd.Series(0, index=self._exact.index)
         return self._exact.groupby(list(fields), sort=False).ngroup()

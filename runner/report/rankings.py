@@ -89,7 +89,7 @@ class Rankings:
         return sorted(timed, key=lambda job: self._rows[job].median_ms)
 
     def _doubt(self, faster: int, slower: int) -> str:
-        """If their intervals overlap, the range in which the gap may lie."""
+        """Gives the range in which the gap may lie, if their intervals overlap."""
         fast, slow = self._rows[faster], self._rows[slower]
         if not (fast.low_ms and slow.low_ms and fast.high_ms >= slow.low_ms):
             return ""

@@ -39,7 +39,7 @@ class Table:
     columns: Sequence[Column]
 
     def within(self, width: int) -> "Table":
-        """Without the optional columns that would make it wider."""
+        """Drops the optional columns that would make the table wider."""
         columns = list(self.columns)
         for title in DROPPED_FIRST:
             if sum(max(len(each.title), *map(len, each.cells)) + 2 for each in columns) > width + 2:
@@ -67,7 +67,7 @@ def shapes_table(frame: pd.DataFrame, labels: Labels) -> Table | None:
 
 
 def _shape_cells(labels: Labels, names: Sequence[str], swept: bool) -> list[str]:
-    """For each job, either those of these fields that differ among the jobs of its case, or the others."""
+    """Shows, for each job, either those of these fields that differ among the jobs of its case, or the others."""
     cases, texts = labels.groups(["model", "tp", "ep", "case"]), []
     for name in names:
         values = pd.Series(labels.text(name))

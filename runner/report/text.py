@@ -68,7 +68,7 @@ def figure(value: float | None) -> str:
 
 
 def percent(share: float) -> str:
-    """With a decimal where it is small, and as a factor where it is huge."""
+    """Writes a share, with a decimal where it is small, and as a factor where it is huge."""
     if share >= 1000:
         return ">999×"
     return f"{figure(share)}×" if share >= 10 else f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"

@@ -93,7 +93,7 @@ class TimeShares:
         yield from self._coverage
 
     def speedups(self) -> Iterator[str]:
-        """For each kernel with a baseline: the gain of a whole step, if it took over the cases in which it is right."""
+        """Says what a whole step gains if a kernel takes over from its baseline in the cases in which it is right."""
         names = self._labels.names(self._apart)
         found: dict[str, list[str]] = defaultdict(list)
         for (_, step), cases in self._steps.items():

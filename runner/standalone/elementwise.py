@@ -6,7 +6,7 @@ import torch
 def budget_shares(
     actual: torch.Tensor, value: torch.Tensor, budget: torch.Tensor, judged: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """Each element's error divided by its budget. Above 1 is wrong. NaN and infinity must match by position."""
+    """Divides each element's error by its budget. Above 1 is wrong. NaN and infinity must match by position."""
     found = actual.view(torch.uint8) if actual.dtype == torch.bool else actual
     if value.is_floating_point():
         found = found if found.element_size() > 1 and found.is_floating_point() else found.double()

@@ -116,7 +116,7 @@ def without_function_modes() -> Iterator[None]:
 
 @contextmanager
 def cuda_autocast_allowed() -> Iterator[None]:
-    """Without a GPU, torch would turn a reference's `autocast("cuda")` off, and its results would get other dtypes."""
+    """Keeps a reference's `autocast("cuda")` on without a GPU, or its results would get other dtypes."""
     amp, cuda = torch.cuda.amp.common, torch.cuda
     before = amp.amp_definitely_not_available, cuda.is_bf16_supported
     amp.amp_definitely_not_available, cuda.is_bf16_supported = lambda: False, lambda *_, **__: True
@@ -128,7 +128,7 @@ def cuda_autocast_allowed() -> Iterator[None]:
 
 @contextmanager
 def importing_a_reference() -> Iterator[None]:
-    """Without a GPU, what a file puts on one as it is imported stays on the host."""
+    """Keeps on the host what a file puts on a GPU as it is imported, where there is none."""
     with cuda_autocast_allowed(), nullcontext() if torch.cuda.is_available() else _CudaAsHost():
         yield
 
@@ -171,7 +171,7 @@ class Placement(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _has_values(self, tensor: Tensor) -> bool:
-        """In a run without data, integers stay on the host as long as they can, since sizes may depend on them."""
+        """Tells whether it stays on the host in a run without data. Integers do, as sizes may depend on them."""
         return self.device.type == "meta" and not tensor.is_meta and not tensor.is_floating_point()
 
     def _here(self, tensor: Tensor) -> Tensor:

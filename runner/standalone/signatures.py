@@ -13,7 +13,7 @@ _signature = lru_cache(256)(inspect.signature)  # it takes longer than the rest 
 
 
 def parameters(function: Any) -> list[Parameter]:
-    """Of a function, a torch module, an operator, a scripted function or an autograd function's `apply`."""
+    """Lists those of a function, a module, an operator, a scripted function or an autograd function's `apply`."""
     kind, owner = type(function).__name__, getattr(function, "__self__", None)
     if kind == "OpOverloadPacket" and set(function.overloads()) <= {"default", "out"}:
         return parameters(function.default)

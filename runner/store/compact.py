@@ -16,7 +16,7 @@ _NO_LINE = Unstored()
 
 
 def read_compact(run: Path, purpose: Literal["tables", "lines", "times"] = "tables") -> list[Record]:
-    """Only for `lines` does a record keep the line that it was read from. For `times` it has no other figures."""
+    """Reads records in little memory. Only `lines` keeps each one's line, and `times` keeps no other figures."""
     seen: dict[str, Any] = {}
 
     def share(part: object, *names: str) -> None:

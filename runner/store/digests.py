@@ -51,7 +51,7 @@ class Packages:
 
 @lru_cache(64)
 def _installed_in(folder: str, modified: int) -> dict[str, str]:
-    """From the installer's lists of files, which also tell two builds of one version apart.
+    """Digests each package by the installer's list of its files, which also tells two builds of one version apart.
 
     `modified` is for the cache: every installation changes the folder's time.
     """

@@ -56,7 +56,7 @@ def to_json(fields: dict[str, Any]) -> str:
 
 
 def read_records(run: Path, change: Callable[[Record], object] | None = None) -> list[Record]:
-    """Each job's last record, in the order of the sweep, unless its kernel has run since in another version.
+    """Reads each job's last record, in the sweep's order, unless its kernel has run since in another version.
 
     `change` is given each record as soon as it is read.
     """

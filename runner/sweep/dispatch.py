@@ -79,7 +79,7 @@ class Dispatch:
         return request
 
     def _usable_baseline(self, job: Job) -> Job | None:
-        """Only one that passes, unless it is a gate's earlier revision: the commit that mends it must be gated too."""
+        """Gives the baseline if it passes, or is a gate's earlier revision, as a commit that mends is gated too."""
         baseline = job.against
         assert baseline is not None
         status = self._statuses.get(baseline.id)

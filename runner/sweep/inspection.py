@@ -30,7 +30,7 @@ SECONDS_FOR_FORM = 10
 
 
 def inspected(jobs: Sequence[Job], pool: Pool) -> list[Job]:
-    """Each job with its source's digest, and only the options that its kernel names. Jobs then alike run once."""
+    """Gives each job its source's digest, and only the options that its kernel names. Jobs then alike run once."""
     _check_references(jobs, pool)
     jobs = _fitted(jobs, pool)
     _check_forms(jobs, pool)
@@ -93,7 +93,7 @@ def _check_references(jobs: Sequence[Job], pool: Pool) -> None:
 
 
 def _check_forms(jobs: Sequence[Job], pool: Pool) -> None:
-    """Once for each of the user's own references, with the first of its jobs."""
+    """Checks the form of each of the user's own references, with the first of its jobs."""
     samples: dict[str, Job] = {}
     for job in jobs:
         op = job.shape.op
@@ -106,7 +106,7 @@ def _check_forms(jobs: Sequence[Job], pool: Pool) -> None:
 
 
 def _fitted(jobs: Sequence[Job], pool: Pool) -> Sequence[Job]:
-    """Each job at the shape that its fit= allows."""
+    """Gives each job the shape that its fit= allows."""
     wanted = [job for job in jobs if job.fit and not job.case.impossible and not job.kernel.revision]
     samples = {(job.shape, job.fit): job for job in wanted}
     if len(samples) > 1:

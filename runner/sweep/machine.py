@@ -32,7 +32,7 @@ Hunt = Callable[[Job, Pool, RunFolder, float | None], tuple[Record, bool]]
 def run_here(
     jobs: Sequence[Job], settings: RunSettings, pool: Pool, folder: RunFolder, hunt: Hunt, ended: Mapping[str, str]
 ) -> Generator[Record, None, None]:
-    """Each record, once it is in the folder. `ended` has the statuses of jobs that need not run again."""
+    """Gives each record once it is in the folder. `ended` has the statuses of jobs that need not run again."""
     host, host_peaks = describe_host(), _host_peaks(jobs, pool)
     pool.loaded_files = folder.loaded
     # The files that define an op were read before any worker started.

@@ -43,7 +43,7 @@ class Run:
 def run_jobs(
     jobs: Sequence[Job], settings: RunSettings, server: ForkServer, hunt: Hunt, launch: Launch | None = None
 ) -> Run:
-    """With `launch`, on a cluster."""
+    """Runs the jobs on this machine, or with `launch` on a cluster."""
     refuse_existing_run(None if settings.resume else settings.out)
     with Pool(server, 1, settings.job_timeout) as pool:
         jobs = inspected(jobs, pool)

@@ -24,14 +24,14 @@ class Estimate(NamedTuple):
 
 
 def median_of(samples: Sequence[float]) -> Estimate:
-    """From samples in the order in which they were taken."""
+    """Estimates the median from samples in the order in which they were taken."""
     stretches = sorted(map(median, _stretches(samples)))
     value, left_out = median(samples), _left_out(len(stretches))
     return Estimate(value, min(value, stretches[left_out]), max(value, stretches[-1 - left_out]))
 
 
 def mean_of(samples: Sequence[float]) -> Estimate:
-    """From at least two positive samples, in the order in which they were taken."""
+    """Estimates the mean from at least two positive samples, in the order in which they were taken."""
     ratio = ratio_of_totals(samples, [1.0] * len(samples))
     assert ratio is not None
     return ratio

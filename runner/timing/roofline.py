@@ -84,5 +84,5 @@ def _compare(perf: Perf, flops: float, nbytes: float, rate: float, peaks: Peaks)
 
 
 def _may_stay_in_cache(perf: Perf, nbytes: float, peaks: Peaks) -> bool:
-    """For the most part. A working set a little larger than the cache still mostly hits it."""
+    """Tells whether most of it may. A working set a little larger than the cache still mostly hits it."""
     return perf.cache != "cold" and nbytes <= 2 * peaks.cache_mib * 2**20

@@ -64,7 +64,7 @@ class Timing:
         return bool(usual) and not self.is_busy and fmean(usual) > UNEVEN * self.median_ms
 
     def figures(self, flops: float | None, bytes_moved: int) -> dict[str, Any]:
-        """As a record's `perf`."""
+        """Gives the figures of a record's `perf`."""
         time = median_of(self.samples_ms)
         paced = {"kernel": [ms for ms in self.turns_ms if ms is not None], **self.calibration_ms}
         return {

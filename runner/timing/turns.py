@@ -87,7 +87,7 @@ class Series:
         return fmean(turn.is_spoilt for turn in self.turns) <= SELDOM
 
     def kept_turns(self) -> list[Turn]:
-        """Those that count. If no true time can be told, all of them, with their waiting."""
+        """Gives the turns that count. If no true time can be told, it gives all of them, with their waiting."""
         if not self.is_busy():
             return list(filter(self.counts, self.turns))
         return [Turn([ms + turn.left_out_ms for ms in turn.samples_ms]) for turn in self.turns]

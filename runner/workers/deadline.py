@@ -26,7 +26,7 @@ def step_seconds(timeout: float) -> float:
 
 class Deadline:
     def __init__(self, pid: int, timeout: float, compile_seconds: float, is_wall_time: bool) -> None:
-        """For `compile_seconds`, the timeout starts again whenever a compiler runs."""
+        """Starts the clock. For `compile_seconds`, the timeout starts again whenever a compiler runs."""
         self._pid, self._timeout, self._is_wall_time = pid, timeout, is_wall_time
         self.start, self._counts = monotonic(), counts_by_thread(pid)
         self._compiling_ends = self.start + compile_seconds

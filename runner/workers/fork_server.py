@@ -170,7 +170,7 @@ def _announce_exits(exit_lines: dict[int, Connection]) -> None:
 
 
 def _kill_children(but: Container[int]) -> None:
-    """With all their descendants. A child that is no worker is an orphan of a dead one."""
+    """Kills them with all their descendants. A child that is no worker is an orphan of a dead one."""
     for child in psutil.Process().children():
         if child.pid not in but:
             with contextlib.suppress(psutil.Error, OSError):

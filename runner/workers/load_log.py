@@ -54,7 +54,7 @@ class LoadLog:
             self._write(Load(UNSEEN, 0, False))
 
     def note_libraries(self) -> None:
-        """Those that C code has loaded, for which there is no event."""
+        """Notes the libraries that C code has loaded, for which there is no event."""
         if (size := library_bytes()) != self._library_bytes:
             self._library_bytes = size
             for path in mapped_libraries() - self._libraries:

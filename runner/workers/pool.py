@@ -51,7 +51,7 @@ class Pool:
     def map(
         self, requests: Iterable[Request], until: Callable[[], float] = lambda: math.inf
     ) -> Iterator[tuple[Request, Any]]:
-        """Each request with its answer, a WorkerExit or NoDevice, as they end, up to the time that `until` gives.
+        """Gives each request as it ends, with its answer, a WorkerExit or NoDevice, up to the time that `until` gives.
 
         Requests are drawn as they are needed. Meanwhile more can be put first with `urge`.
         """
@@ -105,7 +105,7 @@ class Pool:
         return worker or Worker(self.server, request)
 
     def clear_device(self, request: Request) -> None:
-        """After a fault, the contexts of the device's other workers may be gone too."""
+        """Stops the device's other workers after a fault, as their contexts may be gone too."""
         self._stop_idle(self._idle_beside(request))
 
     def _tries_again(self, worker: Worker) -> bool:

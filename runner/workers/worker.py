@@ -171,7 +171,7 @@ def _set_up_process() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """As device allocators do. Left alone, glibc makes the same temporaries cost page faults in some runs only."""
+    """Keeps it as device allocators do, or glibc makes the same temporaries cost page faults in some runs only."""
     if mallopt := getattr(LIBC, "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, 2**25)
         mallopt(M_TRIM_THRESHOLD, 2**28)

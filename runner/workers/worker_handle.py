@@ -98,7 +98,7 @@ class Worker:
                 self._log.write(output)
 
     def answer(self) -> Any:
-        """Once it has ended."""
+        """Gives the request's answer or the worker's exit, once the request has ended."""
         with contextlib.suppress(EOFError, OSError):
             if self._line.poll():
                 answer, self.tainted, self.holds_device, self.open_failed = self._line.recv()
@@ -145,7 +145,7 @@ class Worker:
 
 
 def _shared_file() -> int:
-    """In memory where the system allows, so that it works on a full disk."""
+    """Opens one in memory where the system allows, so that it works on a full disk."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("crash-context")
     with tempfile.TemporaryFile() as file:

@@ -162,7 +162,7 @@ class _Order:
 
     @cached_property
     def _clocks(self) -> dict[int, list[tuple[int, _Clock]]]:
-        """For each program, its clock after each time that it acquires."""
+        """Gives each program's clock after each time that it acquires."""
         small = [each for group in self._groups for each in group if each.addresses.size <= MOST_FLAGS]
         acquired = {address for each in small if each.acquires for address in each.addresses.tolist()}
         flags: dict[int, _Clock] = {address: {} for address in acquired}

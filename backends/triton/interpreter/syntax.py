@@ -141,7 +141,7 @@ def _callable(function: Any) -> Any:
 
 
 def _if(condition: Any) -> Any:
-    """Only a function that combines the elements of a reduction can get here with a block."""
+    """Refuses a block as a condition, which only the combining function of a reduction can bring here."""
     if _is_block(condition) and condition.handle.data.size > 1:
         raise ValueError("a block cannot be the condition of an if")
     return condition

@@ -106,7 +106,7 @@ def _workloads(path: Path) -> Iterator[tuple[str, Op]]:
 
 
 def _workload(line: str, where: str) -> tuple[str | None, Workload]:
-    """Also gives the name of its definition, which SOL-ExecBench leaves out."""
+    """Reads a workload, and the name of its definition, which SOL-ExecBench leaves out."""
     try:
         content = json.loads(line)
     except (ValueError, RecursionError) as error:

@@ -61,7 +61,7 @@ def _packed_routing(wanted: Wanted) -> Tensor:
 
 
 def _packed_keys(wanted: Wanted) -> Tensor:
-    """Each page has its FP8 values, and then a float32 scale for each slot."""
+    """Draws pages that have their FP8 values, and then a float32 scale for each slot."""
     pages, slots = wanted.dims[0], math.prod(wanted.dims[1:-1])
     values = wanted.draw.randn(pages, slots * (wanted.dims[-1] - 4)).to(torch.float8_e4m3fn)
     scales = wanted.draw.randn(pages, slots).abs() + 0.5

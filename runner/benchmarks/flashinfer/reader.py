@@ -225,7 +225,7 @@ class _Reader:
         return next((dtype for dtype in dtypes if dtype in ("bfloat16", "float16")), "float32")
 
     def _constraints(self) -> tuple[tuple[Condition, ...], list[tuple[str, Expression]], tuple[str, ...]]:
-        """Those on sizes, those on values, and a note for each that is no arithmetic. `x[-1]` is spelt `x__last`."""
+        """Gives those on sizes, those on values, and a note for each other. `x[-1]` is spelt `x__last`."""
 
         def size(match: re.Match[str]) -> str:
             sizes = (self._tensors[match[1]].shape or []) if match[1] in self._tensors else []

@@ -94,7 +94,7 @@ def _for_config(value: Any, index: int) -> Any:
 
 
 def _flat_configs(returned: Sequence[Any]) -> list[list[Any]]:
-    """From one (dynamic, static) pair, or a list of them, to a list of arguments for each config."""
+    """Turns one (dynamic, static) pair, or a list of them, into a list of arguments for each config."""
     first = returned[0]
     several = isinstance(first, list | tuple) and len(first) == 2 and isinstance(first[0], list | tuple)
     return [[*dynamic, *(static or ())] for dynamic, static in (returned if several else [returned])]

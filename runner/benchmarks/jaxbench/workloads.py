@@ -58,7 +58,7 @@ def _arrays(tree: Any) -> list[Any]:
 
 
 def _copies(inputs: Sequence[Any]) -> list[Any]:
-    """For a function that may donate its arguments."""
+    """Copies the inputs, for a function that may donate its arguments."""
     copies = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, list(inputs))
     return jax.block_until_ready(copies)
 
@@ -70,7 +70,7 @@ def _on_host(tree: Any) -> list[np.ndarray]:
 
 
 def _compiled(module: ModuleType, inputs: Sequence[Any]) -> tuple[Callable[..., Any], float | None]:
-    """With XLA's count of its FLOPs. Arguments that hold no array are static, and stay out of the jit."""
+    """Compiles the workload, and gives XLA's count of its FLOPs. Arguments without an array stay out of the jit."""
     workload = module.workload
     if getattr(module, "_skip_jit", False):
         return workload, None

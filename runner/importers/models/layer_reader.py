@@ -20,7 +20,7 @@ class LayerReader:
         self._process: subprocess.Popen[bytes] | None = None
 
     def read(self, values: dict[str, Any]) -> Parts | str:
-        """Or why they cannot be read."""
+        """Gives a model's parts, or says why they cannot be read."""
         if "model_type" not in values:
             return "the config has no model_type"
         if not importlib.util.find_spec("transformers"):

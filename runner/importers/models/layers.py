@@ -22,7 +22,7 @@ MOST_SECONDS = 120
 
 
 def read_layers(values: dict[str, Any]) -> Parts | str:
-    """Or why they cannot be read."""
+    """Gives a model's parts, or says why they cannot be read."""
     family, version = values.get("model_type"), f"transformers {transformers.__version__}"
     if not isinstance(family, str) or family not in transformers.CONFIG_MAPPING:
         return f"{version} does not know the model_type {family}"

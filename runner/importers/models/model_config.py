@@ -67,7 +67,7 @@ class ModelConfig:
 
     @cached_property
     def _from_code(self) -> Parts | str:
-        """Or why the model's own code cannot be asked."""
+        """Gives the parts that the model's own code builds, or says why that cannot be asked."""
         if isinstance(found := self._reader.read(self._values), str):
             return found
         parts = [
@@ -108,7 +108,7 @@ def find_model(library: Library, reference: str) -> tuple[str, Path]:
 
 
 def _download(repository: str, file: str = "config.json") -> Path:
-    """For any other file than the config, it may give a path at which there is none."""
+    """Fetches a model's file. For any but the config, it may give a path at which there is none."""
     try:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import EntryNotFoundError

@@ -103,7 +103,7 @@ def divided(count: int, devices: int, what: str, key: str = "tp") -> int:
 
 
 def kv_share(count: int, tp: int, model: str) -> int:
-    """With too few KV heads, each is copied to several devices."""
+    """Counts one device's KV heads. If there are too few, each is copied to several devices."""
     if count % tp and tp % count:
         raise ImpossibleShape(f"tp={tp} can neither split nor replicate the {count} KV heads of {model}")
     return max(1, count // tp)

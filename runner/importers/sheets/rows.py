@@ -23,7 +23,7 @@ def read_rows(path: Path, is_title: Callable[[str], object]) -> tuple[list[Row],
     """The rows that are not blank, the line of the header, and whether commas in numbers are decimal."""
 
     def header(rows: Iterable[Row]) -> tuple[int, int]:
-        """For the row with the most titles: how many it has, and its line."""
+        """Finds the row with the most titles, and gives their number and its line."""
         scored = [(sum(map(bool, map(is_title, cells[:200]))), line) for line, cells in islice(rows, HEADER_WITHIN)]
         return max(scored, key=lambda each: each[0], default=(0, 0))
 
@@ -45,7 +45,7 @@ def read_rows(path: Path, is_title: Callable[[str], object]) -> tuple[list[Row],
 
 
 def _workbook_rows(path: Path, is_title: Callable[[str], object]) -> Iterator[Row]:
-    """Of its one visible sheet that has a field's name near the top."""
+    """Reads the one visible sheet that has a field's name near the top."""
 
     def has_header(sheet: Any) -> bool:
         return any(is_title(str(value)) for row in islice(sheet.values, HEADER_WITHIN) for value in row[:200] if value)

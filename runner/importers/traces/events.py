@@ -18,7 +18,7 @@ TOO_LARGE = f"it has more than {LARGEST_TRACE >> 30} GiB, unpacked: record fewer
 
 
 def events_in(path: Path) -> Iterator[dict[str, Any]]:
-    """Those that have a duration."""
+    """Streams the events that have a duration."""
     try:
         with path.open("rb") as stored:
             is_packed = stored.read(2) == b"\x1f\x8b"

@@ -125,7 +125,7 @@ def read_trace(path: Path) -> list[CaseSpec]:
 
 
 def _operators(trace: _Trace) -> Iterator[_Open]:
-    """Each with its own time. One that becomes a case also has the time of all inside it."""
+    """Gives each operator with its own time. One that becomes a case also has the time of all inside it."""
     usual = next((DTYPES[name] for name, _ in trace.dtypes.most_common() if name in DTYPES), "float32")
     cases: dict[tuple[str, str | None], str | None] = {}
 

@@ -47,7 +47,7 @@ class Decision:
 
 class Decisions:
     def __init__(self, choices: Choices | None = None) -> None:
-        """With `choices`, even none, it also keeps each operand."""
+        """Starts with no decisions. With `choices`, even none, it also keeps each operand."""
         self._keeps_operands, self.choices = choices is not None, choices or {}
         self.decisions: list[Decision] = []
 
@@ -81,7 +81,7 @@ class Follow:
         return decision.outcome.to(dtype=self.dtype if decision.outcome.dtype == torch.float64 else None, copy=True)
 
     def worse(self, indices: Tensor, followed: Tensor, own: Callable[[], Tensor]) -> Tensor:
-        """Of the last selection's values. Near a tie a loser can be chosen, whose error may be far larger."""
+        """Takes the worse of a selection's values. Near a tie a loser can be chosen, whose error may be far larger."""
         if self._operand is None:
             return followed
         exact, selected = self._operand.gather(-1, indices), own()

@@ -44,7 +44,7 @@ class NoisyReplay(Replay):
     def __init__(
         self, tape: Tape, decisions: Follow, rule: Rule, seed: int, coarser: int = 1, is_cheap: bool = False
     ) -> None:
-        """With `is_cheap`, no half-precision matmul gets the error of terms that cancel, which takes another."""
+        """Sets up one replay. `is_cheap` spares each half-precision matmul a second one, for terms that cancel."""
         self._is_cheap = is_cheap
         super().__init__(decisions, decisions.dtype)
         self.rule, self.noise = rule, Noise(rule.base, seed, coarser)

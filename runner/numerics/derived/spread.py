@@ -90,7 +90,7 @@ class Spread:
         choices: Choices | None = None,
         undefined: Mapping[str, Tensor] = {},
     ) -> None:
-        """With `choices`, even none, it keeps what it takes to resolve ties."""
+        """Sets up the replays. With `choices`, even none, it keeps what it takes to resolve ties."""
         self.reference, self.tensors, self._seed = reference, tensors, seed * SEED_STRIDE
         self.tape, truth, self.decisions = reference.exact(tensors, partial(Decisions, choices))
         self.results = results_of(self.tape)

@@ -130,7 +130,7 @@ class TapeWriter:
 
 
 def _variable_holding(value: float, frame: FrameType) -> str | None:
-    """Only a float is named, as a small integer is equal to some size or index by chance."""
+    """Names the variable that holds a float. A small integer would be equal to some size or index by chance."""
     variables = {name: frame.f_globals.get(name) for name in frame.f_code.co_names} | dict(frame.f_locals)
     return next((name for name, each in variables.items() if type(each) is float and each == value), None)
 

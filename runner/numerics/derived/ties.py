@@ -121,7 +121,7 @@ class Ties:
         return bool(wrong) and all(name in moved and bool((moved[name] | ~each).all()) for name, each in wrong.items())
 
     def _allow(self, name: str, expected: Expected, actual: Tensor | None) -> Expected:
-        """Without `actual`, a discrete result may be off by as much as a tie can move it, in either direction."""
+        """Admits what ties can change. Without `actual`, a discrete result may be off by that in either direction."""
         value, budget, judged = expected.value, expected.budget, expected.judged
         if name in self.selected:
             # The other valid selections are too many to list, so what they change is not judged.

@@ -145,7 +145,7 @@ class Tile:
         return tensor.unflatten(1, (self.shape.num_kv_heads, -1))[sequences, heads, :, rows]
 
     def view(self, name: str, tensor: Tensor) -> Tensor:
-        """Of a tensor that is laid out like the input of this name."""
+        """Gives this tile of a tensor that is laid out like the input of this name."""
         if name == "bias":
             return self.rows_of(tensor)[..., self.keys]
         tensor = heads_first(self.shape, tensor)
@@ -195,7 +195,7 @@ def _visible(shape: Shape, positions: torch.Tensor, keys: torch.Tensor) -> torch
 
 
 def _tiles(shape: Shape, device: str) -> Iterator[Tile]:
-    """Each has about TILE scores. One whose rows see no key is left out."""
+    """Cuts the scores into tiles of about TILE. One whose rows see no key is left out."""
     room = max(1, at_a_time(TILE, device) // (shape.group_size * max(shape.kv_len, shape.head_dim)))
     slices = []
     for count in (shape.q_len, shape.num_kv_heads, shape.batch):

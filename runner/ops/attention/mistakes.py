@@ -43,7 +43,7 @@ def usual_mistakes(
 
 
 def paged_mistakes(shape: Shape, tensors: Tensors) -> Iterator[ShapeMistake]:
-    """Each query becomes a sequence of its own. One key too many is the slot after its end."""
+    """Gives the usual mistakes, with each query as a sequence of its own. One key too many is the next slot."""
     yield from option_mistakes(shape, tensors)
     q, lengths = tensors["q"], tensors["context_lens"]
     keys = torch.arange(int(lengths.max()) + 1)

@@ -42,7 +42,7 @@ def drawing(shape: Shape, tensors: Tensors, draw: Draw, names: tuple[str, str], 
 
 
 def dequantised(rows: Tensor, tensors: Tensors, name: str) -> Tensor:
-    """Of K or V, as `name` says."""
+    """Applies the scale of K or of V, as `name` says."""
     scale = tensors.get(f"{name[0]}_scale")
     return rows if scale is None else rows.double() * scale.to(rows.device).double()
 

@@ -74,7 +74,7 @@ def with_new_tokens(shape: Shape, tensors: Tensors, new: Tensor) -> Callable[[Te
 
 
 def between(first: Tensor, end: Tensor) -> Select:
-    """Each token sees the positions from its `first` up to its `end`."""
+    """Lets each token see the positions from its `first` up to its `end`."""
 
     def select(tokens: slice) -> tuple[Tensor, Tensor]:
         positions = torch.arange(int(first[tokens].min()), int(end[tokens].max()))

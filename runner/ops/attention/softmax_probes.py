@@ -42,7 +42,7 @@ class Pattern:
         self.offset = self.offset.expand(max(len(self.offset), rows), channels).clone()
 
     def steps(self, dtype: torch.dtype) -> Iterator[tuple[Tensor, Callable[[Tensor, Tensor], Tensor]]]:
-        """Each table that changes anything, and the in-place operation that applies it."""
+        """Gives each table that changes anything, and the in-place operation that applies it."""
         for table, neutral, update in ((self.gain, 1, Tensor.mul_), (self.offset, 0, Tensor.add_)):
             if bool((table != neutral).any()):
                 yield table.to(dtype), update
@@ -123,7 +123,7 @@ class Recipe:
         self.q.gain = self._by_row((8.0, 32.0, 4.0, 64.0)) * self.calm
 
     def winners(self) -> None:
-        """Each of a few channels marks one key, and the rows take turns at those channels."""
+        """Has each of a few channels mark one key, and the rows take turns at those channels."""
         self._flatten()
         places = edge_positions(self.keys)[: self.channels // 2]
         key_part, leads = self._factors(torch.tensor(LEADS[self.draw.probe.variant]))
@@ -172,7 +172,7 @@ class Recipe:
         self.q.gain = self.q.gain * self.calm
 
     def make_masked_keys_loud(self, positions: Tensor, causal: bool, window: int | None) -> None:
-        """Each of a few channels cuts the keys in two, and is loud on one side for the rows that see only the other."""
+        """Has a few channels cut the keys in two, each loud on one side for the rows that see only the other."""
         keys = torch.arange(self.keys)
         edges = [edge for edge, is_set in (("causal", causal), ("window", window)) if is_set]
         if not edges or "masked_keys" in self.draw.waived:

@@ -232,7 +232,7 @@ def _with_column(table: Tensor, column: Tensor | None) -> Tensor:
 
 
 def _rounded(rows: Tensor, dtype: torch.dtype) -> Tensor:
-    """Only dequantised rows come in float64, and a kernel may round those."""
+    """Rounds dequantised rows, as a kernel may. Only those come in float64."""
     return (rows.to(dtype) if rows.dtype == torch.float64 else rows).double()
 
 

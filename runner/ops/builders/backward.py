@@ -112,7 +112,7 @@ class _BothPasses:
                 upstream[name][mask] = 0
 
     def negation(self) -> Negation | None:
-        """With each upstream gradient following its result, the gradients of the negated inputs change sign."""
+        """Has each upstream gradient follow its result, so that the gradients of the negated inputs change sign."""
         if not (forward := self.forward.inputs.negation):
             return None
         following = [own for name, own in self.upstream.items() if forward.signs[name] < 0]

@@ -14,7 +14,7 @@ PADDING_BYTES = {"nan_padding": 0xFF, "huge_padding": 0x5D}
 
 
 def split_bytes(rows: Tensor) -> Tensor:
-    """For each 128 values: their low bytes, then their high bytes."""
+    """Stores each 128 values as their low bytes, and then their high bytes."""
     return rows.contiguous().view(torch.uint8).unflatten(-1, (-1, LANES, 2)).mT.flatten(-3)
 
 

@@ -15,7 +15,7 @@ from runner.opspec.op import Op
 
 
 def field_names(op: Op) -> str:
-    """Those that a case must set, and after a semicolon the others."""
+    """Lists the fields that a case must set, and after a semicolon the others."""
     own = {name: field for name, field in op.fields.items() if name not in COMMON_FIELDS}
     groups = ([name for name, field in own.items() if field.required == required] for required in (True, False))
     return "; ".join(", ".join(names) for names in groups if names)

@@ -109,7 +109,7 @@ def _zero_channel(a: Tensor, b: Tensor, draw: Draw) -> None:
 
 
 def _outliers(a: Tensor, b: Tensor, draw: Draw) -> None:
-    """Each row of a and each column of b has one. Where two meet, their product is still finite in float16."""
+    """Puts one in each row of a and each column of b. Where two meet, their product is still finite in float16."""
     places = torch.tensor(edge_positions(a.shape[1]))
     for operand in (a, b.mT):
         rows = torch.arange(operand.shape[-2])

@@ -28,7 +28,7 @@ def reference(
 
 
 def make(batch: int, seq_len: int, num_heads: int, head_dim: int, decay: str, probe: str | None) -> dict[str, Tensor]:
-    """Without unit keys, a beta below 1 and a decay, the state could grow without end."""
+    """Draws unit keys, a beta below 1 and a decay, without which the state could grow without end."""
     k, noise = torch.randn(batch, seq_len, num_heads, head_dim), torch.randn(2, batch, seq_len, num_heads)
     g = torch.nn.functional.logsigmoid(noise[0] + 2) * {None: 1, "forgets": 100, "remembers": 0}[probe]
     return {"k": k / k.norm(dim=-1, keepdim=True), "g": g if decay == "log" else g.exp(), "beta": noise[1].sigmoid()}

@@ -51,7 +51,7 @@ class Charts:
         return (row.speedup or 0) > 0 and row.kernel != row.baseline
 
     def _fitting(self, fields: Sequence[str], most: int) -> list[str]:
-        """As many of the fields that vary as give at most so many combinations."""
+        """Chooses as many of the fields that vary as give at most so many combinations."""
         chosen: list[str] = []
         for name in (name for name in fields if name in self._labels.varied):
             if self._labels.groups([*chosen, name]).iloc[self._timed].nunique() <= most:

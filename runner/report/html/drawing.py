@@ -88,7 +88,7 @@ def _tooltips(axes: Axes, points: Sequence[tuple[float, float, str]], height: fl
 
 
 def _inline(svg: str, tooltips: str, height: float) -> str:
-    """Without the prologue, whose style sheet would apply to the whole page, and the ids that charts would share."""
+    """Drops the prologue, whose style sheet would apply to the whole page, and the ids that charts would share."""
     body = svg[svg.index('<g id="figure_1">') : svg.rindex("</svg>")]
     body = re.sub(r'<g id="\w+">', "<g>", body)
     return f'<svg viewBox="0 0 {WIDTH} {height:g}" role="img">{body}{tooltips}</svg>'

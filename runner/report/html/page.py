@@ -54,7 +54,7 @@ def write_page(report: Report, folder: Path) -> Path | None:
 
 
 def page(report: Report) -> Iterator[str]:
-    """In pieces, as it may be large."""
+    """Renders the page in pieces, as it may be large."""
     script = (ASSETS / "script.js").read_text(encoding="utf-8")
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, trim_blocks=True, lstrip_blocks=True
