@@ -50,8 +50,9 @@ TRACE = json.dumps({"traceEvents": EVENTS})
         ("t.json.gz", gzip.compress(TRACE.encode())),
         ("t.json", "\ufeff" + json.dumps(EVENTS[::-1])),
         ("t.json", TRACE.replace("{", '{"host": "é", ', 1).encode("cp1252")),
+        ("t.json", re.sub(r"\b(\d+)\b", r'"\1"', TRACE)),
     ],
-    ids=["plain", "packed", "a bare list in another order", "a byte that is not UTF-8"],
+    ids=["plain", "packed", "a bare list in another order", "a byte that is not UTF-8", "numbers as text"],
 )
 def test_nested_operators_count_once(cli, write, name, content):
     write(name, content)

@@ -1,6 +1,7 @@
 """Counts each operator of a trace once, however they nest, and makes a case of each distinct one."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -80,7 +81,10 @@ class _Trace:
         name, arguments = self._shared(event["name"]), None
         self.has_shapes = self.has_shapes or bool(args.get(ARGUMENTS[0]))
         if name in readers() and args.get(ARGUMENTS[0]):
-            arguments = self._shared(json.dumps([args.get(key) or [] for key in ARGUMENTS], default=float))
+            dims, *others = (args.get(key) or [] for key in ARGUMENTS)
+            # A tool that has rewritten the trace may have stored the sizes as text.
+            sizes = json.loads(re.sub(r'"(\d+)"', r"\1", json.dumps(dims, default=float)))
+            arguments = self._shared(json.dumps([sizes, *others], default=float))
             self.dtypes[args[ARGUMENTS[1]][0]] += 1
             if len(self._texts) > MOST_CALLS:
                 raise UsageError(f"it has more than {MOST_CALLS:,} distinct calls: record fewer steps.")
