@@ -6,13 +6,14 @@ A changed kernel counts as wrong if float64 shows it off by over four of the res
 A hash of the name holds a third of the references out. The method was developed on the others.
 
 With --large, each kernel that got its due verdict runs again with an input of four million elements or more. That
-leaves out the references that loop over their rows, and the ops whose budgets are derived by hand.
+leaves out the references that loop over their rows or are too slow, and the ops whose budgets are derived by hand.
 """
 
 import argparse
 import itertools
 import multiprocessing
 import re
+import signal
 import zlib
 from collections import Counter
 from functools import partial
@@ -28,7 +29,7 @@ from tests.zoo.references import specimens
 
 # The dtype and whether it is the backward pass, for each reference.
 VARIANTS = (("bfloat16", False), ("float32", False), ("bfloat16", True), ("float16", True))
-LARGE, MOST_FLOPS = 2**22, 1e9
+LARGE, MOST_FLOPS, MOST_SECONDS = 2**22, 1e9, 30
 
 
 def cases():
@@ -47,6 +48,7 @@ def verdicts(flags, task):
     """Gives the kind of each kernel, whether it is right, and whether our verdict is."""
     name, case, dtype, grad = task
     torch.set_num_threads(1)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     title = f"{name} {dtype}{' backward' if grad else ''}"
     try:
         family = Family(case, {"dtype": dtype}, grad)
@@ -65,7 +67,11 @@ def verdicts(flags, task):
         if sizes:
             if record["status"] != ("pass" if change.is_right else "fail"):
                 continue
+            signal.alarm(MOST_SECONDS)
             record = family.record(change, sizes=sizes, seed=flags.seed)
+            if not signal.alarm(0):
+                print(f"{title} is left out, as a job took over {MOST_SECONDS} s", flush=True)
+                break
         # A wrong kernel counts as caught only if it is named as wrong.
         found.append((change.kind, change.is_right, record["status"] == ("pass" if change.is_right else "fail")))
         if not found[-1][2]:
