@@ -28,6 +28,8 @@ HOMONYMS = {
     "batch": ["core/record.py", "sweep/batches.py"],  # a cluster's
     # Torch's functions, in the lists of its autocast.
     **{name: ["standalone/placement.py"] for name in ("cross_entropy", "layer_norm", "normalize", "softmax")},
+    # The names that torch.nn gives to parameters.
+    **{name: ["harness/weight_matching.py"] for name in ("weight", "bias")},
     "gate": ["core/record.py", "execution/timing_step.py"],  # min_speedup's
     "hidden": ["cli/listing.py"],  # a column of the table of models
     # The key out=, torch's own argument, and the buffer that any kernel may name.

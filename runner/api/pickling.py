@@ -5,10 +5,11 @@ import functools
 import importlib
 import io
 import linecache
+import marshal
 import os
 import sys
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -17,6 +18,8 @@ from runner.harness.kernel_files import is_users
 from runner.standalone.importing import import_source
 
 JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+# Later versions write other bytes for the same code as its reference counts change, and a job's id hashes the bytes.
+MARSHAL_VERSION = 2
 
 
 def pickled(value: Any, home: ModuleType | None = None, home_file: str | None = None) -> bytes:
@@ -35,6 +38,9 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         self._home_file, self._has_sent_operators = home_file, False
 
     def reducer_override(self, value: Any) -> Any:
+        # cloudpickle drops the name of a function's file, which tracebacks, diagnoses and Triton all need.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value, MARSHAL_VERSION),)
         kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
         if kind == "torch._Ops":
             return _operators, (self._home_file, sorted(value.loaded_libraries), self._scripts_operators())

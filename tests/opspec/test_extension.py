@@ -73,14 +73,14 @@ def test_the_backend_has_its_own_kernel_and_faults(cli, write):
 
 @pytest.mark.parametrize("decoded", ["Fault('42', 'reset')", "'crash'", "1 / 0"])
 def test_a_broken_decoder_of_faults_costs_one_job(cli, write, decoded):
-    write("mine/my_faults.py", f"from runner.extend import Fault\ndef decode(text): return {decoded}")
-    write("mine/backend/odd.yaml", "_target_: single_thread.SingleThread\nlike: cpu\nfaults: my_faults")
+    write("mine/odd_faults.py", f"from runner.extend import Fault\ndef decode(text): return {decoded}")
+    write("mine/backend/odd.yaml", "_target_: single_thread.SingleThread\nlike: cpu\nfaults: odd_faults")
     write("raises.py", "def gemm(a, b): raise RuntimeError('code 42')")
     result = cli(
         "-m", "--config-dir", "mine", "+case=gemm", "backend=odd", "kernel=raises.py:gemm,torch", "task=accuracy"
     )
     assert (result.status, [each["status"] for each in result.records]) == (1, ["error", "pass"])
-    assert "my_faults.decode failed with" in result.records[0]["reason"]
+    assert "odd_faults.decode failed with" in result.records[0]["reason"]
 
 
 @pytest.mark.extra("triton")
