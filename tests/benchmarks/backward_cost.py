@@ -20,8 +20,8 @@ def job(length, *words):
 def main():
     for task in ("accuracy", "all"):
         (forward, _), (both, peak) = (job(2048, f"task={task}", f"grad={grad}") for grad in (False, True))
-        print(f"task={task}: {both:.1f} s, forward alone {forward:.1f} s: {both / forward:.1f}× (most 4)")
-    print(f"peak memory at 2,048 tokens: {peak / 2**30:.2f} GiB (most 3)")
+        print(f"task={task}: {both:.1f} s, forward alone {forward:.1f} s: {both / forward:.1f}×")
+    print(f"peak memory at 2,048 tokens: {peak / 2**30:.2f} GiB")
     peaks = {length: job(length, "task=accuracy", "grad=true")[1] for length in (1024, 2048, 4096)}
     print("with task=accuracy: " + ", ".join(f"{peak / 2**30:.2f} GiB at {length:,}" for length, peak in peaks.items()))
 

@@ -69,10 +69,10 @@ def main():
         with tempfile.TemporaryDirectory() as out:
             ours.append(measure("-m", "runner", "+case=qwen3_b256", "task=accuracy", f"out={out}"))
     hand_seconds, our_seconds = (statistics.median(seconds for seconds, _ in runs) for runs in (by_hand, ours))
-    print(f"accuracy: {our_seconds:.1f} s, by hand {hand_seconds:.1f} s: {our_seconds / hand_seconds:.2f}× (most 0.8)")
-    print(f"peak memory: {max(peak for _, peak in ours) / 2**30:.2f} GiB (most 1.8)")
+    print(f"accuracy: {our_seconds:.1f} s, by hand {hand_seconds:.1f} s: {our_seconds / hand_seconds:.2f}×")
+    print(f"peak memory: {max(peak for _, peak in ours) / 2**30:.2f} GiB")
     gathered, kernel = map(float, subprocess.check_output([sys.executable, "-c", SET_UP + KERNELS]).split())
-    print(f"CPU kernel: {kernel:.2f} s, gathering everything {gathered:.2f} s: {gathered / kernel:.1f}× (least 10)")
+    print(f"CPU kernel: {kernel:.2f} s, gathering everything {gathered:.2f} s: {gathered / kernel:.1f}×")
 
 
 if __name__ == "__main__":

@@ -49,11 +49,11 @@ def main():
 
         write_trace(trace, 500e6)
         seconds, peak = planned(trace)
-        print(f"a 500 MB trace: {seconds:.0f} s (under 60), {peak / 2**30:.2f} GiB in all processes (under 1)")
+        print(f"a 500 MB trace: {seconds:.0f} s, {peak / 2**30:.2f} GiB in all processes")
         for rows in (10_000, 100_000):
             write_sheet(sheet, rows)
             seconds, peak = planned(sheet)
-            print(f"{rows:,} rows: {seconds:.0f} s (under 60), {peak / 2**30:.2f} GiB")
+            print(f"{rows:,} rows: {seconds:.0f} s, {peak / 2**30:.2f} GiB")
         write_sheet(sheet, 300_000)
         with trace.open("r+b") as file:
             file.truncate(2**32)

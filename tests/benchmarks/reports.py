@@ -57,8 +57,8 @@ def main():
         commands |= {"best": ["report", "RUN", "--best"], "compare": ["compare", "RUN", "RUN"]}
         for name, words in commands.items():
             (small, _), (large, peak) = (measure(*(word.replace("RUN", str(run)) for word in words)) for run in runs)
-            figures = f"{large / small:.1f}× that (most 12) and {peak:.2f} GiB (under 1) for 100,000"
-            print(f"{name}: {small:.1f} s for 10,000 (under 10), and {figures}", flush=True)
+            figures = f"{large / small:.1f}× that and {peak:.2f} GiB for 100,000"
+            print(f"{name}: {small:.1f} s for 10,000, and {figures}", flush=True)
         page = runs[0] / "report.html"
         with open_browser() as browser:
             opening = seconds(browser.get, page.as_uri())

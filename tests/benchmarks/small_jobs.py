@@ -27,7 +27,7 @@ def seconds(*arguments):
 
 
 def start():
-    for (name, words), aim in zip(CASES.items(), (1.2, 2), strict=True):
+    for name, words in CASES.items():
         pairs = []
         for _ in range(ROUNDS):
             with tempfile.TemporaryDirectory() as out:
@@ -35,14 +35,14 @@ def start():
                     (seconds("-m", "runner", *words, "task=accuracy", f"out={out}"), seconds("-c", "import torch"))
                 )
         ours, bare = map(statistics.median, zip(*pairs, strict=True))
-        print(f"{name}: {ours:.2f} s, importing torch {bare:.2f} s: {ours / bare:.2f}× (most {aim})", flush=True)
+        print(f"{name}: {ours:.2f} s, importing torch {bare:.2f} s: {ours / bare:.2f}×", flush=True)
 
 
 def hunt():
     for name, words in CASES.items():
         with tempfile.TemporaryDirectory() as out:
             [record] = runner.run(words, task="hunt", out=out)
-        print(f"{name}: {record['status']}, {record['hunt']['tried']} shapes in a minute (least 1,000)", flush=True)
+        print(f"{name}: {record['status']}, {record['hunt']['tried']} shapes in a minute", flush=True)
 
 
 if __name__ == "__main__":

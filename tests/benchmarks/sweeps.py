@@ -70,16 +70,16 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder, thousand = Path(name), ["case.m=range(1,41)", "case.n=range(1,26)"]
         (small, _), theirs = ours(folder, "pass", 1000, *thousand), stock(folder, *thousand)
-        print(f"a job: {small:.1f} ms, stock Hydra's {theirs:.0f} ms: {small / theirs:.2f} (most 0.2)", flush=True)
+        print(f"a job: {small:.1f} ms, stock Hydra's {theirs:.0f} ms: {small / theirs:.2f}", flush=True)
         large, peak = ours(folder, "pass", 10_000, *thousand, "case.k=range(11,21)")
-        print(f"10,000 jobs: {large / small:.1f}× as long (most 11); the parent took {peak / 1e6:.0f} MB (under 300)")
+        print(f"10,000 jobs: {large / small:.1f}× as long; the parent took {peak / 1e6:.0f} MB")
         (folder / "k.py").write_text(KERNELS)
         right, crashing = (
             1e3
             * ours(folder, status, CRASHES, f"seed=range({CRASHES})", "case.m=8", "workers=1", f"kernel={kernel}")[0]
             for status, kernel in (("pass", "k.py:right"), ("crash", "k.py:crashes"))
         )
-        print(f"a crash: {(crashing - right) / CRASHES:.0f} ms more than a pass's {right / CRASHES:.0f} (under 100)")
+        print(f"a crash: {(crashing - right) / CRASHES:.0f} ms more than a pass's {right / CRASHES:.0f}")
 
 
 if __name__ == "__main__":

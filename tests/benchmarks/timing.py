@@ -55,7 +55,7 @@ def accuracy(folder):
         if known:
             print(f"a spin of {known} ms: reported as {median:.4f} ms, {median / known - 1:+.2%} (within 3%)")
         else:
-            print(f"an empty call: {1e3 * median:.2f} µs (under 5)")
+            print(f"an empty call: {1e3 * median:.2f} µs")
 
 
 def gate(folder):
