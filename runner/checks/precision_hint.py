@@ -100,6 +100,8 @@ def _is_local(checker: Checker, results: Tensors) -> bool:
     finding = checker.findings.get("random")
     if not finding or finding.result not in results:
         return False
+    # After one replay, some element's budget is tiny by chance.
+    checker.master.answer.settle()
     part = checker.master.answer.first_part
     expected = part.expected[finding.result]
     found = shares(part.rows.of(finding.result, results[finding.result]), expected)[

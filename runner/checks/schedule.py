@@ -35,6 +35,7 @@ def run_checks(checker: Checker) -> None:
         elif not checker.effort.is_hurried:
             _probe_until_decided(checker)
             check_distribution(checker)
+        _refute_constant(checker)
     except WrongResultType as error:
         checker.failing_call = checker.harness.last_call
         checker.report(Finding("result_type", str(error), result=error.result, aspect=error.aspect))
@@ -60,6 +61,13 @@ def _probe_until_decided(checker: Checker) -> None:
     for probe in checker.probes(checker.effort.blended):
         if checker.weak.has_doubts and checker.load_probe(checker.new_inputs(probe)):
             checker.call()
+
+
+def _refute_constant(checker: Checker) -> None:
+    """Calls on a new plain draw. A probe's budget can be so wide that the result of the first draw passes there."""
+    has_doubt = checker.weak.seems_constant and not checker.findings
+    if has_doubt and checker.load_probe(checker.new_inputs(checker.plain.probe)):
+        checker.call()
 
 
 def _check_state(checker: Checker) -> None:

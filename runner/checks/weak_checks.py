@@ -52,6 +52,10 @@ class WeakChecks:
     def has_doubts(self) -> bool:
         return bool(self._guesses or self._never_judged)
 
+    @property
+    def seems_constant(self) -> bool:
+        return bool(self._constant)
+
     def observe(self) -> None:
         """Call it once for each input set. A guess is dropped at the first one that it fails on."""
         inputs, tensors, part = self._master.current, self._master.tensors, self._master.answer.first_part

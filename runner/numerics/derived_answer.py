@@ -102,6 +102,8 @@ class DerivedAnswer(Answer):
         return {name: non_finite(results[name], self.expected[name]) or "inexact" for name in wrong}
 
     def settle(self, runs: int = SETTLED_RUNS) -> None:
+        if self._derived and self._derived.runs < runs:  # a kernel may have passed after fewer
+            self._refined_for = None
         if self._refined_for is None and (self._derived or not self._share):
             with self._inputs() as tensors:
                 self.derived.settle(tensors, runs)

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests.jobs import run_job
 from tests.problems.samples import problem, solution
 
 LINEAR = "self.linear = nn.Linear(width, width); self.norm = nn.LayerNorm(width)"
@@ -124,6 +125,15 @@ def test_a_convolution_may_use_a_transform_but_no_lower_precision(judged, given,
 def test_a_result_that_ignores_its_input_is_flagged(judged):
     record = judged(problem("x.sum(1, keepdim=True).softmax(1)"), None)
     assert "out does not depend on the inputs: a constant would pass." in record["accuracy"]["weak"]
+
+
+def test_a_wide_budget_on_a_probe_does_not_make_a_result_constant(write, tmp_path, monkeypatch):
+    monkeypatch.setattr("runner.checks.effort.COST_BYTES", 1)  # a costly job has only the blend as its second input
+    inputs = "torch.rand(rows, width) * 0.5, torch.rand(rows, width), torch.rand(rows, width)"
+    forward = "nn.functional.triplet_margin_loss(x, near, far)"
+    write("7_Loss.py", problem(forward, sizes="rows = 64\nwidth = 8192", inputs=inputs, arguments="x, near, far"))
+    record = run_job(str(tmp_path / "7_Loss.py"), kernel="reference")
+    assert (record["status"], record["accuracy"]["weak"]) == ("pass", [])
 
 
 def test_a_plain_function_needs_a_problem_without_weights(cli, write):

@@ -57,6 +57,10 @@ class Derived:
     def dtypes(self) -> dict[str, torch.dtype]:
         return self._quick.tape.dtypes
 
+    @property
+    def runs(self) -> int:
+        return self._quick.runs
+
     def settle(self, tensors: Tensors, runs: int = SETTLED_RUNS) -> None:
         """Replaces lower bounds by estimates."""
         if self._quick.runs < runs:
