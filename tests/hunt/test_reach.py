@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+from runner.core.errors import counted
 from runner.core.job import HuntSettings
 from runner.hunt.candidates import Candidates
 from runner.hunt.space import Space, tensors_past_32_bits
@@ -171,7 +172,7 @@ def test_a_hunt_passes_with_what_was_not_reached(cli, write):
     write("k.py", f"import time\nseen = set()\ndef f(a, b):\n    {slows_down}\n{RIGHT}")
     result = cli("+case=gemm", "kernel=k.py:f", "task=hunt", "hunt.seconds=6", "workers=1")
     untried = result.records[0]["hunt"]["untried"]
-    assert len(untried) > 1 and f"pass ({len(untried)} kinds of shape not reached)" in result.out
+    assert untried and f"pass ({counted(len(untried), 'kind')} of shape not reached)" in result.out
 
 
 def norm_by_last_rows(x, weight, eps, limit):
