@@ -68,7 +68,8 @@ def test_a_sweep_over_chips_is_a_table_of_shape_by_chip(cli):
 
 
 def test_a_hunt_states_the_boundary_and_its_script_needs_no_memory(cli):
-    result = cli(*PRODUCT, "case.k=256", "chip=a10", "hunt.fix=[m,n,transpose_b]", "hunt.min.k=250", *UNTIL_FOUND)
+    space = ["hunt.fix=[m,n,transpose_b]", "hunt.min.k=250", "hunt.max.k=600"]  # a larger tile compiles for long
+    result = cli(*PRODUCT, "case.k=256", "chip=a10", *space, *UNTIL_FOUND)
     [failure] = result.records[0]["hunt"]["failures"]
     assert failure["boundary"].startswith("fails resources on the a10 from k 257; k 256 passes")
     assert "OutOfResources" in run_script(result, failure).stderr

@@ -14,8 +14,10 @@ def test_there_are_twenty_references():
     assert len(GROUPS) >= 20 and min(map(len, GROUPS.values())) >= 2
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-@pytest.mark.parametrize("name", GROUPS)
+# Spellings differ most in where they round to half precision, so only every third group also runs in float32.
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, "bfloat16") for name in GROUPS), *((name, "float32") for name in [*GROUPS][::3])]
+)
 def test_every_spelling_gives_each_kernel_its_due_verdict(name, dtype):
     family = Family(GROUPS[name][0] | {"dtype": dtype}, {})
     # A state in half precision, and a constant that is slightly off, are the nearest to the line.
