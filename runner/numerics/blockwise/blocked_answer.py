@@ -9,6 +9,7 @@ from typing import Protocol
 import torch
 import xxhash
 
+from runner.core.host import return_freed_memory
 from runner.numerics.answer import Answer, BorrowInputs, Part, Rows, Share, Tensors
 from runner.numerics.bits import bits
 from runner.numerics.blockwise.block_sum import BlockSum
@@ -30,6 +31,8 @@ from runner.numerics.judge import (
 MOST_DIAGNOSED = 2**25
 # A block's term of a sum is remembered if it has at most so many elements.
 MOST_REMEMBERED = 2**16
+# What is remembered of each block splits the heap's free space, so that the next block's temporaries take new pages.
+BLOCKS_PER_TRIM = 64
 # Before a sum over blocks fails, it gets so many noisy replays in all, and each block at least four.
 RUNS_FOR_SUMS = 64
 # Beyond this share of its budget, no tie could save a sum.
@@ -194,6 +197,8 @@ class BlockedAnswer(Answer):
         for number, block in enumerate(self._blocks, 1):
             self._progress(f"block {number:,} of {len(self._blocks):,} of the reference")
             yield block
+            if number % BLOCKS_PER_TRIM == 0:
+                return_freed_memory()
         self._progress("")
 
     def _walked(self, results: Tensors) -> _Walk:
