@@ -3,6 +3,9 @@
     python -m tests.benchmarks.torch_operators [development|held_out|all] [NAME ...]
 
 A hash of the name holds a third of the operators out. The method was developed on the others.
+
+These alarms are true. soft_margin_loss_backward gives NaN for an input of -100, where the gradient is finite. Others,
+such as native_layer_norm_backward and nll_loss2d_forward, keep a running sum in bfloat16.
 """
 
 import sys
