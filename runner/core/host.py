@@ -1,6 +1,5 @@
 """Facts about this machine."""
 
-import ctypes
 import os
 import platform
 import subprocess
@@ -35,12 +34,6 @@ def free_host_memory() -> int:
 def unfiled_memory() -> int:
     """Bytes that this process uses, without mapped files. 0 if the system does not report it."""
     return 1024 * sum(_counter("/proc/self/status", name) for name in ("RssAnon:", "RssShmem:"))
-
-
-def return_freed_memory() -> None:
-    """Hands the system the free pages that lie between live allocations, which glibc otherwise keeps."""
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        malloc_trim(0)
 
 
 def library_bytes() -> int:

@@ -1,5 +1,6 @@
 """An answer that is derived and judged one block at a time."""
 
+import ctypes
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,7 +10,6 @@ from typing import Protocol
 import torch
 import xxhash
 
-from runner.core.host import return_freed_memory
 from runner.numerics.answer import Answer, BorrowInputs, Part, Rows, Share, Tensors
 from runner.numerics.bits import bits
 from runner.numerics.blockwise.block_sum import BlockSum
@@ -198,7 +198,7 @@ class BlockedAnswer(Answer):
             self._progress(f"block {number:,} of {len(self._blocks):,} of the reference")
             yield block
             if number % BLOCKS_PER_TRIM == 0:
-                return_freed_memory()
+                _return_freed_memory()
         self._progress("")
 
     def _walked(self, results: Tensors) -> _Walk:
@@ -300,3 +300,9 @@ def _digest(tensors: Tensors) -> bytes | None:
             return None
         digest.update(bits(tensor.contiguous().view(-1)).numpy().data)
     return digest.digest()
+
+
+def _return_freed_memory() -> None:
+    """Hands the system the free pages that lie between live allocations, which glibc otherwise keeps."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
